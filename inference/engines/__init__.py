@@ -1,0 +1,1 @@
+"""The engines, which turn token ids into token ids."""

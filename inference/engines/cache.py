@@ -1,0 +1,26 @@
+"""The KV cache that both engines read and write."""
+
+from collections.abc import Sequence
+
+import torch
+
+from inference.weights import Weights
+
+
+class KVCache:
+    """Keys and values for `tokens`. What lies past them is garbage, and may be NaN."""
+
+    def __init__(self, weights: Weights, capacity: int) -> None:
+        sizes = weights.architecture
+        shape = (sizes.layers, 2, sizes.kv_heads, capacity, sizes.head_dim)
+        self.entries = torch.empty(shape, dtype=weights.dtype, device=weights.device)
+        self.capacity = capacity
+        self.tokens: list[int] = []
+
+    def reusable(self, prompt: Sequence[int]) -> int:
+        """How many of the prompt's tokens need no prefill. Never the last: its logits are needed."""
+        shared = min(len(self.tokens), len(prompt) - 1)
+        return next((i for i in range(shared) if self.tokens[i] != prompt[i]), shared)
+
+    def truncate(self, length: int) -> None:
+        del self.tokens[length:]

@@ -1,0 +1,78 @@
+"""The Llama, Qwen2 and Qwen3 forward pass in plain torch: the reference for every kernel."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inference.architecture import Rotary
+from inference.engines.cache import KVCache
+from inference.weights import Layer, Linear, Weights
+
+
+def rotary_table(rotary: Rotary, positions: int, device: torch.device) -> Tensor:
+    """[positions, head_dim / 2, (cos, sin)] in float32."""
+    frequencies = torch.tensor(rotary.frequencies, dtype=torch.float32, device=device)
+    angles = torch.outer(torch.arange(positions, dtype=torch.float32, device=device), frequencies)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1) * rotary.magnitude
+
+
+def rotate(x: Tensor, turns: Tensor) -> Tensor:
+    """x: [heads, tokens, head_dim]. Dimension d turns together with d + head_dim / 2."""
+    first, second = x.float().chunk(2, dim=-1)
+    cos, sin = turns.unbind(-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
+
+
+def project(x: Tensor, linear: Linear) -> Tensor:
+    return functional.linear(x, linear.weight, linear.bias)
+
+
+class Model:
+    def __init__(self, weights: Weights, context: int) -> None:
+        self.weights = weights
+        self.sizes = weights.architecture
+        self.context = context  # no cache that it is given may hold more
+        self.turns = rotary_table(self.sizes.rotary, context, weights.device)
+
+    @torch.inference_mode()
+    def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
+        """Appends the tokens to the cache, and returns their final states: [tokens, hidden]."""
+        start, end = len(cache.tokens), len(cache.tokens) + len(tokens)
+        device = self.weights.device
+        x = self.weights.embedding[torch.tensor(tokens, device=device)]
+        visible = None
+        if len(tokens) > 1:
+            visible = torch.ones(len(tokens), end, dtype=torch.bool, device=device).tril(start)
+        for layer, entries in zip(self.weights.layers, cache.entries[..., :end, :], strict=True):
+            x = x + self._attend(layer, self._norm(x, layer.attention_norm), entries, visible)
+            gate, up = project(self._norm(x, layer.mlp_norm), layer.gate_up).chunk(2, dim=-1)
+            x = x + project(functional.silu(gate) * up, layer.down)
+        cache.tokens.extend(tokens)
+        return x
+
+    @torch.inference_mode()
+    def logits(self, states: Tensor) -> Tensor:
+        """[tokens, hidden] to [tokens, vocab], in float32."""
+        normed = self._norm(states, self.weights.final_norm)
+        return functional.linear(normed, self.weights.head).float()
+
+    def _attend(self, layer: Layer, x: Tensor, entries: Tensor, visible: Tensor | None) -> Tensor:
+        """entries: [(keys, values), kv_heads, positions, head_dim], ending in room for x."""
+        sizes = self.sizes
+        count, end = len(x), entries.shape[2]
+        heads = project(x, layer.qkv).view(count, -1, sizes.head_dim).transpose(0, 1)
+        query, key, value = heads.split([sizes.heads, sizes.kv_heads, sizes.kv_heads])
+        if layer.query_norm is not None and layer.key_norm is not None:
+            query, key = self._norm(query, layer.query_norm), self._norm(key, layer.key_norm)
+        turns = self.turns[end - count : end]
+        entries[0, :, -count:] = rotate(key, turns)
+        entries[1, :, -count:] = value
+        attended = functional.scaled_dot_product_attention(
+            rotate(query, turns)[None], entries[:1], entries[1:], visible, enable_gqa=True
+        )
+        return project(attended[0].transpose(0, 1).reshape(count, -1), layer.output)
+
+    def _norm(self, x: Tensor, gain: Tensor) -> Tensor:
+        return functional.rms_norm(x, gain.shape, gain, self.sizes.norm_eps)

@@ -1,0 +1,64 @@
+"""What the worker and the benchmark ask of an engine."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Protocol
+
+from inference.engines.cache import KVCache
+from inference.errors import InferenceError
+from inference.request import Sampling
+
+
+@dataclass(frozen=True)
+class Job:
+    """One slice of a request, in token ids."""
+
+    prompt: tuple[int, ...]
+    max_tokens: int
+    sampling: Sampling = Sampling()
+    stop_tokens: frozenset[int] = frozenset()
+    prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
+    drafts: bool = True
+
+    def check(self, vocab: int, capacity: int) -> None:
+        """Refuses what would read or write outside a tensor."""
+        if not self.prompt or self.max_tokens < 1:
+            raise InferenceError("invalid_request", "A job needs a prompt, and room for one token.")
+        if len(self.prompt) > capacity:
+            raise InferenceError(
+                "prompt_too_long",
+                f"This prompt has {len(self.prompt):,} tokens and the model holds {capacity:,}. "
+                "Shorten it, or start with a model that holds more.",
+            )
+        ids = self.prompt + self.prediction
+        if min(ids) < 0 or max(ids) >= vocab:
+            raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
+
+    def final_length(self, capacity: int) -> int:
+        """Prompt and reply together, if no stop token comes. The last token needs no cache entry."""
+        return min(len(self.prompt) + self.max_tokens, capacity + 1)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over the weights."""
+
+    tokens: tuple[int, ...]  # what it added to the reply: nothing, for a chunk of a long prompt
+    width: int  # the tokens that it read, drafts included
+    positions: int  # the cache entries that it attended to, its own included
+    seconds: float  # since the pass before it ended, or since the job began
+
+
+class Engine(Protocol):
+    name: str
+
+    def refusal(self, job: Job) -> str | None:
+        """Why this engine can't honour the job, or None when it can."""
+
+    def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
+        """Writes the reply, reusing what the cache shares with the prompt.
+
+        It ends after a stop token, which it yields, or at `job.final_length`. Closing the generator
+        cancels the job. However it ends, `cache.tokens` is a prefix of the prompt and the tokens
+        yielded, and the device is idle.
+        """

@@ -1,0 +1,65 @@
+"""Sampling as a pure function of the logits, the seed and the tokens so far.
+
+It is Gumbel-max with a counter-based generator, so checking a draft consumes no randomness, and a
+drafted token is right exactly when it equals the sampled one. The kernel's twin is sample.cuh.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from inference.request import Sampling
+
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+COLDEST = 1e-5  # below this temperature the scaled logits could overflow, so sampling is greedy
+
+
+def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The output function of SplitMix64."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+def gumbel_noise(seed: int, position: int, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+    """The noise that each of `ids` gets as a candidate for `position`."""
+    key = _scramble(np.array([seed % 2**64], dtype=np.uint64) + GOLDEN_RATIO)
+    counters = np.uint64(position << 32) + ids.astype(np.uint64)
+    bits = _scramble(key + counters * GOLDEN_RATIO) >> np.uint64(32)
+    # Floats are densest near 0, so that end is mapped to the large noise that decides the winner.
+    uniform = np.minimum((bits.astype(np.float32) + 0.5) * 2.0**-32, np.float32(1 - 2.0**-24))
+    return -np.log(-np.log1p(-uniform))
+
+
+def penalise(logits: Tensor, history: Sequence[int], penalty: float) -> Tensor:
+    seen = torch.tensor(history, device=logits.device).unique()
+    values = logits[seen]
+    return logits.index_put((seen,), torch.where(values > 0, values / penalty, values * penalty))
+
+
+def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
+    """The ids that top-k and then top-p keep. Tokens that tie are kept or dropped together."""
+    kept = torch.arange(len(scores), device=scores.device)
+    if 0 < sampling.top_k < len(scores):
+        kept = kept[scores >= scores.topk(sampling.top_k).values[-1]]
+    if sampling.top_p < 1:
+        ranked = scores[kept].sort(descending=True).values
+        short = ranked.double().softmax(0).cumsum(0)[:-1] < sampling.top_p
+        kept = kept[scores[kept] >= ranked[short.sum()]]
+    return kept
+
+
+def sample(logits: Tensor, history: Sequence[int], sampling: Sampling) -> int:
+    """The token that follows `history`. logits: [vocab] in float32."""
+    if sampling.repetition_penalty != 1:
+        logits = penalise(logits, history, sampling.repetition_penalty)
+    if sampling.temperature < COLDEST:
+        return int(logits.argmax())
+    scores = logits / sampling.temperature
+    kept = candidates(scores, sampling)
+    ids = kept.cpu().numpy()
+    noisy = scores[kept].cpu().numpy() + gumbel_noise(sampling.seed, len(history), ids)
+    return int(ids[noisy.argmax()])

@@ -1,0 +1,49 @@
+"""What a request sends back: `Queued`, any number of `Delta`, then one `Done` or one `Failed`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A request's speed figures. docs/websocket.md defines each."""
+
+    queue_ms: float
+    first_token_ms: float | None
+    tokens_per_second: float | None
+    passes: int
+    bandwidth_share: float | None
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    engine: str
+    device: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Queued:
+    position: int  # requests ahead of this one
+
+
+@dataclass(frozen=True)
+class Delta:
+    text: str
+    token_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Done:
+    finish_reason: FinishReason
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Failed:
+    code: str
+    message: str
+
+
+Event = Queued | Delta | Done | Failed

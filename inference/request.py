@@ -1,0 +1,59 @@
+"""The one request type. Every front translates to it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a token is chosen from the logits. The defaults are greedy."""
+
+    temperature: float = 0.0
+    top_k: int = 0  # 0 keeps every token
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Write what belongs between `prefix` and `suffix`."""
+
+    prefix: str
+    suffix: str = ""
+    path: str = ""
+    context: tuple[SourceFile, ...] = ()
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Chat:
+    """Write the assistant's next message."""
+
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One generation. A setting left at None takes the model's or the prompt kind's default."""
+
+    id: str  # unique across the installation, so never the id that a websocket client picked
+    owner: str  # KV caches are reused only among one owner's requests
+    prompt: Completion | Chat
+    seed: int
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    prediction: str = ""
