@@ -1,0 +1,1 @@
+"""The Django project: the pages, the websocket, and the launcher behind `hotloop`."""

@@ -1,0 +1,104 @@
+"""The folder that holds everything an installation writes, and the names inside it."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from playground.errors import SetupError
+
+LONGEST_SOCKET_PATH = 103  # bytes, on macOS; Linux allows 107
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    path: Path
+
+    @property
+    def database(self) -> Path:
+        return self.path / "hotloop.sqlite3"
+
+    @property
+    def redis_build(self) -> Path:
+        """Where Redis is unpacked on a machine that has none."""
+        return self.path / "redis"
+
+    @property
+    def redis_socket(self) -> Path:
+        """The private Redis's socket: here, or under /tmp if this path is too long for one."""
+        socket = self.path / "redis.sock"
+        if len(bytes(socket)) <= LONGEST_SOCKET_PATH:
+            return socket
+        # Not $TMPDIR: every process must work out the same short path, whatever its environment.
+        name = hashlib.sha256(bytes(self.path)).hexdigest()[:16]
+        return _private_folder(Path(f"/tmp/hotloop-{os.getuid()}")) / f"{name}.sock"
+
+    @property
+    def redis_url(self) -> str:
+        return f"unix://{quote(str(self.redis_socket))}"
+
+    def log(self, name: str) -> Path:
+        return self.path / f"{name}.log"
+
+    def create(self) -> None:
+        """Make the folder, for its owner only, and prove that it takes a file."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
+                probe.write(b"\0")
+        except OSError as error:
+            reason = "it is a file" if self.path.is_file() else error.strerror
+            raise SetupError(
+                f"Can't write to the data folder {self.path} ({reason}). "
+                "Choose another with --data-dir."
+            ) from error
+
+    def secret_key(self) -> str:
+        """Django's secret key, made on first use."""
+        file = self.path / "secret-key"
+        if not file.exists():
+            self.create()
+            # Written aside with mode 0600 and then renamed, so that nobody reads half a key.
+            with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as draft:
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(file)
+        return file.read_text().strip()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one server. The system lets go when this process ends, however."""
+        self.create()
+        with (self.path / "up.lock").open("a+") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                lock.seek(0)
+                raise SetupError(
+                    f"Hotloop is already running on {self.path} (process {lock.read()}). "
+                    "Stop it, or give this one another --data-dir."
+                ) from None
+            lock.truncate(0)
+            lock.write(str(os.getpid()))
+            lock.flush()
+            yield
+
+
+def _private_folder(path: Path) -> Path:
+    """Make a folder in a shared place, and refuse one that somebody else put there."""
+    path.mkdir(mode=0o700, exist_ok=True)
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise SetupError(
+            f"The data folder's path is too long for a socket, and {path} is not private to you. "
+            "Remove it, or choose a shorter --data-dir."
+        )
+    return path

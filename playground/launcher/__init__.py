@@ -1,0 +1,1 @@
+"""The `hotloop` command: it starts, watches and stops the other processes."""

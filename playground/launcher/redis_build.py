@@ -1,0 +1,103 @@
+"""Find a Redis server program, or fetch the distribution's own build without root."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playground.errors import SetupError
+
+FETCH_STEP_SECONDS = 300
+
+INSTALL_COMMANDS = {
+    "apt-get": "sudo apt-get install redis-server",
+    "dnf": "sudo dnf install valkey",
+    "pacman": "sudo pacman -S valkey",
+    "zypper": "sudo zypper install valkey",
+    "apk": "sudo apk add valkey",
+    "brew": "brew install valkey",
+}
+
+# The unpacked program needs the libraries that were unpacked beside it.
+START_SCRIPT = """\
+#!/bin/sh
+here=${0%/*}
+for libraries in "$here"/usr/lib/*-linux-* "$here"/lib/*-linux-*; do
+    export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+done
+exec "$here/usr/bin/redis-server" "$@"
+"""
+
+
+def find_redis(build: Path) -> Path | None:
+    """The server on PATH, else the one fetched into `build` before, if it still runs."""
+    if installed := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return Path(installed)
+    fetched = build / "redis-server"
+    try:
+        _run(fetched, "--version")
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return fetched
+
+
+def can_fetch_redis() -> bool:
+    return bool(shutil.which("apt-get") and shutil.which("dpkg"))
+
+
+def install_advice() -> str:
+    command = next((line for tool, line in INSTALL_COMMANDS.items() if shutil.which(tool)), None)
+    how = f"Install it with `{command}`" if command else "Install Redis or Valkey"
+    return f"{how}, or set REDIS_URL to a server that is running."
+
+
+def find_or_fetch_redis(build: Path) -> Path:
+    if program := find_redis(build):
+        return program
+    if not can_fetch_redis():
+        raise SetupError(f"Redis is not installed. {install_advice()}")
+    print(f"Redis is not installed. Fetching this system's own build into {build}", file=sys.stderr)
+    try:
+        _fetch(build)
+    except (OSError, subprocess.SubprocessError) as error:
+        said = error.stderr if isinstance(error, subprocess.CalledProcessError) else ""
+        reason = (said.strip() or str(error)).splitlines()[-1]
+        raise SetupError(f"Redis could not be fetched ({reason}). {install_advice()}") from error
+    return build / "redis-server"
+
+
+def _fetch(build: Path) -> None:
+    """Run apt with lists and a cache of our own, and unpack what it downloads."""
+    build.parent.mkdir(parents=True, exist_ok=True)
+    # apt's own parsers trip on some characters that a data folder's path may have.
+    with tempfile.TemporaryDirectory(prefix="hotloop-apt-") as scratch:
+        lists, cache, root = (Path(scratch, name) for name in ("lists", "cache", "root"))
+        (lists / "partial").mkdir(parents=True)
+        (cache / "archives" / "partial").mkdir(parents=True)
+        apt = ("apt-get", f"-oDir::State::Lists={lists}", f"-oDir::Cache={cache}")
+        apt_options = ("-oDebug::NoLocking=1", "--yes", "--no-install-recommends")
+        # One broken third-party source fails the update, though the lists that we need arrived.
+        _run(*apt, *apt_options, "update", check=False)
+        packages = ("redis-server", "redis-tools")
+        _run(*apt, *apt_options, "install", "--download-only", "--reinstall", *packages)
+        for package in (cache / "archives").glob("*.deb"):
+            _run("dpkg", "--extract", package, root)
+        script = root / "redis-server"
+        script.write_text(START_SCRIPT)
+        script.chmod(0o755)
+        _run(script, "--version")
+        shutil.rmtree(build, ignore_errors=True)
+        shutil.move(root, build)
+
+
+def _run(*command: str | os.PathLike[str], check: bool = True) -> None:
+    subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=FETCH_STEP_SECONDS,
+        check=check,
+    )
