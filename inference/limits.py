@@ -1,0 +1,33 @@
+"""Every limit, default size and time-out of the inference side."""
+
+# What one request may hold.
+MAX_REQUEST_CHARACTERS = 4_000_000
+MAX_MESSAGES = 4096
+MAX_CONTEXT_FILES = 256
+MAX_STOP_STRINGS = 64
+MAX_STOP_CHARACTERS = 1024
+MAX_TEMPERATURE = 100.0
+
+# The length of a reply, when the request names none.
+COMPLETION_TOKENS = 256
+CHAT_TOKENS = 2048
+
+# The worker's memory.
+DEFAULT_CONTEXT = {"cpu": 8192, "cuda": 32768}  # or the model's own, if that is less
+SMALLEST_DEFAULT_CONTEXT = 2048  # a default context is halved down to this when memory is short
+MAX_CACHES = 4
+SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for the others
+WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
+
+# Time, in seconds.
+DELTA_INTERVAL = 0.005
+HEARTBEAT_INTERVAL = 1.0
+WORKER_LEASE = 10.0  # a worker that is silent for this long is taken for dead
+CLIENT_LEASE = 60.0  # the same for a client, whose request is then dropped
+WORKER_WAIT = 120.0  # how long a request waits while no worker is ready
+STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
+REDIS_TIMEOUT = 10.0  # must outlast every blocking read
+HUB_TIMEOUT = 10.0
+
+# Each open request blocks on a connection of its own.
+MAX_REDIS_CONNECTIONS = 4096
