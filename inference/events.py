@@ -18,19 +18,19 @@ class Stats:
     prompt_tokens: int
     cached_tokens: int
     output_tokens: int
-    engine: str
+    engine: str  # this and the next two are empty if the request was cancelled in the queue
     device: str
     model: str
 
 
 @dataclass(frozen=True)
 class Queued:
-    position: int  # requests ahead of this one
+    position: int  # requests that wait ahead of this one
 
 
 @dataclass(frozen=True)
 class Delta:
-    text: str
+    text: str  # may be empty: a token can be part of a character, or the start of a stop string
     token_ids: tuple[int, ...]
 
 
@@ -38,6 +38,7 @@ class Delta:
 class Done:
     finish_reason: FinishReason
     stats: Stats
+    notice: str = ""  # for the user: says what was cut from a prompt that didn't fit
 
 
 @dataclass(frozen=True)

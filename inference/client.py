@@ -1,0 +1,181 @@
+"""Sends requests to the workers and reads their events. It imports no torch."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from contextlib import aclosing, suppress
+from typing import Any, Self, TypeVar
+
+from redis import RedisError
+from redis.asyncio import Redis
+
+from inference import limits
+from inference.errors import InferenceError
+from inference.events import Done, Event, Failed, Queued
+from inference.request import Request
+from inference.status import WorkerInfo
+from inference.transport import codec, keys, scripts
+from inference.validation import validate
+
+__all__ = ["AsyncClient", "Client", "WorkerInfo"]
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """Belongs to one event loop, on which it serves any number of requests at once."""
+
+    def __init__(self, redis_url: str) -> None:
+        self._redis = Redis.from_url(
+            redis_url,
+            protocol=2,
+            socket_timeout=limits.REDIS_TIMEOUT,
+            socket_connect_timeout=limits.REDIS_TIMEOUT,
+            max_connections=limits.MAX_REDIS_CONNECTIONS,
+        )
+        self._submit = self._redis.register_script(scripts.SUBMIT)
+        self._cancel = self._redis.register_script(scripts.CANCEL)
+        self._watch = self._redis.register_script(scripts.WATCH)
+        self._release = self._redis.register_script(scripts.RELEASE)
+
+    async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+        """Yields `Queued`, deltas, and then one `Done` or `Failed`. Closing it cancels the work.
+
+        It doesn't raise: a request that can't be queued gets `Failed` alone.
+        """
+        try:
+            validate(request)
+            async with aclosing(self._exchange(request)) as events:
+                async for event in events:
+                    yield event
+        except InferenceError as error:
+            yield Failed(error.code, str(error))
+        except RedisError as error:
+            yield Failed("unavailable", _unreachable(error))
+
+    async def cancel(self, request_id: str) -> None:
+        """Ends the request's stream with `Done("cancelled")`, unless it has ended already."""
+        with suppress(RedisError):  # without Redis the stream fails, which ends it too
+            await self._cancel(*scripts.call(request_id))
+
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers. Raises `InferenceError` when Redis doesn't answer."""
+        try:
+            members: Any = await self._redis.smembers(keys.WORKERS)
+            names = sorted(keys.worker(member.decode()) for member in members)
+            beats: Any = await self._redis.mget(names) if names else []
+        except RedisError as error:
+            raise InferenceError("unavailable", _unreachable(error)) from error
+        return [codec.decode_worker(beat) for beat in beats if beat]
+
+    async def aclose(self) -> None:
+        await self._redis.aclose()
+
+    async def _exchange(self, request: Request) -> AsyncGenerator[Event, None]:
+        payload, queues = codec.encode_request(request), keys.queues_through(request)
+        duplicate = False
+        try:
+            position = await self._submit(*scripts.call(request.id, payload, *queues))
+            if duplicate := position is None:
+                raise InferenceError("invalid_request", f"The request id {request.id} is in use.")
+            yield Queued(position)
+            async with aclosing(self._follow(request.id)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            if not duplicate:
+                await asyncio.shield(self._forget(request.id))
+
+    async def _follow(self, request_id: str) -> AsyncGenerator[Event, None]:
+        """Reads events to the last, and about once a second checks that more can still come."""
+        last_read = b"0-0"
+        checked = attended = time.monotonic()
+        while True:
+            streams: Any = await self._redis.xread(
+                {keys.events(request_id): last_read}, block=int(limits.HEARTBEAT_INTERVAL * 1000)
+            )
+            for number, fields in streams[0][1] if streams else ():
+                last_read = number
+                event = codec.decode_event(*fields.popitem())
+                yield event
+                if isinstance(event, Done | Failed):
+                    return
+            if time.monotonic() - checked >= limits.HEARTBEAT_INTERVAL:
+                checked = time.monotonic()
+                if await self._is_attended(request_id, last_read):
+                    attended = checked
+                elif checked - attended >= limits.WORKER_WAIT:
+                    raise InferenceError(
+                        "no_worker",
+                        f"No inference worker was ready for {limits.WORKER_WAIT:g} seconds. "
+                        "If one is still loading its model, try again; if not, start one.",
+                    )
+
+    async def _is_attended(self, request_id: str, last_read: bytes) -> bool:
+        """Whether a worker has the request or could take it. Raises if it can never finish."""
+        state = await self._watch(*scripts.call(request_id, last_read))
+        if state == b"orphaned":
+            raise InferenceError(
+                "worker_lost", "The inference worker died while writing this reply. Try again."
+            )
+        if state == b"lost":
+            raise InferenceError(
+                "unavailable",
+                "This request is gone: Redis restarted, or its reply went unread for "
+                f"{limits.CLIENT_LEASE:g} seconds. Try again.",
+            )
+        return state == b"running" or any(w.state == "ready" for w in await self.workers())
+
+    async def _forget(self, request_id: str) -> None:
+        with suppress(RedisError):  # the keys expire by themselves
+            await self._release(*scripts.call(request_id))
+
+
+class Client:
+    """`AsyncClient` for code without an event loop. Any thread may call it."""
+
+    def __init__(self, redis_url: str) -> None:
+        self._client = AsyncClient(redis_url)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def stream(self, request: Request) -> Generator[Event, None, None]:
+        events = self._client.stream(request)
+        try:
+            while (event := self._wait(anext(events, None))) is not None:
+                yield event
+        finally:
+            # An interrupted wait is still unwinding, and closes the stream as it goes.
+            if not events.ag_running and not self._loop.is_closed():  # type: ignore[attr-defined]
+                self._wait(events.aclose())
+
+    def cancel(self, request_id: str) -> None:
+        self._wait(self._client.cancel(request_id))
+
+    def workers(self) -> list[WorkerInfo]:
+        return self._wait(self._client.workers())
+
+    def close(self) -> None:
+        self._wait(self._client.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait(self, work: Awaitable[T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+def _unreachable(error: RedisError) -> str:
+    return f"Redis isn't answering ({str(error).rstrip('.')}). Check that it runs, and try again."

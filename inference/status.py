@@ -1,0 +1,21 @@
+"""What a worker says about itself in each heartbeat."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A loading worker leaves what it doesn't know yet at the defaults."""
+
+    id: str
+    state: Literal["loading", "ready"] = "loading"
+    model: str = ""
+    engine: str = ""
+    engine_reason: str = ""
+    device: str = ""
+    dtype: str = ""
+    context: int = 0  # the most tokens in a prompt and its reply
+    fill_in_middle: bool = False
+    read_ceiling: float = 0.0  # bytes a second
+    memory_bytes: int = 0  # held on the device

@@ -1,0 +1,70 @@
+"""Refuses a request that no model could serve. The client and the worker both call it."""
+
+from collections.abc import Iterator
+
+from inference import limits
+from inference.errors import InferenceError
+from inference.request import Chat, Request
+
+
+def validate(request: Request) -> None:
+    problem = next(_problems(request), None)
+    if problem:
+        raise InferenceError("invalid_request", problem)
+
+
+def _problems(request: Request) -> Iterator[str]:
+    if request.max_tokens is not None and request.max_tokens < 1:
+        yield "max_tokens must be at least 1."
+    if request.temperature is not None and not 0 <= request.temperature <= limits.MAX_TEMPERATURE:
+        yield f"temperature must be from 0 to {limits.MAX_TEMPERATURE:g}."
+    if request.top_k is not None and request.top_k < 0:
+        yield "top_k must be 0, which keeps every token, or more."
+    if request.top_p is not None and not 0 <= request.top_p <= 1:
+        yield "top_p must be from 0 to 1."
+
+    yield from _too_many("stop strings", len(request.stop), limits.MAX_STOP_STRINGS)
+    if not all(0 < len(stop) <= limits.MAX_STOP_CHARACTERS for stop in request.stop):
+        yield f"A stop string must have from 1 to {limits.MAX_STOP_CHARACTERS:,} characters."
+
+    if isinstance(request.prompt, Chat):
+        if not request.prompt.messages:
+            yield "A chat needs at least one message."
+        yield from _too_many("messages", len(request.prompt.messages), limits.MAX_MESSAGES)
+    else:
+        yield from _too_many("context files", len(request.prompt.context), limits.MAX_CONTEXT_FILES)
+
+    characters = sum(len(text) for _, text in _texts(request))
+    yield from _too_many("characters", characters, limits.MAX_REQUEST_CHARACTERS)
+    for name, text in _texts(request):
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            yield (
+                f"{name} has half of a surrogate pair at character {error.start:,}. "
+                "Split text between characters, not between UTF-16 units."
+            )
+
+
+def _too_many(things: str, count: int, limit: int) -> Iterator[str]:
+    if count > limit:
+        yield f"This request has {count:,} {things}, and the limit is {limit:,}."
+
+
+def _texts(request: Request) -> Iterator[tuple[str, str]]:
+    """Each text that a user wrote, with the name of its field."""
+    prompt = request.prompt
+    if isinstance(prompt, Chat):
+        for index, message in enumerate(prompt.messages):
+            yield f"messages[{index}].role", message.role
+            yield f"messages[{index}].content", message.content
+    else:
+        yield "prefix", prompt.prefix
+        yield "suffix", prompt.suffix
+        yield "path", prompt.path
+        for index, file in enumerate(prompt.context):
+            yield f"context[{index}].path", file.path
+            yield f"context[{index}].text", file.text
+    for index, stop in enumerate(request.stop):
+        yield f"stop[{index}]", stop
+    yield "prediction", request.prediction

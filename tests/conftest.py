@@ -1,0 +1,21 @@
+"""Fixtures for all tests. Imports are late, so that engine tests run without the web packages."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def redis_build(request):
+    """Where a machine without Redis keeps the one that it fetches, from run to run."""
+    return request.config.cache.mkdir("redis")
+
+
+@pytest.fixture(scope="session")
+def redis_url(redis_build):
+    from playground.launcher.redis_server import private_redis
+
+    # Not tmp_path, which can be too long for the address of a unix socket.
+    with tempfile.TemporaryDirectory() as folder, private_redis(Path(folder), redis_build) as url:
+        yield url
