@@ -41,10 +41,7 @@ class _Reader:
     def weights(self) -> Weights:
         sizes = self._sizes
         if sizes.tied_embeddings:
-            # The one matrix may be stored under either name, or under both.
-            name = HEAD if HEAD in self._unread and EMBEDDING not in self._unread else EMBEDDING
-            embedding = head = self._stack({name: sizes.vocab}, sizes.hidden)
-            self._unread.pop(HEAD, None)
+            embedding = head = self._tied_embedding()
         else:
             embedding = self._stack({EMBEDDING: sizes.vocab}, sizes.hidden)
             head = self._stack({HEAD: sizes.vocab}, sizes.hidden)
@@ -55,6 +52,15 @@ class _Reader:
             problem = f"has tensors that its config.json doesn't call for, such as {extra[0]}."
             raise damaged(self._folder, f"{problem} Running without them would be wrong.")
         return Weights(sizes, embedding, layers, final_norm, head)
+
+    def _tied_embedding(self) -> Tensor:
+        """The one matrix may be stored under either name, or under both."""
+        name = HEAD if HEAD in self._unread and EMBEDDING not in self._unread else EMBEDDING
+        twin = self._unread.pop(HEAD, None) if name == EMBEDDING else None
+        if twin and not twin.equals(self._unread[EMBEDDING]):
+            problem = f"ties the embeddings, but {HEAD} differs. Set tie_word_embeddings to false."
+            raise damaged(self._folder / "config.json", problem)
+        return self._stack({name: self._sizes.vocab}, self._sizes.hidden)
 
     def _layer(self, layer: str) -> Layer:
         sizes, attention, mlp = self._sizes, f"{layer}.self_attn", f"{layer}.mlp"

@@ -29,6 +29,10 @@ class StoredTensor:
         with _opened(self.path) as file:
             destination.copy_(file.get_tensor(self.name))
 
+    def equals(self, other: "StoredTensor") -> bool:
+        with _opened(self.path) as ours, _opened(other.path) as theirs:
+            return bool(ours.get_tensor(self.name).equal(theirs.get_tensor(other.name)))
+
 
 def require_safetensors(model: str, files: Collection[str]) -> None:
     """Explains what `files` hold instead, if they hold no weights that we read."""

@@ -1,0 +1,104 @@
+"""From a request to a job for an engine, and to the reader of that job's tokens."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from inference import limits
+from inference.checkpoint.generation import read_generation_defaults
+from inference.checkpoint.settings import damaged
+from inference.engines.protocol import Job
+from inference.errors import InferenceError
+from inference.request import Chat, Completion, Request, Sampling
+from inference.text.chat import ChatTemplate
+from inference.text.completion import CHARACTERS_PER_TOKEN, CompletionFormat
+from inference.text.reply import Reply
+from inference.text.suffix import SuffixTrim
+from inference.text.tokenizer import Tokenizer
+
+# Checkpoints often declare only some of the tokens with which their model ends a turn.
+TURN_ENDS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    reply: Reply
+    notice: str = ""
+
+
+class Prompter:
+    def __init__(self, folder: Path, vocab: int, context: int) -> None:
+        self._context = context
+        self._tokenizer = Tokenizer(folder)
+        if (needed := self._tokenizer.largest_text_token + 1) > vocab:
+            problem = f"has {needed:,} tokens, but the model has {vocab:,}."
+            raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
+        self._chat = ChatTemplate(folder, self._tokenizer)
+        self._completion = CompletionFormat(self._tokenizer)
+        self.fill_in_middle = self._completion.fill_in_middle
+
+        defaults, controls = read_generation_defaults(folder), self._tokenizer.controls
+        self._chat_sampling = defaults.sampling
+        names = (*TURN_ENDS, self._chat.named_tokens.get("eos_token"))
+        ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
+        self._stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
+
+    def prepare(self, request: Request) -> Prepared:
+        if isinstance(request.prompt, Chat):
+            return self._prepare_chat(request, request.prompt)
+        return self._prepare_completion(request, request.prompt)
+
+    def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
+        prompt = self._chat.encode(chat.messages)
+        if len(prompt) >= self._context:
+            raise InferenceError(
+                "prompt_too_long",
+                f"This prompt has {len(prompt):,} tokens and the model holds {self._context:,}. "
+                "Shorten it, or start with a model that holds more.",
+            )
+        job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
+        return Prepared(job, Reply(self._tokenizer, self._stop_tokens, request.stop))
+
+    def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
+        """The model sees and writes LF, and the reply gets the file's own line endings."""
+        # A large max_tokens is clamped: it never takes more than this from the prompt.
+        reserved = min(limits.COMPLETION_TOKENS, self._context // 4)
+        reserved = min(reserved, request.max_tokens or reserved)
+        prompt = self._completion.encode(completion, self._context - reserved)
+        request = replace(request, prediction=_lf(request.prediction))
+        job = self._job(request, prompt.tokens, limits.COMPLETION_TOKENS, Sampling())
+
+        sees_suffix = self.fill_in_middle or not completion.suffix.strip()
+        file = completion.prefix + completion.suffix
+        reply = Reply(
+            self._tokenizer,
+            self._stop_tokens | self._tokenizer.control_ids,  # any marker means the code is over
+            [_lf(stop) for stop in request.stop],
+            withheld=prompt.withheld,
+            trim=None if sees_suffix else SuffixTrim(completion.prefix, _lf(completion.suffix)),
+            crlf=2 * file.count("\r\n") > file.count("\n"),
+        )
+        return Prepared(job, reply, prompt.notice)
+
+    def _job(self, request: Request, prompt: list[int], length: int, defaults: Sampling) -> Job:
+        sampling = Sampling(
+            temperature=defaults.temperature
+            if request.temperature is None
+            else request.temperature,
+            top_k=defaults.top_k if request.top_k is None else request.top_k,
+            top_p=defaults.top_p if request.top_p is None else request.top_p,
+            repetition_penalty=defaults.repetition_penalty,
+            seed=request.seed,
+        )
+        prediction = request.prediction[: self._context * CHARACTERS_PER_TOKEN]
+        return Job(
+            prompt=tuple(prompt),
+            max_tokens=min(request.max_tokens or length, self._context - len(prompt)),
+            sampling=sampling,
+            stop_tokens=self._stop_tokens,
+            prediction=tuple(self._tokenizer.encode(prediction)[: self._context]),
+        )
+
+
+def _lf(text: str) -> str:
+    return text.replace("\r\n", "\n")

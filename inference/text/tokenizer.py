@@ -1,0 +1,109 @@
+"""A checkpoint's tokenizer, changed so that no text can spell a control token.
+
+Every added token counts as a control token, special or not. Each is renamed to a random alias that
+never leaves this process. Text therefore always tokenises as text, and the only way to a control
+token is to ask for it.
+"""
+
+import json
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from inference.checkpoint.settings import Settings, damaged, unsupported
+
+_PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHER_BYTES = sorted(set(range(0x100)) - set(_PRINTABLE_BYTES))
+# A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
+_FROM_BYTE_LEVEL = dict(enumerate(_OTHER_BYTES, start=0x100))
+_FIRST_SURROGATE = 0xD800
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        file = Settings.read(folder / "tokenizer.json")
+        if (kind := file.section("model").text("type", "BPE")) != "BPE":
+            raise unsupported(f"{kind} tokenizers", "It reads the BPE ones of Llama and Qwen.")
+        try:
+            self._aliases = _rename_added_tokens(file.values)
+            self._inner = tokenizers.Tokenizer.from_str(json.dumps(file.values))
+        except Exception as error:  # the library raises nothing more specific
+            raise damaged(file.path, f"is not a tokenizer ({error}). Download it again.") from None
+        self._inner.no_truncation()
+        self._inner.no_padding()
+
+        added = {t.content: token for token, t in self._inner.get_added_tokens_decoder().items()}
+        self.controls = {name: added[alias] for name, alias in self._aliases.items()}
+        self.control_ids = frozenset(self.controls.values())
+        self._bytes = _bytes_by_token(file.values, self.control_ids)
+        self.largest_text_token = max(self._bytes)
+        sample = self._inner.encode("a")
+        self.opening = tuple(sample.ids[: sample.special_tokens_mask.index(0)])  # such as BOS
+
+        longest_first = sorted(self.controls, key=len, reverse=True)
+        self._control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        initials = sorted({name.lstrip()[0] for name in self.controls})
+        self._shield = {ord(initial): _FIRST_SURROGATE + i for i, initial in enumerate(initials)}
+        self._unshield = {stand_in: initial for initial, stand_in in self._shield.items()}
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of plain text, whatever it contains."""
+        # Unlike `encode`, this skips the offsets and lets other threads run.
+        return list(self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+
+    def shield(self, text: str) -> str:
+        """Makes a user's text safe to put into markup.
+
+        Each character that could begin a control token becomes a lone surrogate, which no valid
+        request holds. So not even two texts that the markup joins can form one.
+        """
+        return text.translate(self._shield)
+
+    def encode_markup(self, markup: str) -> list[int]:
+        """The ids of a text whose control tokens are meant as such, outside its shielded parts."""
+        aliased = self._control_pattern.sub(lambda match: self._aliases[match[0]], markup)
+        return self.encode(aliased.translate(self._unshield))
+
+    def token_bytes(self, token: int) -> bytes:
+        """Empty for a control token, and for the ids that only pad a model's embedding."""
+        return self._bytes.get(token, b"")
+
+
+def _rename_added_tokens(spec: dict[str, Any]) -> dict[str, str]:
+    """Changes the contents of `tokenizer.json` in place, keeping every id. Returns the aliases."""
+    secret, model, aliases = secrets.token_hex(16), spec["model"], {}
+    for index, token in enumerate(spec.get("added_tokens") or ()):
+        name = token["content"]
+        if name.strip():  # some vocabularies add runs of spaces, which are only ever text
+            token["content"] = aliases[name] = f"<{secret}:{index}>"
+            if name in model["vocab"]:
+                model["vocab"][aliases[name]] = model["vocab"].pop(name)
+    if model.get("unk_token") in aliases:
+        model["unk_token"] = aliases[model["unk_token"]]
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    model["merges"] = [pair for pair in pairs if aliases.keys().isdisjoint([*pair, "".join(pair)])]
+    return aliases
+
+
+def _bytes_by_token(spec: dict[str, Any], control_ids: frozenset[int]) -> dict[int, bytes]:
+    byte_level = '"ByteLevel"' in json.dumps([spec.get("decoder"), spec.get("pre_tokenizer")])
+    spell = _byte_level_bytes if byte_level else _sentencepiece_bytes
+    table = {token: spell(piece) for piece, token in spec["model"]["vocab"].items()}
+    table |= {token["id"]: token["content"].encode() for token in spec.get("added_tokens") or ()}
+    return {token: data for token, data in table.items() if token not in control_ids}
+
+
+def _byte_level_bytes(piece: str) -> bytes:
+    try:
+        return piece.translate(_FROM_BYTE_LEVEL).encode("latin-1")
+    except UnicodeEncodeError:  # a piece that was put into the vocabulary as it is
+        return piece.encode()
+
+
+def _sentencepiece_bytes(piece: str) -> bytes:
+    if re.fullmatch("<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
