@@ -63,8 +63,10 @@ class AsyncClient:
         """The live workers. Raises `InferenceError` when Redis doesn't answer."""
         try:
             members: Any = await self._redis.smembers(keys.WORKERS)
-            names = sorted(keys.worker(member.decode()) for member in members)
-            beats: Any = await self._redis.mget(names) if names else []
+            ids = sorted(member.decode() for member in members)
+            beats: Any = await self._redis.mget(list(map(keys.worker, ids))) if ids else []
+            if dead := [worker for worker, beat in zip(ids, beats, strict=True) if not beat]:
+                await self._redis.srem(keys.WORKERS, *dead)
         except RedisError as error:
             raise InferenceError("unavailable", _unreachable(error)) from error
         return [codec.decode_worker(beat) for beat in beats if beat]

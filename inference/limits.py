@@ -15,6 +15,7 @@ CHAT_TOKENS = 2048
 # The worker's memory.
 DEFAULT_CONTEXT = {"cpu": 8192, "cuda": 32768}  # or the model's own, if that is less
 SMALLEST_DEFAULT_CONTEXT = 2048  # a default context is halved down to this when memory is short
+MIN_CONTEXT = 32
 MAX_CACHES = 4
 SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for the others
 WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
@@ -25,6 +26,7 @@ HEARTBEAT_INTERVAL = 1.0
 WORKER_LEASE = 10.0  # a worker that is silent for this long is taken for dead
 CLIENT_LEASE = 60.0  # the same for a client, whose request is then dropped
 WORKER_WAIT = 120.0  # how long a request waits while no worker is ready
+IDLE_WAIT = 0.25  # how often an idle worker looks up, to stop or to find Redis again
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
 REDIS_TIMEOUT = 10.0  # must outlast every blocking read
 HUB_TIMEOUT = 10.0

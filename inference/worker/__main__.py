@@ -1,0 +1,42 @@
+"""`python -m inference.worker`. It exits with 0 when told to stop, and with 2 if it can't start."""
+
+import logging
+import os
+import signal
+import sys
+
+from inference.errors import InferenceError
+from inference.worker.options import parse_options
+from inference.worker.process import Worker
+
+
+def main() -> int:
+    options = parse_options()
+    handler = logging.StreamHandler(sys.stdout)  # stderr is kept for progress and the last word
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger("inference").addHandler(handler)
+    logging.getLogger("inference").setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt_once)
+    try:
+        Worker(options).run()
+    except KeyboardInterrupt:
+        pass
+    except InferenceError as error:
+        print(error, file=sys.stderr)
+        return 1 if error.code == "device_fault" else 2
+    return 0
+
+
+def _interrupt_once(*_: object) -> None:
+    """Ctrl-C reaches us and our supervisor, whose SIGTERM must not cut the farewell short."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+if __name__ == "__main__":
+    status = main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # the serving thread may be deep in a download or a pass, which can't be left

@@ -1,0 +1,66 @@
+"""Decides, before anything is loaded, which precision and context fit in the free memory."""
+
+from dataclasses import dataclass
+
+import torch
+
+from inference import limits
+from inference.architecture import Architecture
+from inference.device import dtype_name
+from inference.errors import InferenceError
+
+
+@dataclass(frozen=True)
+class Budget:
+    architecture: Architecture
+    device_type: str
+    free_bytes: int
+    packs_weights: bool = False  # the monokernel keeps a copy in its own order, if there is room
+
+    def fit(self, dtypes: list[torch.dtype], context: int | None) -> tuple[torch.dtype, int]:
+        """The first of the precisions that fits, and the context asked for or the best default."""
+        contexts = self._contexts(context)
+        for packed in (self.packs_weights, False):
+            for dtype in dtypes:
+                for candidate in contexts:
+                    if self.needed_bytes(dtype, candidate, packed=packed) <= self.free_bytes:
+                        return dtype, candidate
+        raise self._shortfall(dtypes[-1], contexts[-1])
+
+    def needed_bytes(self, dtype: torch.dtype, context: int, *, packed: bool = False) -> int:
+        sizes = self.architecture
+        values = sizes.parameters + context * sizes.cache_values_per_position
+        values += sizes.streamed_parameters if packed else 0
+        return values * dtype.itemsize + limits.WORKING_BYTES[self.device_type]
+
+    def _contexts(self, asked: int | None) -> list[int]:
+        most = self.architecture.context
+        if asked and asked > most:
+            raise InferenceError(
+                "unsupported_context",
+                f"This model holds {most:,} tokens, so --context can't be {asked:,}.",
+            )
+        contexts = [asked or min(most, limits.DEFAULT_CONTEXT[self.device_type])]
+        while not asked and contexts[-1] // 2 >= limits.SMALLEST_DEFAULT_CONTEXT:
+            contexts.append(contexts[-1] // 2)
+        return contexts
+
+    def _shortfall(self, dtype: torch.dtype, context: int) -> InferenceError:
+        remedies = ["Free some memory", "choose a smaller --model"]
+        if self.needed_bytes(dtype, limits.SMALLEST_DEFAULT_CONTEXT // 2) <= self.free_bytes:
+            remedies.append("a shorter --context")
+        if self.needed_bytes(torch.bfloat16, context) <= self.free_bytes:
+            remedies.append("--dtype bfloat16")
+        memory = "GPU memory" if self.device_type == "cuda" else "memory"
+        return InferenceError(
+            "out_of_memory",
+            f"This model needs {self.needed_bytes(dtype, context) / 1e9:.1f} GB of {memory} in "
+            f"{dtype_name(dtype)} with a context of {context:,} tokens, and "
+            f"{self.free_bytes / 1e9:.1f} GB is free. {', or '.join(remedies)}.",
+        )
+
+
+def spare_caches(free_bytes: int, cache_bytes: int, device_type: str) -> int:
+    """How many more caches to keep, given what is free once the model and its first are loaded."""
+    budget = (free_bytes - limits.WORKING_BYTES[device_type]) * limits.SPARE_CACHE_SHARE
+    return max(0, min(int(budget // cache_bytes), limits.MAX_CACHES - 1))

@@ -1,0 +1,35 @@
+"""The worker's command line."""
+
+import argparse
+import os
+from dataclasses import dataclass
+
+from inference import limits
+
+
+@dataclass(frozen=True)
+class Options:
+    redis_url: str
+    model: str | None = None
+    device: str | None = None
+    dtype: str = "auto"
+    context: int | None = None
+
+
+def parse_options() -> Options:
+    parser = argparse.ArgumentParser(
+        prog="python -m inference.worker", description="Serve one model on one device."
+    )
+    parser.add_argument("--redis-url", default=os.environ.get("REDIS_URL"), help="or set REDIS_URL")
+    parser.add_argument("--model", help="a hub name or a folder")
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the first GPU, if any)")
+    parser.add_argument(
+        "--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"]
+    )
+    parser.add_argument("--context", type=int, help="the most tokens in a prompt and its reply")
+    options = Options(**vars(parser.parse_args()))
+    if not options.redis_url:
+        parser.error("name the Redis server with --redis-url or REDIS_URL")
+    if options.context is not None and options.context < limits.MIN_CONTEXT:
+        parser.error(f"--context must be at least {limits.MIN_CONTEXT}")
+    return options

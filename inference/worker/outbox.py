@@ -1,0 +1,38 @@
+"""Gathers a reply's text into a delta every few milliseconds."""
+
+import time
+from collections.abc import Sequence
+
+from inference import limits
+from inference.events import Delta, Event
+from inference.worker.link import Claim
+
+
+class Outbox:
+    """Each send also brings back word of a cancel, so watching for one costs nothing more."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._text = ""
+        self._tokens: list[int] = []
+        self._due = 0.0
+        self.token_count = 0
+        self.wanted = True
+
+    def add(self, text: str, tokens: Sequence[int]) -> None:
+        """Call it after every pass, also those that add nothing. The first token goes at once."""
+        first = bool(tokens) and not self.token_count
+        self.hold(text, tokens)
+        if first or time.monotonic() >= self._due:
+            self.send()
+
+    def hold(self, text: str, tokens: Sequence[int] = ()) -> None:
+        self._text += text
+        self._tokens += tokens
+        self.token_count += len(tokens)
+
+    def send(self, *then: Event) -> None:
+        pending = [Delta(self._text, tuple(self._tokens))] if self._text or self._tokens else []
+        self._text, self._tokens = "", []
+        self.wanted = self._claim.report(*pending, *then)
+        self._due = time.monotonic() + limits.DELTA_INTERVAL

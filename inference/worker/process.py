@@ -1,0 +1,102 @@
+"""A worker's life. One thread loads and serves; the main one sends heartbeats and takes signals."""
+
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import replace
+
+from redis import RedisError
+
+from inference import limits
+from inference.errors import InferenceError
+from inference.status import WorkerInfo
+from inference.worker.link import STOPPED, Link
+from inference.worker.options import Options
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._link = Link(options.redis_url)
+        self._info = WorkerInfo(
+            f"{socket.gethostname()}-{secrets.token_hex(3)}", model=options.model or ""
+        )
+        self._memory_bytes: Callable[[], int] = lambda: 0
+        self._beating = threading.Lock()  # so that an older heartbeat never lands on a newer one
+        self._connected = True
+
+    def run(self) -> None:
+        """Serves until it is interrupted, or raises what kept it from serving."""
+        try:
+            self._link.announce(self._info)
+        except RedisError as error:
+            problem = f"The worker can't use Redis ({str(error).rstrip('.')})."
+            raise InferenceError("unavailable", f"{problem} Start it, or check its URL.") from None
+        outcome: Future[None] = Future()
+        try:
+            threading.Thread(target=self._work, args=[outcome], daemon=True).start()
+            while not wait([outcome], limits.HEARTBEAT_INTERVAL).done:
+                self._beat()
+            outcome.result()
+        finally:
+            self._leave(outcome)
+
+    def _work(self, outcome: Future[None]) -> None:
+        try:
+            self._load_and_serve()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def _load_and_serve(self) -> None:
+        # Importing torch takes seconds, and by now the heartbeats have begun.
+        from inference.worker.serve import serve
+        from inference.worker.startup import start
+
+        runtime = start(self._options, self._info.id, self._announce)
+        self._memory_bytes = runtime.memory_bytes
+        self._announce(runtime.info)
+        log.info("Worker %s is ready.", self._info.id)
+        while not self._link.closing.is_set():
+            try:
+                with self._link.next_request() as claim:
+                    if claim:
+                        serve(runtime, claim)
+            except RedisError:  # a request in hand is lost with it, and its client is told so
+                self._link.closing.wait(limits.IDLE_WAIT)
+
+    def _announce(self, info: WorkerInfo) -> None:
+        self._info = info
+        self._beat()
+
+    def _beat(self) -> None:
+        with self._beating:
+            if self._link.closing.is_set():
+                return
+            try:
+                self._link.announce(replace(self._info, memory_bytes=self._memory_bytes()))
+            except RedisError as error:
+                if self._connected:
+                    log.warning("Lost Redis, and waiting for it to return: %s", error)
+                self._connected = False
+            else:
+                if not self._connected:
+                    log.info("Redis is back.")
+                self._connected = True
+
+    def _leave(self, outcome: Future[None]) -> None:
+        """Requests that are still queued stay there, for another worker or our successor."""
+        with self._beating:
+            self._link.closing.set()
+        if self._info.state == "ready":
+            wait([outcome], limits.STOP_GRACE)
+        with suppress(RedisError):
+            if claim := self._link.claim:
+                claim.report(STOPPED)
+            self._link.withdraw(self._info.id)

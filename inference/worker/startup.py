@@ -1,0 +1,113 @@
+"""From the command line to a model that is loaded and warm. Cheap checks come first."""
+
+import gc
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from inference.checkpoint.config import read_architecture
+from inference.checkpoint.hub import locate, locate_default
+from inference.checkpoint.load import load_weights
+from inference.device import device_name, dtype_name, pick_device, pick_dtype
+from inference.engines.cache import KVCache
+from inference.engines.ceiling import measure_read_ceiling
+from inference.engines.model import Model
+from inference.engines.selection import Engines, build_engines
+from inference.errors import InferenceError
+from inference.request import Completion, Request
+from inference.status import WorkerInfo
+from inference.text.prompter import Prompter
+from inference.worker.budget import Budget, spare_caches
+from inference.worker.caches import CachePool
+from inference.worker.memory import free_bytes, is_out_of_memory
+from inference.worker.options import Options
+from inference.worker.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+WARM_UP_CODE = "def add(a, b):\n    return a + b\n\n"
+
+
+def start(options: Options, worker_id: str, announce: Callable[[WorkerInfo], None]) -> Runtime:
+    """`announce` hears what is known so far. The returned runtime's info says `ready`."""
+    device = pick_device(options.device)
+    if options.model is None:
+        name, folder = locate_default(device.type)
+    else:
+        name, folder = options.model, locate(options.model)
+    info = WorkerInfo(worker_id, model=name, device=device_name(device))
+    announce(info)
+    try:
+        return _load(options, folder, device, info)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InferenceError(
+            "out_of_memory",
+            f"{info.device} ran out of memory while loading {name}. "
+            "Free some memory, or choose a smaller --model or a shorter --context.",
+        ) from None
+
+
+def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo) -> Runtime:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    architecture = read_architecture(folder)
+    dtypes = [pick_dtype(options.dtype, device)]
+    if options.dtype == "auto" and dtypes == [torch.float32]:
+        dtypes.append(torch.bfloat16)  # slower here, but better than not fitting
+    budget = Budget(
+        architecture, device.type, free_bytes(device), _packs_weights(device, dtypes[0])
+    )
+    dtype, context = budget.fit(dtypes, options.context)
+    prompter = Prompter(folder, architecture.vocab, context)
+    read_ceiling = measure_read_ceiling(device)
+
+    log.info(
+        "Loading %s on %s in %s, with a context of %s tokens.",
+        *(info.model, info.device, dtype_name(dtype), f"{context:,}"),
+    )
+    weights = load_weights(folder, device, dtype)
+    cache = KVCache(weights, context)  # before the engines, which take what memory is left
+    engines = build_engines(Model(weights, context))
+    log.info("Using the %s engine. %s", engines.best.name, engines.reason)
+    _warm_up(engines, prompter, cache)
+    # A CPU's memory is taken only when it is written, so the first cache still looks free.
+    unwritten = cache.entries.nbytes if device.type == "cpu" else 0
+    spares = spare_caches(free_bytes(device) - unwritten, cache.entries.nbytes, device.type)
+    caches = CachePool([cache, *(KVCache(weights, context) for _ in range(spares))])
+    gc.collect()
+    gc.freeze()  # or each full collection would walk all of torch, in the middle of a reply
+
+    info = replace(
+        info,
+        state="ready",
+        engine=engines.best.name,
+        engine_reason=engines.reason,
+        dtype=dtype_name(dtype),
+        context=context,
+        fill_in_middle=prompter.fill_in_middle,
+        read_ceiling=read_ceiling,
+    )
+    return Runtime(info, weights, engines, prompter, caches)
+
+
+def _packs_weights(device: torch.device, dtype: torch.dtype) -> bool:
+    on_nvidia = device.type == "cuda" and torch.version.hip is None
+    return (
+        on_nvidia and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (9,)
+    )
+
+
+def _warm_up(engines: Engines, prompter: Prompter, cache: KVCache) -> None:
+    """Runs each engine greedy and sampled, so that no request waits for a library to load."""
+    greedy = Request("warm-up", "", Completion(WARM_UP_CODE * 4), seed=0, max_tokens=2)
+    for request in (greedy, replace(greedy, temperature=1.0, top_k=20, top_p=0.9)):
+        job = prompter.prepare(request).job
+        for engine in {engines.pick(job), engines.fallback}:
+            cache.truncate(0)
+            list(engine.generate(job, cache))
+    cache.truncate(0)
