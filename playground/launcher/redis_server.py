@@ -10,6 +10,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from playground.config import Config
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from playground.launcher.redis_build import find_or_fetch_redis
@@ -43,6 +44,21 @@ def redis_problem(url: str) -> str | None:
     except (redis.RedisError, ValueError) as error:
         return str(error).rstrip(".")
     return None
+
+
+def require_redis(config: Config) -> None:
+    """Fail unless a Redis that somebody else started answers."""
+    if not (problem := redis_problem(config.redis_url)):
+        return
+    if config.external_redis_url:
+        raise SetupError(
+            f"Can't use the Redis that REDIS_URL names ({problem}). "
+            "Start it, or unset REDIS_URL to have Hotloop run its own."
+        )
+    raise SetupError(
+        f"Hotloop is not running on {config.folder.path}. Start `hotloop up` first, "
+        "give the --data-dir that it uses, or set REDIS_URL."
+    )
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What programs talk to: the websocket and the health check."""

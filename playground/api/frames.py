@@ -1,0 +1,96 @@
+"""The frames that a client sends, and the requests that they stand for.
+
+These check shapes and types. Ranges and sizes are the same for every front, so
+inference/validation.py checks those.
+"""
+
+import secrets
+import uuid
+from abc import abstractmethod
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from inference.request import Chat, Completion, Message, Request, SourceFile
+
+T = TypeVar("T")
+
+FrameId = str | int
+Items = Annotated[list[T], Field(fail_fast=True)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _as_list(stop: object) -> object:
+    return [stop] if isinstance(stop, str) else stop
+
+
+class GenerationFrame(Strict):
+    id: FrameId
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: Annotated[int, Field(ge=0, le=2**63 - 1)] | None = None
+    stop: Annotated[Items[str] | None, BeforeValidator(_as_list)] = None
+    prediction: str | None = None
+
+    @abstractmethod
+    def prompt(self) -> Completion | Chat: ...
+
+    def request(self, owner: str) -> Request:
+        return Request(
+            id=uuid.uuid4().hex,
+            owner=owner,
+            prompt=self.prompt(),
+            seed=secrets.randbits(63) if self.seed is None else self.seed,
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            top_k=self.top_k,
+            top_p=self.top_p,
+            stop=tuple(self.stop or ()),
+            prediction=self.prediction or "",
+        )
+
+
+class ContextFile(Strict):
+    path: str
+    text: str
+
+
+class CompleteFrame(GenerationFrame):
+    prefix: str
+    suffix: str | None = None
+    path: str | None = None
+    context: Items[ContextFile] | None = None
+
+    def prompt(self) -> Completion:
+        context = tuple(SourceFile(file.path, file.text) for file in self.context or ())
+        return Completion(self.prefix, self.suffix or "", self.path or "", context)
+
+
+class ChatMessage(Strict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class ChatFrame(GenerationFrame):
+    messages: Items[ChatMessage]
+
+    def prompt(self) -> Chat:
+        return Chat(tuple(Message(message.role, message.content) for message in self.messages))
+
+
+class CancelFrame(Strict):
+    id: FrameId
+
+
+Frame = CompleteFrame | ChatFrame | CancelFrame
+
+FRAME_TYPES: dict[str, type[Frame]] = {
+    "complete": CompleteFrame,
+    "chat": ChatFrame,
+    "cancel": CancelFrame,
+}

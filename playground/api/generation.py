@@ -1,0 +1,59 @@
+"""One request's life on a socket: numbered replies, and exactly one ending."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from inference.client import AsyncClient
+from inference.events import Done, Event, Failed, Queued
+from inference.request import Request
+from playground.api.frames import FrameId
+from playground.api.replies import reply
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(
+        self,
+        client: AsyncClient,
+        request: Request,
+        frame_id: FrameId,
+        send: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._client = client
+        self._request = request
+        self._frame_id = frame_id
+        self._send = send
+        self._seq = 0
+        self._queued = False
+        self._cancelled = False
+
+    async def run(self) -> None:
+        """Send every reply. Cancelling the task that runs this stops the work, in silence."""
+        try:
+            ending = await self._relay()
+        except Exception:
+            log.exception("Request %s failed", self._request.id)
+            ending = Failed("internal_error", "The server failed. Its log says why.")
+        await self._reply(ending)
+
+    async def cancel(self) -> None:
+        """Stop the work. The request still ends with `done`, which has its figures so far."""
+        self._cancelled = True
+        if self._queued:  # until then Redis has nothing to cancel, and `_relay` comes back here
+            await self._client.cancel(self._request.id)
+
+    async def _relay(self) -> Done | Failed:
+        async with aclosing(self._client.stream(self._request)) as events:
+            while not isinstance(event := await anext(events), Done | Failed):
+                await self._reply(event)
+                if isinstance(event, Queued):
+                    self._queued = True
+                    if self._cancelled:
+                        await self.cancel()
+        return event
+
+    async def _reply(self, event: Event) -> None:
+        await self._send(reply(event, self._frame_id, self._seq))
+        self._seq += 1

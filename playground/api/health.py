@@ -1,0 +1,47 @@
+"""`/health`: whether a request would be served now, and by what."""
+
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from inference.client import WorkerInfo
+from inference.errors import InferenceError
+from playground.api.inference_client import inference_client
+
+WORKER_FIELDS = (
+    "state",
+    "model",
+    "engine",
+    "engine_reason",
+    "device",
+    "dtype",
+    "context",
+    "fill_in_middle",
+    "read_ceiling",
+)
+
+
+@require_safe
+@never_cache
+async def health(request: HttpRequest) -> JsonResponse:
+    try:
+        workers = await inference_client().workers()
+        status = _status(workers)
+    except InferenceError:
+        workers, status = [], "unavailable"
+    body: dict[str, Any] = {"status": status}
+    # Anyone may ask, so a stranger learns nothing about the machine.
+    if request.scope["owner"]:
+        body["workers"] = [{name: getattr(w, name) for name in WORKER_FIELDS} for w in workers]
+    return JsonResponse(
+        body, status=HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
+    )
+
+
+def _status(workers: list[WorkerInfo]) -> str:
+    if any(worker.state == "ready" for worker in workers):
+        return "ok"
+    return "loading" if workers else "no_worker"

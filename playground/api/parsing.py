@@ -1,0 +1,108 @@
+"""Turns a websocket message into a frame, or into an error that names the cause."""
+
+import json
+import re
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from playground import limits
+from playground.api.frames import FRAME_TYPES, Frame, FrameId
+
+LARGEST_ID = 2**53 - 1  # JavaScript would round a larger one
+
+# Quotes inside JSON strings are escaped, so this matches only a key.
+ID_MEMBER = re.compile(r'[{,]\s{0,99}"id"\s*:\s*("(?:[^"\\]|\\.){1,999}"|-?[0-9]{1,16})\s*[,}]')
+
+PROBLEMS = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known field",
+    "string_type": "must be a string",
+    "int_type": "must be a whole number",
+    "float_type": "must be a number",
+    "finite_number": "must be a finite number",
+    "list_type": "must be a list",
+    "model_type": "must be an object",
+    "literal_error": "must be {expected}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "string_unicode": "has half of a surrogate pair in it",
+}
+
+
+class FrameError(Exception):
+    """`frame_id` is the frame's own id, where it had one that could be read."""
+
+    def __init__(self, code: str, message: str, frame_id: FrameId | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.frame_id = frame_id
+
+
+def parse_frame(text: str | None) -> Frame:
+    """`text` is None for a binary message."""
+    fields = _json_object(text)
+    frame_id = fields.get("id") if _is_id(fields.get("id")) else None
+    kind = fields.pop("type", None)
+    if not isinstance(kind, str) or kind not in FRAME_TYPES:
+        found = "is missing" if kind is None else f"is {reprlib.repr(kind)}"
+        message = f"type {found}, and must be one of: {', '.join(FRAME_TYPES)}."
+        raise FrameError("invalid_request", message, frame_id)
+    if frame_id is None:
+        raise FrameError(
+            "invalid_request",
+            f"id must be a string of 1 to {limits.ID_CHARACTERS} characters, or a whole number.",
+        )
+    try:
+        return FRAME_TYPES[kind].model_validate(fields)
+    except ValidationError as error:
+        raise FrameError("invalid_request", _describe(error), frame_id) from None
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    if text is None:
+        raise FrameError("invalid_frame", "This frame is binary. Send JSON in a text frame.")
+    if (size := len(text.encode())) > limits.FRAME_BYTES:
+        message = f"This frame has {size:,} bytes, and the limit is {limits.FRAME_BYTES:,}."
+        raise FrameError("frame_too_large", message, _find_id(text))
+    try:
+        fields = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise FrameError("invalid_frame", f"This frame is not JSON. {error}.") from None
+    except RecursionError:
+        raise FrameError("invalid_frame", "This frame is nested too deeply.") from None
+    except ValueError:
+        raise FrameError("invalid_frame", "This frame has a number with too many digits.") from None
+    if not isinstance(fields, dict):
+        raise FrameError("invalid_frame", "A frame must be a JSON object.")
+    return fields
+
+
+def _is_id(value: object) -> bool:
+    if isinstance(value, str):
+        return 0 < len(value) <= limits.ID_CHARACTERS
+    return type(value) is int and abs(value) <= LARGEST_ID
+
+
+def _find_id(text: str) -> FrameId | None:
+    """The id near either end of a frame that is too large to parse, so its sender stops waiting."""
+    if member := ID_MEMBER.search(text[:4096]) or ID_MEMBER.search(text[-4096:]):
+        with suppress(ValueError):
+            if _is_id(frame_id := json.loads(member[1])):
+                return frame_id
+    return None
+
+
+def _describe(error: ValidationError) -> str:
+    """The first few problems: a misspelt field is both unknown and missing."""
+    sentences = []
+    for problem in error.errors(include_url=False, include_input=False)[:3]:
+        steps = (f"[{s}]" if isinstance(s, int) else f".{s[:64]}" for s in problem["loc"])
+        field = "".join(steps).removeprefix(".") or "A field's name"
+        if wording := PROBLEMS.get(problem["type"]):
+            sentences.append(f"{field} {wording.format_map(problem.get('ctx', {}))}.")
+        else:
+            sentences.append(f"{field}: {problem['msg']}.")
+    return " ".join(sentences)

@@ -1,0 +1,15 @@
+"""The ASGI application: every request passes the gate, then goes to Django or to the websocket."""
+
+import os
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+from django.urls import re_path
+
+from playground.accounts.gate import Gate
+from playground.api.consumer import ApiConsumer, no_such_socket
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "playground.settings")
+
+sockets = URLRouter([re_path(r"^ws/v1/?$", ApiConsumer.as_asgi()), re_path("", no_such_socket)])
+application = Gate(ProtocolTypeRouter({"http": get_asgi_application(), "websocket": sockets}))

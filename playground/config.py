@@ -1,0 +1,33 @@
+"""What the owner chose through the environment. Nothing else reads these variables."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from playground.data_folder import DataFolder
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: DataFolder
+    external_redis_url: str | None
+    public_url: str | None
+
+    @classmethod
+    def from_environment(cls, data_dir: str | None = None) -> "Config":
+        shared_data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+        path = data_dir or os.environ.get("HOTLOOP_DATA_DIR") or f"{shared_data}/hotloop"
+        return cls(
+            folder=DataFolder(Path(path).expanduser().resolve()),
+            external_redis_url=os.environ.get("REDIS_URL") or None,
+            public_url=os.environ.get("HOTLOOP_PUBLIC_URL") or None,
+        )
+
+    def export(self) -> None:
+        """Make Django's settings, here and in child processes, arrive at this same config."""
+        os.environ["HOTLOOP_DATA_DIR"] = str(self.folder.path)
+        os.environ["DJANGO_SETTINGS_MODULE"] = "playground.settings"
+
+    @property
+    def redis_url(self) -> str:
+        return self.external_redis_url or self.folder.redis_url

@@ -1,0 +1,115 @@
+"""The command line. Words that it doesn't know go on to Django's management commands."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+
+from inference.limits import MIN_CONTEXT
+from playground.config import Config
+from playground.errors import SetupError
+from playground.launcher.programs import become, python_command, worker_command
+
+DTYPES = ("auto", "bfloat16", "float16", "float32")
+WORKER_FLAGS = ("model", "dtype", "device", "context")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _run(words)
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(words: list[str]) -> int:
+    # Each command imports only what it needs, so that `bench` runs without the web packages.
+    if words[:1] == ["bench"]:
+        become(python_command("inference.bench", *words[1:]))
+    if words and _is_django_command(words[0]):
+        from django.core.management import execute_from_command_line
+
+        Config.from_environment().export()
+        execute_from_command_line(["hotloop", *words])
+        return 0
+
+    parser = _parser()
+    if not words:
+        parser.print_help()
+        return 0
+    options = parser.parse_args(words)
+    config = Config.from_environment(options.data_dir)
+    worker = worker_command(config, {name: getattr(options, name, None) for name in WORKER_FLAGS})
+    if options.command == "up":
+        from playground.launcher.up import up
+
+        return up(config, options.host, options.port, worker)
+    if options.command == "worker":
+        from playground.launcher.redis_server import require_redis
+
+        require_redis(config)
+        become(worker)
+    from playground.launcher.doctor import doctor
+
+    return doctor(config)
+
+
+def _is_django_command(word: str) -> bool:
+    return word.isidentifier() and bool(find_spec(f"django.core.management.commands.{word}"))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hotloop",
+        description="A coding playground that you host yourself.",
+        epilog="Django's own commands, such as check and migrate, work too.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=job, description=job, allow_abbrev=False)
+
+    up = command("up", "Start the playground and everything that it needs.")
+    worker = command("worker", "Add one more inference worker to a running playground.")
+    command("bench", "Measure the engines on this machine.")
+    doctor = command("doctor", "Say what this machine can do, and what to fix.")
+
+    up.add_argument("--host", default="127.0.0.1", help="where to listen (default: %(default)s)")
+    up.add_argument(
+        "--port",
+        type=_whole_number(0, 65535, "from 0 to 65535"),
+        default=8000,
+        help="0 picks a free one (default: %(default)s)",
+    )
+    for loads_a_model in (up, worker):
+        loads_a_model.add_argument(
+            "--model", help="a Hugging Face name or a folder (default: one that suits the device)"
+        )
+        loads_a_model.add_argument(
+            "--dtype", choices=DTYPES, help="the weights' type (default: auto)"
+        )
+        loads_a_model.add_argument(
+            "--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
+        )
+        loads_a_model.add_argument(
+            "--context",
+            type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
+            help="the most tokens in a prompt and its reply (default: what suits the memory)",
+        )
+    for uses_the_folder in (up, worker, doctor):
+        uses_the_folder.add_argument(
+            "--data-dir", help="where Hotloop keeps its data (default: ~/.local/share/hotloop)"
+        )
+    return parser
+
+
+def _whole_number(least: int, most: int, in_words: str) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number {in_words}")
+        return int(text)
+
+    return parse

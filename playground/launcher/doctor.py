@@ -1,0 +1,132 @@
+"""`hotloop doctor`: what this machine can do, and what to fix. It changes nothing."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+from inference.client import Client
+from playground.config import Config
+from playground.errors import SetupError
+from playground.launcher.programs import python_command, python_environment
+from playground.launcher.redis_build import can_fetch_redis, find_redis, install_advice
+from playground.launcher.redis_server import redis_problem, require_redis
+
+GIB = 1 << 30
+REPORT_SECONDS = 120
+LOW_DISK_BYTES = 1 * GIB
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "note", "fix"]
+    subject: str
+    text: str
+
+
+def doctor(config: Config) -> int:
+    """Print each finding as it is made. The exit status is 1 if something needs a fix."""
+    fixes = 0
+    for finding in _examine(config):
+        print(f"{finding.level:<5} {finding.subject:<8} {finding.text}", flush=True)
+        fixes += finding.level == "fix"
+    print("\nMend the lines marked `fix`." if fixes else "\nHotloop can run here.")
+    return 1 if fixes else 0
+
+
+def _examine(config: Config) -> Iterator[Finding]:
+    system = f"{platform.system()} {platform.machine()}"
+    yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
+    yield from _devices()
+    memory = psutil.virtual_memory()
+    yield Finding("ok", "Memory", f"{_gib(memory.available)} free of {_gib(memory.total)}")
+    yield _data_folder(config)
+    yield _redis(config)
+    yield from _workers(config)
+    if config.public_url:
+        text = "HOTLOOP_PUBLIC_URL is set, and this version has no logins, so nobody gets in."
+        yield Finding("fix", "Access", f"{text} Unset it, and use an ssh tunnel.")
+
+
+def _devices() -> Iterator[Finding]:
+    """Asked of a child process, because only inference loads torch."""
+    try:
+        answer = subprocess.run(
+            python_command("inference.engines.report"),
+            env=python_environment(),
+            capture_output=True,
+            text=True,
+            timeout=REPORT_SECONDS,
+            check=True,
+        )
+    except subprocess.TimeoutExpired:
+        text = f"It gave no answer in {REPORT_SECONDS} s. Check the GPU's driver with nvidia-smi."
+        yield Finding("fix", "torch", text)
+        return
+    except subprocess.CalledProcessError as error:
+        reason = (error.stderr.strip() or str(error)).splitlines()[-1]
+        yield Finding("fix", "torch", f"It doesn't load ({reason}). Install it again.")
+        return
+
+    report = json.loads(answer.stdout)
+    yield Finding("ok", "torch", report["torch"])
+    for device in report["devices"]:
+        yield Finding(
+            "ok",
+            "GPU" if device["kind"] == "cuda" else "CPU",
+            f"{device['name']}, {_gib(device['memory_bytes'])}: "
+            f"the {device['engine']} engine. {device['reason']}",
+        )
+    if all(device["kind"] != "cuda" for device in report["devices"]):
+        text = "None was found, so models run on the CPU."
+        if shutil.which("nvidia-smi"):
+            text = (
+                "NVIDIA's tools are here, but torch sees no GPU. Check that nvidia-smi shows "
+                "CUDA 13 or newer, that torch is a CUDA build, and CUDA_VISIBLE_DEVICES."
+            )
+        yield Finding("note", "GPU", text)
+
+
+def _data_folder(config: Config) -> Finding:
+    path = config.folder.path
+    nearest = next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return Finding("fix", "Data", f"Can't write to {path}. Choose another with --data-dir.")
+    free = shutil.disk_usage(nearest).free
+    return Finding("ok" if free > LOW_DISK_BYTES else "note", "Data", f"{path}, {_gib(free)} free")
+
+
+def _redis(config: Config) -> Finding:
+    if config.external_redis_url:
+        try:
+            require_redis(config)
+        except SetupError as error:
+            return Finding("fix", "Redis", str(error))
+        return Finding("ok", "Redis", "The server that REDIS_URL names answers.")
+    if program := find_redis(config.folder.redis_build):
+        return Finding("ok", "Redis", str(program))
+    if can_fetch_redis():
+        text = "Not installed. `hotloop up` will fetch this system's build into the data folder."
+        return Finding("note", "Redis", text)
+    return Finding("fix", "Redis", f"Not installed. {install_advice()}")
+
+
+def _workers(config: Config) -> Iterator[Finding]:
+    if redis_problem(config.redis_url):
+        return
+    with Client(config.redis_url) as client:
+        for worker in client.workers():
+            text = f"Loading {worker.model or 'its model'}"
+            if worker.state == "ready":
+                text = f"Running {worker.model} on {worker.device}, with the {worker.engine} engine"
+            yield Finding("ok", "Worker", text)
+
+
+def _gib(size: int) -> str:
+    return f"{size / GIB:.1f} GiB"

@@ -1,0 +1,138 @@
+"""Starts child processes, restarts those that die, and makes sure that none outlives us."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from playground.launcher.programs import python_environment
+
+RESTART_DELAYS = (0.5, 1, 2, 4, 8)  # seconds; one more death in a row ends everything
+STEADY_SECONDS = 120  # a child that lived this long starts again from the first delay
+STOP_SECONDS = 5
+POLL_SECONDS = 0.1
+
+# Every child joins this shell's process group. It waits on a pipe that only we hold, so when we
+# end, even by SIGKILL, it kills the group: the children, theirs, and itself.
+WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0", "hotloop-watchdog"]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str  # as the subject of a sentence
+    command: list[str]
+    log: Path | None = None  # without one, it writes to our terminal
+    cwd: Path | None = None
+    pass_fds: tuple[int, ...] = ()
+
+
+class ProgramEndedError(Exception):
+    """A program ended during start-up, or too often after it."""
+
+    def __init__(self, program: Program, status: int, when: str) -> None:
+        look = f" Its log is {program.log}." if program.log else ""
+        super().__init__(f"{program.name} {_ending(status)} {when}.{look}{_hint(status)}")
+        self.program = program
+        self.status = status
+
+
+@dataclass
+class Child:
+    program: Program
+    process: subprocess.Popen[bytes]
+    started: float = field(default_factory=time.monotonic)
+    deaths: int = 0
+    restart_at: float | None = None
+
+
+class Supervisor:
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._children: list[Child] = []
+
+    def start(self, program: Program) -> None:
+        if program.log:
+            program.log.write_bytes(b"")
+        self._children.append(Child(program, self._spawn(program)))
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        """Start-up: a program that fails now would fail again, so none is restarted."""
+        while not ready():
+            for child in self._children:
+                if (status := child.process.poll()) is not None:
+                    raise ProgramEndedError(child.program, status, "while Hotloop was starting")
+            time.sleep(POLL_SECONDS)
+
+    def keep_alive(self) -> None:
+        while True:
+            for child in self._children:
+                if (status := child.process.poll()) is not None:
+                    self._revive(child, status)
+            time.sleep(POLL_SECONDS)
+
+    def stop(self) -> None:
+        """Last started, first stopped, so that no program sees what it needs go away."""
+        for child in reversed(self._children):
+            child.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(STOP_SECONDS)
+            child.process.kill()
+            child.process.wait()
+
+    def _revive(self, child: Child, status: int) -> None:
+        now = time.monotonic()
+        if child.restart_at is None:
+            child.deaths = 1 if now - child.started > STEADY_SECONDS else child.deaths + 1
+            if child.deaths > len(RESTART_DELAYS):
+                when = f"and has now failed {child.deaths} times in a row, so Hotloop stopped"
+                raise ProgramEndedError(child.program, status, when)
+            delay = RESTART_DELAYS[child.deaths - 1]
+            child.restart_at = now + delay
+            print(
+                f"{child.program.name} {_ending(status)}. Restarting it in {delay} s.",
+                file=sys.stderr,
+            )
+        elif now >= child.restart_at:
+            child.process = self._spawn(child.program)
+            child.started, child.restart_at = now, None
+
+    def _spawn(self, program: Program) -> subprocess.Popen[bytes]:
+        with ExitStack() as files:
+            log = files.enter_context(program.log.open("ab")) if program.log else None
+            return subprocess.Popen(
+                program.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=program.cwd,
+                env=python_environment(),
+                pass_fds=program.pass_fds,
+                process_group=self._group,
+            )
+
+
+@contextmanager
+def supervised() -> Iterator[Supervisor]:
+    """Children have their own process group, so Ctrl-C reaches only us, and we stop them."""
+    with subprocess.Popen(WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
+        supervisor = Supervisor(watchdog.pid)
+        try:
+            yield supervisor
+        finally:
+            supervisor.stop()  # a second Ctrl-C cuts this short, and the watchdog does the rest
+
+
+def _ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def _hint(status: int) -> str:
+    if status != -signal.SIGKILL:
+        return ""
+    return " The system does that when memory runs out: free some, or choose a smaller --model."

@@ -1,0 +1,129 @@
+"""`hotloop up`: bring every process up in order, say when it is ready, and keep it so."""
+
+import http.client
+import signal
+import socket
+import sys
+from contextlib import closing, suppress
+
+import django
+from django.core.management import call_command
+from django.db import DatabaseError, connections
+
+from inference.client import Client
+from inference.errors import InferenceError
+from playground.accounts.access import is_loopback
+from playground.config import Config
+from playground.errors import SetupError
+from playground.launcher.listener import listen, local_address, local_url
+from playground.launcher.programs import PACKAGE_ROOT, python_command
+from playground.launcher.redis_build import find_or_fetch_redis
+from playground.launcher.redis_server import redis_command, redis_problem, require_redis
+from playground.launcher.supervisor import Program, ProgramEndedError, Supervisor, supervised
+
+WORKER_EXPLAINED_ITSELF = 2  # the worker's exit status after it printed why it can't start
+
+
+def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
+    _stop_on_signals()
+    config.export()
+    worker = Program("The inference worker", worker_command)
+    try:
+        # What fails fast comes first, so that nobody waits for a model to learn of a busy port.
+        with config.folder.claimed(), listen(host, port) as listener, supervised() as supervisor:
+            _warn_of_refusals(config, listener)
+            _migrate(config)
+            _start_redis(config, supervisor)
+            with Client(config.redis_url) as client:
+                others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
+                for program in (worker, _celery(config), _daphne(listener)):
+                    supervisor.start(program)
+                supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
+            supervisor.wait_until(lambda: _is_healthy(listener))
+            print(f"Ready: {local_url(listener)}", flush=True)
+            supervisor.keep_alive()
+    except ProgramEndedError as error:
+        if not (error.program is worker and error.status == WORKER_EXPLAINED_ITSELF):
+            print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        with suppress(OSError):  # after a hang-up there is no terminal
+            print("Stopped.", file=sys.stderr)
+    return 0
+
+
+def _stop_on_signals() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+def _warn_of_refusals(config: Config, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    if config.public_url:
+        cause = "HOTLOOP_PUBLIC_URL is set, so every request but /health will be refused"
+    elif not is_loopback(host):
+        cause = f"Listening on {host}, but other machines will be refused everything but /health"
+    else:
+        return
+    print(
+        f"{cause}: this version has no logins. To use Hotloop from another machine, start it "
+        f"on 127.0.0.1 and run there:\n  ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}",
+        file=sys.stderr,
+    )
+
+
+def _migrate(config: Config) -> None:
+    database = config.folder.database
+    try:
+        database.touch(mode=0o600)
+        django.setup()
+        call_command("migrate", verbosity=0, interactive=False)
+    except (DatabaseError, OSError) as error:
+        raise SetupError(
+            f"Can't use the database {database} ({error}). "
+            "Restore it from a back-up, or choose another --data-dir."
+        ) from error
+    connections.close_all()
+
+
+def _start_redis(config: Config, supervisor: Supervisor) -> None:
+    if config.external_redis_url:
+        require_redis(config)
+        return
+    folder = config.folder
+    command = redis_command(find_or_fetch_redis(folder.redis_build), folder)
+    supervisor.start(Program("Redis", command, log=folder.log("redis")))
+    supervisor.wait_until(lambda: redis_problem(config.redis_url) is None)
+
+
+def _celery(config: Config) -> Program:
+    quiet = ("--without-gossip", "--without-mingle", "--without-heartbeat")
+    command = python_command(
+        "celery", "--app=playground.celery", "worker", "--pool=threads", "--loglevel=INFO", *quiet
+    )
+    # Celery puts the current folder on the path by itself, so it must not be the user's.
+    return Program("The Celery worker", command, log=config.folder.log("celery"), cwd=PACKAGE_ROOT)
+
+
+def _daphne(listener: socket.socket) -> Program:
+    command = python_command("playground.server", str(listener.fileno()))
+    return Program("The web server", command, pass_fds=(listener.fileno(),))
+
+
+def _worker_ids(client: Client, *states: str) -> set[str]:
+    try:
+        return {worker.id for worker in client.workers() if worker.state in states}
+    except InferenceError:  # Redis is down: the supervisor reports it if it is ours
+        return set()
+
+
+def _is_healthy(listener: socket.socket) -> bool:
+    """Ask the way a client would, which proves the web server, Redis and a worker at once."""
+    with closing(http.client.HTTPConnection(*local_address(listener), timeout=2)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False

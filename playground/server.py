@@ -1,0 +1,89 @@
+"""Daphne, on a socket that the launcher holds: `python -m playground.server FD`.
+
+Stock Daphne queues without limit for a client that has stopped reading, and answers every refused
+handshake with "Access denied". The protocol here mends both.
+"""
+
+import logging
+import socket
+import sys
+from typing import Any
+
+from daphne.server import Server  # first, because importing it installs Twisted's asyncio reactor
+
+# isort: split
+from autobahn.websocket.types import ConnectionDeny
+from daphne.ws_protocol import WebSocketProtocol
+from twisted.internet import reactor
+
+from playground import limits
+from playground.asgi import application
+
+log = logging.getLogger("playground.server")
+
+
+class Backlog:
+    """Counts the bytes written while a connection's buffer is full, which Twisted tells us."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._full = False
+
+    def add(self, size: int) -> None:
+        if self._full:
+            self.size += size
+
+    def pauseProducing(self) -> None:
+        self._full = True
+
+    def resumeProducing(self) -> None:
+        self._full = False
+        self.size = 0
+
+    stopProducing = resumeProducing
+
+
+class BoundedProtocol(WebSocketProtocol):
+    def onOpen(self) -> None:
+        self.backlog = Backlog()
+        self.transport.unregisterProducer()  # the HTTP channel that was upgraded to this socket
+        self.transport.registerProducer(self.backlog, streaming=True)
+        super().onOpen()
+
+    def handle_reply(self, message: dict[str, Any]) -> None:
+        if self.state == self.STATE_CONNECTING and "reason" in message:
+            self.handshake_deferred.errback(ConnectionDeny(403, message["reason"]))
+            del self.handshake_deferred
+            self.server.protocol_disconnected(self)
+        elif self.state in (self.STATE_CONNECTING, self.STATE_OPEN):
+            super().handle_reply(message)
+
+    def sendMessage(self, payload: bytes, *args: Any, **kwargs: Any) -> None:
+        self.backlog.add(len(payload))
+        if self.backlog.size > limits.UNREAD_BYTES:
+            log.warning("Dropped a websocket whose client had stopped reading.")
+            self.dropConnection(abort=True)  # a close frame would only join the queue
+        else:
+            super().sendMessage(payload, *args, **kwargs)
+
+
+def serve(listener: socket.socket) -> None:
+    def listen() -> None:
+        server.ws_factory.protocol = BoundedProtocol
+        twisted: Any = reactor
+        twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+
+    server = Server(
+        application,
+        endpoints=["adopted"],
+        ready_callable=listen,
+        websocket_timeout=-1,
+        websocket_max_message_size=limits.FATAL_FRAME_BYTES,
+        websocket_max_frame_size=limits.FATAL_FRAME_BYTES,
+    )
+    server.endpoints = []  # it insists on one, but its own `fd:` endpoint takes only IPv4
+    server.run()
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,90 @@
+"""Django's settings, worked out from `Config`."""
+
+import warnings
+from operator import attrgetter
+from pathlib import Path
+
+from django.utils.log import CallbackFilter
+
+from playground.config import Config
+
+HOTLOOP = Config.from_environment()
+
+# A wheel has templates/ and static/ inside this package, and a checkout has them beside it.
+_package = Path(__file__).parent
+_assets = _package if (_package / "templates").is_dir() else _package.parent
+
+SECRET_KEY = HOTLOOP.folder.secret_key()
+ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
+ROOT_URLCONF = "playground.urls"
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.staticfiles",
+    "django_ace",
+    "playground.accounts",
+    "playground.api",
+    "playground.pages",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "playground.pages.policy.content_security_policy",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+    }
+]
+
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": HOTLOOP.folder.database,
+        "OPTIONS": {
+            "init_command": "PRAGMA journal_mode=WAL",
+            # Take the write lock up front: SQLite fails, not waits, when a reader turns writer.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+        },
+    }
+}
+
+# Files are served from where they lie, so an installation has no collectstatic step. Their names
+# carry no hash, so browsers revalidate them, and never mix modules of two versions.
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_assets / "static"]
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_MAX_AGE = 0
+# WhiteNoise reads files synchronously. Django then holds each in memory, which is fine for ours.
+warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous")
+
+# Celery spells a unix socket's URL its own way.
+CELERY_BROKER_URL = HOTLOOP.redis_url
+if CELERY_BROKER_URL.startswith("unix://"):
+    CELERY_BROKER_URL = CELERY_BROKER_URL.replace("unix", "redis+socket", 1).replace(
+        "?db=", "?virtual_host="
+    )
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # Django logs every 404 and 503 as well, and /health answers 503 all through a model's load.
+    "filters": {"crashes": {"()": CallbackFilter, "callback": attrgetter("exc_info")}},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"filters": ["crashes"]},
+    },
+}

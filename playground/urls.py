@@ -1,0 +1,11 @@
+"""The HTTP routes. The websocket's is in asgi.py."""
+
+from django.urls import path
+
+from playground.api.health import health
+from playground.pages.views import playground
+
+urlpatterns = [
+    path("", playground),
+    path("health", health),
+]

@@ -1,0 +1,14 @@
+"""The real settings on a throw-away data folder, for the tests that load Django themselves."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+_folder = tempfile.mkdtemp(prefix="hotloop-tests-")
+atexit.register(shutil.rmtree, _folder, ignore_errors=True)
+os.environ["HOTLOOP_DATA_DIR"] = _folder
+for _name in ("REDIS_URL", "HOTLOOP_PUBLIC_URL"):
+    os.environ.pop(_name, None)
+
+from playground.settings import *  # noqa: E402, F403
