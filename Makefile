@@ -1,0 +1,40 @@
+# `make run` and `make test` each set up what they need in .venv.
+# `make run ARGS="--port 8001"` passes flags to `hotloop up`, and `make test ARGS=...` to pytest.
+
+VENV := .venv
+BIN := $(VENV)/bin
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+
+.PHONY: run test lint install
+
+run: install
+	@exec $(BIN)/hotloop up $(ARGS)
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(VENV)/.installed
+
+# pip is the target, since a Python without ensurepip leaves an environment that has all but that.
+$(BIN)/pip:
+	@$(or $(PYTHON),false) $(NEW_ENOUGH) || { \
+		echo "Hotloop needs Python 3.11 or newer. Install it, or name it: make PYTHON=..." >&2; \
+		exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: requirements.txt pyproject.toml | $(BIN)/pip
+	$(INSTALL) --requirement requirements.txt --editable .
+	@touch $@
+
+$(VENV)/.dev-installed: requirements-dev.txt $(VENV)/.installed
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@
