@@ -1,0 +1,85 @@
+"""Guesses the next tokens by copying from the prediction, the prompt and the reply so far.
+
+It copies from the place whose preceding tokens match the reply's end for longest. Among equals it
+takes the first after the anchor, where the last long copy ended. So it follows an original in order,
+and finds its place again a token or two after an insertion, a deletion or a renaming.
+
+It learns how often a match of each length goes on, and drafts as many tokens as give the most for
+the pass's cost. The arithmetic is in integers, so that draft.cuh makes exactly the same choices.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from inference.engines.protocol import Job
+
+REACH = 16  # matches are compared up to this length
+ANCHOR_RUN = 8  # a copy this long moves the anchor
+CERTAIN = 4096  # a chance of one
+FIRST_TRUST = CERTAIN * 19 // 20  # in a match of full length, before anything is learned
+LEARNING_SHIFT = 5  # each outcome moves a trust 1/32 of the way
+GAP = -1  # no token: a draft ends here
+
+
+def corpus_before_prompt(job: Job, capacity: int) -> list[int]:
+    """The prediction, placed as if it followed the prompt, so that its first token matches fully."""
+    gap = [GAP] * REACH
+    if not (job.drafts and job.prediction):
+        return gap
+    return [*[*gap, *job.prompt[-REACH:]][-REACH:], *job.prediction[:capacity], *gap]
+
+
+class Drafter:
+    def __init__(self, job: Job, capacity: int, pass_costs: Sequence[int]) -> None:
+        """pass_costs: what a pass over 1, 2, ... tokens costs. Their number limits a draft."""
+        known = [*corpus_before_prompt(job, capacity), *job.prompt]
+        self._corpus = np.pad(known, (0, job.final_length(capacity) - len(job.prompt)))
+        self._end = len(known)
+        self._costs = pass_costs
+        self._trust = [CERTAIN * match // (match + 2) for match in range(REACH)] + [FIRST_TRUST]
+        self._anchor = REACH
+        self._source = self._match = 0
+
+    def propose(self) -> list[int]:
+        self._source, self._match = self._search()
+        most = min(len(self._costs), len(self._corpus) - self._end) - 1 if self._match else 0
+        # A copy that runs into the end of the reply goes on with what it has just copied.
+        guesses = np.resize(self._corpus[self._source : self._end][:most], most).tolist()
+        drafted, best = 0, CERTAIN
+        chance = expected = CERTAIN
+        for count, guess in enumerate(guesses, start=1):
+            if guess == GAP:
+                break
+            chance = chance * self._trust[min(self._match + count - 1, REACH)] // CERTAIN
+            expected += chance
+            if expected * self._costs[drafted] > best * self._costs[count]:
+                drafted, best = count, expected
+        return guesses[:drafted]
+
+    def accept(self, tokens: Sequence[int]) -> None:
+        """Takes a pass's tokens. All but the last were drafted right."""
+        count = len(tokens)
+        self._corpus[self._end : self._end + count] = tokens
+        self._end += count
+        if not self._match:
+            return
+        hits = count - int(self._corpus[self._source + count - 1] != tokens[-1])
+        for i in range(count):
+            match = min(self._match + i, REACH)
+            self._trust[match] += (CERTAIN * (i < hits) - self._trust[match]) >> LEARNING_SHIFT
+        if self._match + hits >= ANCHOR_RUN:
+            self._anchor = self._source + hits
+
+    def _search(self) -> tuple[int, int]:
+        """The best place to copy from, and the length of its match: 0 when there is none."""
+        corpus = self._corpus[: self._end]
+        places = REACH + np.flatnonzero(corpus[REACH:] != GAP)
+        match = 0
+        while match < REACH:
+            longer = places[corpus[places - 1 - match] == corpus[-1 - match]]
+            if not len(longer):
+                break
+            places, match = longer, match + 1
+        onward = places[places >= self._anchor]
+        return int(onward[0] if len(onward) else places[-1]), match

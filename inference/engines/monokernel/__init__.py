@@ -1,0 +1,1 @@
+"""One persistent CUDA kernel that writes a whole reply."""

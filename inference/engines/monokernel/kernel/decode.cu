@@ -1,0 +1,99 @@
+// The monokernel: one launch writes a whole reply. docs/performance.md has the overview.
+#include "draft.cuh"
+#include "filter.cuh"
+#include "layers.cuh"
+
+// The host fills `reply` and `reports` with all ones and polls them, so these stores need no fence.
+INLINE void report(int index, int width, int tokens) {
+  if (blockIdx.x == 0 && thread() == 0) launch.reports[index] = nanoseconds() << 16 | width << 8 | tokens;
+}
+
+// A pass reads what is left of the prompt, or else the newest token and a draft.
+INLINE void begin_pass() {
+  const int unread = pass.length - pass.position, known = min(unread, MAX_WIDTH);
+  const bool drafting = unread == 1 && launch.max_drafted;
+  const int drafted = drafting ? propose(min(launch.max_drafted, launch.final_length - pass.length - 1)) : 0;
+  if (thread() < known + drafted) {
+    const int token = thread();
+    pass.tokens[token] = token < known ? launch.corpus[launch.prompt_start + pass.position + token] : drafter.guesses[token - known];
+    note_seen(pass.tokens[token], pass.position + token);
+  }
+  if (thread() == 0) pass.known = known, pass.width = known + drafted, pass.deadline = nanoseconds() + launch.timeout;
+  sync_compute();
+  load_turns();
+  start_residuals();
+  mark(DRAFT);
+}
+
+INLINE bool is_stop(int id) {
+  bool stop = false;
+  for (int i = 0; i < launch.stop_count; ++i) stop |= __ldg(launch.stop_tokens + i) == id;
+  return stop;
+}
+
+// One warp keeps the sampled tokens up to the first that the draft got wrong. Returns their number.
+INLINE int accept() {
+  const int length = pass.length, written = length - launch.prompt_length, token = pass.known - 1 + lane();
+  int id = -1;
+  if (token < pass.width) id = launch.script ? launch.script[written + lane()] : voted_token(winners[token]);
+  const bool stop = is_stop(id), goes_on = token + 1 < pass.width && pass.tokens[token + 1] == id && !stop;
+  const int count = __ffs(~__ballot_sync(ALL_LANES, goes_on));
+  if (lane() < count) {
+    launch.corpus[launch.prompt_start + length + lane()] = id;  // every block writes it, and reads its own
+    if (blockIdx.x == 0) launch.reply[written + lane()] = id;
+  } else if (token < pass.width) {
+    forget_seen(pass.tokens[token], pass.position + token);
+  }
+  __syncwarp();
+  if (lane() == count - 1) {
+    learn(count, id);
+    pass.length = length + count, pass.position = length + count - 1;
+    pass.last = stop || length + count == launch.final_length;
+  }
+  return count;
+}
+
+INLINE void write_reply() {
+  if (thread() == 0) pass.length = launch.prompt_length, pass.position = launch.cached, pass.last = false, cancel_seen = false;
+  start_drafter();
+  note_prompt();
+  start_profile();
+  sync_compute();
+  RingReader ring;
+  int set = MAIL_SETS - 1;
+  for (int index = 0; !pass.last; ++index) {
+    begin_pass();
+    const bool samples = pass.position + pass.known == pass.length;
+    const u64 best = pass.width <= 8 ? run_model<1>(ring, set) : run_model<2>(ring, set);
+    elect(mailboxes[set], best, cancel_seen);
+    if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
+    if (const u64 ending = outcome(); ending >= CANCELLED) {
+      if (ending > CANCELLED && thread() == 0) *launch.timed_out = 1;
+      break;
+    }
+    sync_compute();
+    if (warp() == 0) {
+      if (!samples && lane() == 0) pass.position += pass.known;
+      report(index, pass.width, samples ? accept() : 0);
+    }
+    sync_compute();
+    mark(SAMPLE);
+  }
+  save_profile();
+}
+
+// The last four warps hand most of their registers to the first eight.
+extern "C" __global__ void __launch_bounds__(THREADS + 128, 1) decode() {
+  open_ring();
+  __syncthreads();
+  if (thread() >= THREADS) {
+    shrink_registers<40>();
+    if (thread() == THREADS) fill_ring();
+    else if (thread() / 32 == WARPS + 1) sweep();
+  } else {
+    grow_registers<232>();
+    write_reply();
+    meet_sweeper(true);
+    if (thread() == 0) ring_closed = true;
+  }
+}

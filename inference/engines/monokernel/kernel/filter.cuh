@@ -1,0 +1,148 @@
+// Top-k and top-p. One block takes each token of the pass: it lists the ids that could be kept, finds
+// the exact cut among them, and samples from what is left. The list's order varies from run to run,
+// so everything computed from it is a count, an integer sum or a maximum.
+#pragma once
+#include "sample.cuh"
+
+struct Candidate {
+  u32 key;  // the ordered score
+  int id;
+};
+__device__ Candidate shortlists[MAX_WIDTH][VOCAB];
+
+struct FilterSpace {
+  u64 votes[BLOCKS], of_warps[WARPS];
+  u32 bins[4][256];
+  u32 floor;
+  int count;
+};
+static_assert(BLOCKS <= THREADS && THREADS == 256);
+
+template <class Join> INLINE u64 join_threads(u64 value, Join join) {
+  u64(&of_warps)[WARPS] = workspace<FilterSpace>().of_warps;
+#pragma unroll
+  for (int apart = 1; apart < 32; apart *= 2) value = join(value, __shfl_xor_sync(ALL_LANES, value, apart));
+  sync_compute();
+  if (lane() == 0) of_warps[warp()] = value;
+  sync_compute();
+  value = of_warps[0];
+  for (int from = 1; from < WARPS; ++from) value = join(value, of_warps[from]);
+  return value;
+}
+
+class Shortlist {
+  FilterSpace& space = workspace<FilterSpace>();
+  const int token;
+  const float top;
+  u32 floor = 0;  // keys below this are out
+  u64 mass = 0;   // of what top-p takes its share from. The best token has 2^32
+
+  INLINE float likelihood(u32 key) const { return __expf(unordered(key) - top); }
+  INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(key) * 0x1p32f); }
+  static INLINE u64 sum_threads(u64 value) { return join_threads(value, [](u64 a, u64 b) { return a + b; }); }
+
+  template <class Visit> INLINE void for_each(Visit visit) const {
+    for (int i = thread(); i < space.count; i += THREADS) {
+      const Candidate candidate = shortlists[token][i];
+      if (candidate.key >= floor) visit(candidate);
+    }
+    __syncwarp();
+  }
+
+  // Raises the floor as far as leaves `target` of weight on or above it, a byte of the key at a time.
+  template <class Weight> INLINE void cut(u32 target, Weight weight) {
+    sync_compute();
+    for (auto& bins : space.bins) bins[thread()] = 0;
+    sync_compute();
+    u32 found = 0;
+#pragma unroll 1
+    for (int round = 0, shift = 24; round < 4; ++round, shift -= 8) {
+      u32* bins = space.bins[round];
+      for_each([&](Candidate c) {
+        if ((c.key ^ found) >> shift < 256) atomicAdd(bins + (c.key >> shift & 255), weight(c.key));
+      });
+      sync_compute();
+      u32 mine = 0;  // each warp scans for itself, and lane 0 has the highest eight bins
+      int bin = 255 - lane() * 8;
+      for (int i = 0; i < 8; ++i) mine += bins[bin - i];
+      u32 through = mine;
+      for (int apart = 1; apart < 32; apart *= 2) {
+        const u32 before = __shfl_up_sync(ALL_LANES, through, apart);
+        if (lane() >= apart) through += before;
+      }
+      const int reached = __ffs(__ballot_sync(ALL_LANES, through >= target)) - 1;
+      if (reached < 0) return;  // the weights' rounding left the whole list short of the target
+      target -= __shfl_sync(ALL_LANES, through - mine, reached);
+      for (bin = 255 - reached * 8; bins[bin] < target; --bin) target -= bins[bin];
+      found |= bin << shift;
+    }
+    floor = max(floor, found);
+  }
+
+ public:
+  // No kept token is below the k-th best of the blocks' votes. Without top-k, none is so unlikely
+  // that a whole vocabulary of its kind would still fit in what top-p drops.
+  INLINE Shortlist(const Mailbox& mail, int token) : token(token), top(unordered(winners[token] >> 32)) {
+    sync_compute();
+    if (thread() < BLOCKS) load_fresh(space.votes[thread()], mail.votes + thread());
+    if (thread() == 0) space.count = 0, space.floor = launch.top_k ? 0 : ordered(top + __logf((1 - launch.top_p) / VOCAB));
+    fence_device();  // the scores are read after the votes
+    sync_compute();
+    if (thread() < BLOCKS) {
+      int better = 0;
+      for (const u64 vote : space.votes) better += vote > space.votes[thread()];
+      if (better == launch.top_k - 1) space.floor = space.votes[thread()] >> 32;
+    }
+    sync_compute();
+    floor = space.floor;
+    constexpr int BATCH = 32;
+#pragma unroll 1
+    for (int first = thread(); first < VOCAB; first += BATCH * THREADS) {
+      u32 scores[BATCH];
+      request(scores, [&](int i) { return first + i * THREADS < VOCAB; }, [&](int i) { return launch.scores + token * VOCAB + first + i * THREADS; });
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        const int id = first + i * THREADS;
+        const u32 key = ordered(__uint_as_float(scores[i]));
+        if (id < VOCAB && !launch.top_k) mass += mass_of(key);
+        if (id < VOCAB && key >= floor) shortlists[token][atomicAdd(&space.count, 1)] = {key, id};
+      }
+    }
+    __syncwarp();
+    sync_compute();
+  }
+
+  INLINE void keep_top_k() {
+    cut(launch.top_k, [](u32) { return 1u; });
+    for_each([&](Candidate c) { mass += mass_of(c.key); });
+  }
+
+  INLINE void keep_top_p() {
+    const float scale = 0x1p62f / sum_threads(mass);  // the weights add up to 2^30
+    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)), [&](u32 key) { return __float2uint_rn(likelihood(key) * scale); });
+  }
+
+  INLINE u64 sample() const {
+    u64 best = 0;
+    for_each([&](Candidate c) { best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(token, c.id))); });
+    return join_threads(best, [](u64 a, u64 b) { return max(a, b); });
+  }
+};
+
+// Replaces the `winners`, which are only the likeliest tokens, by samples.
+INLINE void sample_filtered(Mailbox* mail) {
+  const int first = pass.known - 1;
+  for (int token = first + blockIdx.x; token < pass.width; token += BLOCKS) {
+    Shortlist shortlist(mail[token], token);
+    if (launch.top_k) shortlist.keep_top_k();
+    if (launch.top_p < 1) shortlist.keep_top_p();
+    const u64 verdict = shortlist.sample();
+    if (thread() == 0) publish(&mail[token].verdict, verdict);
+  }
+  const bool mine = thread() >= first && thread() < pass.width;
+  u64 verdict[1];
+  receive(verdict, [&](int) { return mine; }, [&](int) { return &mail[thread()].verdict; });
+  sync_compute();
+  if (mine) winners[thread()] = verdict[0];
+  sync_compute();
+}

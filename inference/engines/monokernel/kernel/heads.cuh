@@ -1,0 +1,65 @@
+// Query, key and value heads on their way from the projection to attention: norm and rotation.
+//
+// A head is spread over HEAD_THREADS threads. Each has four dimensions of the first half, and the
+// four that they turn with.
+#pragma once
+#include "mail.cuh"
+
+constexpr int HEAD_THREADS = HEAD_DIM / 8;
+
+__shared__ __align__(16) float2 pass_turns[MAX_WIDTH][HEAD_DIM / 2];
+
+INLINE void load_turns() {
+  const float2* turns = launch.turns + size_t(pass.position) * (HEAD_DIM / 2);
+  for (int i = thread(); i < pass.width * (HEAD_DIM / 2); i += THREADS) (&pass_turns[0][0])[i] = __ldg(turns + i);
+}
+
+INLINE int in_head() { return thread() % HEAD_THREADS; }
+
+struct HeadPiece {
+  uint2 low, high;
+
+  INLINE void store(u32* head) const {
+    reinterpret_cast<uint2*>(head)[in_head()] = low;
+    reinterpret_cast<uint2*>(head + HEAD_WORDS / 2)[in_head()] = high;
+  }
+};
+
+struct HeadGains {
+  float4 low, high;
+
+  INLINE HeadGains(int layer, bool of_key) {
+    if (!QK_NORM) return;
+    const float4* gains = reinterpret_cast<const float4*>(launch.head_gains + (layer * 2 + of_key) * HEAD_DIM);
+    low = __ldg(gains + in_head()), high = __ldg(gains + HEAD_THREADS + in_head());
+  }
+};
+
+INLINE u32 first_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x5410); }
+INLINE u32 second_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x7632); }
+
+INLINE HeadPiece unturned(uint4 pairs) {
+  return {{first_halves(pairs.x, pairs.y), first_halves(pairs.z, pairs.w)},
+          {second_halves(pairs.x, pairs.y), second_halves(pairs.z, pairs.w)}};
+}
+
+INLINE HeadPiece turned(uint4 pairs, int token, const HeadGains& gains) {
+  float2 x[4] = {unpack(pairs.x), unpack(pairs.y), unpack(pairs.z), unpack(pairs.w)};
+  if (QK_NORM) {
+    const float2 by[4] = {{gains.low.x, gains.high.x}, {gains.low.y, gains.high.y}, {gains.low.z, gains.high.z}, {gains.low.w, gains.high.w}};
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) squares = fmaf(x[i].x, x[i].x, fmaf(x[i].y, x[i].y, squares));
+#pragma unroll
+    for (int apart = 1; apart < HEAD_THREADS; apart *= 2) squares += __shfl_xor_sync(ALL_LANES, squares, apart);
+    const float scale = rsqrtf(fmaf(squares, 1.f / HEAD_DIM, NORM_EPS));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) x[i] = {x[i].x * scale * by[i].x, x[i].y * scale * by[i].y};
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 turn = pass_turns[token][in_head() * 4 + i];
+    x[i] = {fmaf(x[i].x, turn.x, -x[i].y * turn.y), fmaf(x[i].y, turn.x, x[i].x * turn.y)};
+  }
+  return {{pack(x[0].x, x[1].x), pack(x[2].x, x[3].x)}, {pack(x[0].y, x[1].y), pack(x[2].y, x[3].y)}};
+}

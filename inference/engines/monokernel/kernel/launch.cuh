@@ -1,0 +1,54 @@
+// What the host passes in. launch.py mirrors this struct, and plan.py writes sizes.cuh.
+#pragma once
+#include "ptx.cuh"
+#include "sizes.cuh"
+
+struct Launch {
+  // The model.
+  const char* stream;        // every matrix, in the order that each block reads it
+  const int* stream_starts;  // [BLOCKS + 1], in slots
+  const u32* embedding;      // [VOCAB][HIDDEN / 2]
+  const float2* biases;      // [LAYERS][the pairs of rows of qkv, output, gate_up and down]
+  const float* head_gains;   // [LAYERS][query, key][HEAD_DIM]
+  const float2* turns;       // [position][HEAD_DIM / 2]: cos and sin
+
+  // The job.
+  u32* cache;                // [LAYERS][keys, values][KV_HEADS][capacity][HEAD_DIM / 2]
+  int* corpus;               // what drafts are copied from, ending in the prompt and room for the reply
+  const int* stop_tokens;
+  const int* script;         // null, or a recorded reply that replaces each token after it is sampled
+  float* scores;             // null, or [MAX_WIDTH][VOCAB] for the logits after penalty and temperature
+
+  // Host memory.
+  volatile int* reply;
+  volatile u64* reports;     // one for each pass: see report()
+  const volatile int* cancel;
+  volatile int* timed_out;
+
+  u64 seed;
+  u64 timeout;               // nanoseconds that one pass may take
+  int capacity;
+  int cached;
+  int prompt_start;          // in the corpus
+  int prompt_length;
+  int final_length;
+  int stop_count;
+  int max_drafted;
+  int top_k;                 // 0 keeps every token
+  float top_p;
+  float temperature;         // 0 is greedy
+  float repetition_penalty;
+  int pass_costs[MAX_WIDTH]; // of a pass over 1, 2, ... tokens, in any one unit
+
+  // The ring's settings, from plan.py's Tuning.
+  int slots;
+  int copies_in_flight;
+  int prefetch_slots;
+  int cycles_per_slot;
+  int prefetch_positions;
+  int scout_above;
+  int experiment;
+};
+static_assert(sizeof(Launch) == LAUNCH_BYTES, "launch.py and launch.cuh disagree");
+
+__constant__ Launch launch;

@@ -1,0 +1,66 @@
+// How blocks hand results to each other, with no grid barrier.
+//
+// A word of a mailbox is EMPTY until its one writer stores it, and readers poll the data itself.
+// That costs one trip through L2, where a barrier and a load cost three. EMPTY is a NaN that no
+// instruction produces. Layers use three sets of mailboxes in turn, and sweep.cuh empties them.
+#pragma once
+#include "block.cuh"
+
+constexpr u32 EMPTY = 0xffffffff;
+constexpr int MAIL_SETS = 3;
+constexpr int HEAD_WORDS = HEAD_DIM / 2;
+
+// Attention over one split of the positions.
+struct alignas(32) Partial {
+  u32 attended[HEADS][HEAD_WORDS];
+  u32 log_weight[HEADS];  // a float: log2 of the softmax's sum
+};
+
+// What one layer computes for one token, in order.
+struct alignas(128) Mailbox {
+  u32 qkv[HEADS + 2 * KV_HEADS][HEAD_WORDS];  // word d of a head holds dimensions d and d + HEAD_DIM / 2
+  u32 attended[HEADS * HEAD_WORDS];
+  u32 after_attention[HIDDEN / 2];
+  u32 activated[INTERMEDIATE / 2];
+  u32 after_mlp[HIDDEN / 2];
+  u64 votes[BLOCKS];  // after the last layer: each block's best token
+  u64 verdict;        // and the choice of top-k and top-p
+  Partial partials[SPLITS];  // last, so that a short context leaves the rest untouched
+};
+
+__device__ Mailbox mailboxes[MAIL_SETS][MAX_WIDTH];  // the host fills these with EMPTY before a launch
+
+INLINE bool incomplete(u32 word) { return word == EMPTY; }
+INLINE bool incomplete(u64 words) { return u32(words) == EMPTY; }
+INLINE bool incomplete(uint4 words) { return max(max(words.x, words.y), max(words.z, words.w)) == EMPTY; }
+
+// Starts loading the items that are wanted. The others are zero.
+template <class Item, int COUNT, class Wanted, class Where>
+INLINE void request(Item (&items)[COUNT], Wanted wanted, Where where) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) {
+    items[i] = Item{};
+    if (wanted(i)) load_fresh(items[i], where(i));
+  }
+}
+
+// Loads again what had not been written yet, until all has been. Each round's loads go out together.
+template <class Item, int COUNT, class Where> INLINE void collect(Item (&items)[COUNT], Where where) {
+  static_assert(COUNT <= 32);
+  for (bool late = false;; late = overdue()) {
+    u32 missing = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) missing |= u32(incomplete(items[i])) << i;
+    if (!missing || late) break;
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i)
+      if (missing >> i & 1) load_fresh(items[i], where(i));
+  }
+  __syncwarp();
+}
+
+template <class Item, int COUNT, class Wanted, class Where>
+INLINE void receive(Item (&items)[COUNT], Wanted wanted, Where where) {
+  request(items, wanted, where);
+  collect(items, where);
+}

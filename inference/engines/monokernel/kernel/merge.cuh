@@ -1,0 +1,60 @@
+// Joins the splits of attention. One warp takes 32 dimensions of one head of one token.
+#pragma once
+#include "attend.cuh"
+
+template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, int piece, int splits) {
+  const int head = piece / (HEAD_DIM / 32), word = piece % (HEAD_DIM / 32) * 16 + in_quad() * 4;
+  const auto wanted = [&](int round) { return round * 8 + quad() < splits; };
+  const auto where_values = [&](int round) { return mail.partials[round * 8 + quad()].attended[head] + word; };
+  const auto where_weight = [&](int round) { return mail.partials[round * 8 + quad()].log_weight + head; };
+  uint4 values[ROUNDS];
+  u32 log_weights[ROUNDS];
+  bool late;
+  do {
+    request(values, wanted, where_values);
+    request(log_weights, wanted, where_weight);
+    late = false;
+#pragma unroll
+    for (int round = 0; round < ROUNDS; ++round) late |= incomplete(values[round]) || incomplete(log_weights[round]);
+  } while (late && !overdue());
+  __syncwarp();
+  mark(MERGE_WAIT);
+
+  float top = minus_infinity(), total = 0, sums[8] = {};
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round)
+    if (wanted(round)) top = fmaxf(top, __uint_as_float(log_weights[round]));
+#pragma unroll
+  for (int apart = 4; apart < 32; apart *= 2) top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, apart));
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) {
+    const float weight = wanted(round) ? power_of_two(__uint_as_float(log_weights[round]) - top) : 0.f;
+    const u32 words[4] = {values[round].x, values[round].y, values[round].z, values[round].w};
+    total += weight;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      sums[2 * i] = fmaf(weight, unpack(words[i]).x, sums[2 * i]);
+      sums[2 * i + 1] = fmaf(weight, unpack(words[i]).y, sums[2 * i + 1]);
+    }
+  }
+#pragma unroll
+  for (int apart = 4; apart < 32; apart *= 2) {
+    total += __shfl_xor_sync(ALL_LANES, total, apart);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i] += __shfl_xor_sync(ALL_LANES, sums[i], apart);
+  }
+  const float scale = __fdividef(1.f, total);
+  const auto scaled = [&](int i) { return pack(sums[2 * i] * scale, sums[2 * i + 1] * scale); };
+  if (quad() == 0) publish(mail.attended + head * HEAD_WORDS + word, uint4{scaled(0), scaled(1), scaled(2), scaled(3)});
+}
+
+// Pieces are dealt from the last block down, because attention's jobs are dealt from the first up.
+INLINE void merge(Mailbox* mail) {
+  constexpr int PIECES = HEADS * HEAD_DIM / 32;
+  for (int job = warp() * BLOCKS + BLOCKS - 1 - blockIdx.x; job < pass.width * PIECES; job += WARPS * BLOCKS) {
+    const int token = job / PIECES, splits = splits_up_to(pass.position + token);
+    if (splits <= 8 || SPLITS <= 8) merge_piece<1>(mail[token], job % PIECES, splits);
+    else merge_piece<divide_up(SPLITS, 8)>(mail[token], job % PIECES, splits);
+  }
+  mark(MERGE);
+}

@@ -1,0 +1,72 @@
+"""Host memory that the running kernel writes its tokens to, and reads the cancel flag from."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from cuda.bindings import driver
+from torch import Tensor
+
+from inference.engines.monokernel.launch import Launch
+from inference.engines.monokernel.status import checked
+
+UNWRITTEN = -1
+POLL_SECONDS = 50e-6
+CLOCK_PERIOD = 1 << 48  # a report keeps this much of the card's nanosecond clock
+
+
+@dataclass(frozen=True)
+class Report:
+    tokens: tuple[int, ...]
+    width: int
+    nanoseconds: int
+
+    def seconds_since(self, earlier: "Report") -> float:
+        return (self.nanoseconds - earlier.nanoseconds) % CLOCK_PERIOD / 1e9
+
+
+def _device_address(pinned: Tensor) -> int:
+    return int(checked(driver.cuMemHostGetDevicePointer(pinned.data_ptr(), 0)))
+
+
+class Outbox:
+    def __init__(self, context: int) -> None:
+        self._reply = torch.empty(context + 1, dtype=torch.int32, pin_memory=True)
+        self._reports = torch.empty(context + 1, dtype=torch.int64, pin_memory=True)
+        self._cancel = torch.empty(1, dtype=torch.int32, pin_memory=True)
+        self._timed_out = torch.empty(1, dtype=torch.int32, pin_memory=True)
+
+    def prepare(self, launch: Launch) -> None:
+        """Empties the box, and points the launch at it."""
+        self._reply.numpy().fill(UNWRITTEN)
+        self._reports.numpy().fill(UNWRITTEN)
+        self._cancel.zero_()
+        self._timed_out.zero_()
+        launch.reply, launch.reports = _device_address(self._reply), _device_address(self._reports)
+        launch.cancel = _device_address(self._cancel)
+        launch.timed_out = _device_address(self._timed_out)
+
+    def cancel(self) -> None:
+        self._cancel.fill_(1)
+
+    @property
+    def timed_out(self) -> bool:
+        return bool(self._timed_out)
+
+    def read(self, finished: Callable[[], bool]) -> Iterator[Report]:
+        """Each pass's report as it arrives, until the kernel has finished and none is left."""
+        reply, reports = self._reply.numpy(), self._reports.numpy()
+        passes = written = 0
+        running = True
+        while True:
+            report = int(reports[passes])
+            tokens = tuple(reply[written : written + (report & 0xFF)].tolist())
+            # The kernel doesn't order its stores, so a report can arrive before its tokens.
+            if report != UNWRITTEN and UNWRITTEN not in tokens:
+                passes, written = passes + 1, written + len(tokens)
+                yield Report(tokens, report >> 8 & 0xFF, report >> 16)
+            elif not running:
+                return
+            elif running := not finished():
+                time.sleep(POLL_SECONDS)

@@ -1,0 +1,63 @@
+"""Tolerances hide races, so these compare bits."""
+
+import pytest
+import torch
+
+from inference.engines.monokernel.launch import MAX_WIDTH
+from inference.engines.protocol import Job
+from tests.inference.engines.jobs import poisoned_cache, random_tokens, tokens_of
+
+pytestmark = pytest.mark.gpu
+CACHED = 250  # so that wide passes straddle two attention chunks
+
+
+def prefilled(engine):
+    prompt = random_tokens(CACHED, engine.model.sizes.vocab)
+    cache = poisoned_cache(engine, CACHED + 2 * MAX_WIDTH)
+    list(engine.generate(Job(prompt, 1), cache))
+    return prompt, cache
+
+
+def forget_the_rest(engine, cache):
+    cache.truncate(CACHED)
+    cache.entries[..., CACHED:, :] = float("nan")
+    engine.scores.fill_(float("nan"))
+
+
+def bits(tensor):
+    return tensor.contiguous().view(torch.uint8).clone()
+
+
+@pytest.mark.parametrize("width", range(1, MAX_WIDTH + 1))
+def test_200_runs_agree_bit_for_bit(engine, width):
+    """Two inputs take turns, so that what one run left behind is wrong for the next."""
+    prompt, cache = prefilled(engine)
+    tails = [random_tokens(width, engine.model.sizes.vocab, seed) for seed in (1, 2)]
+    first = {}
+    for run in range(200):
+        tail = tails[run % 2]
+        forget_the_rest(engine, cache)
+        reply = tokens_of(engine.generate(Job(prompt + tail, 1 + (width == 1)), cache))
+        written = cache.entries[..., CACHED : len(cache.tokens), :]
+        result = torch.cat([bits(engine.scores[:width]).ravel(), bits(written).ravel()])
+        expected_reply, expected = first.setdefault(tail, (reply, result))
+        assert reply == expected_reply
+        assert torch.equal(result, expected), f"run {run} differs"
+    assert engine.scores[:width].isfinite().all()
+
+
+def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine):
+    prompt, cache = prefilled(engine)
+    tail = random_tokens(2 * MAX_WIDTH, engine.model.sizes.vocab, seed=1)
+
+    def logits(width):
+        forget_the_rest(engine, cache)
+        rows = []
+        for start in range(0, len(tail), width):
+            (step,) = engine.generate(Job(prompt + tail[: start + width], 1), cache)
+            rows.append(bits(engine.scores[: step.width]))
+        return torch.cat(rows)
+
+    one_at_a_time = logits(1)
+    for width in range(2, MAX_WIDTH + 1):
+        assert torch.equal(logits(width), one_at_a_time), f"width {width} differs"

@@ -1,0 +1,68 @@
+"""The kernel's sampler and drafter make the same choices as their Python twins."""
+
+from dataclasses import replace
+
+import pytest
+
+from inference.engines.drafter import Drafter
+from inference.engines.protocol import Job
+from inference.engines.sampling import penalise, sample
+from inference.request import Sampling
+from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, run, tokens_of
+
+pytestmark = pytest.mark.gpu
+SAMPLINGS = [
+    Sampling(repetition_penalty=1.3),
+    Sampling(temperature=1),
+    Sampling(temperature=0.7, top_k=20, top_p=0.8, repetition_penalty=1.1),
+    Sampling(temperature=2, top_k=1),
+    Sampling(temperature=2, top_k=3),
+    Sampling(temperature=3, top_k=700),
+    Sampling(temperature=0.3, top_p=0.9),
+    Sampling(temperature=1.5, top_p=0.3),
+    Sampling(temperature=1, top_p=1e-9),
+    Sampling(temperature=1, top_p=0.9999999),
+]
+
+
+def test_the_sampler(engine):
+    prompt = random_tokens(37, engine.model.sizes.vocab)
+    cache = poisoned_cache(engine, 64)
+    list(engine.generate(Job(prompt, 1), cache))
+    list(engine.generate(Job(prompt, 1), cache))
+    logits = engine.scores[0].clone()
+    for sampling in SAMPLINGS:
+        for seed in (*range(8), -1, 2**63 + 5):
+            seeded = replace(sampling, seed=seed)
+            reply = tokens_of(engine.generate(Job(prompt, 1, seeded, drafts=False), cache))
+            assert reply == (sample(logits, prompt, seeded),), seeded
+        expected = penalise(logits, prompt, sampling.repetition_penalty)
+        assert engine.scores[0].allclose(expected / (sampling.temperature or 1))
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS[:3], ids=["greedy", "sampled", "filtered"])
+def test_drafts_never_change_the_tokens(engine, sampling):
+    vocab = engine.model.sizes.vocab
+    job = Job(random_tokens(100, vocab), 120, sampling, drafts=False)
+    plain = tokens_of(run(engine, job))
+    passes = run(engine, replace(job, drafts=True, prediction=edited(plain, vocab, every=25)))
+    assert tokens_of(passes) == plain
+    assert sum(bool(step.tokens) for step in passes) < len(plain) / 2
+
+
+@pytest.mark.parametrize("with_prediction", [True, False])
+def test_the_drafter(small_engine, with_prediction):
+    vocab = small_engine.model.sizes.vocab
+    original = random_tokens(5000, 40)  # few kinds of token, so that short matches abound
+    reply = edited(original[:900], vocab, every=12) + (7, 8, 9) * 30
+    prompt = random_tokens(140, vocab) + (() if with_prediction else original)
+    job = Job(prompt, len(reply), prediction=original if with_prediction else ())
+    passes = [step for step in run(small_engine, job, 8192, script=reply) if step.tokens]
+    assert tokens_of(passes) == reply
+    twin = Drafter(job, 8192, small_engine.pass_costs)
+    for step in passes:
+        draft = twin.propose()
+        assert step.width == 1 + len(draft)
+        assert step.tokens[:-1] == tuple(draft[: len(step.tokens) - 1])
+        twin.accept(step.tokens)
+    assert len({step.width for step in passes}) > 3
