@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, Awaitable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
@@ -23,15 +23,29 @@ __all__ = ["AsyncClient", "Client", "WorkerInfo"]
 T = TypeVar("T")
 
 
+class _Redis(Redis):
+    """Times commands out by itself.
+
+    The library's `socket_timeout` goes through `asyncio.wait_for`, which on Python 3.11 can swallow
+    a task's cancellation, and the work of a client that had left would then go on.
+    """
+
+    async def execute_command(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            async with asyncio.timeout(limits.REDIS_TIMEOUT):
+                return await super().execute_command(*arguments, **options)
+        except TimeoutError:
+            raise RedisError(f"no reply in {limits.REDIS_TIMEOUT:g} seconds") from None
+
+
 class AsyncClient:
     """Belongs to one event loop, on which it serves any number of requests at once."""
 
     def __init__(self, redis_url: str) -> None:
-        self._redis = Redis.from_url(
+        self._redis = _Redis.from_url(
             redis_url,
             protocol=2,
-            socket_timeout=limits.REDIS_TIMEOUT,
-            socket_connect_timeout=limits.REDIS_TIMEOUT,
+            socket_timeout=None,
             max_connections=limits.MAX_REDIS_CONNECTIONS,
         )
         self._submit = self._redis.register_script(scripts.SUBMIT)
@@ -145,13 +159,18 @@ class Client:
 
     def stream(self, request: Request) -> Generator[Event, None, None]:
         events = self._client.stream(request)
+        turn = asyncio.Lock()  # after Ctrl-C, closing must wait for the interrupted read to unwind
+
+        async def in_turn(step: Callable[[], Awaitable[T]]) -> T:
+            async with turn:
+                return await step()
+
         try:
-            while (event := self._wait(anext(events, None))) is not None:
+            while event := self._wait(in_turn(lambda: anext(events, None))):
                 yield event
         finally:
-            # An interrupted wait is still unwinding, and closes the stream as it goes.
-            if not events.ag_running and not self._loop.is_closed():  # type: ignore[attr-defined]
-                self._wait(events.aclose())
+            if not self._loop.is_closed():
+                self._wait(in_turn(events.aclose))
 
     def cancel(self, request_id: str) -> None:
         self._wait(self._client.cancel(request_id))
@@ -171,8 +190,8 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _wait(self, work: Awaitable[T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), self._loop)
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:
