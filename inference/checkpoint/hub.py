@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +34,7 @@ OPTIONAL_FILES = (
 
 def locate(name_or_folder: str) -> Path:
     """A folder is used as it is. A hub model that was downloaded before needs no network."""
-    path = Path(name_or_folder).expanduser()
+    path = Path(os.path.expanduser(name_or_folder))  # noqa: PTH111 (Path's raises for ~unknown)
     if name_or_folder and path.is_dir():
         require_safetensors(name_or_folder, [file.name for file in path.iterdir()])
         return path

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from inference.architecture import Rotary
-from inference.checkpoint.settings import Settings, unsupported
+from inference.checkpoint.settings import Settings, damaged, unsupported
 
 DEFAULT_THETA = 10_000.0
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
@@ -26,6 +26,8 @@ def read_rotary(config: Settings, head_dim: int, context: int) -> tuple[Rotary, 
 
     theta = config.section("rope_parameters").get("rope_theta", DEFAULT_THETA)
     theta = rope.number("rope_theta", config.get("rope_theta", theta))
+    if theta <= 1:
+        raise damaged(config.path, f"has rope_theta = {theta:g}. It must be above 1.")
     plain = Rotary.unscaled(theta, head_dim)
     kind = rope.text("rope_type", rope.get("type", "default"))
     original = config.count(ORIGINAL_CONTEXT, rope.count(ORIGINAL_CONTEXT, context))

@@ -60,7 +60,7 @@ class ChatTemplate:
                 enable_thinking=False,  # a reply has one text, so reasoning would pass for answer
                 **self.named_tokens,
             )
-        except TemplateError as error:
+        except Exception as error:  # a template is a program, and may fail in any way
             problem = str(error).encode(errors="replace").decode()
             raise InferenceError(
                 "invalid_request", f"The model's chat template refused these messages: {problem}"

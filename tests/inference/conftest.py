@@ -1,0 +1,45 @@
+"""Checkpoints for the tests. Imports are late, so that engine tests run without `transformers`."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.inference import seeded
+
+
+@pytest.fixture(scope="session")
+def smollm_folder():
+    from inference.checkpoint.hub import locate
+
+    return locate(seeded.SMOLLM)
+
+
+@pytest.fixture(scope="session")
+def coder_folder(tmp_path_factory):
+    """A seeded Qwen2 checkpoint with fill-in-the-middle tokens. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("coder")
+    seeded.write_model(folder)
+    seeded.write_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture
+def coder_copy(coder_folder, tmp_path):
+    return shutil.copytree(coder_folder, tmp_path / "model")
+
+
+@pytest.fixture
+def start_redis(redis_build):
+    """Starts a server that no other test's worker listens to, always at the same URL."""
+    from playground.launcher.redis_server import private_redis
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield lambda: private_redis(Path(folder), redis_build)
+
+
+@pytest.fixture
+def own_redis(start_redis):
+    with start_redis() as url:
+        yield url

@@ -1,0 +1,80 @@
+"""Small checkpoints that `transformers` writes, with a tokenizer laid out like Qwen2.5-Coder's."""
+
+import json
+from pathlib import Path
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+NOT_SPECIAL = [
+    *("<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|fim_pad|>"),
+    *("<|repo_name|>", "<|file_sep|>", "<tool_call>", "[NOTE]"),
+]
+TEMPLATE = """\
+{% for message in messages %}
+    {% if message.role == 'system' and not loop.first %}
+        {{ raise_exception('Only the first message may be a system message.') }}
+    {% endif %}
+<|im_start|>{{ message.role }}
+{{ message.content | trim }}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}
+<|im_start|>assistant
+{% endif %}
+"""
+CORPUS = [
+    "def area(radius):\n    return 3.14 * radius * radius\n\n",
+    "total = sum(len(line) for line in lines)\nprint(total)\n",
+    "system user assistant project naïve café",
+]
+SIZES = {
+    "vocab_size": 448,  # more than the tokenizer has, as in Qwen's padded embeddings
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+
+
+def write_tokenizer(folder: Path):
+    import tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE())
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=330, initial_alphabet=alphabet, show_progress=False
+    )
+    inner.train_from_iterator(CORPUS, trainer)
+    inner.add_special_tokens(SPECIAL)
+    inner.add_tokens(NOT_SPECIAL)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=inner, eos_token="<|im_end|>", chat_template=TEMPLATE
+    )
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def write_model(folder: Path, family: str = "qwen2", shard_size: str = "1GB", **options):
+    """Fresh biases are 0 and fresh gains 1, which would hide their loss, so all are drawn anew."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SIZES | options))
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        mean, spread = (1, 0.3) if "norm" in name else (0, 0.2)
+        parameter.data.normal_(mean, spread, generator=generator)
+    model.save_pretrained(folder, max_shard_size=shard_size)
+    return model.eval()
+
+
+def edit_json(path: Path, *, without=(), **changes):
+    values = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({k: v for k, v in values.items() if k not in without}))

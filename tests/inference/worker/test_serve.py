@@ -1,0 +1,218 @@
+"""Requests through a real runtime and a real Redis, served in the test's own thread."""
+
+import itertools
+import logging
+from dataclasses import dataclass, replace
+
+import pytest
+import redis
+import torch
+
+from inference import limits
+from inference.engines.cache import KVCache
+from inference.engines.selection import Engines
+from inference.events import Delta, Done, Failed
+from inference.request import Chat, Completion, Message, Request
+from inference.transport import keys
+from inference.worker.caches import CachePool
+from inference.worker.link import Link
+from inference.worker.options import Options
+from inference.worker.serve import serve
+from inference.worker.startup import start
+
+CODE = Completion("def area(radius):\n    return")
+OTHER_CODE = Completion("total = sum(len(line) for line in lines)\nprint(total)\n")
+
+
+@dataclass
+class Answer:
+    deltas: list[Delta]
+    ending: Done | Failed
+
+    @property
+    def text(self):
+        return "".join(delta.text for delta in self.deltas)
+
+    @property
+    def tokens(self):
+        return [token for delta in self.deltas for token in delta.token_ids]
+
+
+@dataclass
+class Altered:
+    """The real engine, with its passes changed on their way out."""
+
+    inner: object
+    alter: object
+    name = "altered"
+
+    def refusal(self, job):
+        return "It is greedy only." if job.sampling.temperature else None
+
+    def generate(self, job, cache):
+        yield from self.alter(self.inner.generate(job, cache))
+
+
+def four_at_a_time(passes):
+    while group := list(itertools.islice(passes, 4)):
+        yield replace(group[-1], tokens=sum((step.tokens for step in group), ()))
+
+
+@pytest.fixture(scope="module")
+def loaded(endless_folder):
+    return start(Options("", str(endless_folder), "cpu", "float32", 1024), "w", lambda info: None)
+
+
+@pytest.fixture
+def runtime(loaded):
+    return replace(loaded, caches=CachePool([KVCache(loaded.weights, 1024) for _ in range(2)]))
+
+
+@pytest.fixture
+def ask(runtime, client, own_redis):
+    link, numbers = Link(own_redis), itertools.count()
+
+    def ask(prompt=CODE, owner="ada", *, seed=0, alter=None, payload=None, **options):
+        """The requests' ids are "0", "1" and so on."""
+        options.setdefault("max_tokens", 24)
+        stream = client.stream(Request(str(next(numbers)), owner, prompt, seed, **options))
+        next(stream)
+        engines = runtime.engines
+        if alter:
+            engines = Engines(Altered(engines.best, alter), engines.best, "")
+        with link.next_request() as claim:
+            serve(
+                replace(runtime, engines=engines), replace(claim, payload=payload or claim.payload)
+            )
+        *deltas, ending = stream
+        return Answer(deltas, ending)
+
+    return ask
+
+
+def test_the_stats_describe_the_reply(ask, runtime):
+    answer = ask()
+    stats = answer.ending.stats
+    assert answer.ending.finish_reason == "length"
+    assert stats.output_tokens == stats.passes == len(answer.tokens) == 24
+    assert (stats.engine, stats.model) == ("torch", runtime.info.model)
+    assert min(stats.queue_ms, stats.first_token_ms, stats.tokens_per_second) > 0
+    assert stats.bandwidth_share > 0
+    assert ask(max_tokens=1).ending.stats.tokens_per_second is None
+
+
+def test_the_first_token_goes_at_once_and_the_rest_in_batches(ask, monkeypatch):
+    monkeypatch.setattr(limits, "DELTA_INTERVAL", 3600)
+    answer = ask(Completion("?" * 300))  # several chunks of prefill come first
+    assert [len(delta.token_ids) for delta in answer.deltas] == [1, 23]
+
+
+def test_a_reply_may_fill_the_context(ask):
+    done = ask(Chat((Message("user", "?" * 1000),)), max_tokens=10**6).ending
+    assert done.finish_reason == "length"
+    assert done.stats.prompt_tokens + done.stats.output_tokens == 1024
+
+
+def test_a_cut_prompt_is_reported(ask):
+    assert "start of the file" in ask(Completion("?" * 2000), max_tokens=1).ending.notice
+
+
+def test_a_seed_fixes_the_sample(ask):
+    first, again, other = (ask(temperature=1.0, top_k=20, seed=seed).text for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_extreme_settings_are_served(ask):
+    answer = ask(temperature=1e-30, top_k=10**30, top_p=0, seed=-(10**30), prediction="a" * 10**5)
+    assert answer.text == ask().text
+
+
+def test_the_overshoot_of_a_stop_string_is_trimmed(ask, runtime):
+    whole = ask(owner="eve")
+    stop = ask(owner="eve", max_tokens=6).text[-3:]
+    single = ask(owner="eve", stop=(stop,))
+    grouped = ask(stop=(stop,), alter=four_at_a_time)
+    assert len(single.tokens) % 4, "the stop string must end inside a pass"
+    assert grouped.text == single.text == whole.text.partition(stop)[0]
+    assert grouped.tokens == single.tokens
+    assert grouped.ending.finish_reason == "stop"
+    stats = grouped.ending.stats
+    assert stats.output_tokens == len(single.tokens)
+    prompt = runtime.prompter.prepare(Request("", "", CODE, 0)).job.prompt
+    with runtime.caches.borrow("ada", prompt) as cache:
+        assert cache.tokens == [*prompt, *single.tokens]
+
+
+def test_the_stats_name_the_engine_that_ran(ask):
+    assert ask(alter=four_at_a_time).ending.stats.engine == "altered"
+    assert ask(alter=four_at_a_time, temperature=1.0).ending.stats.engine == "torch"
+
+
+def test_a_cache_is_reused_by_its_owner_only(ask):
+    first, again, strangers = ask(), ask(), ask(owner="eve")
+    assert first.ending.stats.cached_tokens == strangers.ending.stats.cached_tokens == 0
+    assert again.ending.stats.cached_tokens == first.ending.stats.prompt_tokens - 1
+    assert first.text == again.text == strangers.text
+    assert ask(owner="third, who takes over ada's").ending.stats.cached_tokens == 0
+
+
+def test_another_file_doesnt_cost_the_first_its_cache(ask):
+    cold = ask(OTHER_CODE, "eve")
+    first, other, again = ask(), ask(OTHER_CODE), ask()
+    assert again.ending.stats.cached_tokens == first.ending.stats.prompt_tokens - 1
+    assert other.ending.stats.cached_tokens > 0, "the shared start is copied"
+    assert other.text == cold.text
+
+
+@pytest.mark.parametrize("after_passes", [1, 6])  # in the prefill, and in the reply
+def test_a_cancel_ends_the_work_at_the_next_batch(ask, client, monkeypatch, after_passes):
+    monkeypatch.setattr(limits, "DELTA_INTERVAL", 0)
+    taken = []
+
+    def cancel(passes):
+        for step in passes:
+            taken.append(step)
+            if len(taken) == after_passes:
+                client.cancel("0")
+            yield step
+
+    answer = ask(Completion("?" * 300), alter=cancel)
+    assert len(taken) == after_passes
+    assert answer.ending.finish_reason == "cancelled"
+    assert answer.ending.stats.output_tokens == len(answer.tokens)
+
+
+def exhaust_memory(passes):
+    yield next(passes)
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
+def quote_the_prompt(passes):
+    yield next(passes)
+    raise KeyError(CODE.prefix)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "code"),
+    [
+        ({"payload": b"\xff not JSON"}, "invalid_request"),
+        ({"payload": b'{"id": "1", "prompt": {"prefix": "radius"}}'}, "invalid_request"),
+        ({"prompt": Chat((Message("user", "radius?" * 2000),))}, "prompt_too_long"),
+        ({"alter": exhaust_memory}, "out_of_memory"),
+        ({"alter": quote_the_prompt}, "internal_error"),
+    ],
+)
+def test_a_bad_request_fails_alone_and_no_prompt_is_logged(ask, caplog, trouble, code):
+    caplog.set_level(logging.INFO, "inference")
+    before = ask()
+    assert ask(**trouble).ending.code == code
+    assert ask().text == before.text
+    assert f"Request 1 failed: {code}" in caplog.text
+    assert "radius" not in caplog.text
+
+
+def test_nothing_outlives_a_request_for_long(ask, own_redis):
+    ask()
+    with redis.Redis.from_url(own_redis) as server:
+        assert server.keys() == [keys.DOORBELL.encode()]
+        assert server.pttl(keys.DOORBELL) > 0
