@@ -30,6 +30,7 @@ IDLE_WAIT = 0.25  # how often an idle worker looks up, to stop or to find Redis 
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
 REDIS_TIMEOUT = 10.0  # must outlast every blocking read
 HUB_TIMEOUT = 10.0
+PROGRESS_INTERVAL = 5.0  # between the log lines of a download
 
 # Each open request blocks on a connection of its own.
 MAX_REDIS_CONNECTIONS = 4096

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
@@ -13,6 +14,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from inference import limits
 from inference.checkpoint.config import read_architecture
+from inference.checkpoint.progress import progress_options
 from inference.checkpoint.shards import INDEX, SINGLE, require_safetensors, shard_names
 from inference.errors import InferenceError
 
@@ -89,13 +91,13 @@ def _download(name: str) -> Path:
         if file in files:
             _fetch(name, file, revision=folder.name)
     for file in shard_names(folder):
-        _fetch(name, file, revision=folder.name)
+        _fetch(name, file, revision=folder.name, **progress_options(file))
     return folder
 
 
-def _fetch(name: str, file: str, revision: str | None = None) -> Path:
+def _fetch(name: str, file: str, **options: Any) -> Path:
     with _explaining_hub_errors(name):
-        return Path(hf_hub_download(name, file, revision=revision))
+        return Path(hf_hub_download(name, file, **options))
 
 
 @contextmanager

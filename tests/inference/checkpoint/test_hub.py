@@ -1,6 +1,7 @@
 """Downloads, made by the real hub client from a small hub on loopback."""
 
 import hashlib
+import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -83,6 +84,14 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, tmp_path):
     hub.asked.clear()
     assert locate("team/coder") == folder
     assert hub.asked == []
+
+
+def test_progress_is_logged_where_there_is_no_terminal(hub, coder_folder, caplog, monkeypatch):
+    monkeypatch.setattr("sys.stderr", io.StringIO())
+    caplog.set_level("INFO", "inference")
+    hub.models["team/coder"] = coder_folder
+    locate("team/coder")
+    assert "model.safetensors: 100% of " in caplog.text
 
 
 def test_an_interrupted_download_is_finished_next_time(hub, coder_folder):
