@@ -60,8 +60,10 @@ class CompletionFormat:
         heading = self._file(SourceFile(completion.path, ""))
         room -= len(start) + len(heading)
         files, kept = [], 0
+        reach = room * CHARACTERS_PER_TOKEN  # bounds the text that is tokenised only to be dropped
         for file in completion.context:
-            if len(file.text) <= room * CHARACTERS_PER_TOKEN:
+            if (size := len(file.path) + len(file.text)) <= reach:
+                reach -= size
                 tokens = self._file(SourceFile(file.path, file.text + "\n"))
                 if len(tokens) <= room:
                     files += tokens

@@ -12,10 +12,7 @@ from inference.worker.process import Worker
 
 def main() -> int:
     options = parse_options()
-    handler = logging.StreamHandler(sys.stdout)  # stderr is kept for progress and the last word
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.getLogger("inference").addHandler(handler)
-    logging.getLogger("inference").setLevel(logging.INFO)
+    _set_up_output()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt_once)
     try:
@@ -26,6 +23,14 @@ def main() -> int:
         print(error, file=sys.stderr)
         return 1 if error.code == "device_fault" else 2
     return 0
+
+
+def _set_up_output() -> None:
+    """The log goes to stdout. Stderr has only progress bars, and why a start failed."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.getLogger("inference").addHandler(handler)
+    logging.getLogger("inference").setLevel(logging.INFO)
 
 
 def _interrupt_once(*_: object) -> None:

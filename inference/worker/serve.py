@@ -33,7 +33,7 @@ def serve(runtime: Runtime, claim: Claim) -> None:
         ending = _failure(claim, error)
     outbox.send(ending)
     if isinstance(ending, Done):
-        log.info("Request %s: %s, %s", claim.id, ending.finish_reason, ending.stats)
+        log.info("Request %s ended (%s): %s", claim.id, ending.finish_reason, _work(ending.stats))
     else:
         log.info("Request %s failed: %s", claim.id, ending.code)
         runtime.check_device()
@@ -56,11 +56,9 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
                 if step.tokens and first_token_ms is None:
                     first_token_ms = round((time.perf_counter() - began) * 1000, 3)
                 text, count = reply.feed(step.tokens)
-                counted = (
-                    step if count == len(step.tokens) else replace(step, tokens=step.tokens[:count])
-                )
-                meter.add(counted)
-                outbox.add(text, counted.tokens)
+                tokens = step.tokens[:count]  # a pass can overshoot a stop string
+                meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
+                outbox.add(text, tokens)
                 if reply.ended or not outbox.wanted or claim.closing.is_set():
                     break
         cache.truncate(len(job.prompt) + outbox.token_count)
@@ -85,6 +83,14 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
         model=runtime.info.model,
     )
     return Done(reason, stats, prepared.notice)
+
+
+def _work(stats: Stats) -> str:
+    speed = f" at {stats.tokens_per_second:,.0f} a second" if stats.tokens_per_second else ""
+    return (
+        f"{stats.prompt_tokens:,} prompt tokens, {stats.cached_tokens:,} cached, "
+        f"{stats.output_tokens:,} written by {stats.engine}{speed}."
+    )
 
 
 def _failure(claim: Claim, error: Exception) -> Failed:

@@ -6,19 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.inference import seeded
-
 
 @pytest.fixture(scope="session")
 def smollm_folder():
     from inference.checkpoint.hub import locate
+    from tests.inference.seeded import SMOLLM
 
-    return locate(seeded.SMOLLM)
+    return locate(SMOLLM)
 
 
 @pytest.fixture(scope="session")
 def coder_folder(tmp_path_factory):
     """A seeded Qwen2 checkpoint with fill-in-the-middle tokens. Tests must not change it."""
+    from tests.inference import seeded
+
     folder = tmp_path_factory.mktemp("coder")
     seeded.write_model(folder)
     seeded.write_tokenizer(folder)
