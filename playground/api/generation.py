@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from inference.client import AsyncClient
-from inference.events import Done, Event, Failed, Queued
+from inference.events import Done, Event, Failed
 from inference.request import Request
 from playground.api.frames import FrameId
 from playground.api.replies import reply
@@ -26,8 +26,6 @@ class Generation:
         self._frame_id = frame_id
         self._send = send
         self._seq = 0
-        self._queued = False
-        self._cancelled = False
 
     async def run(self) -> None:
         """Send every reply. Cancelling the task that runs this stops the work, in silence."""
@@ -40,18 +38,12 @@ class Generation:
 
     async def cancel(self) -> None:
         """Stop the work. The request still ends with `done`, which has its figures so far."""
-        self._cancelled = True
-        if self._queued:  # until then Redis has nothing to cancel, and `_relay` comes back here
-            await self._client.cancel(self._request.id)
+        await self._client.cancel(self._request.id)
 
     async def _relay(self) -> Done | Failed:
         async with aclosing(self._client.stream(self._request)) as events:
             while not isinstance(event := await anext(events), Done | Failed):
                 await self._reply(event)
-                if isinstance(event, Queued):
-                    self._queued = True
-                    if self._cancelled:
-                        await self.cancel()
         return event
 
     async def _reply(self, event: Event) -> None:

@@ -1,0 +1,127 @@
+"""Only this machine's own user gets in, over HTTP and the websocket alike."""
+
+import dataclasses
+import uuid
+
+import pytest
+from channels.testing import HttpCommunicator, WebsocketCommunicator
+from websockets.exceptions import InvalidStatus
+
+from playground.accounts.access import refusal
+from playground.asgi import application
+from tests.playground.stack import MODEL, PATIENCE
+
+LOCAL = {"host": "localhost:8000"}
+STRANGER = "192.0.2.7"  # only ever a value in a scope: nothing connects to it
+
+
+@pytest.mark.parametrize(
+    ("peer", "headers"),
+    [
+        ("127.0.0.1", LOCAL),
+        ("127.0.0.1", {"host": "127.0.0.1"}),
+        ("127.0.0.1", {"host": "LocalHost:9000", "origin": "http://localhost:9000"}),
+        ("::1", {"host": "[::1]:8000", "origin": "http://[::1]:8000"}),
+        ("::ffff:127.0.0.1", LOCAL),
+    ],
+)
+def test_who_gets_in(peer, headers):
+    assert refusal(peer, headers, None) is None
+
+
+@pytest.mark.parametrize(
+    ("peer", "headers", "cause"),
+    [
+        (STRANGER, LOCAL, "only the machine"),
+        (f"::ffff:{STRANGER}", LOCAL, "only the machine"),
+        (None, LOCAL, "only the machine"),
+        ("127.0.0.1", {}, "Host"),
+        ("127.0.0.1", {"host": "localhost.example.com"}, "Host"),
+        ("127.0.0.1", {"host": "127.0.0.1.example.com:8000"}, "Host"),
+        ("127.0.0.1", {"host": "example.com@localhost"}, "Host"),
+        ("127.0.0.1", {**LOCAL, "origin": "null"}, "Origin"),
+        ("127.0.0.1", {**LOCAL, "origin": "http://localhost:3000"}, "Origin"),
+        ("127.0.0.1", {**LOCAL, "origin": "http://localhost:8000.example.com"}, "Origin"),
+        ("127.0.0.1", {**LOCAL, "forwarded": "for=127.0.0.1"}, "proxy"),
+        ("127.0.0.1", {**LOCAL, "x-forwarded-proto": "https"}, "proxy"),
+    ],
+)
+def test_who_does_not(peer, headers, cause):
+    assert cause in refusal(peer, headers, None)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [({"Origin": "http://example.com"}, "Origin"), ({"X-Forwarded-For": "127.0.0.1"}, "proxy")],
+)
+def test_the_server_says_why_it_refuses(stack, header, cause):
+    for path in ("/", "/static/hotloop/loop.svg"):
+        page = stack.get(path, header)
+        assert (page.status, cause in page.text) == (403, True)
+    with pytest.raises(InvalidStatus) as refused, stack.client(additional_headers=header):
+        pass
+    assert refused.value.response.status_code == 403
+    assert cause in refused.value.response.reason_phrase
+
+
+def test_a_wrong_socket_path_names_the_right_one(stack):
+    with pytest.raises(InvalidStatus) as refused, stack.client("/ws/v2/"):
+        pass
+    assert "/ws/v1/" in refused.value.response.reason_phrase
+
+
+def test_health_is_open_but_describes_the_machine_only_to_its_user(stack):
+    rebound = {"Host": "example.com"}
+    assert stack.get("/", rebound).status == 403
+    assert stack.get("/health", rebound).json() == {"status": "ok"}
+    [worker] = stack.get("/health").json()["workers"]
+    assert (worker["state"], worker["model"]) == ("ready", MODEL)
+
+
+async def admits(peer):
+    """Whether the page and the socket let this peer in, asked of the application itself."""
+    headers = [(b"host", b"localhost")]
+    page = HttpCommunicator(application, "GET", "/", headers=headers)
+    socket = WebsocketCommunicator(application, "/ws/v1/", headers)
+    page.scope["client"] = socket.scope["client"] = (peer, 50000)
+    status = (await page.get_response(PATIENCE))["status"]
+    await page.wait(PATIENCE)
+    connected, _ = await socket.connect(PATIENCE)
+    await socket.disconnect(timeout=PATIENCE)
+    return status, connected
+
+
+async def test_another_machine_is_refused_though_it_claims_localhost():
+    assert await admits("127.0.0.1") == (200, True)
+    assert await admits(STRANGER) == (403, False)
+
+
+async def test_with_a_public_url_even_loopback_is_refused(settings):
+    settings.HOTLOOP = dataclasses.replace(settings.HOTLOOP, public_url="https://example.com")
+    assert await admits("127.0.0.1") == (403, False)
+
+
+def visit(stack, cookie=None):
+    return stack.get("/", cookie and {"Cookie": cookie}).headers["Set-Cookie"]
+
+
+def test_a_visitor_keeps_one_identity_that_scripts_cannot_read(stack):
+    given = visit(stack)
+    cookie = given.split(";")[0]
+    assert "HttpOnly" in given
+    assert visit(stack, cookie).startswith(cookie)
+    assert not visit(stack).startswith(cookie)
+    assert "weak" not in visit(stack, "hotloop_guest=weak")
+
+
+def test_a_cached_prompt_is_reused_only_by_its_owner(stack):
+    frame = {"type": "complete", "prefix": f"{uuid.uuid4()} = ", "max_tokens": 1}
+
+    def finds_it_cached(headers):
+        with stack.client(additional_headers=headers) as client:
+            stats = client.ask(frame)[-1]["stats"]
+        return stats["cached_tokens"] > stats["prompt_tokens"] / 2
+
+    ada, bob = ({"Cookie": visit(stack).split(";")[0]} for _ in range(2))
+    visitors = [ada, ada, bob, {}, {}]
+    assert [finds_it_cached(headers) for headers in visitors] == [False, True, False, False, True]

@@ -1,0 +1,72 @@
+"""However `hotloop up` ends, no process stays; whichever child dies, it comes back."""
+
+import signal
+import sys
+
+import pytest
+
+from playground.launcher import supervisor
+from playground.launcher.redis_server import redis_problem
+from playground.launcher.supervisor import Program, ProgramEndedError, supervised
+from tests.playground.stack import ENDLESS, PATIENCE, is_alive, running_stack, wait_for
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_the_launcher(tmp_path, ending):
+    with running_stack(tmp_path) as stack, stack.client() as client:
+        client.send(ENDLESS, id=1)
+        client.until_writing(1)
+        processes = stack.descendants()
+        assert len(processes) >= 4
+
+        stack.process.send_signal(ending)
+
+        assert stack.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
+        wait_for(lambda: not any(map(is_alive, processes)), "every process to end")
+    assert "Traceback" not in stack.output
+
+
+def test_a_redis_that_it_was_given_is_used_and_left_running(tmp_path, redis_url):
+    with running_stack(tmp_path, "--host=localhost", REDIS_URL=redis_url) as stack:
+        with stack.client() as client:
+            client.assert_works_and_is_quiet()
+        assert stack.child("-server") is None
+        # It may hold a password, and anyone can read a command line.
+        assert not any(redis_url in " ".join(child.cmdline()) for child in stack.descendants())
+    assert redis_problem(redis_url) is None
+
+
+def test_each_child_is_restarted_and_requests_work_again(tmp_path):
+    with running_stack(tmp_path) as stack:
+        for word in ("playground.server", "celery", "-server", "inference.worker"):
+            victim = stack.child(word)
+            victim.kill()
+            wait_for(lambda w=word, v=victim: stack.child(w) not in (None, v), f"a new {word}")
+            wait_for(lambda: stack.get("/health").status == 200, "health")
+            with stack.client() as client:
+                client.assert_works_and_is_quiet()
+    assert stack.output.count("Restarting it") == 4
+
+
+def test_a_child_that_keeps_dying_ends_everything(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(supervisor, "RESTART_DELAYS", (0.01, 0.02))
+    log = tmp_path / "flaky.log"
+    flaky = Program("Flaky", [sys.executable, "-c", "print('tried'); exit(3)"], log=log)
+
+    with supervised() as running:
+        running.start(flaky)
+        with pytest.raises(ProgramEndedError, match=f"status 3 .* 3 times in a row.* {log}"):
+            running.keep_alive()
+
+    assert log.read_text().split() == ["tried"] * 3
+    assert capsys.readouterr().err.splitlines() == [
+        "Flaky exited with status 3. Restarting it in 0.01 s.",
+        "Flaky exited with status 3. Restarting it in 0.02 s.",
+    ]
+
+
+def test_a_child_killed_while_starting_points_to_memory():
+    with supervised() as running:
+        running.start(Program("Greedy", ["/bin/sh", "-c", "kill -s KILL $$"]))
+        with pytest.raises(ProgramEndedError, match="when memory runs out"):
+            running.wait_until(lambda: False)
