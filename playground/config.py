@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from playground.data_folder import DataFolder
+from playground.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,13 @@ class Config:
     def from_environment(cls, data_dir: str | None = None) -> "Config":
         shared_data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
         path = data_dir or os.environ.get("HOTLOOP_DATA_DIR") or f"{shared_data}/hotloop"
+        try:
+            folder = DataFolder(Path(path).expanduser().resolve())
+        except (OSError, RuntimeError) as error:  # no home folder, or a loop of links
+            problem = f"Can't find the data folder {path} ({str(error).rstrip('.')})."
+            raise SetupError(f"{problem} Choose another with --data-dir.") from error
         return cls(
-            folder=DataFolder(Path(path).expanduser().resolve()),
+            folder=folder,
             external_redis_url=os.environ.get("REDIS_URL") or None,
             public_url=os.environ.get("HOTLOOP_PUBLIC_URL") or None,
         )

@@ -1,9 +1,10 @@
 """Daphne, on a socket that the launcher holds: `python -m playground.server FD`.
 
-Stock Daphne queues without limit for a client that has stopped reading, and answers every refused
-handshake with "Access denied". The protocol here mends both.
+Stock Daphne queues without limit in both directions, and answers every refused handshake with
+"Access denied". The protocol here mends that.
 """
 
+import asyncio
 import logging
 import socket
 import sys
@@ -20,6 +21,8 @@ from playground import limits
 from playground.asgi import application
 
 log = logging.getLogger("playground.server")
+
+CATCH_UP_SECONDS = 0.005
 
 
 class Backlog:
@@ -49,6 +52,18 @@ class BoundedProtocol(WebSocketProtocol):
         self.transport.unregisterProducer()  # the HTTP channel that was upgraded to this socket
         self.transport.registerProducer(self.backlog, streaming=True)
         super().onOpen()
+
+    def onMessage(self, payload: bytes, is_binary: bool) -> None:
+        super().onMessage(payload, is_binary)
+        if self.application_queue.qsize() == limits.UNHANDLED_FRAMES:
+            self.transport.pauseProducing()  # TCP then makes the sender wait
+            self._read_on_when_caught_up()
+
+    def _read_on_when_caught_up(self) -> None:
+        if self.application_queue.empty():
+            self.transport.resumeProducing()
+        elif self.state == self.STATE_OPEN:
+            asyncio.get_event_loop().call_later(CATCH_UP_SECONDS, self._read_on_when_caught_up)
 
     def handle_reply(self, message: dict[str, Any]) -> None:
         if self.state == self.STATE_CONNECTING and "reason" in message:

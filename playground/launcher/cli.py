@@ -101,7 +101,9 @@ def _parser() -> argparse.ArgumentParser:
         )
     for uses_the_folder in (up, worker, doctor):
         uses_the_folder.add_argument(
-            "--data-dir", help="where Hotloop keeps its data (default: ~/.local/share/hotloop)"
+            "--data-dir",
+            metavar="FOLDER",
+            help="where Hotloop keeps its data (default: ~/.local/share/hotloop)",
         )
     return parser
 

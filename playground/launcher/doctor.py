@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-import psutil
-
 from inference.client import Client
 from playground.config import Config
 from playground.errors import SetupError
@@ -44,8 +42,6 @@ def _examine(config: Config) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.machine()}"
     yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
     yield from _devices()
-    memory = psutil.virtual_memory()
-    yield Finding("ok", "Memory", f"{_gib(memory.available)} free of {_gib(memory.total)}")
     yield _data_folder(config)
     yield _redis(config)
     yield from _workers(config)

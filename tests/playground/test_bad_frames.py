@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -101,6 +102,13 @@ def test_a_frame_too_large_to_read_closes_only_its_socket(stack, api):
     api.assert_works_and_is_quiet()
 
 
+def test_a_burst_of_frames_is_slowed_and_answered_in_order(api):
+    ids = list(range(10 * limits.UNHANDLED_FRAMES))
+    for frame_id in ids:
+        api.send({}, id=frame_id)
+    assert [json.loads(api.socket.recv(PATIENCE))["id"] for _ in ids] == ids
+
+
 def test_a_client_that_never_reads_is_dropped(stack, api):
     host, port = stack.address.split(":")
     frame = json.dumps({"id": "🚀" * 128}, ensure_ascii=False).encode()  # its error is far longer
@@ -112,7 +120,8 @@ def test_a_client_that_never_reads_is_dropped(stack, api):
             f"Sec-WebSocket-Key: {'A' * 22}==\r\n\r\n".encode()
         )
         assert b" 101 " in deaf.recv(4096)
-        deaf.sendall(unmasked * 12_000)
+        with suppress(ConnectionError):
+            deaf.sendall(unmasked * 12_000)
         wait_for(lambda: "client had stopped reading" in stack.output, "the drop")
     api.assert_works_and_is_quiet()
 

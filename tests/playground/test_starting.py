@@ -28,8 +28,8 @@ def refusal(folder, *flags, **environment):
     )
     assert result.returncode == 1
     assert "Ready" not in result.stdout
-    assert "Traceback" not in result.stderr
-    return result.stderr.splitlines()[-1]
+    [message] = result.stderr.splitlines()
+    return message
 
 
 def test_it_names_the_model_and_the_engine_before_the_address(stack):
@@ -102,6 +102,10 @@ def test_a_second_server_on_one_folder_leaves_the_first_alone(stack, api):
 def test_a_data_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     assert refusal(tmp_path / "file" / "data").startswith("Can't write to the data folder")
+
+
+def test_a_data_folder_in_a_home_that_does_not_exist():
+    assert refusal("~no-such-user/data").startswith("Can't find the data folder")
 
 
 def test_a_damaged_database_is_reported_and_kept(tmp_path):
