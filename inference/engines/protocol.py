@@ -52,9 +52,6 @@ class Pass:
 class Engine(Protocol):
     name: str
 
-    def refusal(self, job: Job) -> str | None:
-        """Why this engine can't honour the job, or None when it can."""
-
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         """Writes the reply, reusing what the cache shares with the prompt.
 

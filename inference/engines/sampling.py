@@ -24,11 +24,14 @@ def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return x ^ (x >> np.uint64(31))
 
 
+def noise_key(seed: int) -> int:
+    return int(_scramble(np.array([seed % 2**64], dtype=np.uint64) + GOLDEN_RATIO)[0])
+
+
 def gumbel_noise(seed: int, position: int, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     """The noise that each of `ids` gets as a candidate for `position`."""
-    key = _scramble(np.array([seed % 2**64], dtype=np.uint64) + GOLDEN_RATIO)
     counters = np.uint64(position << 32) + ids.astype(np.uint64)
-    bits = _scramble(key + counters * GOLDEN_RATIO) >> np.uint64(32)
+    bits = _scramble(np.uint64(noise_key(seed)) + counters * GOLDEN_RATIO) >> np.uint64(32)
     # Floats are densest near 0, so that end is mapped to the large noise that decides the winner.
     uniform = np.minimum((bits.astype(np.float32) + 0.5) * 2.0**-32, np.float32(1 - 2.0**-24))
     return -np.log(-np.log1p(-uniform))

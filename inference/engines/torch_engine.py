@@ -2,39 +2,66 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 
 from inference.engines.cache import KVCache
+from inference.engines.drafter import Drafter
 from inference.engines.model import Model
 from inference.engines.protocol import Job, Pass
 from inference.engines.sampling import sample
 
 # A cancel is noticed between chunks of a prompt, so a chunk should be short in time.
 PREFILL_CHUNK = {"cpu": 128, "cuda": 1024}
+TIMED_WIDTHS = (1, 2, 4, 8, 16)
+TIMED_BYTES = 256 << 20  # enough weights that a pass over them can't come from a cache
+
+
+def _timed_forward(model: Model, tokens: Sequence[int], cache: KVCache) -> float:
+    began = time.perf_counter()
+    model.forward(tokens, cache)
+    if model.weights.device.type == "cuda":
+        torch.cuda.synchronize(model.weights.device)
+    return time.perf_counter() - began
 
 
 def prefill(model: Model, tokens: Sequence[int], cache: KVCache) -> Iterator[Pass]:
     """Appends the tokens to the cache, a chunk to a pass."""
-    device = model.weights.device
-    size = PREFILL_CHUNK[device.type]
+    size = PREFILL_CHUNK[model.weights.device.type]
     for start in range(0, len(tokens), size):
-        began = time.perf_counter()
         chunk = tokens[start : start + size]
-        model.forward(chunk, cache)
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        yield Pass((), len(chunk), len(cache.tokens), time.perf_counter() - began)
+        seconds = _timed_forward(model, chunk, cache)
+        yield Pass((), len(chunk), len(cache.tokens), seconds)
+
+
+def measure_pass_costs(model: Model) -> tuple[int, ...]:
+    """What passes over 1 to 16 tokens cost here, in thousandths of the first.
+
+    Eight tokens cost from one to five times one, depending on the device and the precision.
+    """
+    sizes, weights = model.sizes, model.weights
+    layer_bytes = sizes.streamed_parameters * weights.dtype.itemsize // sizes.layers
+    layers = weights.layers[: 1 + TIMED_BYTES // layer_bytes]
+    first = replace(weights, layers=layers, architecture=replace(sizes, layers=len(layers)))
+    widest = TIMED_WIDTHS[-1]
+    short = Model(first, widest)
+    seconds = [
+        min(_timed_forward(short, [0] * width, KVCache(first, widest)) for _ in range(3))
+        for width in TIMED_WIDTHS
+    ]
+    costs = np.interp(range(1, widest + 1), TIMED_WIDTHS, np.maximum.accumulate(seconds))
+    return tuple(round(1000 * cost / costs[0]) + extra for extra, cost in enumerate(costs))
 
 
 class TorchEngine:
     name = "torch"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, pass_costs: Sequence[int] = (1,)) -> None:
+        """pass_costs: of a pass over 1, 2, ... tokens. With only the first, it never drafts."""
         self.model = model
-
-    def refusal(self, job: Job) -> str | None:
-        return None
+        self.pass_costs = pass_costs
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         job.check(self.model.sizes.vocab, cache.capacity)
@@ -43,14 +70,33 @@ class TorchEngine:
         unread = history[len(cache.tokens) :]
         last_chunk = (len(unread) - 1) % PREFILL_CHUNK[self.model.weights.device.type] + 1
         yield from prefill(self.model, unread[:-last_chunk], cache)
+        drafter = Drafter(job, cache.capacity, self.pass_costs)
         began = time.perf_counter()
         while len(history) < job.final_length(cache.capacity):
             unread = history[len(cache.tokens) :]
-            logits = self.model.logits(self.model.forward(unread, cache)[-1:])
-            token = sample(logits[0], history, job.sampling)
-            history.append(token)
+            draft = drafter.propose() if job.drafts and len(unread) == 1 else []
+            positions = len(history) + len(draft)
+            tokens = self._check(job, cache, history, draft)
+            drafter.accept(tokens)
+            history += tokens
             ended = time.perf_counter()
-            yield Pass((token,), len(unread), len(cache.tokens), ended - began)
-            if token in job.stop_tokens:
+            yield Pass(tokens, len(unread) + len(draft), positions, ended - began)
+            if tokens[-1] in job.stop_tokens:
                 return
             began = ended
+
+    def _check(
+        self, job: Job, cache: KVCache, history: list[int], draft: list[int]
+    ) -> tuple[int, ...]:
+        """One pass: the sampled tokens, up to the first that the draft got wrong."""
+        tokens: list[int] = []
+        try:
+            states = self.model.forward(history[len(cache.tokens) :] + draft, cache)
+            rows = self.model.logits(states[-1 - len(draft) :])
+            for logits, guess in zip(rows, [*draft, None], strict=True):
+                tokens.append(sample(logits, history + tokens, job.sampling))
+                if tokens[-1] != guess or guess in job.stop_tokens:
+                    break
+        finally:
+            cache.truncate(len(history) + len(tokens) - 1)
+        return tuple(tokens)

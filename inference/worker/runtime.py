@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from inference.engines.selection import Engines
+from inference.engines.protocol import Engine
 from inference.errors import InferenceError
 from inference.status import WorkerInfo
 from inference.text.prompter import Prompter
@@ -17,7 +17,7 @@ from inference.worker.memory import held_bytes
 class Runtime:
     info: WorkerInfo
     weights: Weights
-    engines: Engines
+    engine: Engine
     prompter: Prompter
     caches: CachePool
 

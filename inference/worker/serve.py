@@ -45,7 +45,7 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
     validate(request)
     prepared = runtime.prompter.prepare(request)
     job, reply = prepared.job, prepared.reply
-    engine = runtime.engines.pick(job)
+    engine = runtime.engine
     meter = Meter(runtime.weights, runtime.info.read_ceiling)
     first_token_ms = None
 

@@ -15,7 +15,9 @@ from inference.device import device_name, dtype_name, pick_device, pick_dtype
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
 from inference.engines.model import Model
-from inference.engines.selection import Engines, build_engines
+from inference.engines.monokernel.plan import device_obstacle, model_obstacle
+from inference.engines.protocol import Engine, Job
+from inference.engines.selection import best_engine
 from inference.errors import InferenceError
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
@@ -29,6 +31,7 @@ from inference.worker.runtime import Runtime
 log = logging.getLogger(__name__)
 
 WARM_UP_CODE = "def add(a, b):\n    return a + b\n\n"
+LONG_WARM_UP_TOKENS = 1500
 
 
 def start(options: Options, worker_id: str, announce: Callable[[WorkerInfo], None]) -> Runtime:
@@ -59,9 +62,8 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     dtypes = [pick_dtype(options.dtype, device)]
     if options.dtype == "auto" and dtypes == [torch.float32]:
         dtypes.append(torch.bfloat16)  # slower here, but better than not fitting
-    budget = Budget(
-        architecture, device.type, free_bytes(device), _packs_weights(device, dtypes[0])
-    )
+    packs_weights = not (device_obstacle(device) or model_obstacle(architecture, dtypes[0]))
+    budget = Budget(architecture, device.type, free_bytes(device), packs_weights)
     dtype, context = budget.fit(dtypes, options.context)
     prompter = Prompter(folder, architecture.vocab, context)
     read_ceiling = measure_read_ceiling(device)
@@ -71,10 +73,10 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
         *(info.model, info.device, dtype_name(dtype), f"{context:,}"),
     )
     weights = load_weights(folder, device, dtype)
-    cache = KVCache(weights, context)  # before the engines, which take what memory is left
-    engines = build_engines(Model(weights, context))
-    log.info("Using the %s engine. %s", engines.best.name, engines.reason)
-    _warm_up(engines, prompter, cache)
+    cache = KVCache(weights, context)  # before the engine, which takes what memory is left
+    engine, reason = best_engine(Model(weights, context), read_ceiling)
+    log.info("Using the %s engine. %s", engine.name, reason)
+    _warm_up(engine, prompter, cache)
     # A CPU's memory is taken only when it is written, so the first cache still looks free.
     unwritten = cache.entries.nbytes if device.type == "cpu" else 0
     spares = spare_caches(free_bytes(device) - unwritten, cache.entries.nbytes, device.type)
@@ -85,29 +87,23 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     info = replace(
         info,
         state="ready",
-        engine=engines.best.name,
-        engine_reason=engines.reason,
+        engine=engine.name,
+        engine_reason=reason,
         dtype=dtype_name(dtype),
         context=context,
         fill_in_middle=prompter.fill_in_middle,
         read_ceiling=read_ceiling,
     )
-    return Runtime(info, weights, engines, prompter, caches)
+    return Runtime(info, weights, engine, prompter, caches)
 
 
-def _packs_weights(device: torch.device, dtype: torch.dtype) -> bool:
-    on_nvidia = device.type == "cuda" and torch.version.hip is None
-    return (
-        on_nvidia and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (9,)
-    )
-
-
-def _warm_up(engines: Engines, prompter: Prompter, cache: KVCache) -> None:
-    """Runs each engine greedy and sampled, so that no request waits for a library to load."""
+def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:
+    """Runs the engine greedy and sampled, so that no request waits for a library to load."""
     greedy = Request("warm-up", "", Completion(WARM_UP_CODE * 4), seed=0, max_tokens=2)
     for request in (greedy, replace(greedy, temperature=1.0, top_k=20, top_p=0.9)):
-        job = prompter.prepare(request).job
-        for engine in {engines.pick(job), engines.fallback}:
-            cache.truncate(0)
-            list(engine.generate(job, cache))
+        cache.truncate(0)
+        list(engine.generate(prompter.prepare(request).job, cache))
     cache.truncate(0)
+    if cache.entries.is_cuda:  # a long prompt takes other kernels
+        list(engine.generate(Job((0,) * min(LONG_WARM_UP_TOKENS, cache.capacity), 1), cache))
+        cache.truncate(0)

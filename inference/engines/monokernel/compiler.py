@@ -15,7 +15,14 @@ from inference.engines.monokernel.status import KernelError, checked
 
 SOURCES = Path(__file__).with_name("kernel")
 # With no contraction by the compiler, a token's rounding can't depend on how a stage was inlined.
-OPTIONS = ("--std=c++20", "-default-device", "--fmad=false", "--ptxas-options=-v", "-lineinfo")
+OPTIONS = (
+    "--std=c++20",
+    "-default-device",
+    "--fmad=false",
+    "--ftz=true",
+    "--ptxas-options=-v",
+    "-lineinfo",
+)
 
 
 @dataclass(frozen=True)

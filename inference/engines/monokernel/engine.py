@@ -16,7 +16,7 @@ from inference.engines.monokernel.packing import pack
 from inference.engines.monokernel.plan import Plan
 from inference.engines.monokernel.program import Program
 from inference.engines.protocol import Job, Pass
-from inference.engines.sampling import COLDEST
+from inference.engines.sampling import COLDEST, noise_key
 from inference.engines.torch_engine import prefill
 from inference.errors import InferenceError
 
@@ -38,14 +38,13 @@ class MonokernelEngine:
         self._device = model.weights.device
         with torch.cuda.device(self._device):
             self.program = Program(plan)
-            self._packed = pack(model.weights, plan.blocks, plan.tuning.slot_bytes)
+            self._packed = pack(model.weights, plan.blocks)
             self._outbox = Outbox(model.context)
             # The last pass's logits, after penalty and temperature, if it filtered or `keep_scores`.
-            self.scores = torch.empty(MAX_WIDTH, model.sizes.vocab, device=self._device)
+            vocab = model.sizes.vocab
+            padded = torch.full((MAX_WIDTH, vocab + -vocab % 4), -torch.inf, device=self._device)
+            self.scores = padded[:, :vocab]
             torch.cuda.empty_cache()
-
-    def refusal(self, job: Job) -> str | None:
-        return None
 
     def generate(
         self, job: Job, cache: KVCache, script: Sequence[int] = ()
@@ -105,8 +104,8 @@ class MonokernelEngine:
         inputs = torch.from_numpy(np.pad(known, (0, final_length - len(job.prompt))))
         inputs = inputs.to(self._device)
         top_k = sampling.top_k if sampling.top_k < sizes.vocab else 0
-        temperature = sampling.temperature if sampling.temperature >= COLDEST else 0
-        filters = temperature and (top_k or sampling.top_p < 1)
+        coldness = 1 / sampling.temperature if sampling.temperature >= COLDEST else 0
+        filters = coldness and (top_k or sampling.top_p < 1)
 
         launch = self._model_launch()
         self._outbox.prepare(launch)
@@ -120,7 +119,7 @@ class MonokernelEngine:
         launch.max_drafted = len(self.pass_costs) - 1 if job.drafts else 0
         launch.pass_costs[: len(self.pass_costs)] = self.pass_costs
         launch.scores = self.scores.data_ptr() if filters or self.keep_scores else None
-        launch.seed, launch.temperature = sampling.seed % 2**64, temperature
+        launch.noise_key, launch.coldness = noise_key(sampling.seed), coldness
         launch.top_k, launch.top_p = top_k, sampling.top_p
         launch.repetition_penalty = sampling.repetition_penalty
         return launch, inputs
@@ -128,7 +127,12 @@ class MonokernelEngine:
     def _model_launch(self) -> Launch:
         """The fields that no job changes."""
         tuning, packed = self.plan.tuning, self._packed
-        block_rate = self._read_ceiling * tuning.prefetch_pace / self.plan.blocks
+        cycles = (
+            self.program.cycles_per_second
+            * tuning.copy_bytes
+            * self.plan.blocks
+            / self._read_ceiling
+        )
         return Launch(
             stream=packed.stream.data_ptr(),
             stream_starts=packed.stream_starts.data_ptr(),
@@ -137,10 +141,17 @@ class MonokernelEngine:
             head_gains=packed.head_gains.data_ptr(),
             turns=self.model.turns.data_ptr(),
             timeout=round(self.timeout_seconds * 1e9),
-            slots=self.program.slots,
-            copies_in_flight=tuning.copies_in_flight,
-            prefetch_slots=tuning.prefetch_slots,
-            cycles_per_slot=round(self.program.cycles_per_second * tuning.slot_bytes / block_rate),
+            ring_bytes=self.program.ring_bytes,
+            copy_bytes=tuning.copy_bytes,
+            memory_lanes=(1 << tuning.flight) - 1,
+            hungry_lanes=(1 << tuning.flight + tuning.extra) - 1,
+            cached_lanes=(1 << tuning.hits) - 1 << 16,
+            hungry_below=tuning.hungry,
+            burst=tuning.burst,
+            nap=tuning.nap,
+            prefetch_bytes=tuning.prefetch_bytes,
+            pace=round(cycles / tuning.pace),
+            prefetch_pace=round(cycles / tuning.prefetch_pace),
             prefetch_positions=tuning.cache_prefetch_bytes // (4 * self.model.sizes.kv_width),
             scout_above=tuning.scout_above,
             experiment=tuning.experiment,

@@ -14,11 +14,14 @@ class Launch(Structure):
         *_fields(c_void_p, "stream stream_starts embedding biases head_gains turns"),
         *_fields(c_void_p, "cache corpus stop_tokens script scores"),
         *_fields(c_void_p, "reply reports cancel timed_out"),
-        *_fields(c_uint64, "seed timeout"),
+        *_fields(c_uint64, "noise_key timeout"),
         *_fields(c_int, "capacity cached prompt_start prompt_length final_length"),
         *_fields(c_int, "stop_count max_drafted top_k"),
-        *_fields(c_float, "top_p temperature repetition_penalty"),
+        *_fields(c_float, "top_p coldness repetition_penalty"),
         *_fields(c_int * MAX_WIDTH, "pass_costs"),
-        *_fields(c_int, "slots copies_in_flight prefetch_slots cycles_per_slot"),
+        *_fields(
+            c_int,
+            "ring_bytes copy_bytes memory_lanes hungry_lanes cached_lanes hungry_below burst nap prefetch_bytes pace prefetch_pace",
+        ),
         *_fields(c_int, "prefetch_positions scout_above experiment"),
     )

@@ -100,15 +100,14 @@ def _matrices(layer: Layer) -> tuple[tuple[Linear, Tensor | None], ...]:
     )
 
 
-def pack(weights: Weights, blocks: int, slot_bytes: int) -> PackedWeights:
+def pack(weights: Weights, blocks: int) -> PackedWeights:
     sizes = weights.architecture
     layouts = _layer_layouts(sizes, blocks)
     head = _Layout(sizes.vocab, sizes.hidden, blocks)
-    slot_pieces = slot_bytes // (PIECE * weights.dtype.itemsize)
     block_pieces = head.block_pieces + sizes.layers * sum(layout.block_pieces for layout in layouts)
-    starts = np.concatenate([[0], np.cumsum(-(-block_pieces // slot_pieces))])
-    stream = weights.embedding.new_zeros(starts[-1] * slot_pieces, PIECE)
-    cursors = starts[:-1] * slot_pieces
+    starts = np.concatenate([[0], np.cumsum(block_pieces)])
+    stream = weights.embedding.new_empty(starts[-1], PIECE)
+    cursors = starts[:-1].copy()
     biases = []
     for layer in weights.layers:
         for layout, (linear, gain) in zip(layouts, _matrices(layer), strict=True):
@@ -119,7 +118,7 @@ def pack(weights: Weights, blocks: int, slot_bytes: int) -> PackedWeights:
     gains = [norm for norm in norms if norm is not None]
     return PackedWeights(
         stream=stream,
-        stream_starts=torch.tensor(starts, dtype=torch.int32, device=weights.device),
+        stream_starts=torch.from_numpy(starts * stream[0].nbytes).to(weights.device),
         biases=torch.cat(biases),
         head_gains=torch.stack(gains).float() if gains else stream.new_empty(0),
     )

@@ -38,16 +38,24 @@ class Card:
 class Tuning:
     """Settings that change the speed and never the result."""
 
-    slot_bytes: int = 16384
-    steps_per_wait: int = 2  # of 256 columns each, read from the ring at a time
-    batch_items: int = 16  # 16-byte loads of a long input that a thread has in flight
+    copy_bytes: int = 12288
+    steps_per_wait: int = 3  # of 256 columns each, read from the ring at a time
+    batch_items: int = 12  # 16-byte loads of a long input that a thread has in flight
     max_held_tiles: int = 3
-    copies_in_flight: int = 2
-    prefetch_slots: int = 8  # how far the stream may run past a full ring, into L2
-    prefetch_pace: float = 1.0  # as a share of the read ceiling
+    flight: int = 3
+    extra: int = 0
+    hits: int = 3
+    hungry: int = 65536
+    burst: int = 1000
+    nap: int = 0
+    pace: float = 9
+    prefetch_bytes: int = 128 << 10  # how far the stream may run past a full ring, into L2
+    prefetch_pace: float = 0.8  # as a share of the read ceiling
     cache_prefetch_bytes: int = 16 << 20  # of the next layer's keys and values
     scout_above: int = 2  # wider passes poll one token of an input, not all
     experiment: int = 0
+    early: int = 1
+    late_batch: int = 0
 
 
 def device_obstacle(device: torch.device) -> str | None:
@@ -115,7 +123,8 @@ class Plan:
             "SPLITS": max(1, min(teams // sizes.kv_heads, MAX_SPLITS)),
             "MAX_WIDTH": MAX_WIDTH,
             "LAUNCH_BYTES": ctypes.sizeof(Launch),
-            "SLOT_BYTES": tuning.slot_bytes,
+            "EARLY": tuning.early,
+            "LATE_BATCH": tuning.late_batch,
             "STEPS_PER_WAIT": tuning.steps_per_wait,
             "BATCH_ITEMS": tuning.batch_items,
             "MAX_HELD_TILES": tuning.max_held_tiles,

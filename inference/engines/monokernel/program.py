@@ -30,10 +30,9 @@ class Program:
         taken = checked(
             driver.cuFuncGetAttribute(attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self._kernel)
         )
-        self.slots = (plan.card.shared_bytes - taken) // plan.tuning.slot_bytes
-        self._ring_bytes = self.slots * plan.tuning.slot_bytes
+        self.ring_bytes: int = (plan.card.shared_bytes - taken) // 1024 * 1024
         limit = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuFuncSetAttribute(self._kernel, limit, self._ring_bytes))
+        checked(driver.cuFuncSetAttribute(self._kernel, limit, self.ring_bytes))
         clock = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         kilohertz = checked(driver.cuDeviceGetAttribute(clock, checked(driver.cuCtxGetDevice())))
         self.cycles_per_second: float = kilohertz * 1e3
@@ -46,7 +45,7 @@ class Program:
         arguments, size = self._variable(b"launch")
         checked(driver.cuMemcpyHtoDAsync(arguments, ctypes.addressof(launch), size, stream))
         shape = (self.blocks, 1, 1, THREADS, 1, 1)
-        checked(driver.cuLaunchCooperativeKernel(self._kernel, *shape, self._ring_bytes, stream, 0))
+        checked(driver.cuLaunchCooperativeKernel(self._kernel, *shape, self.ring_bytes, stream, 0))
 
     def stage_cycles(self) -> NDArray[np.uint64]:
         """[block, stage] for the last launch, when the plan asked for a profile."""

@@ -10,7 +10,7 @@ import torch
 
 from inference import limits
 from inference.engines.cache import KVCache
-from inference.engines.selection import Engines
+from inference.engines.torch_engine import TorchEngine
 from inference.events import Delta, Done, Failed
 from inference.request import Chat, Completion, Message, Request
 from inference.transport import keys
@@ -46,9 +46,6 @@ class Altered:
     alter: object
     name = "altered"
 
-    def refusal(self, job):
-        return "It is greedy only." if job.sampling.temperature else None
-
     def generate(self, job, cache):
         yield from self.alter(self.inner.generate(job, cache))
 
@@ -60,7 +57,9 @@ def four_at_a_time(passes):
 
 @pytest.fixture(scope="module")
 def loaded(endless_folder):
-    return start(Options("", str(endless_folder), "cpu", "float32", 1024), "w", lambda info: None)
+    """Without drafts, whose widths depend on the machine."""
+    runtime = start(Options("", str(endless_folder), "cpu", "float32", 1024), "w", lambda _: None)
+    return replace(runtime, engine=TorchEngine(runtime.engine.model))
 
 
 @pytest.fixture
@@ -77,13 +76,11 @@ def ask(runtime, client, own_redis):
         options.setdefault("max_tokens", 24)
         stream = client.stream(Request(str(next(numbers)), owner, prompt, seed, **options))
         next(stream)
-        engines = runtime.engines
+        engine = runtime.engine
         if alter:
-            engines = Engines(Altered(engines.best, alter), engines.best, "")
+            engine = Altered(engine, alter)
         with link.next_request() as claim:
-            serve(
-                replace(runtime, engines=engines), replace(claim, payload=payload or claim.payload)
-            )
+            serve(replace(runtime, engine=engine), replace(claim, payload=payload or claim.payload))
         *deltas, ending = stream
         return Answer(deltas, ending)
 
@@ -145,7 +142,7 @@ def test_the_overshoot_of_a_stop_string_is_trimmed(ask, runtime):
 
 def test_the_stats_name_the_engine_that_ran(ask):
     assert ask(alter=four_at_a_time).ending.stats.engine == "altered"
-    assert ask(alter=four_at_a_time, temperature=1.0).ending.stats.engine == "torch"
+    assert ask().ending.stats.engine == "torch"
 
 
 def test_a_cache_is_reused_by_its_owner_only(ask):

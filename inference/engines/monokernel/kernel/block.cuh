@@ -1,23 +1,31 @@
 // A block's threads, and the state of the pass that they share.
 //
-// Eight warps compute. One more streams weights (ring.cuh), and one tidies up (sweep.cuh).
+// Eight warps compute. Two finish their products (finish.cuh), one streams weights (ring.cuh), and one
+// tidies up (sweep.cuh).
 // Every block keeps its own copy of the pass, and all reach the same decisions from the same votes.
 #pragma once
 #include "launch.cuh"
 
-constexpr int WARPS = 8, THREADS = 32 * WARPS;
-enum Barrier { COMPUTE_BARRIER = 1, SWEEP_BARRIER, TEAM_BARRIERS };
+constexpr int WARPS = 8, THREADS = 32 * WARPS, FINISHERS = 64;
+enum Barrier { COMPUTE_BARRIER = 1, PASS_BARRIER, SUMS_READY, SUMS_FREE, SWEEP_BARRIER, TEAM_BARRIERS };
 
 INLINE int lane() { return thread() & 31; }
 INLINE int warp() { return thread() >> 5 & WARPS - 1; }
 // The tensor cores see a warp as eight quads. A quad holds one row of an operand.
-INLINE int quad() { return lane() / 4; }
-INLINE int in_quad() { return lane() % 4; }
+INLINE int quad() { return lane() >> 2; }
+INLINE int in_quad() { return lane() & 3; }
 INLINE void sync_compute() { sync_threads(COMPUTE_BARRIER, THREADS); }
 
-__host__ __device__ constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
-__host__ __device__ constexpr int round_up(int a, int b) { return divide_up(a, b) * b; }
-__host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
+constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+constexpr int smaller(int a, int b) { return a < b ? a : b; }
+
+// In a fixed order, and one that is short.
+template <int COUNT> INLINE float add_up(const float (&values)[COUNT]) {
+  static_assert(COUNT == 4 || COUNT == 8);
+  const float first = (values[0] + values[1]) + (values[2] + values[3]);
+  if constexpr (COUNT == 4) return first;
+  else return first + ((values[4] + values[5]) + (values[6] + values[7]));
+}
 
 struct Pass {
   u64 deadline;
@@ -30,13 +38,25 @@ struct Pass {
 };
 __shared__ Pass pass;
 
-// Every spin asks this, and gives up when it is true. The block then runs on through garbage to the
+// Starts the finishers on the pass, or tells them that there are no more.
+INLINE bool meet_finishers(bool finished) { return sync_threads_or(PASS_BARRIER, THREADS + FINISHERS, finished); }
+
+INLINE const u32* embedded(int token) { return launch.embedding + size_t(pass.tokens[token]) * (HIDDEN / 2); }
+
+// Every spin gives up when the pass is overdue. The block then runs on through garbage to the
 // end of the pass, so its barriers stay matched. Time only grows, so its vote there is TIMED_OUT,
 // and no token of that pass leaves the kernel.
 INLINE bool overdue() { return nanoseconds() > pass.deadline; }
 
-// Stages take turns with this. One that follows another kind syncs before it writes.
-constexpr int WORKSPACE_BYTES = 18 * 1024;
+// The whole warp must ask.
+struct Patience {
+  u32 spins = 0;
+
+  INLINE bool lost() { return ++spins % 64 == 0 && __any_sync(ALL_LANES, overdue()); }
+};
+
+// Attention and the filter take turns with this, with barriers between.
+constexpr int WORKSPACE_BYTES = HEAD_DIM == 64 ? 19 * 1024 : 16 * 1024;
 __shared__ __align__(16) char workspace_bytes[WORKSPACE_BYTES];
 
 template <class Layout> INLINE Layout& workspace() {

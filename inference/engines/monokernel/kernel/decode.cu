@@ -1,6 +1,7 @@
 // The monokernel: one launch writes a whole reply. docs/performance.md has the overview.
 #include "draft.cuh"
 #include "filter.cuh"
+#include "finish.cuh"
 #include "layers.cuh"
 
 // The host fills `reply` and `reports` with all ones and polls them, so these stores need no fence.
@@ -19,9 +20,8 @@ INLINE void begin_pass() {
     note_seen(pass.tokens[token], pass.position + token);
   }
   if (thread() == 0) pass.known = known, pass.width = known + drafted, pass.deadline = nanoseconds() + launch.timeout;
-  sync_compute();
+  meet_finishers(false);
   load_turns();
-  start_residuals();
   mark(DRAFT);
 }
 
@@ -61,13 +61,14 @@ INLINE void write_reply() {
   sync_compute();
   RingReader ring;
   int set = MAIL_SETS - 1;
-  for (int index = 0; !pass.last; ++index) {
+  for (int index = 0; !uniform(pass.last); ++index) {
     begin_pass();
     const bool samples = pass.position + pass.known == pass.length;
-    const u64 best = pass.width <= 8 ? run_model<1>(ring, set) : run_model<2>(ring, set);
-    elect(mailboxes[set], best, cancel_seen);
+    if (uniform(pass.width) <= 8) run_model<1>(ring, set);
+    else run_model<2>(ring, set);
+    count_votes(mailboxes[set]);
     if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
-    if (const u64 ending = outcome(); ending >= CANCELLED) {
+    if (const u64 ending = outcome(); uniform(ending >= CANCELLED)) {
       if (ending > CANCELLED && thread() == 0) *launch.timed_out = 1;
       break;
     }
@@ -86,14 +87,17 @@ INLINE void write_reply() {
 extern "C" __global__ void __launch_bounds__(THREADS + 128, 1) decode() {
   open_ring();
   __syncthreads();
-  if (thread() >= THREADS) {
-    shrink_registers<40>();
-    if (thread() == THREADS) fill_ring();
-    else if (thread() / 32 == WARPS + 1) sweep();
+  const int first_thread = uniform(thread());
+  if (first_thread >= THREADS) {
+    shrink_registers<56>();
+    if (first_thread < THREADS + FINISHERS) finish_passes();
+    else if (first_thread == THREADS + FINISHERS) sweep();
+    else fill_ring();
   } else {
-    grow_registers<232>();
+    grow_registers<224>();
     write_reply();
-    meet_sweeper(true);
-    if (thread() == 0) ring_closed = true;
+    sync_threads(SUMS_FREE, THREADS + FINISHERS);  // the finishers' last arrival
+    meet_finishers(true);
+    close_ring();
   }
 }

@@ -37,8 +37,8 @@ class Shortlist {
   u32 floor = 0;  // keys below this are out
   u64 mass = 0;   // of what top-p takes its share from. The best token has 2^32
 
-  INLINE float likelihood(u32 key) const { return __expf(unordered(key) - top); }
-  INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(key) * 0x1p32f); }
+  INLINE float likelihood(float score) const { return power_of_two((score - top) * 1.44269504f); }
+  INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(unordered(key)) * 0x1p32f); }
   static INLINE u64 sum_threads(u64 value) { return join_threads(value, [](u64 a, u64 b) { return a + b; }); }
 
   template <class Visit> INLINE void for_each(Visit visit) const {
@@ -79,6 +79,39 @@ class Shortlist {
     floor = max(floor, found);
   }
 
+  // The one read of all the scores. The host pads them with minus infinity.
+  template <bool WEIGH> INLINE void list() {
+    constexpr int BATCH = 12, QUADS = SCORES_STRIDE / 4;
+    const uint4* scores = reinterpret_cast<const uint4*>(launch.scores + token * SCORES_STRIDE);
+    const float lowest = floor ? unordered(floor) : minus_infinity();
+    float total = 0;
+#pragma unroll 1
+    for (int first = thread(); first < QUADS; first += BATCH * THREADS) {
+      uint4 batch[BATCH];
+      u32 hits = 0;
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) load_fresh(batch[i], scores + min(first + i * THREADS, QUADS - 1));
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        const float4 s = reinterpret_cast<const float4&>(batch[i]);
+        const bool inside = first + i * THREADS < QUADS;
+        hits |= u32(inside && fmaxf(fmaxf(s.x, s.y), fmaxf(s.z, s.w)) >= lowest) << i;
+        if (WEIGH && inside) total += (likelihood(s.x) + likelihood(s.y)) + (likelihood(s.z) + likelihood(s.w));
+      }
+      for (; hits; hits &= hits - 1) {
+        const int quad = first + (__ffs(hits) - 1) * THREADS;
+        uint4 again;
+        load_fresh(again, scores + quad);
+        const u32 bits[4] = {again.x, again.y, again.z, again.w};
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          if (const u32 key = ordered(__uint_as_float(bits[i])); key >= floor && quad * 4 + i < VOCAB)
+            shortlists[token][atomicAdd(&space.count, 1)] = {key, quad * 4 + i};
+      }
+    }
+    mass = __float2ull_rn(total * 0x1p32f);
+  }
+
  public:
   // No kept token is below the k-th best of the blocks' votes. Without top-k, none is so unlikely
   // that a whole vocabulary of its kind would still fit in what top-p drops.
@@ -90,24 +123,14 @@ class Shortlist {
     sync_compute();
     if (thread() < BLOCKS) {
       int better = 0;
+#pragma unroll 4
       for (const u64 vote : space.votes) better += vote > space.votes[thread()];
       if (better == launch.top_k - 1) space.floor = space.votes[thread()] >> 32;
     }
     sync_compute();
     floor = space.floor;
-    constexpr int BATCH = 32;
-#pragma unroll 1
-    for (int first = thread(); first < VOCAB; first += BATCH * THREADS) {
-      u32 scores[BATCH];
-      request(scores, [&](int i) { return first + i * THREADS < VOCAB; }, [&](int i) { return launch.scores + token * VOCAB + first + i * THREADS; });
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        const int id = first + i * THREADS;
-        const u32 key = ordered(__uint_as_float(scores[i]));
-        if (id < VOCAB && !launch.top_k) mass += mass_of(key);
-        if (id < VOCAB && key >= floor) shortlists[token][atomicAdd(&space.count, 1)] = {key, id};
-      }
-    }
+    if (launch.top_k) list<false>();
+    else list<true>();
     __syncwarp();
     sync_compute();
   }
@@ -119,12 +142,12 @@ class Shortlist {
 
   INLINE void keep_top_p() {
     const float scale = 0x1p62f / sum_threads(mass);  // the weights add up to 2^30
-    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)), [&](u32 key) { return __float2uint_rn(likelihood(key) * scale); });
+    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)), [&](u32 key) { return __float2uint_rn(likelihood(unordered(key)) * scale); });
   }
 
   INLINE u64 sample() const {
     u64 best = 0;
-    for_each([&](Candidate c) { best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(token, c.id))); });
+    for_each([&](Candidate c) { best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(pass.position + token + 1, c.id))); });
     return join_threads(best, [](u64 a, u64 b) { return max(a, b); });
   }
 };

@@ -14,7 +14,7 @@ INLINE void load_turns() {
   for (int i = thread(); i < pass.width * (HEAD_DIM / 2); i += THREADS) (&pass_turns[0][0])[i] = __ldg(turns + i);
 }
 
-INLINE int in_head() { return thread() % HEAD_THREADS; }
+INLINE int in_head() { return u32(thread()) % HEAD_THREADS; }
 
 struct HeadPiece {
   uint2 low, high;
@@ -22,6 +22,12 @@ struct HeadPiece {
   INLINE void store(u32* head) const {
     reinterpret_cast<uint2*>(head)[in_head()] = low;
     reinterpret_cast<uint2*>(head + HEAD_WORDS / 2)[in_head()] = high;
+  }
+
+  // Into every other word.
+  INLINE void store_alternate(u32* head) const {
+    head += in_head() * 4;
+    head[0] = low.x, head[2] = low.y, head[HEAD_WORDS] = high.x, head[HEAD_WORDS + 2] = high.y;
   }
 };
 

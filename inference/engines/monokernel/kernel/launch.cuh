@@ -6,7 +6,7 @@
 struct Launch {
   // The model.
   const char* stream;        // every matrix, in the order that each block reads it
-  const int* stream_starts;  // [BLOCKS + 1], in slots
+  const u64* stream_starts;  // [BLOCKS + 1]
   const u32* embedding;      // [VOCAB][HIDDEN / 2]
   const float2* biases;      // [LAYERS][the pairs of rows of qkv, output, gate_up and down]
   const float* head_gains;   // [LAYERS][query, key][HEAD_DIM]
@@ -17,7 +17,7 @@ struct Launch {
   int* corpus;               // what drafts are copied from, ending in the prompt and room for the reply
   const int* stop_tokens;
   const int* script;         // null, or a recorded reply that replaces each token after it is sampled
-  float* scores;             // null, or [MAX_WIDTH][VOCAB] for the logits after penalty and temperature
+  float* scores;             // null, or [MAX_WIDTH][SCORES_STRIDE] for the logits after penalty and temperature
 
   // Host memory.
   volatile int* reply;
@@ -25,7 +25,7 @@ struct Launch {
   const volatile int* cancel;
   volatile int* timed_out;
 
-  u64 seed;
+  u64 noise_key;
   u64 timeout;               // nanoseconds that one pass may take
   int capacity;
   int cached;
@@ -36,15 +36,16 @@ struct Launch {
   int max_drafted;
   int top_k;                 // 0 keeps every token
   float top_p;
-  float temperature;         // 0 is greedy
+  float coldness;            // one over the temperature, or 0 for greedy
   float repetition_penalty;
   int pass_costs[MAX_WIDTH]; // of a pass over 1, 2, ... tokens, in any one unit
 
   // The ring's settings, from plan.py's Tuning.
-  int slots;
-  int copies_in_flight;
-  int prefetch_slots;
-  int cycles_per_slot;
+  int ring_bytes;
+  int copy_bytes;
+  int memory_lanes, hungry_lanes, cached_lanes, hungry_below, burst, nap;
+  int prefetch_bytes;
+  int pace, prefetch_pace;
   int prefetch_positions;
   int scout_above;
   int experiment;

@@ -30,9 +30,11 @@ struct alignas(128) Mailbox {
 
 __device__ Mailbox mailboxes[MAIL_SETS][MAX_WIDTH];  // the host fills these with EMPTY before a launch
 
-INLINE bool incomplete(u32 word) { return word == EMPTY; }
-INLINE bool incomplete(u64 words) { return u32(words) == EMPTY; }
-INLINE bool incomplete(uint4 words) { return max(max(words.x, words.y), max(words.z, words.w)) == EMPTY; }
+INLINE int next_set(int set) { return set == MAIL_SETS - 1 ? 0 : set + 1; }
+
+// EMPTY when some of the item has not been written.
+INLINE u32 largest(u64 words) { return words; }
+INLINE u32 largest(uint4 words) { return max(max(words.x, words.y), max(words.z, words.w)); }
 
 // Starts loading the items that are wanted. The others are zero.
 template <class Item, int COUNT, class Wanted, class Where>
@@ -46,17 +48,16 @@ INLINE void request(Item (&items)[COUNT], Wanted wanted, Where where) {
 
 // Loads again what had not been written yet, until all has been. Each round's loads go out together.
 template <class Item, int COUNT, class Where> INLINE void collect(Item (&items)[COUNT], Where where) {
-  static_assert(COUNT <= 32);
-  for (bool late = false;; late = overdue()) {
-    u32 missing = 0;
+  for (Patience patience;;) {
+    u32 of_item[COUNT], of_all = 0;
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) missing |= u32(incomplete(items[i])) << i;
-    if (!missing || late) break;
+    for (int i = 0; i < COUNT; ++i) of_all = max(of_all, of_item[i] = largest(items[i]));
+    if (__all_sync(ALL_LANES, of_all != EMPTY) || patience.lost()) return;
+    if (launch.nap) __nanosleep(launch.nap);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
-      if (missing >> i & 1) load_fresh(items[i], where(i));
+      if (of_item[i] == EMPTY) load_fresh(items[i], where(i));
   }
-  __syncwarp();
 }
 
 template <class Item, int COUNT, class Wanted, class Where>

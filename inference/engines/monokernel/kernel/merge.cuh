@@ -2,22 +2,21 @@
 #pragma once
 #include "attend.cuh"
 
-template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, int piece, int splits) {
+template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, u32 piece, int splits) {
   const int head = piece / (HEAD_DIM / 32), word = piece % (HEAD_DIM / 32) * 16 + in_quad() * 4;
   const auto wanted = [&](int round) { return round * 8 + quad() < splits; };
-  const auto where_values = [&](int round) { return mail.partials[round * 8 + quad()].attended[head] + word; };
-  const auto where_weight = [&](int round) { return mail.partials[round * 8 + quad()].log_weight + head; };
+  const u32 *first_values = pinned(mail.partials[quad()].attended[head] + word), *first_weight = pinned(mail.partials[quad()].log_weight + head);
+  constexpr int ROUND_WORDS = 8 * sizeof(Partial) / 4;
   uint4 values[ROUNDS];
   u32 log_weights[ROUNDS];
-  bool late;
-  do {
-    request(values, wanted, where_values);
-    request(log_weights, wanted, where_weight);
-    late = false;
+  for (Patience patience;;) {
+    request(values, wanted, [&](int round) { return first_values + round * ROUND_WORDS; });
+    request(log_weights, wanted, [&](int round) { return first_weight + round * ROUND_WORDS; });
+    u32 of_all = 0;
 #pragma unroll
-    for (int round = 0; round < ROUNDS; ++round) late |= incomplete(values[round]) || incomplete(log_weights[round]);
-  } while (late && !overdue());
-  __syncwarp();
+    for (int round = 0; round < ROUNDS; ++round) of_all = max(of_all, max(largest(values[round]), log_weights[round]));
+    if (__all_sync(ALL_LANES, of_all != EMPTY) || patience.lost()) break;
+  }
   mark(MERGE_WAIT);
 
   float top = minus_infinity(), total = 0, sums[8] = {};
@@ -49,11 +48,12 @@ template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, int piece, int spli
 }
 
 // Pieces are dealt from the last block down, because attention's jobs are dealt from the first up.
-INLINE void merge(Mailbox* mail) {
-  constexpr int PIECES = HEADS * HEAD_DIM / 32;
-  for (int job = warp() * BLOCKS + BLOCKS - 1 - blockIdx.x; job < pass.width * PIECES; job += WARPS * BLOCKS) {
-    const int token = job / PIECES, splits = splits_up_to(pass.position + token);
+INLINE void merge(Mailbox* mail, int position, int width) {
+  constexpr u32 PIECES = HEADS * HEAD_DIM / 32;
+  for (u32 job = uniform(warp()) * BLOCKS + BLOCKS - 1 - blockIdx.x; job < width * PIECES; job += WARPS * BLOCKS) {
+    const int token = job / PIECES, splits = splits_up_to(position + token);
     if (splits <= 8 || SPLITS <= 8) merge_piece<1>(mail[token], job % PIECES, splits);
+    else if (splits <= 24 && SPLITS > 32) merge_piece<3>(mail[token], job % PIECES, splits);
     else merge_piece<divide_up(SPLITS, 8)>(mail[token], job % PIECES, splits);
   }
   mark(MERGE);

@@ -1,195 +1,158 @@
 // A matrix times the pass's tokens, with the weights from the ring and the input from a mailbox.
-//
-// Rows are dealt in pairs, so that one thread ends up with a gate and its up, or both halves of a
-// rotation. A tile is up to eight pairs, stored as [unit of 32 columns][2][pair][64 bytes], so that a
-// thread's 16 bytes are one operand of the tensor cores.
-// Warps take the units in turn, and their sums meet in shared memory in a fixed order. Each token has
-// a column of the tensor-core instruction to itself, so its result does not depend on the others.
+// Each token has a column of the tensor-core instruction to itself, so its result does not depend on
+// the others. finish.cuh takes it from there.
 #pragma once
 #include "mail.cuh"
+#include "matrix.cuh"
 #include "profile.cuh"
 #include "ring.cuh"
 
-struct Tile {
-  int first, pairs;
-};
+// This thread's part of STEPS x 256 columns of an input, for GROUPS eights of tokens.
+template <class M, int GROUPS, int STEPS> struct Input {
+  uint4 items[STEPS * GROUPS];
 
-// Whole tiles go round the blocks, so the first rows of a result are ready first. What is left is
-// shared out evenly, GRAIN pairs at a time. packing.py deals the same way.
-template <int PAIRS_, int COLUMNS, int STAGE_, bool NORMED_, bool BIASED_, int GRAIN = 1> struct Matrix {
-  static constexpr int PAIRS = PAIRS_, STAGE = STAGE_, UNITS = COLUMNS / 32, STEPS = divide_up(UNITS, WARPS);
-  static constexpr bool NORMED = NORMED_, BIASED = BIASED_;
-  static constexpr int ROUNDS = PAIRS / (8 * BLOCKS), DEALT = ROUNDS * 8 * BLOCKS, GRAINS = (PAIRS - DEALT) / GRAIN;
-  static constexpr int TILES = ROUNDS + (GRAINS > 0);
+  static INLINE bool present(int start, int i) { return start + i / GROUPS < M::STEPS; }
 
-  static INLINE Tile tile(int index) {
-    const int block = blockIdx.x;
-    if (index < ROUNDS) return {(index * BLOCKS + block) * 8, 8};
-    const int begin = block * GRAINS / BLOCKS, end = (block + 1) * GRAINS / BLOCKS;
-    return {DEALT + begin * GRAIN, (end - begin) * GRAIN};
+  // A warp whose unit is past the last reads the last, and multiplies it by zero.
+  static INLINE const u32* where(const u32* const (&rows)[GROUPS], int start, int i) {
+    const int first_unit = (start + i / GROUPS) * WARPS;
+    const int back = first_unit + WARPS > M::UNITS ? max(0, first_unit + warp() - (M::UNITS - 1)) : 0;
+    return rows[i % GROUPS] + (first_unit - back) * 16;
+  }
+
+  INLINE void start_loading(const u32* const (&rows)[GROUPS], int start, int tokens_left) {
+    request(items, [&](int i) { return present(start, i) && i % GROUPS * 8 < tokens_left; }, [&](int i) { return where(rows, start, i); });
+  }
+
+  INLINE void finish_loading(const u32* const (&rows)[GROUPS], int start) {
+    collect(items, [&](int i) { return where(rows, start, i); });
   }
 };
 
-// One token's results for one pair of rows.
-struct Product {
-  int tile, pair, token;
-  float first, second;
-};
-
-// The token for which this thread finishes products. Its pair of a tile is its quad.
-INLINE int finished_token() { return warp() / 2 * 8 + in_quad() * 2 + warp() % 2; }
-
-struct ProjectSpace {
-  float4 sums[2][MAX_WIDTH / 8][WARPS][32];  // two sides, so that one barrier a tile is enough
-  float squares[MAX_WIDTH][WARPS];
-};
-
-// GROUPS is the number of eights of tokens that the pass may have.
 template <int GROUPS> class Projector {
   RingReader& ring;
-  const int width;
-  int side = 0;
+  const int width = uniform(pass.width);
+  const u32 my_sums = kept(shared_address(&tile_sums.sums[0][warp()][lane()]));
+  const int my_warp = uniform(warp()), my_lane = kept(lane());
+
+  INLINE int tokens_left() const { return width - (my_lane >> 2); }  // from this thread's first on
 
   using Sums = float[GROUPS][2][4];
 
-  // Adds STEPS x 256 columns of a tile, from the step `start`.
-  template <class M, int STEPS>
-  INLINE void multiply(Sums& sums, const uint4 (&input)[STEPS * GROUPS], int start, int pairs) {
-    const int half_bytes = pairs * 64, offset = warp() * 2 * half_bytes + min(quad(), pairs - 1) * 64 + in_quad() * 16;
+  template <class M, int STEPS> INLINE void multiply(Sums& sums, const Input<M, GROUPS, STEPS>& input, int start, int pairs) {
+    const int half = pairs * 64, offset = my_warp * 2 * half + min(my_lane >> 2, pairs - 1) * 64 + (my_lane & 3) * 16;
 #pragma unroll
     for (int step = 0; step < STEPS; step += STEPS_PER_WAIT) {
-      const int steps = smaller(STEPS_PER_WAIT, STEPS - step);
-      const int units = max(0, min(steps * WARPS, M::UNITS - (start + step) * WARPS));
-      uint4 first[STEPS_PER_WAIT] = {}, second[STEPS_PER_WAIT] = {};
-      ring.await(units * 2 * half_bytes);
+      const int units = smaller(smaller(STEPS_PER_WAIT, STEPS - step) * WARPS, M::UNITS - (start + step) * WARPS);
+      if (units <= 0) break;
+      uint4 weights[STEPS_PER_WAIT][2] = {};
+      ring.await(units * 2 * half);
 #pragma unroll
-      for (int i = 0; i < steps; ++i)
-        if ((i + 1) * WARPS <= units || i * WARPS + warp() < units) {
-          first[i] = ring.read(offset + i * WARPS * 2 * half_bytes);
-          second[i] = ring.read(offset + (i * WARPS * 2 + 1) * half_bytes);
+      for (int i = 0; i * WARPS < units; ++i)
+        if ((i + 1) * WARPS <= units || i * WARPS + my_warp < units) {
+          weights[i][0] = ring.read(offset + i * WARPS * 2 * half);
+          weights[i][1] = ring.read(offset + (i * WARPS * 2 + 1) * half);
         }
+      ring.release(units * 2 * half);
 #pragma unroll
-      for (int i = 0; i < steps; ++i)
+      for (int i = 0; i * WARPS < units; ++i)
 #pragma unroll
         for (int group = 0; group < GROUPS; ++group) {
-          const uint4 a = first[i], b = second[i], x = input[(step + i) * GROUPS + group];
+          const uint4 a = weights[i][0], b = weights[i][1], x = input.items[(step + i) * GROUPS + group];
           multiply_add(sums[group][0], a.x, a.y, a.z, a.w, x.x, x.y);
           multiply_add(sums[group][1], b.x, b.y, b.z, b.w, x.z, x.w);
         }
-      ring.release(units * 2 * half_bytes, sums[0][0][0] + sums[0][1][0]);
     }
   }
 
   // RMS norm's gain is folded into the weights, and its scale is applied to the product. The sum of
   // squares is the diagonal of the input times itself.
-  template <int COUNT> INLINE void square(const uint4 (&input)[COUNT]) {
+  template <class M> INLINE void square(float (&squares)[GROUPS], const Input<M, GROUPS, M::STEPS>& input) {
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       float low[4] = {}, high[4] = {};
 #pragma unroll
-      for (int i = group; i < COUNT; i += GROUPS) {
-        const uint4 x = input[i];
-        multiply_add(low, x.x, 0, x.y, 0, x.x, x.y);
-        multiply_add(high, x.z, 0, x.w, 0, x.z, x.w);
-      }
-      if (in_quad() == quad() / 2)
-        workspace<ProjectSpace>().squares[group * 8 + quad()][warp()] = quad() % 2 ? low[1] + high[1] : low[0] + high[0];
+      for (int step = 0; step < M::STEPS; ++step)
+        if ((step + 1) * WARPS <= M::UNITS || step * WARPS + my_warp < M::UNITS) {
+          const uint4 x = input.items[step * GROUPS + group];
+          multiply_add(low, x.x, x.z, x.y, x.w, x.x, x.y);
+          multiply_add(high, x.x, x.z, x.y, x.w, x.z, x.w);
+        }
+      squares[group] = my_lane & 4 ? low[1] + high[3] : low[0] + high[2];
     }
   }
 
-  static INLINE float norm_scale(int token) {
-    float total = 0;
-#pragma unroll
-    for (int from = 0; from < WARPS; ++from) total += workspace<ProjectSpace>().squares[token][from];
-    return rsqrtf(fmaf(total, 1.f / HIDDEN, NORM_EPS));
-  }
-
-  INLINE float2 add_up_warps(const Sums& sums) {
-    auto& shared = workspace<ProjectSpace>().sums[side ^= 1];
+  INLINE void hand_over(const Sums& sums, bool with_squares = false, const float (&squares)[GROUPS] = {}) {
+    sync_threads(SUMS_FREE, THREADS + FINISHERS);
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       const auto &a = sums[group][0], &b = sums[group][1];
-      shared[group][warp()][lane()] = {a[0] + b[0], a[2] + b[2], a[1] + b[1], a[3] + b[3]};
+      store_shared_at(my_sums + group * sizeof(tile_sums.sums[0]), {a[0] + b[0], a[2] + b[2], a[1] + b[1], a[3] + b[3]});
+      if (with_squares && (my_lane & 3) == my_lane >> 3) tile_sums.squares[group * 8 + (my_lane >> 2)][my_warp] = squares[group];
     }
-    sync_compute();
-    float2 total = {};
-    if (finished_token() < width)
-#pragma unroll
-      for (int from = 0; from < WARPS; ++from) {
-        const float2 part = reinterpret_cast<const float2*>(&shared[warp() / 2][from][lane()])[warp() % 2];
-        total.x += part.x, total.y += part.y;
-      }
-    return total;
+    arrive(SUMS_READY, THREADS + FINISHERS);
   }
 
- public:
-  INLINE Projector(RingReader& ring) : ring(ring), width(pass.width) {}
-
-  // row(token) is a token's input. finish(product) runs in the thread that holds the product.
-  template <class M, class Row, class Finish> INLINE void project(Row row, const float2* biases, Finish finish) {
-    // An input that fits the registers is read once. A longer one passes through them in batches.
-    constexpr int BATCHES = M::STEPS * GROUPS <= 32 ? 1 : divide_up(M::STEPS * GROUPS, BATCH_ITEMS);
-    constexpr int STEPS = divide_up(M::STEPS, BATCHES), ITEMS = STEPS * GROUPS;
-    static_assert(BATCHES == 1 || !M::NORMED);
-    const u32* rows[GROUPS];
-#pragma unroll
-    for (int group = 0; group < GROUPS; ++group) rows[group] = pinned(row(min(group * 8 + quad(), width - 1)) + (warp() * 16 + in_quad() * 4));
-    int start = 0;
-    const int tokens_left = width - quad(), steps_left = divide_up(M::UNITS - warp(), WARPS);
-    const auto where = [&](int i) { return rows[i % GROUPS] + start * WARPS * 16 + i / GROUPS * WARPS * 16; };
-    const auto wanted = [&](int i) {
-      const bool whole_step = BATCHES == 1 && i / GROUPS < M::UNITS / WARPS;
-      return i % GROUPS * 8 < tokens_left && (whole_step || i / GROUPS < steps_left - start);
-    };
-
-    uint4 input[ITEMS];
-    float scale = 1;
-#pragma unroll 1
-    for (int index = 0; index < M::TILES; ++index) {
-      const Tile tile = M::tile(index);
-      if (M::ROUNDS && !tile.pairs) break;
-      const bool finishes = finished_token() < width && quad() < tile.pairs;
-      const float2 bias = M::BIASED && finishes ? __ldg(biases + tile.first + quad()) : float2{};
-      Sums sums = {};
-      if constexpr (BATCHES == 1) {
-        if (index == 0) {
-          if (width > launch.scout_above) scout<M>(row(0));
-          receive(input, wanted, where);
-          mark(M::STAGE);
-          if (M::NORMED) square(input);
-        }
-        multiply<M, STEPS>(sums, input, 0, tile.pairs);
-      } else {
-        uint4 next[ITEMS];
-        start = 0;
-        request(next, wanted, where);
-#pragma unroll 1
-        while (start < M::STEPS) {
-          collect(next, where);
-          mark(M::STAGE);
-#pragma unroll
-          for (int i = 0; i < ITEMS; ++i) input[i] = next[i];
-          start += STEPS;
-          request(next, wanted, where);
-          multiply<M, STEPS>(sums, input, start - STEPS, tile.pairs);
-          mark(M::STAGE + 1);
-        }
-      }
-      const float2 total = add_up_warps(sums);
-      if (finishes) {
-        if (M::NORMED && index == 0) scale = norm_scale(finished_token());
-        finish(Product{index, tile.first + quad(), finished_token(), fmaf(total.x, scale, bias.x), fmaf(total.y, scale, bias.y)});
-      }
-      __syncwarp();
-    }
-    mark(M::STAGE + 1);
-  }
-
- private:
   // Polling a wide input would crowd L2, so wait for its first token alone. The rest come with it.
   template <class M> INLINE void scout(const u32* row) {
     uint4 items[divide_up(M::STEPS, 8)];
-    const auto unit = [](int i) { return (i * 8 + quad()) * WARPS + warp(); };
-    receive(items, [&](int i) { return unit(i) < M::UNITS; }, [&](int i) { return row + unit(i) * 16 + in_quad() * 4; });
+    const auto where = [&](int i) { return row + min((i * 8 + (my_lane >> 2)) * WARPS + my_warp, M::UNITS - 1) * 16 + (my_lane & 3) * 4; };
+    receive(items, [](int) { return true; }, where);
+  }
+
+  // An input that fits the registers is read once.
+  template <class M> INLINE void project_held(const u32* const (&rows)[GROUPS]) {
+    Input<M, GROUPS, M::STEPS> input;
+    float squares[GROUPS] = {};
+    input.start_loading(rows, 0, tokens_left());
+    input.finish_loading(rows, 0);
+    mark(M::STAGE);
+    if (M::NORMED) square(squares, input);
+    const int tiles = M::tiles(), last_pairs = M::tile(M::ROUNDS).pairs;
+#pragma unroll 1
+    for (int index = 0; index < tiles; ++index) {
+      Sums sums = {};
+      multiply(sums, input, 0, index < M::ROUNDS ? 8 : last_pairs);
+      hand_over(sums, M::NORMED && index == 0, squares);
+    }
+  }
+
+  // A longer one passes through them for each tile, one batch loading while another is used.
+  template <class M> INLINE void project_streamed(const u32* const (&rows)[GROUPS]) {
+    constexpr int BATCHES = divide_up(M::STEPS * GROUPS, BATCH_ITEMS), STEPS = divide_up(M::STEPS, BATCHES);
+#pragma unroll 1
+    for (int index = 0; index < M::tiles(); ++index) {
+      Input<M, GROUPS, STEPS> inputs[2];
+      Sums sums = {};
+      inputs[0].start_loading(rows, 0, tokens_left());
+#pragma unroll
+      for (int batch = 0; batch < BATCHES; ++batch) {
+        if (batch + 1 < BATCHES && (!LATE_BATCH || batch)) inputs[~batch & 1].start_loading(rows, (batch + 1) * STEPS, tokens_left());
+        inputs[batch & 1].finish_loading(rows, batch * STEPS);
+        if (LATE_BATCH && !batch) inputs[~batch & 1].start_loading(rows, (batch + 1) * STEPS, tokens_left());
+        mark(M::STAGE);
+        multiply(sums, inputs[batch & 1], batch * STEPS, M::tile(index).pairs);
+        mark(M::STAGE + 1);
+      }
+      hand_over(sums);
+    }
+  }
+
+ public:
+  INLINE Projector(RingReader& ring) : ring(ring) {}
+
+  // row(token) is a token's input.
+  template <class M, class Row> INLINE void project(Row row) {
+    const u32* rows[GROUPS];
+#pragma unroll
+    for (int group = 0; group < GROUPS; ++group)
+      rows[group] = pinned(row(min(group * 8 + (my_lane >> 2), width - 1)) + (my_warp * 16 + (my_lane & 3) * 4));
+    if constexpr (M::NORMED || M::STEPS * GROUPS <= 2 * BATCH_ITEMS) {
+      if (width > launch.scout_above) scout<M>(row(0));
+      project_held<M>(rows);
+    } else {
+      project_streamed<M>(rows);
+    }
+    mark(M::STAGE + 1);
   }
 };

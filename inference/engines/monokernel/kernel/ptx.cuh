@@ -8,9 +8,13 @@ using u64 = unsigned long long;
 
 constexpr u32 ALL_LANES = 0xffffffff;
 
-// The compiler would compute every stage's addresses before the loop over layers, and spill them.
-// These two hide enough from it that an address is one register and a constant, made where it is used.
+#define OFFSET(type, field) u32(size_t(&static_cast<type*>(nullptr)->field))
 
+// A warp alone runs about one instruction in five cycles, so the stages are bound by their length.
+// These four steer the compiler, which would otherwise compute every stage's addresses before the
+// loop over layers and spill them, and read slow special registers again in the inner loops.
+
+// The thread's index, of which nothing is computed ahead of time.
 INLINE int thread() {
   u32 index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
@@ -18,10 +22,17 @@ INLINE int thread() {
   return index;
 }
 
+// A pointer that constants are added to last.
 template <class T> INLINE T* pinned(T* pointer) {
   asm volatile("" : "+l"(pointer));
   return pointer;
 }
+
+// A value that stays in a register. The whole warp must ask.
+INLINE u32 kept(u32 value) { return __shfl_xor_sync(ALL_LANES, value, 0); }
+
+// The same for a value that the whole warp shares. Branches on it need no reconvergence.
+INLINE u32 uniform(u32 value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 // Numbers. A "word" is two bfloat16 values, the first in its low half.
 
@@ -94,31 +105,43 @@ INLINE bool sync_threads_or(int barrier, int threads, bool mine) {
   return any;
 }
 
-// Barriers in shared memory, which bulk copies can signal.
+INLINE void arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// Shared memory, by its 32-bit addresses. The volatile accesses keep their order.
 
 INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-INLINE void barrier_init(u64* barrier, u32 arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+INLINE u32 load_count(u32 from) {
+  u32 count;
+  asm volatile("ld.volatile.shared.u32 %0, [%1];" : "=r"(count) : "r"(from) : "memory");
+  return count;
 }
 
-INLINE void barrier_arrive(u64* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+INLINE void store_count(u32 to, u32 count) { asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(to), "r"(count) : "memory"); }
+
+INLINE uint4 load_shared_at(u32 from) {
+  uint4 v;
+  asm volatile("ld.volatile.shared.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(from) : "memory");
+  return v;
+}
+
+INLINE void store_shared_at(u32 to, float4 v) {
+  asm volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w) : "memory");
+}
+
+// Barriers in shared memory, which bulk copies signal.
+
+INLINE void barrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 // Whether the phase of that parity is over. Answers at once.
-INLINE bool barrier_passed(u64* barrier, u32 parity) {
+INLINE bool barrier_passed(u32 barrier, u32 parity) {
   u32 passed;
   asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(passed) : "r"(shared_address(barrier)), "r"(parity) : "memory");
-  return passed;
-}
-
-// The same, but it sleeps a short while before it says no.
-INLINE bool barrier_passed_soon(u64* barrier, u32 parity) {
-  u32 passed;
-  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(passed) : "r"(shared_address(barrier)), "r"(parity) : "memory");
+               : "=r"(passed) : "r"(barrier), "r"(parity) : "memory");
   return passed;
 }
 
@@ -130,10 +153,20 @@ INLINE u64 evict_first_policy() {
   return policy;
 }
 
-INLINE void copy_to_shared(void* to, const void* from, u32 bytes, u64* landed, u64 policy) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(landed)), "r"(bytes) : "memory");
+INLINE u64 evict_normal_policy() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// Arrives, and makes the phase last until that many bytes have landed.
+INLINE void expect_bytes(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+INLINE void copy_to_shared(u32 to, const void* from, u32 bytes, u32 landed, u64 policy) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(landed)), "l"(policy) : "memory");
+               ::"r"(to), "l"(from), "r"(bytes), "r"(landed), "l"(policy) : "memory");
 }
 
 INLINE void prefetch_to_l2(const void* from, u32 bytes) {
@@ -144,7 +177,7 @@ INLINE void prefetch_to_l2(const void* from, u32 bytes, u64 policy) {
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(policy) : "memory");
 }
 
-// Orders this thread's shared-memory accesses before later bulk copies.
+// Orders the shared-memory accesses that this thread knows of before its later bulk copies.
 INLINE void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Clocks and registers.

@@ -1,97 +1,114 @@
 // The weight stream. A block's share of every matrix lies in one run of bytes, in the order of use.
-// One thread copies it round and round into a ring of slots in shared memory. That thread knows
-// nothing of the model, so it runs ahead across layers and passes, and never waits for activations.
+// One warp copies it round and round into a ring in shared memory. That warp knows nothing of the
+// model, so it runs ahead across layers and passes, and never waits for activations.
+//
+// Each side tells the other how many bytes it is through with. The counts wrap, so only their
+// differences are compared.
 #pragma once
 #include "block.cuh"
 
-constexpr int MAX_SLOTS = 64;
-
 extern __shared__ __align__(128) char ring_bytes[];
-__shared__ u64 slot_filled[MAX_SLOTS], slot_emptied[MAX_SLOTS];
-__shared__ volatile bool ring_closed;
+
+struct RingState {
+  u32 read[WARPS];
+  u32 landed;
+  u32 closed;
+  uint4 probe;
+  u64 copy_done[32];  // a barrier for each lane that can have a copy in flight
+};
+__shared__ RingState ring_state;
 
 INLINE void open_ring() {
-  if (thread() == 0) ring_closed = false;
-  if (thread() >= launch.slots) return;
-  barrier_init(slot_filled + thread(), 1);
-  barrier_init(slot_emptied + thread(), WARPS);
+  if (thread() >= 32) return;
+  ring_state.read[lane() % WARPS] = ring_state.landed = ring_state.closed = 0;
+  barrier_init(shared_address(ring_state.copy_done + lane()), 1);
   fence_copies();
 }
 
-struct Slot {
-  int index = 0;
-  u32 lap = 0;  // its parity
+INLINE void close_ring() { store_count(shared_address(&ring_state.closed), 1); }
 
-  INLINE void advance() {
-    if (++index == launch.slots) index = 0, lap ^= 1;
-  }
-};
+// `at`, brought back into a cycle that it may have run past once.
+INLINE u32 wrapped(u32 at, u32 size) { return min(at, at - size); }
 
 // Few copies are kept in flight, because activations queue behind them in the memory system.
 // When the ring is full the stream goes on into L2, so that memory stays busy through a long wait.
 // Nothing says when a prefetch has landed, so those are paced by the clock, at the memory's own rate.
 INLINE void fill_ring() {
-  const int first = launch.stream_starts[blockIdx.x], length = launch.stream_starts[blockIdx.x + 1] - first;
-  const auto piece = [=](int index) { return launch.stream + size_t(first + index % length) * SLOT_BYTES; };
-  const u64 policy = evict_first_policy();
-  Slot next, oldest;
-  int cursor = 0, in_flight = 0, prefetched = 0;
-  u32 due = cycles();
-  while (!ring_closed) {
-    if (in_flight && barrier_passed(slot_filled + oldest.index, oldest.lap)) oldest.advance(), --in_flight;
-    const bool room = barrier_passed(slot_emptied + next.index, next.lap ^ 1);
-    const u32 now = cycles();
-    if (room && in_flight < launch.copies_in_flight + (prefetched > 1 ? launch.experiment >> 4 & 7 : 0)) {
-      if (!(launch.experiment & 4)) fence_copies();
-      copy_to_shared(ring_bytes + next.index * SLOT_BYTES, piece(cursor), SLOT_BYTES, slot_filled + next.index, policy);
-      next.advance(), ++in_flight;
-      if (++cursor == length) cursor = 0;
-      if (prefetched) --prefetched;
-      else due = now + launch.cycles_per_slot;
-    } else if (prefetched == launch.prefetch_slots) {
-      due = now;
-    } else if ((prefetched || !room) && int(now - due) >= 0) {
-      if (launch.experiment & 1) prefetch_to_l2(piece(cursor + prefetched++), SLOT_BYTES, policy);
-      else prefetch_to_l2(piece(cursor + prefetched++), SLOT_BYTES);
-      due += launch.cycles_per_slot;
+  const char* stream = launch.stream + launch.stream_starts[blockIdx.x];
+  const u32 length = launch.stream_starts[blockIdx.x + 1] - launch.stream_starts[blockIdx.x];
+  const u32 ring = uniform(shared_address(ring_bytes)), state = uniform(shared_address(&ring_state));
+  const u32 mine = kept(lane()), done = state + OFFSET(RingState, copy_done) + mine * 8;
+  const u64 policy = evict_first_policy(), normal = evict_normal_policy();
+  const u32 cycles_per_copy = launch.pace * (float(launch.stream_starts[BLOCKS]) / BLOCKS / length), size = launch.copy_bytes;
+  const u32 cycles_per_prefetch = launch.prefetch_pace * (float(launch.stream_starts[BLOCKS]) / BLOCKS / length);
+  u32 issued = 0, in_stream = 0, in_ring = 0, due = uniform(cycles());
+  int prefetched = 0;
+  u32 my_start = 0, my_parity = 0;
+  bool busy = false, copying = false;
+  while (!uniform(load_count(state + OFFSET(RingState, closed)))) {
+    const u32 read = load_count(state + mine % WARPS * 4), now = uniform(cycles());
+    if (busy && barrier_passed(done, my_parity)) busy = copying = false, my_parity ^= 1;
+    store_count(state + OFFSET(RingState, landed), issued - __reduce_max_sync(ALL_LANES, copying ? issued - my_start : 0));
+    const int held = __reduce_max_sync(ALL_LANES, int(issued - read));
+    const u32 idle = __ballot_sync(ALL_LANES, !busy);
+    const bool room = held + size <= launch.ring_bytes;
+    const u32 memory_lanes = int(now - due) < 0 ? 0 : idle & (held + prefetched < launch.hungry_below ? launch.hungry_lanes : launch.memory_lanes);
+    const u32 lanes = prefetched ? idle & launch.cached_lanes : memory_lanes;
+    const bool direct = room && !prefetched;
+    if (room && lanes) {
+      const u32 bytes = min(size, length - in_stream), before_end = min(bytes, launch.ring_bytes - in_ring);
+      if (1u << mine == (lanes & -lanes)) {
+        if (!(launch.experiment & 4)) fence_copies();
+        expect_bytes(done, bytes);
+        copy_to_shared(ring + in_ring, stream + in_stream, before_end, done, policy);
+        if (before_end < bytes) copy_to_shared(ring, stream + in_stream + before_end, bytes - before_end, done, policy);
+        busy = copying = true, my_start = issued;
+      }
+      issued += bytes, in_ring = wrapped(in_ring + bytes, launch.ring_bytes), in_stream = wrapped(in_stream + bytes, length);
+      if (direct) due = (int(now - due) > launch.burst ? now - launch.burst : due) + cycles_per_copy;
+      else prefetched -= bytes;
+    }
+    if (!direct && memory_lanes && (prefetched || !room) && prefetched < min(launch.prefetch_bytes, length)) {
+      const u32 from = wrapped(in_stream + prefetched, length), bytes = min(size, length - from);
+      if (1u << mine == (memory_lanes & -memory_lanes)) {
+        prefetch_to_l2(stream + from, bytes);
+        if (launch.experiment & 1) {
+          expect_bytes(done, 16);
+          copy_to_shared(state + OFFSET(RingState, probe), stream + from + bytes - 16, 16, done, normal);
+          busy = true;
+        }
+      }
+      prefetched += bytes;
+      due = (int(now - due) > launch.burst ? now - launch.burst : due) + cycles_per_prefetch;
     }
   }
   // A copy that landed after the block's exit would write into another kernel's shared memory.
-  for (const u64 deadline = nanoseconds() + launch.timeout; in_flight && nanoseconds() < deadline;)
-    if (barrier_passed_soon(slot_filled + oldest.index, oldest.lap)) oldest.advance(), --in_flight;
+  const u64 deadline = nanoseconds() + launch.timeout;
+  while (busy && !barrier_passed(done, my_parity) && nanoseconds() < deadline) {}
 }
 
 // A compute warp's place in the ring. Each warp passes every byte, and reads an eighth of them.
 class RingReader {
-  u32 head = 0;    // the first unread byte
-  int landed = 0;  // bytes from there on that are known to have arrived
-  Slot awaited;
+  const u32 ring = uniform(shared_address(ring_bytes));
+  const u32 landed_at = uniform(shared_address(&ring_state.landed)), read_at = uniform(shared_address(ring_state.read + warp()));
+  u32 head = 0, passed = 0, landed = 0;
 
  public:
   INLINE void await(int bytes) {
-#pragma unroll 1
-    for (; landed < bytes; landed += SLOT_BYTES, awaited.advance())
-      while (!barrier_passed_soon(slot_filled + awaited.index, awaited.lap) && !overdue()) {}
+    if (int(landed - passed) >= bytes) return;
+    Patience patience;
+    do landed = uniform(load_count(landed_at));
+    while (int(landed - passed) < bytes && !patience.lost());
   }
 
-  INLINE uint4 read(u32 offset) const {
-    const u32 at = head + offset;
-    return *reinterpret_cast<const uint4*>(ring_bytes + min(at, at - launch.slots * SLOT_BYTES));
-  }
+  INLINE uint4 read(u32 offset) const { return load_shared_at(ring + wrapped(head + offset, launch.ring_bytes)); }
 
-  // An arrival can overtake this warp's reads, and then the slot's next copy can too. A fence here would
-  // also wait for the next input's loads. So the arrival depends on `product`, which the tensor cores
-  // made from all of those reads, and which is never the NaN that it is compared with.
-  INLINE void release(int bytes, float product) {
-    const int slot = head / SLOT_BYTES, finished = (head + bytes) / SLOT_BYTES - slot;
-    const u32 mine = slot + lane();
-    if (launch.experiment & 8) fence_copies();
+  // The next copy must not overtake this warp's reads. Shared memory serves a warp's loads and stores
+  // in order, so the count is a plain store. An mbarrier's arrival takes another path, and would need a
+  // fence, which also waits for the next input's loads.
+  INLINE void release(int bytes) {
+    head = wrapped(head + bytes, launch.ring_bytes), passed += bytes;
     __syncwarp();
-    if (lane() < finished && __float_as_uint(product) != ~0u) barrier_arrive(slot_emptied + min(mine, mine - launch.slots));
-    head = min(head + bytes, head + bytes - launch.slots * SLOT_BYTES);
-    landed -= bytes;
+    store_count(read_at, passed);
   }
-
-  // The stream is padded to whole slots, and starts again for the next pass.
-  INLINE void skip_padding() { release(-head % SLOT_BYTES, 0); }
 };

@@ -1,9 +1,8 @@
 // Gumbel-max sampling, the twin of sampling.py. Each block votes for the best token among its rows
 // of the head, and every block counts all the votes.
 #pragma once
-#include "project.cuh"
-
-using Head = Matrix<divide_up(VOCAB, 2), HIDDEN, HEAD_WAIT, true, false>;
+#include "mail.cuh"
+#include "matrix.cuh"
 
 // A vote is a score above an id, so the larger vote wins, and the lower id on a tie.
 // Three values outrank every token: these two, and a vote that never came.
@@ -18,7 +17,7 @@ INLINE float unordered(u32 key) { return __uint_as_float(key >> 31 ? key ^ 1u <<
 INLINE u64 vote_for(int id, float score) { return u64(ordered(score)) << 32 | u32(VOCAB - 1 - id); }
 INLINE int voted_token(u64 vote) { return VOCAB - 1 - u32(vote); }
 
-INLINE bool filtering() { return launch.temperature && (launch.top_k || launch.top_p < 1); }
+INLINE bool filtering() { return launch.coldness && (launch.top_k || launch.top_p < 1); }
 
 INLINE u64 scramble(u64 x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
@@ -26,12 +25,10 @@ INLINE u64 scramble(u64 x) {
   return x ^ x >> 31;
 }
 
-// The noise of `id` as a candidate to follow the pass's `token`.
-INLINE float gumbel_noise(int token, int id) {
-  constexpr u64 GOLDEN_RATIO = 0x9E3779B97F4A7C15;
-  const u64 counter = u64(pass.position + token + 1) << 32 | u32(id);
-  const u32 bits = scramble(scramble(launch.seed + GOLDEN_RATIO) + counter * GOLDEN_RATIO) >> 32;
-  return -logf(-log1pf(-fminf((bits + 0.5f) * 0x1p-32f, 1 - 0x1p-24f)));
+// The noise of `id` as a candidate for `position`.
+INLINE float gumbel_noise(int position, int id) {
+  const u32 bits = scramble(launch.noise_key + (u64(position) << 32 | u32(id)) * 0x9E3779B97F4A7C15) >> 32;
+  return -__logf(-log1pf(-fminf((bits + 0.5f) * 0x1p-32f, 1 - 0x1p-24f)));
 }
 
 // For the repetition penalty: where each of this block's tokens first appears, drafts included.
@@ -60,16 +57,23 @@ INLINE void note_prompt() {
     for (int i = thread(); i < launch.prompt_length; i += THREADS) note_seen(launch.corpus[launch.prompt_start + i], i);
 }
 
-// The vote for one logit. With top-k or top-p, the noise is left to filter.cuh.
-INLINE u64 consider(const Product& product, int which, float logit) {
-  const int id = product.pair * 2 + which;
-  if (VOCAB % 2 && id == VOCAB) return 0;
-  float score = fmaxf(logit, minus_infinity());  // so that a NaN can't pass for a vote that ends the job
-  if (launch.repetition_penalty != 1 && first_seen[product.tile][quad() * 2 + which] <= pass.position + product.token)
-    score = score > 0 ? score / launch.repetition_penalty : score * launch.repetition_penalty;
-  if (launch.temperature) score /= launch.temperature;
-  if (launch.scores) launch.scores[product.token * VOCAB + id] = score;
-  return vote_for(id, launch.temperature && !filtering() ? score + gumbel_noise(product.token, id) : score);
+constexpr int SCORES_STRIDE = divide_up(VOCAB, 4) * 4;
+
+// The better vote of a pair of the head's rows. With top-k or top-p, the noise is left to filter.cuh.
+INLINE u64 consider(const Product& product, int pair_of_tile) {
+  const int id = product.pair * 2, position = pass.position + product.token;
+  // A NaN could pass for a vote that ends the job.
+  float scores[2] = {fmaxf(product.first, minus_infinity()), fmaxf(product.second, minus_infinity())};
+  if (VOCAB % 2 && id + 1 == VOCAB) scores[1] = minus_infinity();
+  if (launch.repetition_penalty != 1)
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      if (first_seen[product.tile][pair_of_tile * 2 + i] <= position)
+        scores[i] = scores[i] > 0 ? __fdividef(scores[i], launch.repetition_penalty) : scores[i] * launch.repetition_penalty;
+  if (launch.coldness) scores[0] *= launch.coldness, scores[1] *= launch.coldness;
+  if (launch.scores && product.real) *reinterpret_cast<float2*>(launch.scores + product.token * SCORES_STRIDE + id) = {scores[0], scores[1]};
+  if (launch.coldness && !filtering()) scores[0] += gumbel_noise(position + 1, id), scores[1] += gumbel_noise(position + 1, id + 1);
+  return product.real ? vote_for(id + (scores[1] > scores[0]), fmaxf(scores[0], scores[1])) : 0;
 }
 
 template <int FROM, int BELOW> INLINE u64 best_of_lanes(u64 vote) {
@@ -81,13 +85,7 @@ template <int FROM, int BELOW> INLINE u64 best_of_lanes(u64 vote) {
 __shared__ u64 winners[MAX_WIDTH];
 
 // Leaves the same `winners` in every block that did not time out.
-INLINE void elect(Mailbox* mail, u64 best, bool cancelled) {
-  if (filtering()) fence_device();  // the scores go before the votes
-  sync_compute();                   // and so does any wait that gave up
-  best = best_of_lanes<4, 32>(best);
-  if (quad() == 0 && finished_token() < pass.width)
-    publish(mail[finished_token()].votes + blockIdx.x, overdue() ? TIMED_OUT : cancelled ? CANCELLED : best);
-
+INLINE void count_votes(const Mailbox* mail) {
   constexpr int COUNTERS = THREADS / MAX_WIDTH;
   const int token = thread() / COUNTERS, first = thread() % COUNTERS;
   u64 votes[divide_up(BLOCKS, COUNTERS)];

@@ -1,7 +1,7 @@
 // The warp that does a layer's slow errands, so that the compute warps never wait for them: it
 // empties mailboxes, fetches the next layer's cache into L2, and reads the host's cancel flag.
 //
-// It meets the compute warps once a layer, after gate_up. Why emptying is safe, for layer n's set:
+// It meets the finishers once a layer, after gate_up. Why emptying is safe, for layer n's set:
 // - At the meeting in layer n + 1, this block has all of that layer's `after_attention`. Each block
 //   wrote its part after its last read of layer n's set. So the set is dead, and the sweep starts.
 // - The sweep and its fence end before the meeting in layer n + 2, and so before this block writes
@@ -16,9 +16,7 @@ struct Usage {
 __shared__ Usage mail_usage[MAIL_SETS];
 __shared__ volatile bool cancel_seen;  // in block 0 only, which passes it on as its vote
 
-INLINE int next_set(int set) { return set == MAIL_SETS - 1 ? 0 : set + 1; }
-
-INLINE bool meet_sweeper(bool finished) { return sync_threads_or(SWEEP_BARRIER, THREADS + 32, finished); }
+INLINE bool meet_sweeper(bool finished) { return sync_threads_or(SWEEP_BARRIER, FINISHERS + 32, finished); }
 
 INLINE void empty_mailboxes(int set, Usage used) {
   const int bytes = sizeof(Mailbox) - (SPLITS - splits_up_to(used.position + used.width - 1)) * sizeof(Partial);

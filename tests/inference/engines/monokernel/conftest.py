@@ -1,44 +1,7 @@
-import gc
-import os
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
-import torch
 
-from inference.bench.shapes import seeded_weights
-from inference.engines.ceiling import measure_read_ceiling
-from inference.engines.model import Model
-from inference.engines.monokernel.plan import Card, device_obstacle
+from inference.engines.monokernel.plan import Card
 from tests.inference.engines.monokernel.variants import SMALL, VARIANTS, plan_for
-
-
-@pytest.fixture(scope="session")
-def gpu():
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if obstacle := device_obstacle(device):
-        pytest.skip(f"The monokernel can't run here: {obstacle}.")
-    return device
-
-
-@pytest.fixture(scope="session")
-def build_engine(gpu, request):
-    from inference.engines.monokernel.compiler import cached_cubin
-    from inference.engines.monokernel.engine import MonokernelEngine
-
-    selected = " ".join(item.name for item in request.session.items if "gpu" in item.keywords)
-    plans = [plan_for(name, Card.of(gpu)) for name in VARIANTS if name in selected]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(cached_cubin, plans))
-    ceiling = measure_read_ceiling(gpu)
-
-    def build(plan, weights=None):
-        gc.collect()
-        weights = weights or seeded_weights(plan.sizes, gpu, torch.bfloat16)
-        engine = MonokernelEngine(Model(weights, plan.sizes.context), plan, ceiling)
-        engine.keep_scores = True
-        return engine
-
-    return build
 
 
 @pytest.fixture(scope="session", params=VARIANTS)

@@ -1,0 +1,142 @@
+"""What every engine promises. The monokernel's half needs a GPU."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from inference.bench.shapes import seeded_weights
+from inference.engines.model import Model
+from inference.engines.monokernel.plan import Card
+from inference.engines.protocol import Job
+from inference.engines.torch_engine import TorchEngine
+from inference.errors import InferenceError
+from inference.request import Sampling
+from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, run, tokens_of
+from tests.inference.engines.monokernel.variants import SMALL, plan_for
+
+SIZES = SMALL["small-biased"][0]
+PROMPT = random_tokens(20, SIZES.vocab)
+WARM = Sampling(temperature=1.5, seed=7)
+SAMPLINGS = {
+    "greedy": Sampling(repetition_penalty=2),
+    "sampled": WARM,
+    "filtered": Sampling(1.5, top_k=40, top_p=0.95, repetition_penalty=1.1, seed=3),
+}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["torch", pytest.param("monokernel-small-biased", marks=pytest.mark.gpu)],
+)
+def engine(request):
+    if request.param == "torch":
+        weights = seeded_weights(SIZES, torch.device("cpu"), torch.float32)
+        return TorchEngine(Model(weights, 2048), range(1000, 1160, 10))
+    plan = plan_for("small-biased", Card.of(request.getfixturevalue("gpu")))
+    return request.getfixturevalue("build_engine")(plan)
+
+
+@pytest.fixture(params=SAMPLINGS)
+def job(request):
+    return Job(PROMPT, 80, SAMPLINGS[request.param], drafts=False)
+
+
+def test_it_writes_max_tokens_one_to_a_pass(engine, job):
+    passes = [step for step in run(engine, job) if step.tokens]
+    assert [len(step.tokens) for step in passes] == [1] * 80
+    assert [step.positions for step in passes] == list(range(20, 100))
+    assert all(step.seconds > 0 for step in passes)
+
+
+def test_the_seed_decides_the_sample(engine):
+    first, again, other = (
+        tokens_of(run(engine, Job(PROMPT, 20, replace(WARM, seed=seed)))) for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_drafts_save_passes_and_change_nothing(engine, job):
+    plain = tokens_of(run(engine, job))
+    passes = run(engine, replace(job, drafts=True, prediction=edited(plain, SIZES.vocab, 20)))
+    assert tokens_of(passes) == plain
+    assert len(passes) < 40
+
+
+def test_an_end_inside_a_draft(engine, job):
+    plain = tokens_of(run(engine, job))
+    drafting = replace(job, drafts=True, prediction=plain)
+    for length in range(1, 36):
+        cut = plain[: plain.index(plain[length - 1]) + 1]
+        assert tokens_of(run(engine, replace(drafting, stop_tokens=frozenset(cut[-1:])))) == cut
+        assert tokens_of(run(engine, replace(drafting, max_tokens=length))) == plain[:length]
+        assert tokens_of(run(engine, drafting, len(PROMPT) + length - 1)) == plain[:length]
+
+
+def test_a_one_token_prompt_fills_the_cache(engine):
+    cache = poisoned_cache(engine, 150)
+    reply = tokens_of(engine.generate(Job((5,), 10**9, WARM), cache))
+    assert cache.tokens == [5, *reply[:-1]]
+    assert len(reply) == 150
+    assert cache.entries.isfinite().all()
+
+
+def test_a_cancelled_reply_resumes_as_if_it_had_not_been(engine, job):
+    whole = tokens_of(run(engine, job))
+    cache = poisoned_cache(engine, 512)
+    passes = engine.generate(replace(job, drafts=True, prediction=whole), cache)
+    head = tokens_of(next(passes) for _ in range(3))
+    passes.close()
+    assert cache.tokens == [*PROMPT, *head[:-1]]
+    rest = engine.generate(replace(job, prompt=PROMPT + head, max_tokens=80 - len(head)), cache)
+    assert head + tokens_of(rest) == whole
+
+
+def test_only_what_the_cache_lacks_is_read(engine):
+    long = random_tokens(1300, SIZES.vocab)
+    cache = poisoned_cache(engine, 2048)
+    assert sum(step.width for step in engine.generate(Job(long, 1), cache)) == 1300
+    changed = Job((*long[:1290], 1, 2, 3), 1)
+    assert [step.width for step in engine.generate(changed, cache)] == [3]
+    assert cache.tokens == list(changed.prompt)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (Job((), 5), "needs a prompt"),
+        (Job(PROMPT, 0), "room for one token"),
+        (Job((1, SIZES.vocab), 5), "from 0 to 1000"),
+        (Job((1, 2), 5, prediction=(-1,)), "from 0 to 1000"),
+        (Job((1,) * 513, 5), "513 tokens and the model holds 512"),
+    ],
+)
+def test_a_job_that_would_leave_its_tensors_is_refused(engine, bad, cause):
+    with pytest.raises(InferenceError, match=cause):
+        run(engine, bad)
+
+
+@pytest.mark.parametrize("sampling", [Sampling(0.8), Sampling(1.2, top_k=12, top_p=0.8)])
+def test_samples_have_the_models_distribution(engine, sampling):
+    """Against probabilities worked out here, by a chi-squared test that is wrong once in 10,000."""
+    model, draws = engine.model, 2000
+    cache = poisoned_cache(engine, 64)
+    scores = model.logits(model.forward(PROMPT, cache))[-1].cpu().double() / sampling.temperature
+    ranked, ids = scores.sort(descending=True)
+    chances = ranked[: sampling.top_k or None].softmax(0)
+    chances = chances[chances.cumsum(0) - chances < sampling.top_p]
+    expected = torch.zeros_like(scores).index_put((ids[: len(chances)],), chances / chances.sum())
+    jobs = (Job(PROMPT, 1, replace(sampling, seed=seed)) for seed in range(draws))
+    drawn = torch.tensor([tokens_of(engine.generate(job, cache))[0] for job in jobs])
+    counts = drawn.bincount(minlength=len(scores)).double()
+    assert not counts[expected == 0].any()
+
+    common = expected * draws >= 10
+    observed, wanted = (
+        torch.cat([values[common], values[~common].sum()[None]])
+        for values in (counts, expected * draws)
+    )
+    statistic = ((observed - wanted) ** 2 / wanted)[wanted > 0].sum()
+    freedom = (wanted > 0).sum() - 1
+    assert freedom >= 3
+    assert torch.special.gammaincc(freedom / 2, statistic / 2) > 1e-4
