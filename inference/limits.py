@@ -11,6 +11,8 @@ MAX_TEMPERATURE = 100.0
 # The length of a reply, when the request names none.
 COMPLETION_TOKENS = 256
 CHAT_TOKENS = 2048
+EDIT_GROWTH = 2  # an edit may have this many times the original's tokens,
+EDIT_EXTRA_TOKENS = 1024  # and this many more
 
 # The worker's memory.
 DEFAULT_CONTEXT = {"cpu": 8192, "cuda": 32768}  # or the model's own, if that is less

@@ -44,16 +44,25 @@ class Chat:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """Write `text` again, changed as `instruction` says. The reply is the new text alone."""
+
+    text: str
+    instruction: str
+    path: str = ""
+
+
+@dataclass(frozen=True)
 class Request:
     """One generation. A setting left at None takes the model's or the prompt kind's default."""
 
     id: str  # unique across the installation, so never the id that a websocket client picked
     owner: str  # KV caches are reused only among one owner's requests
-    prompt: Completion | Chat
+    prompt: Completion | Chat | Edit
     seed: int
     max_tokens: int | None = None
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
     stop: tuple[str, ...] = ()
-    prediction: str = ""
+    prediction: str = ""  # a text to draft from; for an edit, the original unless one is given

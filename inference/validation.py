@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.request import Chat, Request
+from inference.request import Chat, Completion, Edit, Request
 
 
 def validate(request: Request) -> None:
@@ -27,12 +27,7 @@ def _problems(request: Request) -> Iterator[str]:
     if not all(0 < len(stop) <= limits.MAX_STOP_CHARACTERS for stop in request.stop):
         yield f"A stop string must have from 1 to {limits.MAX_STOP_CHARACTERS:,} characters."
 
-    if isinstance(request.prompt, Chat):
-        if not request.prompt.messages:
-            yield "A chat needs at least one message."
-        yield from _too_many("messages", len(request.prompt.messages), limits.MAX_MESSAGES)
-    else:
-        yield from _too_many("context files", len(request.prompt.context), limits.MAX_CONTEXT_FILES)
+    yield from _prompt_problems(request.prompt)
 
     characters = sum(len(text) for _, text in _texts(request))
     yield from _too_many("characters", characters, limits.MAX_REQUEST_CHARACTERS)
@@ -44,6 +39,17 @@ def _problems(request: Request) -> Iterator[str]:
                 f"{name} has half of a surrogate pair at character {error.start:,}. "
                 "Split text between characters, not between UTF-16 units."
             )
+
+
+def _prompt_problems(prompt: Completion | Chat | Edit) -> Iterator[str]:
+    if isinstance(prompt, Chat):
+        if not prompt.messages:
+            yield "A chat needs at least one message."
+        yield from _too_many("messages", len(prompt.messages), limits.MAX_MESSAGES)
+    elif isinstance(prompt, Completion):
+        yield from _too_many("context files", len(prompt.context), limits.MAX_CONTEXT_FILES)
+    elif not prompt.instruction.strip():
+        yield "An edit needs an instruction. Say what to change."
 
 
 def _too_many(things: str, count: int, limit: int) -> Iterator[str]:
@@ -58,6 +64,10 @@ def _texts(request: Request) -> Iterator[tuple[str, str]]:
         for index, message in enumerate(prompt.messages):
             yield f"messages[{index}].role", message.role
             yield f"messages[{index}].content", message.content
+    elif isinstance(prompt, Edit):
+        yield "text", prompt.text
+        yield "instruction", prompt.instruction
+        yield "path", prompt.path
     else:
         yield "prefix", prompt.prefix
         yield "suffix", prompt.suffix

@@ -8,9 +8,10 @@ from inference.checkpoint.generation import read_generation_defaults
 from inference.checkpoint.settings import damaged
 from inference.engines.protocol import Job
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Request, Sampling
+from inference.request import Chat, Completion, Edit, Message, Request, Sampling
 from inference.text.chat import ChatTemplate
 from inference.text.completion import CHARACTERS_PER_TOKEN, CompletionFormat
+from inference.text.edit import CodeBlock, EditFormat
 from inference.text.reply import Reply
 from inference.text.suffix import SuffixTrim
 from inference.text.tokenizer import Tokenizer
@@ -46,6 +47,8 @@ class Prompter:
     def prepare(self, request: Request) -> Prepared:
         if isinstance(request.prompt, Chat):
             return self._prepare_chat(request, request.prompt)
+        if isinstance(request.prompt, Edit):
+            return self._prepare_edit(request, request.prompt)
         return self._prepare_completion(request, request.prompt)
 
     def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
@@ -59,6 +62,29 @@ class Prompter:
         job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
         return Prepared(job, Reply(self._tokenizer, self._stop_tokens, request.stop))
 
+    def _prepare_edit(self, request: Request, edit: Edit) -> Prepared:
+        form = EditFormat(edit)
+        prompt = self._chat.encode([Message("user", form.message)])
+        prompt += self._tokenizer.encode(form.opening)
+        original = len(self._tokenizer.encode(form.as_reply(edit.text)))
+        if len(prompt) + min(original, request.max_tokens or original) > self._context:
+            raise InferenceError(
+                "prompt_too_long",
+                f"This edit needs {len(prompt):,} tokens to read and about {original:,} to write, "
+                f"and the model holds {self._context:,}. Edit a smaller part, or start with a "
+                "model that holds more.",
+            )
+        request = replace(request, prediction=form.as_reply(request.prediction or edit.text))
+        length = limits.EDIT_GROWTH * original + limits.EDIT_EXTRA_TOKENS
+        reply = Reply(
+            self._tokenizer,
+            self._stop_tokens,
+            [_lf(stop) for stop in request.stop],
+            trim=CodeBlock(form),
+            crlf=_mostly_crlf(edit.text),
+        )
+        return Prepared(self._job(request, prompt, length, Sampling()), reply)
+
     def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
         """The model sees and writes LF, and the reply gets the file's own line endings."""
         # A large max_tokens is clamped: it never takes more than this from the prompt.
@@ -69,14 +95,13 @@ class Prompter:
         job = self._job(request, prompt.tokens, limits.COMPLETION_TOKENS, Sampling())
 
         sees_suffix = self.fill_in_middle or not completion.suffix.strip()
-        file = completion.prefix + completion.suffix
         reply = Reply(
             self._tokenizer,
             self._stop_tokens | self._tokenizer.control_ids,  # any marker means the code is over
             [_lf(stop) for stop in request.stop],
             withheld=prompt.withheld,
             trim=None if sees_suffix else SuffixTrim(completion.prefix, _lf(completion.suffix)),
-            crlf=2 * file.count("\r\n") > file.count("\n"),
+            crlf=_mostly_crlf(completion.prefix + completion.suffix),
         )
         return Prepared(job, reply, prompt.notice)
 
@@ -98,6 +123,10 @@ class Prompter:
             stop_tokens=self._stop_tokens,
             prediction=tuple(self._tokenizer.encode(prediction)[: self._context]),
         )
+
+
+def _mostly_crlf(text: str) -> bool:
+    return 2 * text.count("\r\n") > text.count("\n")
 
 
 def _lf(text: str) -> str:

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
+from inference.text.edit import CodeBlock
 from inference.text.stops import StopStrings
 from inference.text.suffix import SuffixTrim
 from inference.text.tokenizer import Tokenizer
@@ -18,7 +19,7 @@ class Reply:
         stops: Sequence[str] = (),
         *,
         withheld: str = "",
-        trim: SuffixTrim | None = None,
+        trim: SuffixTrim | CodeBlock | None = None,
         crlf: bool = False,
     ) -> None:
         self._token_bytes = tokenizer.token_bytes
@@ -28,7 +29,7 @@ class Reply:
         self._withheld = withheld  # the user has this character already
         self._trim = trim
         self._crlf = crlf
-        self.ended = False  # by an end token, a stop string or the suffix
+        self.ended = False  # by an end token, a stop string, the suffix or a closing fence
 
     def feed(self, tokens: Sequence[int]) -> tuple[str, int]:
         """The text to send, and how many of the tokens count: those past the end don't."""

@@ -6,7 +6,7 @@ import pytest
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Message, Request, SourceFile
+from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
 from inference.validation import validate
 
 REQUEST = Request("id", "owner", Completion("a"), seed=0)
@@ -23,6 +23,8 @@ REQUEST = Request("id", "owner", Completion("a"), seed=0)
         ({"stop": ("",)}, "stop string"),
         ({"stop": ("a",) * 65}, "65 stop strings, and the limit is 64"),
         ({"prompt": Chat(())}, "at least one message"),
+        ({"prompt": Edit("a", " ")}, "needs an instruction"),
+        ({"prompt": Edit("\ud83d", "Shorten it.")}, "text has half of a surrogate pair"),
         ({"prediction": "a" * limits.MAX_REQUEST_CHARACTERS}, "4,000,001 characters"),
         ({"prompt": Completion("go \ud83d")}, "prefix has half of a surrogate pair at character 3"),
         ({"prompt": Completion("", context=(SourceFile("\udc80", ""),))}, r"context\[0\].path"),
