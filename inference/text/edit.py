@@ -30,7 +30,7 @@ LANGUAGES = {
 }
 SHORTEST_FENCE = 3
 _FENCE_LINE = re.compile(r"(`{3,})([^`]*)")
-_BLANK_START = re.compile(r"\ufeff?(?:[ \t]*\n)*")
+_BLANK_START = re.compile(r"\ufeff?(?:[^\S\n]*\n)*")
 
 
 class EditFormat:
