@@ -1,1 +1,1 @@
-"""Checkpoints, prompts, engines, the worker and its client. Importing this package loads no torch."""
+"""Checkpoints, prompts, engines, the worker and its client. This import loads no torch."""

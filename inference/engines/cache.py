@@ -18,7 +18,7 @@ class KVCache:
         self.tokens: list[int] = []
 
     def reusable(self, prompt: Sequence[int]) -> int:
-        """How many of the prompt's tokens need no prefill. Never the last: its logits are needed."""
+        """How many of the prompt's tokens need no prefill. Never the last, for its logits."""
         shared = min(len(self.tokens), len(prompt) - 1)
         return next((i for i in range(shared) if self.tokens[i] != prompt[i]), shared)
 

@@ -1,8 +1,8 @@
 """Guesses the next tokens by copying from the prediction, the prompt and the reply so far.
 
 It copies from the place whose preceding tokens match the reply's end for longest. Among equals it
-takes the first after the anchor, where the last long copy ended. So it follows an original in order,
-and finds its place again a token or two after an insertion, a deletion or a renaming.
+takes the first after the anchor, where the last long copy ended. So it follows an original in
+order, and finds its place again a token or two after an insertion, a deletion or a renaming.
 
 It learns how often a match of each length goes on, and drafts as many tokens as give the most for
 the pass's cost. The arithmetic is in integers, so that draft.cuh makes exactly the same choices.
@@ -23,7 +23,7 @@ GAP = -1  # no token: a draft ends here
 
 
 def corpus_before_prompt(job: Job, capacity: int) -> list[int]:
-    """The prediction, placed as if it followed the prompt, so that its first token matches fully."""
+    """The prediction, placed as if it followed the prompt, so that it matches from the start."""
     gap = [GAP] * REACH
     if not (job.drafts and job.prediction):
         return gap

@@ -5,15 +5,15 @@ from inference.weights import Weights
 
 
 class Meter:
-    """Counts from the pass that wrote the first token. Speed leaves that one out: it read the prompt."""
+    """Counts from the pass that wrote the first token. Speed leaves that one out."""
 
     def __init__(self, weights: Weights, read_ceiling: float) -> None:
         self._weights = weights
         self._read_ceiling = read_ceiling
         self.passes = 0
-        self._tokens = 0
-        self._seconds = 0.0
-        self._bytes = 0
+        self.timed_tokens = 0
+        self.timed_seconds = 0.0
+        self.timed_bytes = 0
 
     def add(self, step: Pass) -> None:
         if not step.tokens:
@@ -21,14 +21,25 @@ class Meter:
         self.passes += 1
         if self.passes > 1:
             itemsize = self._weights.dtype.itemsize
-            self._tokens += len(step.tokens)
-            self._seconds += step.seconds
-            self._bytes += self._weights.architecture.bytes_per_pass(step.positions, itemsize)
+            self.timed_tokens += len(step.tokens)
+            self.timed_seconds += step.seconds
+            self.timed_bytes += self._weights.architecture.bytes_per_pass(step.positions, itemsize)
+
+    def include(self, other: "Meter") -> None:
+        """Adds another reply's figures."""
+        self.passes += other.passes
+        self.timed_tokens += other.timed_tokens
+        self.timed_seconds += other.timed_seconds
+        self.timed_bytes += other.timed_bytes
 
     @property
     def tokens_per_second(self) -> float | None:
-        return self._tokens / self._seconds if self._seconds else None
+        return self.timed_tokens / self.timed_seconds if self.timed_seconds else None
 
     @property
     def bandwidth_share(self) -> float | None:
-        return self._bytes / self._seconds / self._read_ceiling if self._seconds else None
+        return (
+            self.timed_bytes / self.timed_seconds / self._read_ceiling
+            if self.timed_seconds
+            else None
+        )

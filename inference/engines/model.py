@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from inference.architecture import Rotary
 from inference.engines.cache import KVCache
 from inference.weights import Layer, Linear, Weights
+
+# Not cuDNN's, which builds a new plan for every length.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def rotary_table(rotary: Rotary, positions: int, device: torch.device) -> Tensor:
@@ -29,6 +33,17 @@ def project(x: Tensor, linear: Linear) -> Tensor:
     return functional.linear(x, linear.weight, linear.bias)
 
 
+def causal_mask(start: int, end: int, device: torch.device) -> Tensor | None:
+    """Which of the positions before `end` each of those from `start` on may see."""
+    if end - start == 1:
+        return None
+    if device.type == "cuda":  # flash attention takes this kind of mask, and no other
+        from torch.nn.attention.bias import causal_lower_right
+
+        return causal_lower_right(end - start, end)
+    return torch.ones(end - start, end, dtype=torch.bool, device=device).tril(start)
+
+
 class Model:
     def __init__(self, weights: Weights, context: int) -> None:
         self.weights = weights
@@ -37,14 +52,13 @@ class Model:
         self.turns = rotary_table(self.sizes.rotary, context, weights.device)
 
     @torch.inference_mode()
+    @sdpa_kernel(ATTENTION)
     def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
         """Appends the tokens to the cache, and returns their final states: [tokens, hidden]."""
         start, end = len(cache.tokens), len(cache.tokens) + len(tokens)
         device = self.weights.device
         x = self.weights.embedding[torch.tensor(tokens, device=device)]
-        visible = None
-        if len(tokens) > 1:
-            visible = torch.ones(len(tokens), end, dtype=torch.bool, device=device).tril(start)
+        visible = causal_mask(start, end, device)
         for layer, entries in zip(self.weights.layers, cache.entries[..., :end, :], strict=True):
             x = x + self._attend(layer, self._norm(x, layer.attention_norm), entries, visible)
             gate, up = project(self._norm(x, layer.mlp_norm), layer.gate_up).chunk(2, dim=-1)

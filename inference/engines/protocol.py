@@ -1,7 +1,7 @@
 """What the worker and the benchmark ask of an engine."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from inference.engines.cache import KVCache
@@ -15,10 +15,12 @@ class Job:
 
     prompt: tuple[int, ...]
     max_tokens: int
-    sampling: Sampling = Sampling()
+    sampling: Sampling = field(default_factory=Sampling)
     stop_tokens: frozenset[int] = frozenset()
     prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
     drafts: bool = True
+    # For benchmarks: a recorded reply. Each token is sampled as usual, and then replaced by it.
+    script: tuple[int, ...] = ()
 
     def check(self, vocab: int, capacity: int) -> None:
         """Refuses what would read or write outside a tensor."""
@@ -30,12 +32,14 @@ class Job:
                 f"This prompt has {len(self.prompt):,} tokens and the model holds {capacity:,}. "
                 "Shorten it, or start with a model that holds more.",
             )
-        ids = self.prompt + self.prediction
+        if 0 < len(self.script) < self.max_tokens:
+            raise InferenceError("invalid_request", "A script must be as long as the reply.")
+        ids = self.prompt + self.prediction + self.script
         if min(ids) < 0 or max(ids) >= vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 
     def final_length(self, capacity: int) -> int:
-        """Prompt and reply together, if no stop token comes. The last token needs no cache entry."""
+        """Prompt and reply together, if no stop token comes. The last token isn't cached."""
         return min(len(self.prompt) + self.max_tokens, capacity + 1)
 
 
@@ -59,3 +63,7 @@ class Engine(Protocol):
         cancels the job. However it ends, `cache.tokens` is a prefix of the prompt and the tokens
         yielded, and the device is idle.
         """
+
+
+class DraftingEngine(Engine, Protocol):
+    pass_costs: Sequence[int]  # of a pass over 1, 2, ... tokens. Their number limits a draft

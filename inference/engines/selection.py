@@ -5,11 +5,11 @@ import torch
 from inference.engines.model import Model
 from inference.engines.monokernel.plan import Card, Plan, device_obstacle, model_obstacle
 from inference.engines.monokernel.status import KernelError
-from inference.engines.protocol import Engine
+from inference.engines.protocol import DraftingEngine
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 
 
-def best_engine(model: Model, read_ceiling: float) -> tuple[Engine, str]:
+def best_engine(model: Model, read_ceiling: float) -> tuple[DraftingEngine, str]:
     """The engine, and the reason for it as a sentence."""
     device, dtype = model.weights.device, model.weights.dtype
     obstacle = device_obstacle(device) or model_obstacle(model.sizes, dtype)

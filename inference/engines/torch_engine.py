@@ -94,7 +94,9 @@ class TorchEngine:
             states = self.model.forward(history[len(cache.tokens) :] + draft, cache)
             rows = self.model.logits(states[-1 - len(draft) :])
             for logits, guess in zip(rows, [*draft, None], strict=True):
-                tokens.append(sample(logits, history + tokens, job.sampling))
+                token = sample(logits, history + tokens, job.sampling)
+                written = len(history) + len(tokens) - len(job.prompt)
+                tokens.append(job.script[written] if job.script else token)
                 if tokens[-1] != guess or guess in job.stop_tokens:
                     break
         finally:

@@ -19,9 +19,6 @@ class Launch(Structure):
         *_fields(c_int, "stop_count max_drafted top_k"),
         *_fields(c_float, "top_p coldness repetition_penalty"),
         *_fields(c_int * MAX_WIDTH, "pass_costs"),
-        *_fields(
-            c_int,
-            "ring_bytes copy_bytes memory_lanes hungry_lanes cached_lanes hungry_below burst nap prefetch_bytes pace prefetch_pace",
-        ),
-        *_fields(c_int, "prefetch_positions scout_above experiment"),
+        *_fields(c_int, "ring_bytes copy_bytes most_in_flight"),
+        *_fields(c_int, "prefetch_bytes prefetch_cycles prefetch_positions"),
     )

@@ -22,6 +22,7 @@ class PackedWeights:
     stream_starts: Tensor
     biases: Tensor
     head_gains: Tensor
+    shortest_stream: int  # bytes
 
 
 def _tiles(pairs: int, blocks: int, grain: int) -> Iterator[tuple[int, int, int]]:
@@ -121,4 +122,5 @@ def pack(weights: Weights, blocks: int) -> PackedWeights:
         stream_starts=torch.from_numpy(starts * stream[0].nbytes).to(weights.device),
         biases=torch.cat(biases),
         head_gains=torch.stack(gains).float() if gains else stream.new_empty(0),
+        shortest_stream=int(block_pieces.min()) * stream[0].nbytes,
     )

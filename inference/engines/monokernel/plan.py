@@ -1,8 +1,9 @@
-"""Fits the kernel to a model and a card: whether it can run, and the sizes that it is built with."""
+"""Fits the kernel to a model and a card: whether it can run, and the sizes to build it with."""
 
 import ctypes
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -29,33 +30,9 @@ class Card:
 
     @classmethod
     def of(cls, device: torch.device) -> "Card":
-        found = torch.cuda.get_device_properties(device)
+        found: Any = torch.cuda.get_device_properties(device)
         shared_bytes = found.shared_memory_per_block_optin
         return cls((found.major, found.minor), found.multi_processor_count, shared_bytes)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Settings that change the speed and never the result."""
-
-    copy_bytes: int = 12288
-    steps_per_wait: int = 3  # of 256 columns each, read from the ring at a time
-    batch_items: int = 12  # 16-byte loads of a long input that a thread has in flight
-    max_held_tiles: int = 3
-    flight: int = 3
-    extra: int = 0
-    hits: int = 3
-    hungry: int = 65536
-    burst: int = 1000
-    nap: int = 0
-    pace: float = 9
-    prefetch_bytes: int = 128 << 10  # how far the stream may run past a full ring, into L2
-    prefetch_pace: float = 0.8  # as a share of the read ceiling
-    cache_prefetch_bytes: int = 16 << 20  # of the next layer's keys and values
-    scout_above: int = 2  # wider passes poll one token of an input, not all
-    experiment: int = 0
-    early: int = 1
-    late_batch: int = 0
 
 
 def device_obstacle(device: torch.device) -> str | None:
@@ -89,7 +66,6 @@ def model_obstacle(sizes: Architecture, dtype: torch.dtype) -> str | None:
 class Plan:
     sizes: Architecture
     card: Card
-    tuning: Tuning = Tuning()
     profile: bool = False
 
     @property
@@ -105,7 +81,7 @@ class Plan:
 
     def header(self) -> str:
         """The text of sizes.cuh."""
-        sizes, tuning = self.sizes, self.tuning
+        sizes = self.sizes
         teams = self.blocks * 128 // sizes.head_dim
         integers = {
             "HIDDEN": sizes.hidden,
@@ -123,11 +99,6 @@ class Plan:
             "SPLITS": max(1, min(teams // sizes.kv_heads, MAX_SPLITS)),
             "MAX_WIDTH": MAX_WIDTH,
             "LAUNCH_BYTES": ctypes.sizeof(Launch),
-            "EARLY": tuning.early,
-            "LATE_BATCH": tuning.late_batch,
-            "STEPS_PER_WAIT": tuning.steps_per_wait,
-            "BATCH_ITEMS": tuning.batch_items,
-            "MAX_HELD_TILES": tuning.max_held_tiles,
             "REACH": drafter.REACH,
             "ANCHOR_RUN": drafter.ANCHOR_RUN,
             "CERTAIN": drafter.CERTAIN,

@@ -35,7 +35,7 @@ class Program:
         checked(driver.cuFuncSetAttribute(self._kernel, limit, self.ring_bytes))
         clock = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         kilohertz = checked(driver.cuDeviceGetAttribute(clock, checked(driver.cuCtxGetDevice())))
-        self.cycles_per_second: float = kilohertz * 1e3
+        self.clock_rate: float = kilohertz * 1e3
 
     def start(self, launch: Launch) -> None:
         """Queues the kernel on torch's stream. A cooperative launch has all its blocks running."""

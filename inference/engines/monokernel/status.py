@@ -7,7 +7,7 @@ class KernelError(RuntimeError):
     """The kernel could not be built, loaded or launched."""
 
 
-def checked(result: tuple[Any, ...]) -> Any:  # noqa: ANN401 - the bindings have no types
+def checked(result: tuple[Any, ...]) -> Any:
     """Takes a call's (status, *values), and returns its one value, or the tuple of several."""
     status, *values = result
     if status:

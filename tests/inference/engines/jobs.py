@@ -19,9 +19,9 @@ def poisoned_cache(engine, capacity):
     return cache
 
 
-def run(engine, job, capacity=512, **options):
+def run(engine, job, capacity=512):
     """The job's passes, on a fresh cache."""
-    return list(engine.generate(job, poisoned_cache(engine, capacity), **options))
+    return list(engine.generate(job, poisoned_cache(engine, capacity)))
 
 
 def edited(tokens, vocab, every, seed=0):

@@ -14,7 +14,7 @@ constexpr int CHUNK = 128;
 constexpr int GROUP = HEADS / KV_HEADS;
 constexpr int TEAM_WARPS = HEAD_DIM / 16, TEAM_THREADS = 32 * TEAM_WARPS, TEAMS = WARPS / TEAM_WARPS;
 constexpr int KEY_TILES = CHUNK / 8 / TEAM_WARPS;  // eights of positions that one warp scores
-constexpr int HELD_TILES = smaller(divide_up(MAX_WIDTH * GROUP, 16), MAX_HELD_TILES);
+constexpr int HELD_TILES = smaller(divide_up(MAX_WIDTH * GROUP, 16), 3);  // more would spill
 static_assert(MAX_WIDTH <= TEAM_THREADS / HEAD_THREADS, "a team takes in the pass's keys in one go");
 
 INLINE int team() { return TEAMS == 1 ? 0 : u32(warp()) / TEAM_WARPS; }
@@ -281,8 +281,7 @@ class Attention {
   // Values take longest to load, so they start before the layer does, and keys while the queries travel.
   INLINE Chunk first_chunk(int layer) const {
     Chunk chunk = {};
-    if (EARLY > 0 && first_index < count) first.load_values(chunk, layer, first.split * CHUNK);
-    if (EARLY > 1 && first_index < count) first.load_keys(chunk, layer, first.split * CHUNK);
+    if (first_index < count) first.load_values(chunk, layer, first.split * CHUNK);
     return chunk;
   }
 
@@ -290,8 +289,7 @@ class Attention {
     int index = first_index;
     if (index >= count) return;
     AttentionJob current = first;
-    if (EARLY < 2) current.load_keys(chunk, layer, current.split * CHUNK);
-    if (EARLY < 1) current.load_values(chunk, layer, current.split * CHUNK);
+    current.load_keys(chunk, layer, current.split * CHUNK);
     while (true) {
       if (HELD_TILES == 1 || tiles_each == 1) current.run<1>(mail, layer, chunk);
       else current.run<HELD_TILES>(mail, layer, chunk);

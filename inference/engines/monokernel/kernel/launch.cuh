@@ -40,15 +40,13 @@ struct Launch {
   float repetition_penalty;
   int pass_costs[MAX_WIDTH]; // of a pass over 1, 2, ... tokens, in any one unit
 
-  // The ring's settings, from plan.py's Tuning.
+  // Settings that change only the speed. tuning.py explains them.
   int ring_bytes;
   int copy_bytes;
-  int memory_lanes, hungry_lanes, cached_lanes, hungry_below, burst, nap;
+  int most_in_flight;
   int prefetch_bytes;
-  int pace, prefetch_pace;
+  int prefetch_cycles;
   int prefetch_positions;
-  int scout_above;
-  int experiment;
 };
 static_assert(sizeof(Launch) == LAUNCH_BYTES, "launch.py and launch.cuh disagree");
 

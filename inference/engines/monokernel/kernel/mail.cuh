@@ -32,6 +32,13 @@ __device__ Mailbox mailboxes[MAIL_SETS][MAX_WIDTH];  // the host fills these wit
 
 INLINE int next_set(int set) { return set == MAIL_SETS - 1 ? 0 : set + 1; }
 
+// A write to a line that every block is polling lands later. So a warp that has just handed in its own
+// share of a result leaves the mailbox alone until the shares can have arrived.
+INLINE void let_writes_land() {
+  constexpr u32 CYCLES = 800;
+  for (const u32 began = cycles(); __any_sync(ALL_LANES, cycles() - began < CYCLES);) {}
+}
+
 // EMPTY when some of the item has not been written.
 INLINE u32 largest(u64 words) { return words; }
 INLINE u32 largest(uint4 words) { return max(max(words.x, words.y), max(words.z, words.w)); }
@@ -53,7 +60,6 @@ template <class Item, int COUNT, class Where> INLINE void collect(Item (&items)[
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) of_all = max(of_all, of_item[i] = largest(items[i]));
     if (__all_sync(ALL_LANES, of_all != EMPTY) || patience.lost()) return;
-    if (launch.nap) __nanosleep(launch.nap);
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
       if (of_item[i] == EMPTY) load_fresh(items[i], where(i));

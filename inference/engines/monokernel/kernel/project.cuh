@@ -7,6 +7,9 @@
 #include "profile.cuh"
 #include "ring.cuh"
 
+constexpr int STEPS_PER_WAIT = 3;  // a step is one unit for each warp
+constexpr int BATCH_ITEMS = 12;    // 16-byte loads in one batch of a long input
+
 // This thread's part of STEPS x 256 columns of an input, for GROUPS eights of tokens.
 template <class M, int GROUPS, int STEPS> struct Input {
   uint4 items[STEPS * GROUPS];
@@ -127,9 +130,8 @@ template <int GROUPS> class Projector {
       inputs[0].start_loading(rows, 0, tokens_left());
 #pragma unroll
       for (int batch = 0; batch < BATCHES; ++batch) {
-        if (batch + 1 < BATCHES && (!LATE_BATCH || batch)) inputs[~batch & 1].start_loading(rows, (batch + 1) * STEPS, tokens_left());
+        if (batch + 1 < BATCHES) inputs[~batch & 1].start_loading(rows, (batch + 1) * STEPS, tokens_left());
         inputs[batch & 1].finish_loading(rows, batch * STEPS);
-        if (LATE_BATCH && !batch) inputs[~batch & 1].start_loading(rows, (batch + 1) * STEPS, tokens_left());
         mark(M::STAGE);
         multiply(sums, inputs[batch & 1], batch * STEPS, M::tile(index).pairs);
         mark(M::STAGE + 1);
@@ -147,8 +149,9 @@ template <int GROUPS> class Projector {
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group)
       rows[group] = pinned(row(min(group * 8 + (my_lane >> 2), width - 1)) + (my_warp * 16 + (my_lane & 3) * 4));
+    if (M::STAGE != OUTPUT_WAIT) let_writes_land();
     if constexpr (M::NORMED || M::STEPS * GROUPS <= 2 * BATCH_ITEMS) {
-      if (width > launch.scout_above) scout<M>(row(0));
+      if (width > 2) scout<M>(row(0));
       project_held<M>(rows);
     } else {
       project_streamed<M>(rows);

@@ -153,10 +153,11 @@ INLINE u64 evict_first_policy() {
   return policy;
 }
 
-INLINE u64 evict_normal_policy() {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
+// True in one lane. The compiler then knows that a copy is issued once.
+INLINE bool elected() {
+  u32 chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
 }
 
 // Arrives, and makes the phase last until that many bytes have landed.
@@ -171,10 +172,6 @@ INLINE void copy_to_shared(u32 to, const void* from, u32 bytes, u32 landed, u64 
 
 INLINE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
-INLINE void prefetch_to_l2(const void* from, u32 bytes, u64 policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(policy) : "memory");
 }
 
 // Orders the shared-memory accesses that this thread knows of before its later bulk copies.

@@ -9,19 +9,21 @@
 
 extern __shared__ __align__(128) char ring_bytes[];
 
+constexpr int MAX_COPIES = 16;  // in flight
+
 struct RingState {
   u32 read[WARPS];
+  u32 closed;  // after `read`, so that one load fetches both
   u32 landed;
-  u32 closed;
-  uint4 probe;
-  u64 copy_done[32];  // a barrier for each lane that can have a copy in flight
+  u64 copy_done[MAX_COPIES];
 };
 __shared__ RingState ring_state;
 
 INLINE void open_ring() {
-  if (thread() >= 32) return;
-  ring_state.read[lane() % WARPS] = ring_state.landed = ring_state.closed = 0;
-  barrier_init(shared_address(ring_state.copy_done + lane()), 1);
+  if (thread() >= MAX_COPIES) return;
+  if (thread() < WARPS) ring_state.read[thread()] = 0;
+  if (thread() == 0) ring_state.landed = ring_state.closed = 0;
+  barrier_init(shared_address(ring_state.copy_done + thread()), 1);
   fence_copies();
 }
 
@@ -30,61 +32,48 @@ INLINE void close_ring() { store_count(shared_address(&ring_state.closed), 1); }
 // `at`, brought back into a cycle that it may have run past once.
 INLINE u32 wrapped(u32 at, u32 size) { return min(at, at - size); }
 
-// Few copies are kept in flight, because activations queue behind them in the memory system.
+// Activations queue behind copies in the memory system, so only two are kept in flight. A block that
+// is running dry may have more, because every other block will be waiting for it.
+//
 // When the ring is full the stream goes on into L2, so that memory stays busy through a long wait.
-// Nothing says when a prefetch has landed, so those are paced by the clock, at the memory's own rate.
+// Nothing says when a prefetch has landed, so those are paced by the clock.
 INLINE void fill_ring() {
   const char* stream = launch.stream + launch.stream_starts[blockIdx.x];
-  const u32 length = launch.stream_starts[blockIdx.x + 1] - launch.stream_starts[blockIdx.x];
+  const u32 length = launch.stream_starts[blockIdx.x + 1] - launch.stream_starts[blockIdx.x], size = launch.copy_bytes;
   const u32 ring = uniform(shared_address(ring_bytes)), state = uniform(shared_address(&ring_state));
-  const u32 mine = kept(lane()), done = state + OFFSET(RingState, copy_done) + mine * 8;
-  const u64 policy = evict_first_policy(), normal = evict_normal_policy();
-  const u32 cycles_per_copy = launch.pace * (float(launch.stream_starts[BLOCKS]) / BLOCKS / length), size = launch.copy_bytes;
-  const u32 cycles_per_prefetch = launch.prefetch_pace * (float(launch.stream_starts[BLOCKS]) / BLOCKS / length);
-  u32 issued = 0, in_stream = 0, in_ring = 0, due = uniform(cycles());
-  int prefetched = 0;
-  u32 my_start = 0, my_parity = 0;
-  bool busy = false, copying = false;
-  while (!uniform(load_count(state + OFFSET(RingState, closed)))) {
-    const u32 read = load_count(state + mine % WARPS * 4), now = uniform(cycles());
-    if (busy && barrier_passed(done, my_parity)) busy = copying = false, my_parity ^= 1;
-    store_count(state + OFFSET(RingState, landed), issued - __reduce_max_sync(ALL_LANES, copying ? issued - my_start : 0));
-    const int held = __reduce_max_sync(ALL_LANES, int(issued - read));
-    const u32 idle = __ballot_sync(ALL_LANES, !busy);
-    const bool room = held + size <= launch.ring_bytes;
-    const u32 memory_lanes = int(now - due) < 0 ? 0 : idle & (held + prefetched < launch.hungry_below ? launch.hungry_lanes : launch.memory_lanes);
-    const u32 lanes = prefetched ? idle & launch.cached_lanes : memory_lanes;
-    const bool direct = room && !prefetched;
-    if (room && lanes) {
-      const u32 bytes = min(size, length - in_stream), before_end = min(bytes, launch.ring_bytes - in_ring);
-      if (1u << mine == (lanes & -lanes)) {
-        if (!(launch.experiment & 4)) fence_copies();
-        expect_bytes(done, bytes);
-        copy_to_shared(ring + in_ring, stream + in_stream, before_end, done, policy);
-        if (before_end < bytes) copy_to_shared(ring, stream + in_stream + before_end, bytes - before_end, done, policy);
-        busy = copying = true, my_start = issued;
+  const u32 watched = kept(state + min(lane(), WARPS) * 4);
+  const bool watches_reader = kept(lane()) < WARPS;
+  const auto barrier = [&](u32 copy) { return state + OFFSET(RingState, copy_done) + copy % MAX_COPIES * 8; };
+  const auto has_landed = [&](u32 copy) { return barrier_passed(barrier(copy), copy / MAX_COPIES % 2); };
+  const u64 policy = evict_first_policy();
+  u32 issued = 0, landed = 0, in_stream = 0, in_ring = 0, prefetched = 0, due = cycles();
+  while (true) {
+    const u32 count = load_count(watched);
+    if (__all_sync(ALL_LANES, has_landed(landed))) store_count(state + OFFSET(RingState, landed), ++landed * size);
+    const int buffered = landed * size - count, in_flight = (issued - landed) * size;
+    const bool full = watches_reader && buffered + in_flight + int(size) > launch.ring_bytes;
+    const bool enough = watches_reader && in_flight >= max(2 * launch.copy_bytes, launch.most_in_flight - max(0, buffered / 4));
+    if (!__any_sync(ALL_LANES, full || enough)) {
+      const u32 before_end = min(size, length - in_stream);
+      if (elected()) {
+        fence_copies();
+        expect_bytes(barrier(issued), size);
+        copy_to_shared(ring + in_ring, stream + in_stream, before_end, barrier(issued), policy);
+        if (before_end < size) copy_to_shared(ring + in_ring + before_end, stream, size - before_end, barrier(issued), policy);
       }
-      issued += bytes, in_ring = wrapped(in_ring + bytes, launch.ring_bytes), in_stream = wrapped(in_stream + bytes, length);
-      if (direct) due = (int(now - due) > launch.burst ? now - launch.burst : due) + cycles_per_copy;
-      else prefetched -= bytes;
-    }
-    if (!direct && memory_lanes && (prefetched || !room) && prefetched < min(launch.prefetch_bytes, length)) {
-      const u32 from = wrapped(in_stream + prefetched, length), bytes = min(size, length - from);
-      if (1u << mine == (memory_lanes & -memory_lanes)) {
-        prefetch_to_l2(stream + from, bytes);
-        if (launch.experiment & 1) {
-          expect_bytes(done, 16);
-          copy_to_shared(state + OFFSET(RingState, probe), stream + from + bytes - 16, 16, done, normal);
-          busy = true;
-        }
-      }
-      prefetched += bytes;
-      due = (int(now - due) > launch.burst ? now - launch.burst : due) + cycles_per_prefetch;
+      ++issued, in_ring = wrapped(in_ring + size, launch.ring_bytes), in_stream = wrapped(in_stream + size, length);
+      if (prefetched) prefetched -= size;
+      else due = cycles() + launch.prefetch_cycles;
+    } else if (__any_sync(ALL_LANES, !watches_reader && count)) {
+      break;
+    } else if (prefetched < launch.prefetch_bytes && in_stream + prefetched + size <= length &&
+               __any_sync(ALL_LANES, full && int(cycles() - due) >= 0)) {
+      if (elected()) prefetch_to_l2(stream + in_stream + prefetched, size);
+      prefetched += size, due = cycles() + launch.prefetch_cycles;
     }
   }
   // A copy that landed after the block's exit would write into another kernel's shared memory.
-  const u64 deadline = nanoseconds() + launch.timeout;
-  while (busy && !barrier_passed(done, my_parity) && nanoseconds() < deadline) {}
+  for (const u64 deadline = nanoseconds() + launch.timeout; landed != issued && nanoseconds() < deadline;) landed += has_landed(landed);
 }
 
 // A compute warp's place in the ring. Each warp passes every byte, and reads an eighth of them.

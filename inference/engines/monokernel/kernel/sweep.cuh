@@ -31,8 +31,7 @@ INLINE void prefetch_cache(int layer, int cached) {
   for (int piece = lane() * BLOCKS + blockIdx.x; piece < pieces; piece += 32 * BLOCKS) {
     const int start = piece / (2 * KV_HEADS) * PIECE;
     const u32* from = cached_head(layer, piece % 2, piece / 2 % KV_HEADS) + start * HEAD_WORDS;
-    if (launch.experiment & 2) prefetch_to_l2(from, min(PIECE, positions - start) * HEAD_DIM * 2, evict_first_policy());
-    else prefetch_to_l2(from, min(PIECE, positions - start) * HEAD_DIM * 2);
+    prefetch_to_l2(from, min(PIECE, positions - start) * HEAD_DIM * 2);
   }
 }
 

@@ -4,7 +4,7 @@ import torch
 import transformers
 
 
-def _tensors(weights):
+def named_tensors(weights):
     sizes = weights.architecture
     yield "model.embed_tokens.weight", weights.embedding
     yield "model.norm.weight", weights.final_norm
@@ -29,8 +29,7 @@ def _tensors(weights):
                         yield f"{prefix}.{module}.{name}_proj.{kind}", part
 
 
-def oracle(weights, dtype):
-    sizes = weights.architecture
+def config_of(sizes):
     family = "qwen3" if sizes.qk_norm else "qwen2" if sizes.qkv_bias > sizes.mlp_bias else "llama"
     theta = sizes.rotary.frequencies[1] ** (-sizes.head_dim / 2)
     config = transformers.AutoConfig.for_model(
@@ -48,9 +47,14 @@ def oracle(weights, dtype):
         mlp_bias=sizes.mlp_bias,
     )
     config.hidden_size = sizes.hidden  # Llama's config refuses one that the heads don't divide
+    return config
+
+
+def oracle(weights, dtype):
+    config = config_of(weights.architecture)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
-    model.load_state_dict({name: t.to(dtype) for name, t in _tensors(weights)}, assign=True)
+    model.load_state_dict({name: t.to(dtype) for name, t in named_tensors(weights)}, assign=True)
     model.model.rotary_emb = type(model.model.rotary_emb)(config).to(weights.device)
     return model.eval()
 

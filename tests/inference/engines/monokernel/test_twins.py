@@ -56,8 +56,8 @@ def test_the_drafter(small_engine, with_prediction):
     original = random_tokens(5000, 40)  # few kinds of token, so that short matches abound
     reply = edited(original[:900], vocab, every=12) + (7, 8, 9) * 30
     prompt = random_tokens(140, vocab) + (() if with_prediction else original)
-    job = Job(prompt, len(reply), prediction=original if with_prediction else ())
-    passes = [step for step in run(small_engine, job, 8192, script=reply) if step.tokens]
+    job = Job(prompt, len(reply), prediction=original if with_prediction else (), script=reply)
+    passes = [step for step in run(small_engine, job, 8192) if step.tokens]
     assert tokens_of(passes) == reply
     twin = Drafter(job, 8192, small_engine.pass_costs)
     for step in passes:

@@ -1,0 +1,100 @@
+"""The stock way to decode fast, for comparison: torch.compile, and a CUDA graph for each token."""
+
+from collections.abc import Generator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inference.architecture import Architecture
+from inference.engines.cache import KVCache
+from inference.engines.model import Model, project, rotate
+from inference.engines.protocol import Job, Pass
+from inference.engines.torch_engine import prefill
+from inference.weights import Layer
+
+# Lets the compiler write and tune its own matrix-vector products, which beat cuBLAS here.
+COMPILE_OPTIONS: dict[str, Any] = {"coordinate_descent_tuning": True}
+
+
+def _norm(x: Tensor, gain: Tensor, sizes: Architecture) -> Tensor:
+    scale = (x.float().square().mean(-1, keepdim=True) + sizes.norm_eps).rsqrt()
+    return (x * scale).to(x.dtype) * gain
+
+
+def layer_step(
+    x: Tensor, layer: Layer, cached: list[Tensor], at: Tensor, turns: Tensor, sizes: Architecture
+) -> Tensor:
+    """One token through one layer, in fixed shapes. cached: keys and values, both finite."""
+    keys, values = cached
+    heads = project(_norm(x, layer.attention_norm, sizes), layer.qkv).view(-1, 1, sizes.head_dim)
+    query, key, value = heads.split([sizes.heads, sizes.kv_heads, sizes.kv_heads])
+    if layer.query_norm is not None and layer.key_norm is not None:
+        query, key = _norm(query, layer.query_norm, sizes), _norm(key, layer.key_norm, sizes)
+    keys[:, at], values[:, at] = rotate(key, turns[at]), value
+    # As sums of products, which the compiler fuses into fewer kernels than SDPA takes.
+    query = rotate(query, turns[at]).view(sizes.kv_heads, -1, 1, sizes.head_dim)
+    scores = (query.float() * keys[:, None]).sum(-1) * sizes.head_dim**-0.5
+    unseen = torch.arange(keys.shape[1], device=x.device) > at
+    weights = scores.masked_fill(unseen, -torch.inf).softmax(-1)
+    attended = (weights[..., None] * values[:, None]).sum(2).to(x.dtype)
+    x = x + project(attended.view(1, -1), layer.output)
+    gate, up = project(_norm(x, layer.mlp_norm, sizes), layer.gate_up).chunk(2, dim=-1)
+    return x + project(functional.silu(gate) * up, layer.down)
+
+
+def _best_token(x: Tensor, gain: Tensor, head: Tensor, sizes: Architecture) -> Tensor:
+    return functional.linear(_norm(x, gain, sizes), head).argmax(-1)
+
+
+class CompiledPeer:
+    """Greedy only. The host queues every token at once, so the card never waits for it."""
+
+    name = "torch.compile"
+
+    @torch.no_grad()
+    def __init__(self, model: Model, capacity: int) -> None:
+        torch.compiler.reset()  # or earlier shapes would count against its limit on recompiling
+        weights, sizes = model.weights, model.sizes
+        self.model = model
+        self._token, self._position = (torch.tensor([0], device=weights.device) for _ in range(2))
+        shape = (sizes.kv_heads, capacity, sizes.head_dim)
+        self._cached = [[weights.head.new_zeros(shape) for _ in "kv"] for _ in weights.layers]
+        step = torch.compile(layer_step, fullgraph=True, dynamic=False, options=COMPILE_OPTIONS)
+        choose = torch.compile(_best_token, fullgraph=True, dynamic=False, options=COMPILE_OPTIONS)
+
+        def advance() -> None:
+            x = weights.embedding[self._token]
+            for layer, cached in zip(weights.layers, self._cached, strict=True):
+                x = step(x, layer, cached, self._position, model.turns, sizes)
+            self._token.copy_(choose(x, weights.final_norm, weights.head, sizes))
+            self._position.add_(1)
+
+        advance()
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            advance()
+
+    def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
+        """Leaves the passes' seconds at 0: the benchmark times every engine by the host's clock."""
+        cache.truncate(cache.reusable(job.prompt))
+        yield from prefill(self.model, job.prompt[len(cache.tokens) : -1], cache)
+        known = len(cache.tokens)
+        for cached, entries in zip(self._cached, cache.entries, strict=True):
+            for own, prefilled in zip(cached, entries, strict=True):
+                own[:, :known] = prefilled[:, :known]
+        self._token.fill_(job.prompt[-1])
+        self._position.fill_(known)
+        reply = torch.empty(job.max_tokens, dtype=torch.int64, pin_memory=True)
+        arrivals = [torch.cuda.Event() for _ in reply]
+        for index, arrival in enumerate(arrivals):
+            self._graph.replay()
+            reply[index : index + 1].copy_(self._token, non_blocking=True)
+            arrival.record()
+            if index == 0:
+                arrival.synchronize()
+                yield Pass((int(reply[0]),), 1, known + 1, 0)
+        for index, arrival in enumerate(arrivals[1:], start=1):
+            arrival.synchronize()
+            yield Pass((int(reply[index]),), 1, known + index + 1, 0)

@@ -1,0 +1,104 @@
+"""Runs what the command line asks for, one model at a time."""
+
+import gc
+from argparse import Namespace
+from collections.abc import Iterator
+
+import torch
+
+from inference.architecture import Architecture
+from inference.bench import workloads
+from inference.bench.options import ENGINES
+from inference.bench.peer import CompiledPeer
+from inference.bench.replay import read_recordings, replay
+from inference.bench.shapes import SHAPES, seeded_weights
+from inference.bench.timing import Row, Subject
+from inference.checkpoint.config import read_architecture
+from inference.checkpoint.hub import locate, locate_default
+from inference.checkpoint.load import load_weights
+from inference.device import pick_device, pick_dtype
+from inference.engines.ceiling import measure_read_ceiling
+from inference.engines.model import Model
+from inference.engines.protocol import DraftingEngine, Job
+from inference.engines.selection import best_engine
+from inference.engines.torch_engine import TorchEngine, measure_pass_costs
+from inference.errors import InferenceError
+
+
+def run(options: Namespace) -> Iterator[Row]:
+    recordings = read_recordings(options.replay) if options.replay else []
+    device = pick_device(options.device)
+    dtype = pick_dtype(options.dtype, device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif "torch.compile" in (options.engine or ()):
+        raise InferenceError("no_device", "The torch.compile peer needs a GPU, for its CUDA graph.")
+    ceiling = measure_read_ceiling(device)
+    for shape in options.shape or [None]:
+        name = shape or options.model
+        if shape:
+            context = _context(SHAPES[shape], options, recordings)
+            weights = seeded_weights(SHAPES[shape], device, dtype)
+        else:
+            name, folder = (name, locate(name)) if name else locate_default(device.type)
+            context = _context(read_architecture(folder), options, recordings)
+            weights = load_weights(folder, device, dtype)
+        subject = Subject(name, Model(weights, context), bool(shape), ceiling)
+        yield from _rows(subject, options, recordings)
+        del subject, weights
+        gc.collect()
+
+
+def _context(sizes: Architecture, options: Namespace, recordings: list[Job]) -> int:
+    """The most positions that any of the work needs. Refuses what the model can't take."""
+    lengths = [len(job.prompt) + job.max_tokens for job in recordings]
+    needed = max([max(options.context) + workloads.ROOM, *lengths])
+    if needed > sizes.context:
+        raise InferenceError(
+            "prompt_too_long",
+            f"This needs {needed:,} positions, prompt and reply together, and the model holds "
+            f"{sizes.context:,}. Choose a shorter --context or shorter recordings.",
+        )
+    for job in recordings:
+        job.check(sizes.vocab, needed)
+    return needed
+
+
+def _engines(subject: Subject, options: Namespace) -> Iterator[DraftingEngine]:
+    wanted, model = options.engine or ENGINES, subject.model
+    if "monokernel" in wanted:
+        engine, reason = best_engine(model, subject.read_ceiling)
+        if engine.name != "monokernel" and (options.engine or options.profile):
+            raise InferenceError("no_engine", reason)
+        yield engine
+        if engine.name == "torch":
+            return
+    if "torch" in wanted:
+        yield TorchEngine(model, measure_pass_costs(model))
+
+
+def _rows(subject: Subject, options: Namespace, recordings: list[Job]) -> Iterator[Row]:
+    for index, engine in enumerate(_engines(subject, options)):
+        for context in options.context:
+            yield workloads.plain(subject, engine, context)
+        if index == 0:
+            yield from _further_rows(subject, engine, options, recordings)
+    if "torch.compile" in (options.engine or ENGINES) and subject.model.weights.head.is_cuda:
+        for context in options.context:
+            peer = CompiledPeer(subject.model, context + workloads.TOKENS)
+            yield workloads.plain(subject, peer, context)
+
+
+def _further_rows(
+    subject: Subject, engine: DraftingEngine, options: Namespace, recordings: list[Job]
+) -> Iterator[Row]:
+    """What is measured on the best engine only."""
+    for context in options.context:
+        if options.costs:
+            yield from workloads.costs(subject, engine, context)
+        if options.profile and engine.name == "monokernel":
+            from inference.bench.profile import profile  # needs CUDA's bindings
+
+            yield profile(subject, engine, context)  # type: ignore[arg-type]
+    if recordings:
+        yield replay(subject, engine, recordings)

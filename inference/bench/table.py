@@ -1,0 +1,34 @@
+"""The benchmark's rows as text."""
+
+from collections.abc import Iterator
+
+from inference.bench.timing import Row
+
+HEADING = (
+    f"{'engine':14}{'workload':24}{'prompt':>7}{'tokens/s':>10}{'of ceiling':>12}"
+    f"{'tokens/pass':>13}{'first token':>13}"
+)
+
+
+def title(row: Row) -> str:
+    return (
+        f"\n{row['model']}, {row['weights']} weights in {row['dtype']}, on {row['device']} "
+        f"(read ceiling {row['read_ceiling'] / 1e9:,.0f} GB/s)\n{HEADING}"
+    )
+
+
+def lines(row: Row) -> Iterator[str]:
+    line = (
+        f"{row['engine']:14}{row['workload']:24}{row['prompt_tokens']:>7,}"
+        f"{row['tokens_per_second'] or 0:>10,.1f}{row['bandwidth_share'] or 0:>12.1%}"
+        f"{row['output_tokens'] / row['passes']:>13.2f}{row['first_token_ms']:>10,.1f} ms"
+    )
+    if row["cached_tokens"]:
+        line += " (cached)"
+    if "pass_cost" in row:
+        line += f"  a pass costs {row['pass_cost']:.3f} plain ones"
+    if row.get("median_tokens_per_second"):
+        line += f"  the median reply: {row['median_tokens_per_second']:,.1f} tokens/s"
+    yield line
+    for stage, microseconds in row.get("stage_microseconds", {}).items():
+        yield f"{'':14}{stage:24}{microseconds:>7.1f} µs a pass"

@@ -1,0 +1,65 @@
+"""The benchmark's made-up jobs: plain decoding, and what drafting costs."""
+
+import random
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+
+from inference.bench.timing import Row, Subject, median_run
+from inference.engines.cache import KVCache
+from inference.engines.protocol import DraftingEngine, Engine, Job
+from inference.events import Stats
+from inference.request import Sampling
+
+TOKENS = 64
+WIDE_PASSES = 8
+WIDTHS = (8, 16)
+ROOM = WIDE_PASSES * max(WIDTHS)  # the most that a workload adds to its prompt
+REPEATS = {"cuda": 7, "cpu": 3}
+# The generation config of Qwen2.5-Coder Instruct.
+QWEN_SAMPLING = Sampling(temperature=0.7, top_k=20, top_p=0.8, repetition_penalty=1.1)
+
+
+def plain_job(subject: Subject, context: int) -> Job:
+    """Greedy, with no drafts and no stop tokens."""
+    prompt = random.Random(0).choices(range(subject.model.sizes.vocab), k=context)
+    return Job(tuple(prompt), TOKENS, drafts=False)
+
+
+def repeat(subject: Subject, engine: Engine, job: Job, *, cold: bool = False) -> Stats:
+    """The median of several runs, after one to warm up. `cold` reads the prompt again each time."""
+    weights = subject.model.weights
+    cache = KVCache(weights, len(job.prompt) + job.max_tokens)
+    runs = []
+    for _ in range(1 + REPEATS[weights.device.type]):
+        if cold:
+            cache.truncate(0)
+        runs.append(subject.time(engine, job, cache))
+    return median_run(runs[1:])
+
+
+def plain(subject: Subject, engine: Engine, context: int) -> Row:
+    return subject.row("no drafts", repeat(subject, engine, plain_job(subject, context), cold=True))
+
+
+def costs(subject: Subject, engine: DraftingEngine, context: int) -> Iterator[Row]:
+    """Each row's `pass_cost` is the time of its passes, over that of plain ones."""
+    job = plain_job(subject, context)
+    base = repeat(subject, engine, job).tokens_per_second or 0
+
+    def row(workload: str, on: Engine, changed: Job) -> Row:
+        stats = repeat(subject, on, changed)
+        passes_per_second = (stats.tokens_per_second or 0) * stats.passes / stats.output_tokens
+        return subject.row(workload, stats, pass_cost=base / passes_per_second)
+
+    yield row("top-k, top-p, penalty", engine, replace(job, sampling=QWEN_SAMPLING))
+    # Tokens of the prompt in a new order: each finds a match, and no match goes on.
+    shuffled = tuple(random.Random(1).choices(job.prompt, k=TOKENS))
+    yield row("replayed, no repeats", engine, replace(job, drafts=True, script=shuffled))
+    for width in WIDTHS:
+        fixed = copy(engine)
+        fixed.pass_costs = (1,) * width  # so that it always drafts all that it may
+        vocab = subject.model.sizes.vocab
+        reply = tuple(random.Random(2).choices(range(vocab), k=width * WIDE_PASSES))
+        wide = Job(job.prompt, len(reply), prediction=reply, script=reply)
+        yield row(f"replayed, {width} a pass", fixed, wide)

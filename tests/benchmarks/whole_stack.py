@@ -1,0 +1,128 @@
+"""What reaches a websocket client of `hotloop up`, beside the engine's own speed, on a GPU.
+
+    python -m tests.benchmarks.whole_stack --shape smollm2-1.7b
+
+It serves seeded random weights in a real shape, with a real tokenizer. Sampled, such a model
+repeats nothing, so each pass writes one token. Greedy, it soon loops, so most drafts are accepted:
+that says nothing about real text, but it is the hardest load for the transport.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors.torch import save_file
+
+from inference import limits
+from inference.bench.shapes import SHAPES, seeded_weights
+from tests.inference.engines.monokernel.oracle import config_of, named_tensors
+from tests.playground.stack import MODEL, running_stack
+
+REQUESTS = 7
+CODE = Path(__file__).read_text()
+WORKLOADS = {
+    "sampled, 500 tokens": {"temperature": 1, "max_tokens": 500},
+    "greedy loops, 500 tokens": {"max_tokens": 500},
+    "greedy loops, 4,000 tokens": {"max_tokens": 4000},
+}
+
+
+def write_checkpoint(folder, sizes, tokenizer):
+    folder.mkdir()
+    tensors = dict(named_tensors(seeded_weights(sizes, torch.device("cuda"), torch.bfloat16)))
+    if sizes.tied_embeddings:
+        del tensors["lm_head.weight"]
+    save_file(
+        {name: tensor.cpu() for name, tensor in tensors.items()}, folder / "model.safetensors"
+    )
+    config = config_of(sizes)
+    config.tie_word_embeddings, config.max_position_embeddings = (
+        sizes.tied_embeddings,
+        sizes.context,
+    )
+    config.save_pretrained(folder)
+    for path in Path(tokenizer).glob("tokenizer*.json"):
+        shutil.copy(path, folder)
+
+
+def stream(socket, **fields):
+    """The reply's stats, the tokens/s that arrived after the first delta, and the wait for that."""
+    sent = time.perf_counter()
+    socket.send(json.dumps({"type": "complete", "id": 1, **fields}))
+    arrivals = []
+    while (reply := json.loads(socket.recv()))["type"] != "done":
+        if reply["type"] == "error":
+            raise SystemExit(reply["message"])
+        if reply["type"] == "delta":
+            arrivals.append((time.perf_counter(), reply["tokens"]))
+    tokens = [count for _, count in arrivals]
+    if sum(tokens) != reply["stats"]["output_tokens"]:
+        raise SystemExit("Tokens were lost on the way.")
+    seconds = arrivals[-1][0] - arrivals[0][0]
+    return reply["stats"], sum(tokens[1:]) / seconds if seconds else 0, arrivals[0][0] - sent
+
+
+def report_speed(socket):
+    for name, fields in WORKLOADS.items():
+        runs = [stream(socket, prefix=CODE[:900], seed=seed, **fields) for seed in range(REQUESTS)]
+        runs = [run for run in runs if run[1]]
+        shares = [received / stats["tokens_per_second"] for stats, received, _ in runs]
+        engine = statistics.median(stats["tokens_per_second"] for stats, _, _ in runs)
+        print(
+            f"{name}: {runs[0][0]['engine']} wrote {engine:,.0f} tokens/s, and the client got "
+            f"{statistics.median(shares):.1%} of that (lowest {min(shares):.1%})"
+        )
+
+
+def report_keystrokes(socket):
+    text = CODE * 2
+    waits = [stream(socket, prefix=text[:end], max_tokens=8)[2] for end in range(4000, 4101)][1:]
+    print(f"One more key: the first token after {statistics.median(waits) * 1e3:.1f} ms")
+
+
+def used_bytes():
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query)) << 20
+
+
+def report_memory(socket, sizes, used_before):
+    """After a prompt that fills the context, so that torch has kept its largest temporaries."""
+    stats, _, _ = stream(socket, prefix=CODE * 40, max_tokens=64)
+    weights = 2 * sizes.parameters
+    caches = 2 * sizes.cache_values_per_position * sizes.context * limits.MAX_CACHES
+    print(
+        f"After a prompt of {stats['prompt_tokens']:,} tokens the stack holds "
+        f"{(used_bytes() - used_before) / 1e9:.2f} GB of {stats['device']}. The weights are "
+        f"{weights / 1e9:.2f} GB, and {limits.MAX_CACHES} KV caches {caches / 1e9:.2f} GB."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--shape", choices=SHAPES, default="smollm2-1.7b")
+    parser.add_argument("--tokenizer", help=f"a folder (default: {MODEL}'s)")
+    options = parser.parse_args()
+    sizes = SHAPES[options.shape]
+    tokenizer = options.tokenizer or snapshot_download(MODEL, allow_patterns="tokenizer*.json")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_checkpoint(folder / "model", sizes, tokenizer)
+        torch.cuda.empty_cache()
+        used_before = used_bytes()
+        flags = (f"--model={folder / 'model'}", "--device=cuda")
+        with running_stack(folder, *flags) as stack, stack.client() as client:
+            print(stack.output)
+            report_speed(client.socket)
+            report_keystrokes(client.socket)
+            report_memory(client.socket, sizes, used_before)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+import gzip
+import json
+from dataclasses import fields
+
+import pytest
+import torch
+
+from inference.bench import shapes
+from inference.bench.__main__ import main
+from inference.bench.peer import CompiledPeer, layer_step
+from inference.engines.cache import KVCache
+from inference.engines.model import Model
+from inference.engines.protocol import Job
+from inference.engines.torch_engine import TorchEngine
+from inference.events import Stats
+from tests.inference.engines.jobs import random_tokens, run, tokens_of
+
+TINY = shapes.shape((128, 256, 2), (4, 2, 64), 500, qk_norm=True, qkv_bias=True)
+RECORDING = {"prompt_ids": [*range(100), 400], "reply_ids": list(range(90))}
+
+
+@pytest.fixture
+def bench(monkeypatch, capsys):
+    monkeypatch.setitem(shapes.SHAPES, "tiny", TINY)
+
+    def bench(*arguments):
+        status = main(["--shape", "tiny", "--device", "cpu", "--dtype", "float32", *arguments])
+        return status, capsys.readouterr()
+
+    return bench
+
+
+def test_a_row_holds_stats_that_agree_with_each_other(bench):
+    status, output = bench("--context", "20", "--json")
+    (row,) = json.loads(output.out)
+    assert status == 0
+    assert {field.name for field in fields(Stats)} <= row.keys()
+    assert (row["engine"], row["weights"]) == ("torch", "seeded random")
+    assert (row["prompt_tokens"], row["cached_tokens"], row["passes"]) == (20, 0, 64)
+    weights = 2 * (128 * 512 + 256 * 128 + 3 * 128 * 256) + 500 * 128
+    mean_bytes = 4 * (weights + 52 * 2 * 2 * 128)
+    share = row["tokens_per_second"] * mean_bytes / row["read_ceiling"]
+    assert row["bandwidth_share"] == pytest.approx(share)
+
+
+def test_the_table_says_what_was_replayed(bench, tmp_path):
+    path = tmp_path / "edits.jsonl.gz"
+    path.write_bytes(gzip.compress(f"{json.dumps(RECORDING)}\r\n\r\n".encode("utf-8-sig")))
+    _, output = bench("--context", "20", "--costs", "--replay", str(path))
+    rows = {line[14:38].strip(): line[38:].split() for line in output.out.splitlines()[3:]}
+    assert "seeded random weights in float32" in output.out
+    assert rows["replayed, 8 a pass"][3] == "8.00"
+    assert rows["replayed, 16 a pass"][3] == "16.00"
+    assert rows["1 replayed, drafts"][0] == "101"
+
+
+def test_the_drafter_never_sees_the_recording():
+    weights = shapes.seeded_weights(TINY, torch.device("cpu"), torch.float32)
+    engine = TorchEngine(Model(weights, 512), (1,) * 16)
+    script = tuple(range(100, 150))
+    passes = run(engine, Job(tuple(range(100)), 50, script=script))
+    assert [step.tokens for step in passes] == [(token,) for token in script]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "holds no recordings"),
+        ("\n{", "Line 2 of"),
+        ('{"prompt_ids": [1]}', "needs reply_ids"),
+        ('{"prompt_ids": ["1"], "reply_ids": [1]}', "needs prompt_ids"),
+        ('{"prompt_ids": [1], "reply_ids": [500]}', "from 0 to 499"),
+    ],
+)
+def test_a_bad_recording_is_named(bench, tmp_path, text, cause):
+    (tmp_path / "edits").write_text(text)
+    status, output = bench("--replay", str(tmp_path / "edits"))
+    assert status == 2
+    assert cause in output.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--context", "40000"], "the model holds 32,768"),
+        (["--engine", "monokernel"], "needs an NVIDIA GPU"),
+        (["--profile"], "needs an NVIDIA GPU"),
+        (["--engine", "torch.compile"], "needs a GPU"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused(bench, arguments, cause):
+    status, output = bench(*arguments)
+    assert status == 2
+    assert cause in output.err
+
+
+def test_the_peer_computes_the_same_model():
+    model = Model(shapes.seeded_weights(TINY, torch.device("cpu"), torch.float32), 16)
+    tokens, cache = random_tokens(9, TINY.vocab), KVCache(model.weights, 16)
+    cache.entries.zero_()
+    expected = model.forward(tokens, cache)[-1:]
+    cache.entries[..., 8, :] = 0
+    x = model.weights.embedding[[tokens[-1]]]
+    for layer, entries in zip(model.weights.layers, cache.entries, strict=True):
+        x = layer_step(x, layer, list(entries), torch.tensor([8]), model.turns, TINY)
+    torch.testing.assert_close(x, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
+def test_the_compiled_peer_writes_the_same_tokens():
+    model = Model(shapes.seeded_weights(TINY, torch.device("cuda"), torch.float32), 64)
+    job = Job(random_tokens(30, TINY.vocab), 20, drafts=False)
+    peer, engine = CompiledPeer(model, 64), TorchEngine(model)
+    assert tokens_of(run(peer, job, 64)) == tokens_of(run(engine, job, 64))
