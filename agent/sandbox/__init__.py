@@ -1,0 +1,39 @@
+"""Runs a project's tests and scripts on a copy, behind walls. See docs/sandbox.md.
+
+with Sandbox({"calc.py": b"...", "test_calc.py": b"..."}) as sandbox:
+    before = sandbox.run_tests(record_lines=True)
+    after = sandbox.run_tests({"calc.py": b"..."}, tests=[t.id for t in before.failures])
+"""
+
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.isolation import Isolation, best_isolation
+from agent.sandbox.limits import Limits
+from agent.sandbox.report import (
+    CollectionError,
+    Ending,
+    Failure,
+    Frame,
+    Outcome,
+    ScriptReport,
+    TestReport,
+    TestResult,
+)
+from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.selftest import self_test
+
+__all__ = [
+    "CollectionError",
+    "Ending",
+    "Failure",
+    "Frame",
+    "Isolation",
+    "Limits",
+    "Outcome",
+    "Sandbox",
+    "SandboxError",
+    "ScriptReport",
+    "TestReport",
+    "TestResult",
+    "best_isolation",
+    "self_test",
+]

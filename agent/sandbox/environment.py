@@ -1,0 +1,132 @@
+"""Asks the target interpreter where it keeps things, and so decides what a run may read."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.limits import START_TIMEOUT
+
+PRIMED = Path(__file__).resolve().parent / "primed"
+OLDEST_PYTHON = (3, 9)
+
+# Never all of /usr or /etc: images keep applications in /usr/src, and /etc holds keys.
+PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
+SYSTEM = (
+    *(Path(top, name) for top in ("/", "/usr", "/usr/local") for name in PROGRAM_FOLDERS),
+    *map(Path, ("/usr/share", "/usr/local/share", "/nix/store", "/sys/devices/system/cpu")),
+    *(
+        Path("/etc", name)
+        for name in (
+            *("alternatives", "fonts", "gitconfig", "group", "hosts", "ld.so.cache", "localtime"),
+            *("mime.types", "nsswitch.conf", "os-release", "passwd", "protocols", "services"),
+            *("ssl/certs", "ssl/openssl.cnf", "timezone"),
+        )
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    version: tuple[int, ...]
+    has_pytest: bool
+    root: Path | None
+    readable: tuple[Path, ...]  # none inside another
+    import_folders: tuple[str, ...]  # of the project, that an editable install imports from
+    user_base: str | None  # where `pip install --user` put packages, if they are in use
+
+    def require_pytest(self) -> None:
+        if not self.has_pytest:
+            raise SandboxError(
+                "no_pytest",
+                f"The environment of {self.python} has no pytest, which runs the tests, "
+                f"unittest's too. Install it with: {self.python} -m pip install pytest",
+            )
+
+
+def inspect_environment(python: str | os.PathLike[str], root: Path | None) -> Environment:
+    facts = json.loads(_probe(os.fspath(python)))
+    executable = Path(facts["executable"])
+    if tuple(facts["version"]) < OLDEST_PYTHON:
+        raise SandboxError(
+            "bad_interpreter",
+            "{} is Python {}.{}, and the sandbox needs {}.{} or newer.".format(
+                python, *facts["version"], *OLDEST_PYTHON
+            ),
+        )
+    installed = [
+        *_link_folders(executable),
+        *(part for prefix in facts["prefixes"] for part in _installation(Path(prefix))),
+        *map(Path, facts["libraries"]),
+    ]
+    # What is left on the import path was put there by editable installs.
+    editable = [
+        path
+        for path in (Path(entry).resolve() for entry in facts["path"] + facts["editable"])
+        if not any(path.is_relative_to(folder.resolve()) for folder in installed)
+    ]
+    # Without a root the code is a visitor's, and the owner's checkouts are not for them to read.
+    own = [p for p in editable if root and p.is_relative_to(root)]
+    others = [p for p in editable if root and p not in own and not root.is_relative_to(p)]
+    packages = {Path(entry).resolve() for entry in facts["editable"]}
+    folders = [p.parent if p in packages and p != root else p for p in own]
+    return Environment(
+        python=executable,
+        version=tuple(facts["version"]),
+        has_pytest=facts["has_pytest"],
+        root=root,
+        readable=_outermost([*SYSTEM, *installed, *others, PRIMED]),
+        import_folders=tuple(dict.fromkeys(os.path.relpath(p, root) for p in folders)),
+        user_base=facts["user_base"],
+    )
+
+
+def _probe(python: str) -> str:
+    program = shutil.which(python)
+    if program is None:
+        raise SandboxError("bad_interpreter", f"There is no Python interpreter at {python}.")
+    try:
+        answer = subprocess.run(
+            [Path(program).absolute(), "-B", PRIMED / "probe.py"],
+            env={name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=START_TIMEOUT,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SandboxError("bad_interpreter", f"{python} did not start: {error}") from None
+    for line in answer.stdout.splitlines():  # a .pth file may print too
+        if line.startswith('{"executable"'):
+            return line
+    complaint = answer.stderr.strip()[-500:]
+    raise SandboxError("bad_interpreter", f"{python} does not work as Python. {complaint}".strip())
+
+
+def _installation(prefix: Path) -> list[Path]:
+    """Not the prefix itself, which may be the project's folder or a home."""
+    names = [*PROGRAM_FOLDERS, "pyvenv.cfg"]
+    if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
+        names += ["share", "ssl"]
+    return [prefix / name for name in names]
+
+
+def _link_folders(executable: Path) -> Iterator[Path]:
+    """The folder of each link on the way to the real interpreter."""
+    yield executable.parent
+    while executable.is_symlink():
+        executable = Path(os.path.normpath(executable.parent / executable.readlink()))
+        yield executable.parent
+
+
+def _outermost(paths: Iterable[Path]) -> tuple[Path, ...]:
+    found = {name for path in paths if os.access(path, os.F_OK) for name in (path, path.resolve())}
+    return tuple(sorted(path for path in found if found.isdisjoint(path.parents)))

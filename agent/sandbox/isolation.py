@@ -1,0 +1,88 @@
+"""Which walls this machine offers, and the bubblewrap command for the outer one."""
+
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.sandbox.environment import SYSTEM
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.limits import MIB, START_TIMEOUT
+
+SCRATCH = Path("/sandbox")  # the one writable mount inside bubblewrap
+
+
+@dataclass(frozen=True)
+class Isolation:
+    namespaces: bool  # whether bubblewrap stands around Landlock, seccomp and the rlimits
+    landlock: int  # the version of its interface to use
+
+    def __str__(self) -> str:
+        inner = f"Landlock {self.landlock}, seccomp and rlimits"
+        return f"{inner}, inside bubblewrap" if self.namespaces else f"{inner}, without namespaces"
+
+
+@functools.cache
+def best_isolation() -> Isolation:
+    """Raises `SandboxError` on a machine where the sandbox must be off."""
+    if sys.platform != "linux":
+        raise SandboxError("sandbox_off", "The sandbox needs Linux. On Windows, use WSL2.")
+    from agent.sandbox.primed import landlock, syscalls
+
+    if platform.machine() not in syscalls.ARCHITECTURES:
+        raise SandboxError(
+            "sandbox_off", f"The sandbox runs on x86-64 and arm64, not on {platform.machine()}."
+        )
+    try:
+        version = landlock.version()
+    except OSError as error:
+        raise SandboxError(
+            "sandbox_off",
+            f"The sandbox needs Landlock, and this kernel refuses it ({error.strerror}). Use Linux "
+            "5.13 or newer with `landlock` in its `lsm=` list, and Docker 23 or newer.",
+        ) from None
+    return Isolation(namespaces=_bubblewrap_works(), landlock=version)
+
+
+def bubblewrap(readable: Iterable[Path], scratch_bytes: int) -> list[str]:
+    """The command up to the program. It shows `readable`, an empty SCRATCH and a few devices."""
+    readable = list(readable)
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-pid", "--as-pid-1", "--unshare-net"]
+    command += ["--unshare-ipc", "--unshare-uts", "--hostname", "localhost"]
+    if os.geteuid() != 0:  # root needs the real users, to become one of them
+        command += ["--unshare-user"]
+    for path in readable:
+        command += ["--ro-bind", str(path), str(path)]
+    for device in ("null", "zero", "full", "random", "urandom"):
+        command += ["--dev-bind", f"/dev/{device}", f"/dev/{device}"]
+    links = {"/dev/fd": "/proc/self/fd", "/dev/shm": f"{SCRATCH}/shm"}
+    links |= {
+        f"/dev/std{name}": f"/proc/self/fd/{n}" for n, name in enumerate(("in", "out", "err"))
+    }
+    if not any(path.is_relative_to("/tmp") for path in readable):
+        links["/tmp"] = f"{SCRATCH}/tmp"
+    for link, target in links.items():
+        command += ["--symlink", target, link]
+    command += ["--proc", "/proc", "--size", str(scratch_bytes), "--tmpfs", str(SCRATCH)]
+    return [*command, "--remount-ro", "/", "--chdir", "/", "--"]
+
+
+def _bubblewrap_works() -> bool:
+    command = bubblewrap((path for path in SYSTEM if path.exists()), MIB)
+    try:
+        trial = subprocess.run(
+            [*command, "cat", "/proc/self/uid_map"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=START_TIMEOUT,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    # Root in a namespace that holds no other user could never stop being root.
+    return os.geteuid() != 0 or trial.stdout.split()[2:] != [b"1"]

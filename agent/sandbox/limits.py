@@ -1,0 +1,56 @@
+"""Every limit and time-out of the sandbox."""
+
+import math
+from dataclasses import asdict, dataclass
+
+from agent.sandbox.errors import SandboxError
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one run may use, over all its processes. A run that passes a limit is ended."""
+
+    seconds: float = 120.0
+    memory_bytes: int = 2048 * MIB
+    disk_bytes: int = 512 * MIB  # on top of the project's own files
+    processes: int = 256  # threads count
+    output_bytes: int = 16 * MIB
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not isinstance(value, int | float) or not 0 < value < math.inf:
+                raise SandboxError(
+                    "bad_limit", f"The limit on {name} must be a number above 0, not {value!r}."
+                )
+
+
+# What a project may hold, and one run's changes to it.
+MAX_PROJECT_FILES = 100_000
+MAX_PROJECT_BYTES = 1024 * MIB
+
+# What a report keeps.
+KEPT_OUTPUT_CHARACTERS = 64_000  # half from the start and half from the end
+MESSAGE_CHARACTERS = 2000
+TRACEBACK_FRAMES = 40  # the innermost
+RESULT_BYTES = 256 * MIB  # of results and recorded lines, as they travel
+
+# Before Python 3.12, recording lines costs a call for each line, so it has budgets.
+TRACE_EVENTS_PER_TEST = 200_000
+TRACE_EVENTS_PER_SECOND = 500_000  # for the whole run, per second of its time limit
+TRACED_TIME_FACTOR = 2  # the interpreter also runs slower while any tracer is set
+
+# The kernel's own limits stand behind the watchdog's, so that the watchdog can name the cause.
+MEMORY_BACKSTOP_FACTOR = 2  # per process; it counts what is reserved, used or not
+DISK_BACKSTOP_BYTES = MIB
+PROCESS_BACKSTOP = 16
+OPEN_FILES = 4096  # per process
+
+# Time, in seconds.
+WATCH_INTERVAL = 0.05
+STOP_INTERVAL = 0.02  # how often a stop event is looked at
+LAST_WORDS = 0.25  # for a test that timed out to say where it was
+START_TIMEOUT = 120.0
+ANSWER_TIMEOUT = 60.0  # past a run's time limit, before the primed process is given up
+CLOSE_TIMEOUT = 30.0

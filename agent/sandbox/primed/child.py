@@ -1,0 +1,70 @@
+"""What a fork of the primed process does to become a run."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from . import imports, syscalls, walls, wire
+from .setup import Setup
+
+LAST_WORDS_SIGNAL = signal.SIGRTMAX - 1  # one that no test is likely to use
+RESULTS = 3  # the only descriptor that a run keeps besides the usual three
+
+
+def become_run(
+    setup: Setup,
+    shared_user: bool,
+    job: dict[str, Any],
+    supervisor: socket.socket,
+    output: int,
+    results: int,
+) -> NoReturn:
+    status = 1
+    try:
+        _step_inside(setup, shared_user, supervisor)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.dup2(results, RESULTS, inheritable=False)
+        os.closerange(RESULTS + 1, os.sysconf("SC_OPEN_MAX"))
+        os.chdir(setup.project)
+        imports.enter_project(setup)
+        if job["kind"] == "script":
+            _run_script(job)
+        from .plugin import run_pytest
+
+        status = run_pytest(setup.project, job, RESULTS, LAST_WORDS_SIGNAL)
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(BaseException):
+            sys.stdout.flush()
+        os._exit(status & 0xFF)  # never back into the supervisor's code
+
+
+def _step_inside(setup: Setup, shared_user: bool, supervisor: socket.socket) -> None:
+    try:
+        os.setsid()
+        syscalls.call("prctl", syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        listener = walls.around_run(setup, shared_user)
+    except OSError as error:
+        wire.send(supervisor, {"error": str(error)})
+        raise
+    wire.send(supervisor, {}, [] if listener is None else [listener])
+
+
+def _run_script(job: dict[str, Any]) -> NoReturn:
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(job["stdin"].encode("latin-1"))
+        stdin.seek(0)
+        os.dup2(stdin.fileno(), 0)
+    os.execv(sys.executable, [sys.executable, "--", job["path"], *job["arguments"]])

@@ -1,0 +1,94 @@
+"""Describes an exception for the owner: a short message, and the project's own frames."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+WRAPPERS = {"CollectError", "ConftestImportFailure"}  # pytest's, around the error that matters
+
+
+class Describer:
+    def __init__(self, project: str, message_characters: int, traceback_frames: int) -> None:
+        self._prefix = project + "/"
+        self._characters = message_characters
+        self._frames = traceback_frames
+
+    def relative(self, filename: str) -> str | None:
+        """None for a file that is not the project's."""
+        path = os.path.normpath(filename)
+        return path[len(self._prefix) :] if path.startswith(self._prefix) else None
+
+    def exception(self, error: BaseException) -> dict[str, Any]:
+        while type(error).__name__ in WRAPPERS and (error.__cause__ or error.__context__):
+            error = error.__cause__ or error.__context__ or error
+        chain = _chain(error)
+        places = [place for link in chain for place in _places(link)]
+        missing = [link.name for link in chain if isinstance(link, ModuleNotFoundError)]
+        return {
+            **self._described(_message(error), places),
+            "exception": "MemoryError" if isinstance(error, MemoryError) else type(error).__name__,
+            "missing_module": missing[-1] if missing else None,
+        }
+
+    def stack(self, frame: FrameType | None) -> dict[str, Any]:
+        return self._described("", _named(reversed(list(traceback.walk_stack(frame)))))
+
+    def text(self, message: str, *places: tuple[str, int, str]) -> dict[str, Any]:
+        return self._described(message, places)
+
+    def _described(self, message: str, places: Iterable[tuple[str, int, str]]) -> dict[str, Any]:
+        message = message.replace(self._prefix, "").encode(errors="replace").decode().strip()
+        if len(message) > self._characters:
+            message = message[: self._characters - 1] + "…"
+        frames = [(self.relative(file), line, name) for file, line, name in places]
+        # A recursion repeats one frame a thousand times.
+        own = [frame for frame, _ in itertools.groupby(frames) if frame[0]]
+        return {
+            "message": message,
+            "frames": own[-self._frames :],
+            "exception": None,
+            "missing_module": None,
+        }
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """The error, then what it was raised from, down to the first cause."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is seen for seen in chain):
+        chain.append(link)
+        members = getattr(link, "exceptions", None)
+        link = members[0] if isinstance(members, tuple) and members else link.__cause__
+        if not isinstance(link, BaseException):
+            break
+    return chain
+
+
+def _places(error: BaseException) -> list[tuple[str, int, str]]:
+    places = _named(traceback.walk_tb(error.__traceback__))
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        places.append((str(error.filename), error.lineno, "<module>"))
+    return places
+
+
+def _named(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[str, int, str]]:
+    return [
+        (frame.f_code.co_filename, line or frame.f_code.co_firstlineno, frame.f_code.co_name)
+        for frame, line in frames
+    ]
+
+
+def _message(error: BaseException) -> str:
+    name = type(error).__name__
+    try:
+        text = str(error)
+    except Exception:
+        return name
+    if isinstance(error, AssertionError) and text.startswith("assert "):
+        return text
+    return f"{name}: {text}" if text else name

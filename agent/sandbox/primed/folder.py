@@ -1,0 +1,158 @@
+"""The scratch folder: puts it back to the pristine project, applies changes and measures it."""
+
+# Plain strings, because these loops visit every file on every run, and Path is several times slower.
+# ruff: noqa: PTH
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from .setup import Setup
+
+FILE, EXECUTABLE = stat.S_IFREG | 0o644, stat.S_IFREG | 0o755
+LINK, FOLDER = stat.S_IFLNK | 0o777, stat.S_IFDIR | 0o700
+BLOCK = 4096  # the least that a file counts for, so that empty files are bounded too
+
+
+class Entry(NamedTuple):
+    mode: int
+    offset: int  # of its content, in the owner's snapshot
+    size: int
+
+
+class Scratch:
+    def __init__(self, setup: Setup, snapshot: int) -> None:
+        self._setup = setup
+        self._snapshot = snapshot
+        self._files = {f"{setup.project}/{path}": Entry(*e) for path, e in setup.entries.items()}
+        # pytest looks upwards for its settings, and this keeps it from looking outside.
+        self._files[f"{setup.scratch}/pytest.ini"] = Entry(FILE, 0, 0)
+        self._folders = {setup.scratch}
+        leaves = [f"{setup.scratch}/{name}" for name in ("home", "shm", "tmp")]
+        for folder in (*leaves, setup.project, *map(os.path.dirname, self._files)):
+            while folder not in self._folders:
+                self._folders.add(folder)
+                folder = os.path.dirname(folder)  # noqa: PLW2901
+
+    def restore(self, *, with_project: bool = True) -> None:
+        """Compares contents, since a write through `mmap` can leave a file's times as they were."""
+        intact = set()
+        for folder in sorted(self._folders):
+            with suppress(FileExistsError):
+                os.mkdir(folder)
+            if os.lstat(folder).st_mode != FOLDER:
+                os.chmod(folder, stat.S_IMODE(FOLDER))
+            for item in list(os.scandir(folder)):
+                if item.path in self._folders and item.is_dir(follow_symlinks=False):
+                    continue
+                if item.path in self._files and self._is_intact(item):
+                    intact.add(item.path)
+                else:
+                    remove(item.path)
+        for path, entry in self._files.items():
+            if path not in intact and (with_project or not path.startswith(self._setup.project)):
+                _create(path, entry.mode, os.pread(self._snapshot, entry.size, entry.offset))
+
+    def apply(self, changes: Mapping[str, bytes]) -> None:
+        for name, content in changes.items():
+            path = os.path.realpath(f"{self._setup.project}/{name}")
+            if not path.startswith(self._setup.project + "/"):  # a link that leaves the project
+                path = f"{self._setup.project}/{name}"
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            remove(path)
+            executable = path in self._files and self._files[path].mode == EXECUTABLE
+            _create(path, EXECUTABLE if executable else FILE, content)
+
+    def _is_intact(self, item: os.DirEntry[str]) -> bool:
+        entry, found = self._files[item.path], item.stat(follow_symlinks=False)
+        if (found.st_mode, found.st_size, found.st_nlink) != (entry.mode, entry.size, 1):
+            return False
+        content = os.pread(self._snapshot, entry.size, entry.offset)
+        if entry.mode == LINK:
+            return os.fsencode(os.readlink(item.path)) == content
+        with open(item.path, "rb", buffering=0) as file:
+            return found.st_mtime_ns == found.st_ctime_ns and file.read() == content
+
+
+def used_bytes(top: str) -> float:
+    """What the files under `top` take up. Infinite if they are nested too deeply to see."""
+    total = 0
+    folders = [top]
+    with ExitStack() as closed_again:
+        while folders:
+            folder = folders.pop()
+            try:
+                if not os.access(folder, os.R_OK | os.X_OK):
+                    _open_up(folder, top, closed_again)
+                with os.scandir(folder) as items:
+                    for item in items:
+                        with suppress(FileNotFoundError):
+                            found = item.stat(follow_symlinks=False)
+                            total += max(found.st_blocks * 512, BLOCK)
+                            if stat.S_ISDIR(found.st_mode):
+                                folders.append(item.path)
+            except OSError as error:  # otherwise the run has just moved or removed it
+                if error.errno == errno.ENAMETOOLONG:
+                    return float("inf")
+    return total
+
+
+def remove(path: str) -> None:
+    """Removes whatever is there, however deep or locked. Nothing else may be changing it."""
+    with suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        here = os.open(os.path.dirname(path), os.O_PATH)
+        waiting = [[os.path.basename(path)]]  # for each level, the folders left; we are in the last
+        while waiting[0]:
+            if waiting[-1]:
+                os.chmod(waiting[-1][-1], stat.S_IMODE(FOLDER), dir_fd=here)
+                here = _step(here, waiting[-1][-1])
+                waiting.append(_remove_files(here))
+            else:
+                here = _step(here, "..")
+                waiting.pop()
+                os.rmdir(waiting[-1].pop(), dir_fd=here)
+        os.close(here)
+
+
+def _step(here: int, name: str) -> int:
+    access = os.O_PATH if name == ".." else os.O_RDONLY
+    there = os.open(name, access | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=here)
+    os.close(here)
+    return there
+
+
+def _remove_files(folder: int) -> list[str]:
+    """Returns the folders that are left."""
+    folders = []
+    for item in list(os.scandir(folder)):
+        if item.is_dir(follow_symlinks=False):
+            folders.append(item.name)
+        else:
+            os.unlink(item.name, dir_fd=folder)
+    return folders
+
+
+def _open_up(folder: str, top: str, closed_again: ExitStack) -> None:
+    """Lends us a folder that the run has locked. By handle, as the run may swap in a link."""
+    handle = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    closed_again.callback(os.close, handle)
+    held = f"/proc/self/fd/{handle}"
+    if os.readlink(held).startswith(top + "/"):
+        closed_again.callback(os.chmod, held, stat.S_IMODE(os.fstat(handle).st_mode))
+        os.chmod(held, stat.S_IMODE(FOLDER))
+
+
+def _create(path: str, mode: int, content: bytes) -> None:
+    if mode == LINK:
+        os.symlink(content, path)
+        return
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)

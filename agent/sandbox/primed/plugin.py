@@ -1,0 +1,188 @@
+"""The pytest plugin that sends each result to the owner as it happens.
+
+A test counts only once it is reported here, after its teardown. Exit codes and output never do.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Generator
+from json import dumps  # bound now, as a test may patch the module
+from os import getpid, write
+from time import perf_counter
+from types import FrameType
+from typing import Any
+
+import pytest
+
+from .failures import Describer
+from .steering import Steering
+from .tracing import recorder
+
+Wrapper = Generator[None, Any, None]
+# A test has several reports (set-up, call, subtests, teardown), and the gravest one stands.
+GRAVITY = ("unfinished", "passed", "xpassed", "xfailed", "skipped", "error", "failed")
+
+
+def pytest_main(project: str, options: list[str], plugins: list[object]) -> int:
+    fences = [f"--rootdir={project}", f"--confcutdir={project}"]
+    return int(pytest.main([*fences, "--color=no", "--no-header", *options], plugins))
+
+
+def run_pytest(project: str, job: dict[str, Any], channel: int, last_words_signal: int) -> int:
+    reporter = Reporter(project, job, channel)
+    signal.signal(last_words_signal, reporter.say_last_words)
+    options = ["--tb=short", "--continue-on-collection-errors", f"--maxfail={job['fail_fast']:d}"]
+    try:
+        status = pytest_main(project, options, [Steering(project, job["tests"]), reporter])
+    except BaseException as error:
+        reporter.interrupted(error)
+        raise
+    if reporter.reached_the_end:
+        reporter.send("done")
+    return status
+
+
+class Reporter:
+    def __init__(self, project: str, job: dict[str, Any], channel: int) -> None:
+        self._channel = channel
+        self._token = job["token"]
+        self._process = getpid()
+        self._describe = Describer(project, job["message_characters"], job["traceback_frames"])
+        self._recorder = recorder(project, self._describe.relative, job)
+        self._failures: dict[int, dict[str, Any]] = {}  # by the id of pytest's report
+        self._current: str | None = ""  # empty while pytest reads settings and conftest files
+        self._outcome = "unfinished"
+        self._failure: dict[str, Any] | None = None
+        self._started = perf_counter()
+        self.reached_the_end = False
+
+    def send(self, event: str, **fields: Any) -> None:
+        if getpid() != self._process:  # a test forked, and its child came back into pytest
+            return
+        line = f"\n{self._token}{dumps({'event': event, **fields})}\n".encode()
+        while line:
+            line = line[write(self._channel, line) :]
+
+    def say_last_words(self, _: int, frame: FrameType | None) -> None:
+        self._send_test("interrupted", "unfinished", self._describe.stack(frame))
+        os._exit(1)
+
+    def interrupted(self, error: BaseException) -> None:
+        self.reached_the_end = False
+        self._send_test("interrupted", "unfinished", self._describe.exception(error))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo:
+            self._refused(outcome.excinfo[1])
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo and isinstance(outcome.excinfo[1], pytest.UsageError):
+            self._refused(outcome.excinfo[1])
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo and isinstance(outcome.excinfo[1], pytest.UsageError):
+            self._refused(outcome.excinfo[1])
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File):
+            self._begin(collector.nodeid)
+
+    def pytest_exception_interact(self, call: Any, report: Any) -> None:
+        if report.when == "collect":
+            self._failures[id(report)] = self._describe.exception(call.excinfo.value)
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            path = report.nodeid.partition("::")[0]
+            self.send("collection_error", id=path, failure=self._failure_of(report))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not sys.exc_info()[1]:  # pytest also calls this on its way out of a failed collection
+            self._current = None
+            self.send("collected", ids=[item.nodeid for item in session.items])
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        outcome = yield
+        self.reached_the_end = not outcome.excinfo or isinstance(outcome.excinfo[1], session.Failed)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        self._begin(item.nodeid)
+        self._recorder.start()
+        outcome = yield
+        if not outcome.excinfo:
+            verdict = "not_run" if self._outcome == "unfinished" else self._outcome
+            self._send_test("result", verdict, self._failure)
+            self._current = None
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> Wrapper:
+        outcome = yield
+        if not outcome.excinfo and outcome.get_result().failed and call.excinfo:
+            self._failures[0] = self._describe.exception(call.excinfo.value)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        failure = self._failures.pop(0, None)
+        outcome = _outcome_of(report)
+        if outcome and GRAVITY.index(outcome) > GRAVITY.index(self._outcome):
+            self._outcome = outcome
+            self._failure = (failure or self._failure_of(report)) if report.failed else None
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        if not isinstance(excinfo.value, pytest.Session.Failed):
+            self.interrupted(excinfo.value)
+
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        self.interrupted(excinfo.value)
+
+    def _begin(self, node: str) -> None:
+        self._current, self._outcome, self._failure = node, "unfinished", None
+        self._started = perf_counter()
+        self.send("begin", id=node)
+
+    def _refused(self, error: BaseException) -> None:
+        """pytest will not start, over a conftest file or a setting."""
+        path = self._describe.relative(str(getattr(error, "path", ""))) or ""
+        self.send("collection_error", id=path, failure=self._describe.exception(error))
+        self._current = None
+        self.reached_the_end = True
+
+    def _failure_of(self, report: Any) -> dict[str, Any]:
+        return self._failures.pop(id(report), None) or self._describe.text(report.longreprtext)
+
+    def _send_test(self, event: str, outcome: str, failure: dict[str, Any] | None) -> None:
+        if self._current is None:
+            return
+        lines = self._recorder.stop()
+        self.send(
+            event,
+            id=self._current,
+            outcome=outcome,
+            failure=failure,
+            seconds=perf_counter() - self._started,
+            lines=lines,
+            lines_complete=self._recorder.complete,
+        )
+
+
+def _outcome_of(report: Any) -> str | None:
+    expected_to_fail = hasattr(report, "wasxfail")
+    if report.failed:
+        return "failed" if report.when == "call" else "error"
+    if hasattr(report, "context"):  # a subtest, which alone can only fail its test
+        return None
+    if report.skipped:
+        return "xfailed" if expected_to_fail else "skipped"
+    if report.passed and report.when == "call":
+        return "xpassed" if expected_to_fail else "passed"
+    return None

@@ -1,0 +1,91 @@
+"""Does once what every run would do: loads pytest and its plugins, and fills their caches."""
+
+from __future__ import annotations
+
+import gc
+import importlib.metadata
+import os
+import runpy
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import imports
+from .setup import Setup
+
+WARM_UP = "test_hotloop_warm_up"
+SOURCE = "def test_passes(): pass\ndef test_fails(): assert [1] == [2]\n"
+
+
+class KeepProjectOut:
+    """pytest or a plugin may import the project: `packaging`, say. That must wait for the run."""
+
+    def __init__(self, setup: Setup) -> None:
+        files = (f"{setup.project}/{path}" for path in setup.entries)
+        names = imports.module_names(imports.project_folders(setup), files)
+        self._names = {name for name in names if not imports.is_standard(name)}
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self._names:
+            raise LookupError(name)  # not ImportError, which a library would take for an answer
+
+
+def prime(setup: Setup) -> None:
+    imports.point_at_copy(setup)
+    if not setup.namespaces:
+        runpy.run_path(str(imports.STARTUP / "sitecustomize.py"))
+    guard = KeepProjectOut(setup)
+    sys.meta_path.insert(0, guard)
+    # Whatever goes wrong here is left for the run, which does it again and reports it.
+    with suppress(Exception, SystemExit):
+        _warm_up(setup)
+    sys.meta_path.remove(guard)
+    sys.modules.pop(WARM_UP, None)
+    os.chdir("/")
+    gc.collect()
+    gc.freeze()  # a run's collections then neither scan nor copy these pages
+
+
+def _warm_up(setup: Setup) -> None:
+    from .plugin import pytest_main
+
+    os.chdir(setup.project)
+    Path(f"{WARM_UP}.py").write_text(SOURCE)
+    path, variables = sys.path[:], dict(os.environ)
+    _remember_distributions()
+    try:
+        pytest_main(setup.project, ["--tb=short", "-p", "no:terminalprogress"], [])
+    finally:
+        sys.path[:] = path
+        os.environ.clear()
+        os.environ.update(variables)
+
+
+def _remember_distributions() -> None:
+    """pytest reads each installed package's metadata several times. It can't change under us."""
+    original = importlib.metadata.distributions
+    plugins = [
+        _Remembered(found)
+        for found in original()
+        if any(point.group == "pytest11" for point in found.entry_points)
+    ]
+    known = set(sys.path)
+
+    def distributions(**query: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__")  # noqa: SLF001
+        if query or caller not in {"_pytest.config", "pluggy._manager"}:
+            return original(**query)
+        return [*original(path=[entry for entry in sys.path if entry not in known]), *plugins]
+
+    importlib.metadata.distributions = distributions
+
+
+class _Remembered:
+    def __init__(self, distribution: importlib.metadata.Distribution) -> None:
+        self._distribution = distribution
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._distribution, name)
+        setattr(self, name, value)
+        return value

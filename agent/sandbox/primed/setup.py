@@ -1,0 +1,32 @@
+"""What the owner tells the primed process, once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Setup(NamedTuple):
+    scratch: str  # the only folder that a run may write in
+    project: str  # the copy, inside it
+    original: str | None
+    entries: Mapping[str, tuple[int, int, int]]
+    readable: list[str]
+    import_folders: list[str]
+    namespaces: bool
+    landlock: int
+
+    # The watchdog's limits.
+    memory_bytes: int
+    disk_bytes: int
+    processes: int
+    output_bytes: int
+
+    # The kernel's limits.
+    max_data_bytes: int
+    max_file_bytes: int
+    max_processes: int
+    max_open_files: int
+
+    watch_interval: float
+    last_words: float

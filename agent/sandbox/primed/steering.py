@@ -1,0 +1,69 @@
+"""The pytest plugin that picks the tests, and turns off the settings that suit only a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .selection import selectors_of
+
+DEFAULT_PATTERNS = ["test_*.py", "*_test.py"]
+UNITTEST_PATTERN = "test*.py"
+# The tests must run in this process, where the reporter sees them, and wait for nobody.
+OVERRIDES = {
+    "usepdb": False,
+    "trace": False,
+    "stepwise": False,
+    "looponfail": False,  # xdist
+    "numprocesses": 0,
+    "dist": "no",
+    "no_cov": True,  # it would fight over the tracer, and slow every run
+    "no_cov_should_warn": False,
+}
+
+
+class Steering:
+    def __init__(self, project: str, tests: list[str] | None) -> None:
+        self._project = Path(project)
+        self._tests = None if tests is None else set(tests)
+        self._paths = {self._project / test.partition("::")[0] for test in tests or ()}
+        self._on_the_way = {folder for path in self._paths for folder in path.parents}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
+        _override(early_config.known_args_namespace)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        _override(config.option)
+        yield
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        """Finds `tests.py` as unittest would, in a project where pytest would find nothing."""
+        if config.getini("python_files") == DEFAULT_PATTERNS and not any(
+            any(self._project.rglob(pattern)) for pattern in DEFAULT_PATTERNS
+        ):
+            config.addinivalue_line("python_files", UNITTEST_PATTERN)
+
+    # Naming the files on the command line would change which settings and conftest files pytest
+    # reads. This way a narrowed run is always a part of the whole one.
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        if self._tests is None or collection_path.name == "__init__.py":
+            return None
+        inside = not self._paths.isdisjoint((collection_path, *collection_path.parents))
+        return None if inside or collection_path in self._on_the_way else True
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self._tests is not None:
+            items[:] = [item for item in items if self._tests & selectors_of(item.nodeid)]
+
+
+def _override(options: Any) -> None:
+    for name, value in OVERRIDES.items():
+        if hasattr(options, name):
+            setattr(options, name, value)

@@ -1,0 +1,209 @@
+"""Starts the primed process, hands it runs, and reads what they write."""
+
+import os
+import selectors
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from agent.sandbox import limits as bounds
+from agent.sandbox.environment import PRIMED, Environment
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.isolation import SCRATCH, Isolation, bubblewrap
+from agent.sandbox.limits import Limits
+from agent.sandbox.primed import wire
+from agent.sandbox.primed.folder import BLOCK, remove
+from agent.sandbox.primed.setup import Setup
+from agent.sandbox.project import Snapshot
+from agent.sandbox.report import Ending
+
+READ_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int  # negative for a signal
+    cut_short: Ending | None
+
+
+@dataclass
+class Stream:
+    take: Callable[[bytes], None] | None
+    room: int  # bytes; negative once the run has written too much
+
+    def read(self, pipe: int) -> bool:
+        data = os.read(pipe, READ_BYTES)
+        if self.take and self.room > 0:
+            self.take(data[: self.room])
+        self.room -= len(data)
+        return bool(data)
+
+
+class PrimedProcess:
+    """It lives while our end of its socket is open, so it cleans up even if we are killed."""
+
+    def __init__(
+        self, snapshot: Snapshot, environment: Environment, isolation: Isolation, limits: Limits
+    ) -> None:
+        self._limits = limits
+        with ExitStack() as resources:
+            command = [str(environment.python), "-u", "-B", str(PRIMED / "main.py")]
+            if isolation.namespaces:
+                scratch = SCRATCH
+                size = snapshot.size + len(snapshot.entries) * BLOCK + limits.disk_bytes
+                size += bounds.DISK_BACKSTOP_BYTES
+                command = bubblewrap(environment.readable, int(size)) + command
+            else:
+                scratch = Path(tempfile.mkdtemp(prefix="hotloop-")).resolve()
+                resources.callback(remove, str(scratch))
+            # The copy keeps the folder's name, which matters when that folder is a package.
+            name = environment.root.name if environment.root else ""
+            self.project_folder = scratch / "copy" / (name or "project")
+            self._log = resources.enter_context(tempfile.TemporaryFile())
+            self._socket, theirs = socket.socketpair()
+            resources.enter_context(self._socket)
+            with theirs:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=theirs,
+                    stdout=self._log,
+                    stderr=self._log,
+                    cwd="/",
+                    env=_variables(environment, scratch),
+                    start_new_session=True,
+                )
+            resources.callback(self._end)
+            setup = _setup(snapshot, environment, isolation, limits, scratch, self.project_folder)
+            self._send(setup._asdict(), [snapshot.fileno()])
+            self._receive()
+            self._resources = resources.pop_all()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def run(
+        self,
+        job: dict[str, Any],
+        on_output: Callable[[bytes], None],
+        on_results: Callable[[bytes], None] | None,
+        stop: threading.Event | None,
+    ) -> Exit:
+        streams = (
+            Stream(on_output, int(self._limits.output_bytes)),
+            Stream(on_results, bounds.RESULT_BYTES),
+        )
+        with ExitStack() as ours:
+            selector = ours.enter_context(selectors.PollSelector())
+            leash, their_leash = socket.socketpair()  # the run ends when we let go of it
+            ours.enter_context(leash)
+            with their_leash, ExitStack() as theirs:
+                descriptors = [their_leash.fileno()]
+                for stream in streams:
+                    read_end, write_end = os.pipe()
+                    ours.callback(os.close, read_end)
+                    theirs.callback(os.close, write_end)
+                    os.fchmod(write_end, 0o622)  # so that another user can open /dev/stdout
+                    selector.register(read_end, selectors.EVENT_READ, stream)
+                    descriptors.append(write_end)
+                self._send(job, descriptors)
+            deadline = time.monotonic() + job["seconds"] + bounds.ANSWER_TIMEOUT
+            while selector.get_map():
+                if (stop and stop.is_set()) or any(stream.room < 0 for stream in streams):
+                    leash.close()
+                ready = selector.select(bounds.STOP_INTERVAL)
+                if not ready and (time.monotonic() > deadline or not self.alive):
+                    raise self._lost()
+                for key, _ in ready:
+                    if not key.data.read(key.fd):
+                        selector.unregister(key.fd)
+            answer = self._receive()
+        if any(stream.room < 0 for stream in streams):
+            return Exit(answer["status"], Ending.TOO_MUCH_OUTPUT)
+        return Exit(answer["status"], Ending(answer["ending"]) if answer["ending"] else None)
+
+    def _send(self, message: dict[str, Any], descriptors: list[int]) -> None:
+        self._socket.settimeout(bounds.START_TIMEOUT)
+        try:
+            wire.send(self._socket, message, descriptors)
+        except OSError:
+            raise self._lost() from None
+
+    def _receive(self) -> dict[str, Any]:
+        try:
+            answer, _ = wire.receive(self._socket)
+        except (OSError, EOFError):
+            raise self._lost() from None
+        if "error" in answer:
+            raise SandboxError("sandbox_off", f"The sandbox could not start: {answer['error']}")
+        return answer
+
+    def _lost(self) -> SandboxError:
+        self._log.seek(0)
+        last_words = self._log.read()[-1000:].decode(errors="replace").strip()
+        message = f"The sandbox's own process ended or stopped answering. {last_words}"
+        return SandboxError("sandbox_off", message.strip())
+
+    def _end(self) -> None:
+        with suppress(OSError):  # a fork of ours may hold the socket too, so closing is not enough
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(bounds.CLOSE_TIMEOUT)
+        self._process.kill()
+        self._process.wait()
+
+
+def _variables(environment: Environment, scratch: Path) -> dict[str, str]:
+    """A run's whole environment. Nothing comes from ours."""
+    variables = {
+        "PATH": f"{environment.python.parent}:/usr/local/bin:/usr/bin:/bin",
+        "HOME": str(scratch / "home"),
+        "TMPDIR": str(scratch / "tmp"),
+        "USER": "sandbox",
+        "LANG": "C.UTF-8",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONHASHSEED": "0",  # tests that are made from a set keep their ids
+        "PYTHONUNBUFFERED": "1",
+    }
+    if environment.user_base:
+        variables["PYTHONUSERBASE"] = environment.user_base
+    return variables
+
+
+def _setup(
+    snapshot: Snapshot,
+    environment: Environment,
+    isolation: Isolation,
+    limits: Limits,
+    scratch: Path,
+    project: Path,
+) -> Setup:
+    return Setup(
+        scratch=str(scratch),
+        project=str(project),
+        original=str(environment.root) if environment.root else None,
+        entries=snapshot.entries,
+        readable=[str(path) for path in environment.readable],
+        import_folders=list(environment.import_folders),
+        **asdict(isolation),
+        memory_bytes=int(limits.memory_bytes),
+        disk_bytes=int(limits.disk_bytes),
+        processes=int(limits.processes),
+        output_bytes=int(limits.output_bytes),
+        max_data_bytes=int(limits.memory_bytes * bounds.MEMORY_BACKSTOP_FACTOR),
+        max_file_bytes=int(limits.disk_bytes + bounds.DISK_BACKSTOP_BYTES),
+        max_processes=int(limits.processes + bounds.PROCESS_BACKSTOP),
+        max_open_files=bounds.OPEN_FILES,
+        watch_interval=bounds.WATCH_INTERVAL,
+        last_words=bounds.LAST_WORDS,
+    )

@@ -1,0 +1,128 @@
+"""The pristine copy of a project: every file's bytes, in one temporary file with no name."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.limits import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, MIB
+from agent.sandbox.primed.folder import EXECUTABLE, FILE, LINK, Entry
+
+NAME_BYTES = 255  # Linux's limit
+PATH_BYTES = 2048  # half of Linux's limit, which leaves room for the sandbox's own folder
+
+
+def checked_path(path: str) -> str:
+    parts = path.split("/")
+    if "\0" in path or any(part in {"", ".", ".."} for part in parts):
+        raise SandboxError(
+            "bad_path", f"{path!r} is not a plain path inside the project, such as 'pkg/a.py'."
+        )
+    try:
+        encoded = os.fsencode(path)
+    except UnicodeEncodeError:
+        raise SandboxError("bad_path", f"The path {path!r} is not valid Unicode.") from None
+    if len(encoded) > PATH_BYTES or max(map(len, encoded.split(b"/"))) > NAME_BYTES:
+        raise SandboxError(
+            "bad_path",
+            f"The path that begins {path[:60]!r} is too long. A path may have {PATH_BYTES:,} "
+            f"bytes, and each name in it {NAME_BYTES}.",
+        )
+    return path
+
+
+class FolderFiles(Mapping[str, bytes]):
+    """Files that are read one at a time. A link's content is where it points; none is followed.
+
+    Listed paths that are gone or are no files, such as a deleted file or a submodule in git's
+    index, are left out.
+    """
+
+    def __init__(self, root: Path, paths: Iterable[str]) -> None:
+        if not root.is_dir():
+            raise SandboxError("bad_path", f"{root} is not a folder.")
+        self._root = root.resolve()
+        self.modes: dict[str, int] = {}
+        size = 0
+        for path in paths:
+            file = self._root / checked_path(path)
+            if not os.path.lexists(file) or not file.parent.resolve().is_relative_to(self._root):
+                continue
+            status = file.lstat()
+            if stat.S_ISLNK(status.st_mode):
+                self.modes[path] = LINK
+            elif stat.S_ISREG(status.st_mode):
+                self.modes[path] = EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
+                size += status.st_size
+            _check_size(len(self.modes), size)
+
+    def __getitem__(self, path: str) -> bytes:
+        file = self._root / path
+        try:
+            if self.modes[path] != LINK:
+                return file.read_bytes()
+            target = file.readlink()
+        except OSError as error:
+            raise SandboxError("bad_path", f"{file} can't be read: {error.strerror}.") from None
+        if target.is_absolute() and target.resolve().is_relative_to(self._root):
+            return os.fsencode(os.path.relpath(target.resolve(), file.parent))
+        return os.fsencode(target)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.modes)
+
+    def __len__(self) -> int:
+        return len(self.modes)
+
+
+class Snapshot:
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        modes = files.modes if isinstance(files, FolderFiles) else {}
+        self._folders = _folders_of(map(checked_path, files))
+        _check_no_clash(self._folders.intersection(files))
+        self.entries: dict[str, Entry] = {}
+        self.size = 0
+        with tempfile.TemporaryFile() as store:
+            for path, content in files.items():
+                self.entries[path] = Entry(modes.get(path, FILE), self.size, len(content))
+                self.size += len(content)
+                _check_size(len(files), self.size)
+                store.write(content)
+            self._store = os.fdopen(os.dup(store.fileno()), "rb")
+
+    def check_changes(self, changes: Mapping[str, bytes]) -> None:
+        folders = _folders_of(map(checked_path, changes))
+        files = {p for p in folders if p in self.entries and self.entries[p].mode != LINK}
+        _check_no_clash(files | (folders | self._folders).intersection(changes))
+        _check_size(len(changes), sum(map(len, changes.values())))
+
+    def fileno(self) -> int:
+        return self._store.fileno()
+
+    @property
+    def closed(self) -> bool:
+        return self._store.closed
+
+    def close(self) -> None:
+        self._store.close()
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {str(parent) for path in paths for parent in PurePosixPath(path).parents}
+
+
+def _check_no_clash(both: set[str]) -> None:
+    if both:
+        raise SandboxError("bad_path", f"{min(both)!r} can't be both a file and a folder.")
+
+
+def _check_size(files: int, size: int) -> None:
+    if files > MAX_PROJECT_FILES or size > MAX_PROJECT_BYTES:
+        raise SandboxError(
+            "too_large",
+            f"The sandbox copies at most {MAX_PROJECT_FILES:,} files and "
+            f"{MAX_PROJECT_BYTES // MIB:,} MiB, and this project has more. "
+            "Leave out data and build folders.",
+        )

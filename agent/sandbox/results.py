@@ -1,0 +1,135 @@
+"""Builds a report from the events that the pytest plugin sent, and from how the run ended."""
+
+import json
+import signal
+from dataclasses import replace
+from typing import Any
+
+from agent.sandbox.limits import MIB, Limits
+from agent.sandbox.primed.selection import selectors_of
+from agent.sandbox.process import Exit
+from agent.sandbox.report import (
+    CollectionError,
+    Ending,
+    Failure,
+    Frame,
+    Outcome,
+    TestReport,
+    TestResult,
+)
+
+
+class Results:
+    """An event is a line of JSON after the run's token. Any other line is not the plugin's."""
+
+    def __init__(self, token: str, wanted: list[str] | None) -> None:
+        self.token = token
+        self._wanted = wanted or []
+        self._received = bytearray()
+        self._collected: tuple[str, ...] = ()
+        self._results: dict[str, TestResult] = {}
+        self._errors: list[CollectionError] = []
+        self._current: TestResult | None = None  # the test or file in progress
+        self._done = False
+
+    def feed(self, data: bytes) -> None:
+        self._received += data
+
+    def report(self, end: Exit, limits: Limits, output: str, seconds: float) -> TestReport:
+        self._read_events()
+        ending = end.cut_short or self._own_ending()
+        reason = explain(ending, end.status, limits)
+        current = self._current if ending is not Ending.FINISHED else None
+        if current:
+            seen = current.failure or Failure("")
+            failure = replace(seen, message=f"{reason} {seen.message}".strip())
+            if current.id in self._collected:
+                self._results[current.id] = replace(current, failure=failure)
+            else:
+                self._errors.append(CollectionError(current.id, failure))
+        found = {name for test in self._collected for name in selectors_of(test)}
+        expected = [*self._collected, *(test for test in self._wanted if test not in found)]
+        return TestReport(
+            ending=ending,
+            reason=reason,
+            ended_in=current.id if current else None,
+            collected=self._collected,
+            results={t: self._results.get(t) or TestResult(t, Outcome.NOT_RUN) for t in expected},
+            collection_errors=tuple(self._errors),
+            output=output,
+            seconds=seconds,
+        )
+
+    def _own_ending(self) -> Ending:
+        failures = [item.failure for item in self._results.values() if item.failure]
+        failures += [error.failure for error in self._errors]
+        if any(failure.exception == "MemoryError" for failure in failures):
+            return Ending.OUT_OF_MEMORY
+        return Ending.FINISHED if self._done else Ending.CRASHED
+
+    def _read_events(self) -> None:
+        token = self.token.encode()
+        for line in self._received.split(b"\n"):
+            if line.startswith(token):
+                try:
+                    self._take(json.loads(line[len(token) :]))
+                except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                    continue  # the run was ended in mid-line, or its code wrote into the line
+
+    def _take(self, event: dict[str, Any]) -> None:
+        match event["event"]:
+            case "begin":
+                self._current = TestResult(str(event["id"]), Outcome.UNFINISHED)
+            case "collected":
+                self._collected, self._current = tuple(map(str, event["ids"])), None
+            case "collection_error":
+                self._errors.append(CollectionError(str(event["id"]), _failure(event["failure"])))
+                self._current = None
+            case "interrupted":
+                self._current = _result(event)
+            case "result":
+                result, self._current = _result(event), None
+                # With --keep-duplicates an id runs twice, and a pass must not hide a failure.
+                if not (result.id in self._results and self._results[result.id].failure):
+                    self._results[result.id] = result
+            case "done":
+                self._done = True
+
+
+def explain(ending: Ending, status: int, limits: Limits) -> str:
+    if status < 0:
+        crash = f"The run was ended by signal {-status} ({signal.strsignal(-status)})."
+    else:
+        crash = f"The run exited with status {status} before the tests were done."
+    return {
+        Ending.FINISHED: "",
+        Ending.CRASHED: crash,
+        Ending.STOPPED: "The run was stopped.",
+        Ending.TIMED_OUT: f"The run timed out after {limits.seconds:g} s.",
+        Ending.OUT_OF_MEMORY: f"The run needed over {limits.memory_bytes / MIB:g} MiB of memory.",
+        Ending.OUT_OF_DISK: f"The run wrote over {limits.disk_bytes / MIB:g} MiB of files.",
+        Ending.TOO_MANY_PROCESSES: f"The run had over {limits.processes} processes and threads.",
+        Ending.TOO_MUCH_OUTPUT: f"The run printed over {limits.output_bytes / MIB:g} MiB.",
+    }[ending]
+
+
+def _result(event: dict[str, Any]) -> TestResult:
+    return TestResult(
+        id=str(event["id"]),
+        outcome=Outcome(event["outcome"]),
+        failure=_failure(event["failure"]) if event["failure"] else None,
+        seconds=float(event["seconds"]),
+        lines={path: frozenset(map(int, lines)) for path, lines in event["lines"].items()},
+        lines_complete=bool(event["lines_complete"]),
+    )
+
+
+def _failure(fields: dict[str, Any]) -> Failure:
+    return Failure(
+        message=str(fields["message"]),
+        frames=tuple(
+            Frame(str(path), int(line), str(name)) for path, line, name in fields["frames"]
+        ),
+        exception=fields["exception"] and str(fields["exception"]),
+        missing_module=fields["missing_module"] and str(fields["missing_module"]),
+    )

@@ -1,0 +1,187 @@
+"""One project's sandbox: a copy of its files, and a primed process that forks for each run."""
+
+import dataclasses
+import os
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from agent.sandbox import limits as bounds
+from agent.sandbox.environment import inspect_environment
+from agent.sandbox.errors import SandboxError
+from agent.sandbox.isolation import Isolation, best_isolation
+from agent.sandbox.limits import Limits
+from agent.sandbox.output import Output
+from agent.sandbox.process import Exit, PrimedProcess
+from agent.sandbox.project import FolderFiles, Snapshot, checked_path
+from agent.sandbox.report import Ending, ScriptReport, TestReport
+from agent.sandbox.results import Results, explain
+
+
+class Sandbox:
+    """Runs code on a copy of `files`, which maps relative paths to contents. Use it in `with`.
+
+    `python` is the interpreter of the project's environment, by default our own. `root` is the
+    folder that the files came from: what the environment would import from there, it imports
+    from the copy.
+
+    Every run starts from those files plus its own `changes`. Runs of one sandbox take turns.
+    `stop` ends a run from another thread, `on_output` gets its output as it is written, and
+    `timeout` stands in for `limits.seconds`.
+    """
+
+    def __init__(
+        self,
+        files: Mapping[str, bytes],
+        *,
+        python: str | os.PathLike[str] | None = None,
+        root: str | os.PathLike[str] | None = None,
+        limits: Limits | None = None,
+        isolation: Isolation | None = None,
+    ) -> None:
+        self.limits = limits or Limits()
+        self.isolation = isolation or best_isolation()
+        self._environment = inspect_environment(
+            python or sys.executable, Path(root).resolve() if root else None
+        )
+        self._snapshot = Snapshot(files)
+        self._process: PrimedProcess | None = None
+        self._turn = threading.Lock()
+
+    @classmethod
+    def from_folder(
+        cls,
+        root: str | os.PathLike[str],
+        paths: Iterable[str],
+        *,
+        python: str | os.PathLike[str] | None = None,
+        limits: Limits | None = None,
+        isolation: Isolation | None = None,
+    ) -> Self:
+        """Copies `paths` from `root` now, keeping executable bits and symbolic links."""
+        files = FolderFiles(Path(root), paths)
+        return cls(files, python=python, root=root, limits=limits, isolation=isolation)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._started()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._turn:
+            self._end_process()
+            self._snapshot.close()
+
+    def run_tests(
+        self,
+        changes: Mapping[str, bytes] | None = None,
+        *,
+        tests: Iterable[str] | None = None,
+        fail_fast: bool = False,
+        record_lines: bool = False,
+        timeout: float | None = None,
+        stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> TestReport:
+        """Runs pytest with the project's own settings.
+
+        `tests` narrows the run to those node ids, in the suite's own order; an id may also name
+        a folder, a file or a class. `record_lines` fills in each result's `lines`.
+        """
+        self._environment.require_pytest()
+        wanted = [tests] if isinstance(tests, str) else None if tests is None else list(tests)
+        limits = self._limits_for(timeout)
+        if record_lines and self._environment.version < (3, 12):
+            limits = self._limits_for(limits.seconds * bounds.TRACED_TIME_FACTOR)
+        results = Results(secrets.token_hex(8), wanted)
+        job = {
+            "kind": "tests",
+            "tests": wanted,
+            "fail_fast": fail_fast,
+            "record_lines": record_lines,
+            "token": results.token,
+            "message_characters": bounds.MESSAGE_CHARACTERS,
+            "traceback_frames": bounds.TRACEBACK_FRAMES,
+            "trace_events_per_test": bounds.TRACE_EVENTS_PER_TEST,
+            "trace_events": int(bounds.TRACE_EVENTS_PER_SECOND * limits.seconds),
+        }
+        end, output, seconds = self._run(job, changes or {}, limits, stop, on_output, results.feed)
+        return results.report(end, limits, output, seconds)
+
+    def run_script(
+        self,
+        path: str,
+        changes: Mapping[str, bytes] | None = None,
+        *,
+        arguments: Sequence[str] = (),
+        stdin: bytes = b"",
+        timeout: float | None = None,
+        stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> ScriptReport:
+        """Runs `python path arguments…` in the project's folder, on a fresh interpreter."""
+        if checked_path(path) not in self._snapshot.entries and path not in (changes or {}):
+            raise SandboxError("bad_path", f"The project has no file {path!r} to run.")
+        limits = self._limits_for(timeout)
+        job = {
+            "kind": "script",
+            "path": path,
+            "arguments": list(arguments),
+            "stdin": stdin.decode("latin-1"),
+        }
+        end, output, seconds = self._run(job, changes or {}, limits, stop, on_output, None)
+        ending = end.cut_short or (Ending.CRASHED if end.status < 0 else Ending.FINISHED)
+        exit_code = end.status if ending is Ending.FINISHED else None
+        return ScriptReport(ending, explain(ending, end.status, limits), exit_code, output, seconds)
+
+    def _limits_for(self, timeout: float | None) -> Limits:
+        return self.limits if timeout is None else dataclasses.replace(self.limits, seconds=timeout)
+
+    def _run(
+        self,
+        job: dict[str, Any],
+        changes: Mapping[str, bytes],
+        limits: Limits,
+        stop: threading.Event | None,
+        on_output: Callable[[str], None] | None,
+        on_results: Callable[[bytes], None] | None,
+    ) -> tuple[Exit, str, float]:
+        self._snapshot.check_changes(changes)
+        job["changes"] = {path: content.decode("latin-1") for path, content in changes.items()}
+        job["seconds"] = limits.seconds
+        with self._turn:
+            process = self._started()
+            output = Output(process.project_folder, on_output)
+            started = time.monotonic()
+            try:
+                end = process.run(job, output.feed, on_results, stop)
+            except BaseException:
+                self._end_process()  # it may be in mid-run; the next run starts another
+                raise
+            return end, output.finish(), time.monotonic() - started
+
+    def _started(self) -> PrimedProcess:
+        if self._snapshot.closed:
+            raise SandboxError("sandbox_off", "This sandbox is closed. Open another one.")
+        if self._process and not self._process.alive:
+            self._end_process()
+        if self._process is None:
+            self._process = PrimedProcess(
+                self._snapshot, self._environment, self.isolation, self.limits
+            )
+        return self._process
+
+    def _end_process(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
