@@ -1,0 +1,119 @@
+"""Finds what is wrong with a reply before a test run is spent on it."""
+
+import ast
+import hashlib
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from agent import syntax
+from agent.edits.fragment import Fragment
+from agent.errors import RejectedReply
+from agent.task import Task
+from agent.workspace.source import split_lines
+from agent.workspace.version import Version
+
+SMALLEST_SHARE = 0.4  # of the original that a rewrite must keep,
+NOTICEABLE_SIZE = 15  # once the original has this many statements or lines
+
+_ELISION = re.compile(
+    r"(?:#|//|<!--|/\*|^\s*[(\[]|^\s*\.\.\.).*?(?:"
+    r"\b(?:rest|remainder) (?:of (?:the |your )?(?:code|file|function|method|class|text)|is|stays)"
+    r"|\b(?:remains?|stays?|is|are|left) (?:the same|unchanged|as before)\W*$"
+    r"|\b(?:existing|previous|original|remaining|other|your) (?:code|methods|functions|content)"
+    r"(?: goes)?(?: here| unchanged)?\W*$"
+    r"|\bsame as (?:before|above)\b|\bomitted for brevity\b)"
+    r"|^\s*(?:#|//)\s*\(?(?:\.\.\.|…|unchanged\b)",
+    re.IGNORECASE,
+)
+
+
+def check_text(old: str, new: str, task: Task) -> None:
+    """Any kind of file: raises `RejectedReply` if the new text leaves some of the old one out."""
+    before, after = ([line.strip() for line in text.split("\n")] for text in (old, new))
+    if not new.strip():
+        raise RejectedReply("is empty")
+    for line in after:
+        if line not in before and _ELISION.search(line):
+            raise RejectedReply(f"drops code, with {line!r} in its place")
+    if not task.may_remove:
+        _check_size(sum(map(bool, before)), sum(map(bool, after)), "lines")
+
+
+def check_code(old: Fragment, new: Fragment, task: Task) -> None:
+    """Python: the same, by the syntax tree."""
+    before, after = old.definitions(), new.definitions()
+    if _ellipses(new) > _ellipses(old):
+        raise RejectedReply("drops code, with '...' in its place")
+    if lost := [name for name in before if name not in after and not task.allows_losing(name)]:
+        raise RejectedReply(f"drops {', '.join(lost)}")
+    for name in sorted(before.keys() & after.keys()):
+        was, now = before[name], after[name]
+        if _is_stub(now) and not _is_stub(was):
+            raise RejectedReply(f"drops the body of {name}")
+        if len(now.decorator_list) < len(was.decorator_list) and not task.may_remove:
+            raise RejectedReply(f"drops a decorator of {name}")
+    if not task.may_remove:
+        _check_size(_statements(old), _statements(new), "statements")
+
+
+def unparsable(error: SyntaxError) -> RejectedReply:
+    return RejectedReply(f"doesn't parse ({error.msg})")
+
+
+def fingerprint(version: Version, *, by_syntax: bool) -> frozenset[tuple[str, bytes]]:
+    """Equal for versions with the same code, whatever their layout and comments, if `by_syntax`."""
+
+    def digest(path: str, text: str) -> bytes:
+        return _digest(text, by_syntax and path.endswith(".py"))
+
+    return frozenset(
+        (path, digest(path, text))
+        for path, text in version.edited.items()
+        if path not in version.sources
+        or digest(path, text) != digest(path, version.sources[path].text)
+    )
+
+
+@lru_cache(maxsize=64)
+def _digest(text: str, by_syntax: bool) -> bytes:
+    tree = syntax.tree_of(text) if by_syntax else None
+    pieces = _shapes(tree.body, split_lines(text)) if tree else text.strip().split("\n")
+    return hashlib.sha256("\n".join(piece.rstrip() for piece in pieces).encode()).digest()
+
+
+def _shapes(body: list[ast.stmt], lines: list[str]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            yield node.name
+            yield from map(ast.dump, (*node.decorator_list, *node.bases, *node.keywords))
+            yield from _shapes(node.body, lines)
+            yield "end"
+        elif isinstance(node, syntax.Function):
+            yield _shape("".join(lines[syntax.first_line(node) - 1 : syntax.last_line(node)]))
+        else:
+            yield ast.dump(node)
+
+
+@lru_cache(maxsize=4096)
+def _shape(function: str) -> str:
+    """Cached by its text, since an edit leaves all but one function of a long file as it was."""
+    return "".join(map(ast.dump, Fragment(function).body))
+
+
+def _check_size(before: int, after: int, unit: str) -> None:
+    if before >= NOTICEABLE_SIZE and after < SMALLEST_SHARE * before:
+        raise RejectedReply(f"drops code: {after} {unit} are left of {before}")
+
+
+def _is_stub(node: syntax.Definition) -> bool:
+    return isinstance(node, syntax.Function) and syntax.is_stub(node)
+
+
+def _statements(fragment: Fragment) -> int:
+    return sum(isinstance(node, ast.stmt) for node in fragment.walk())
+
+
+def _ellipses(fragment: Fragment) -> int:
+    values = (node.value for node in fragment.walk() if isinstance(node, ast.Expr))
+    return sum(isinstance(value, ast.Constant) and value.value is ... for value in values)

@@ -1,0 +1,137 @@
+"""What the model is asked, for each method of trying."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+
+from agent import limits, prompts, syntax
+from agent.edits import fit
+from agent.model import Question
+from agent.outcome import Failure
+from agent.places.outline import Part, Place, outline, part_at
+from agent.task import Task
+from agent.tries import Try
+from agent.workspace.source import split_lines
+from agent.workspace.version import Version, is_test
+from inference.request import Completion, Edit, SourceFile
+
+CHARACTERS_PER_TOKEN = 3  # few, for code, so a length in tokens errs on the long side
+
+
+@dataclass(frozen=True)
+class Evidence:
+    code: str  # the test, up to the line that failed
+    message: str
+
+
+def rewrite_question(
+    version: Version, place: Place, part: Part, attempt: Try, task: Task
+) -> Question:
+    text, failures = version.text(place.path), attempt.base.outcome.failures
+    original = part.of(text)
+    if place.kind == "new":
+        template = "create"
+    elif failures:
+        template = "implement" if part.is_stub else "mend"
+    else:
+        template = "change"
+    instruction = prompts.render(
+        template,
+        task="" if task.only_asks_for_a_pass else task.text,
+        path=place.path,
+        is_test=is_test(place.path),
+        owner=place.name.rpartition(".")[0],
+        name=part.short_name,
+        failures=_evidence(version, failures),
+        related=_related(version, place, part, task),
+        suspect="".join(split_lines(text)[attempt.line - 1 :][:1]).strip() if attempt.line else "",
+        retry=attempt.temperature > 0,
+    )
+    grows = part.is_stub or template != "mend"
+    room = limits.NEW_CODE_TOKENS if grows else limits.GROWTH_TOKENS
+    length = 2 * len(original) // CHARACTERS_PER_TOKEN + room
+    return Question(Edit(original, instruction, place.path), length)
+
+
+def line_question(text: str, path: str, part: Part, number: int) -> Question:
+    """The old line is only a draft: it speeds up a reply that agrees, and sways none."""
+    old = split_lines(text)[number - 1] if number in part.lines else ""
+    prompt = _gap(text, path, part, range(number, number + bool(old)))
+    return Question(prompt, limits.LINE_TOKENS, f"\n{old}", fit.has_a_line)
+
+
+def body_question(text: str, path: str, part: Part) -> Question:
+    return Question(
+        _gap(text, path, part, fit.body_of(part)),
+        limits.NEW_CODE_TOKENS,
+        is_answered=lambda reply: fit.end_of_body(reply, part) is not None,
+    )
+
+
+def _gap(text: str, path: str, part: Part, gap: range) -> Completion:
+    """It opens at the end of a line, so the model chooses the indentation.
+
+    All gaps in one part start from the same line, and so share their prefill.
+    """
+    lines = split_lines(text)
+    start = max(part.lines.start - 1 - limits.SURROUNDING_LINES, 0)
+    if start and (cut := part_at(path, text, start + 1)):
+        start = min(cut.lines.stop, part.lines.start) - 1
+    after = "".join(lines[gap.stop - 1 :][: limits.SURROUNDING_LINES])
+    return Completion("".join(lines[start : gap.start - 1]).rstrip(), f"\n{after}", path)
+
+
+def _evidence(version: Version, failures: tuple[Failure, ...]) -> list[Evidence]:
+    shown: dict[str, Evidence] = {}
+    for failure in failures[: limits.FIRST_TESTS]:
+        lines = [line.strip() for line in failure.message.split("\n")]
+        message = " ".join(lines[:1] + [line for line in lines[1:2] if "where" in line])
+        message = re.sub(r" at 0x[0-9a-f]+", "", message)[: limits.FAILURE_CHARACTERS]
+        code = _test_code(version, failure)
+        shown.setdefault(code or message, Evidence(code, message))
+    return list(shown.values())[: limits.FAILURES_SHOWN]
+
+
+def _test_code(version: Version, failure: Failure) -> str:
+    """The failing statement and what leads up to it, without the asserts that held."""
+    frames = [frame for frame in failure.frames if is_test(frame.path) and frame.path in version]
+    for frame in frames[-1:]:
+        text = version.text(frame.path)
+        part = part_at(frame.path, text, frame.line)
+        if part and part.node:
+            lines, kept = split_lines(text), []
+            for node in part.node.body:
+                span = range(syntax.first_line(node), syntax.last_line(node) + 1)
+                source = lines[span.start - 1 : span.stop - 1]
+                passed = span.stop <= frame.line and re.match(r"\s*(?:self\.)?assert", source[0])
+                if (
+                    span.start <= frame.line
+                    and not passed
+                    and node is not syntax.docstring(part.node)
+                ):
+                    kept += [line[: limits.FAILURE_CHARACTERS].rstrip() for line in source]
+            return textwrap.dedent("\n".join(kept[-limits.TEST_LINES :]))
+    return ""
+
+
+def _related(version: Version, place: Place, part: Part, task: Task) -> list[SourceFile]:
+    """Code that the model can't do without: the class's fields, and what the task refers to."""
+    owner = part.name.rpartition(".")[0]
+    files, room = [], limits.RELATED_LINES
+    names = task.code_names or (task.names if place.kind == "new" else frozenset())
+    for path in version.editable:
+        text = version.text(path)
+        if path != place.path and not any(f"def {name}(" in text for name in names):
+            continue
+        pieces = []
+        for other in outline(path, text):
+            at_home = path == place.path
+            is_fields = at_home and owner and other.name == f"{owner}.__init__"
+            wanted = is_fields or (other.node and other.short_name in names)
+            shown = at_home and other.lines.start in part.lines
+            if wanted and not shown and len(other.lines) <= room:
+                room -= len(other.lines)
+                pieces.append(textwrap.dedent(other.of(text)))
+        if pieces:
+            files.append(SourceFile(path, "\n".join(pieces)))
+    return files

@@ -1,0 +1,94 @@
+"""Puts new code into a file's text."""
+
+import ast
+import re
+import sys
+from collections.abc import Sequence
+
+from agent import syntax
+from agent.edits.fragment import Fragment
+from agent.workspace.source import split_lines
+
+
+def replace_lines(text: str, span: range, code: str) -> str:
+    """A file without a final newline stays without one."""
+    lines = split_lines(_ended(text))
+    lines[span.start - 1 : span.stop - 1] = [_ended(code)]
+    joined = "".join(lines)
+    return joined if text == _ended(text) else joined.removesuffix("\n")
+
+
+def insert_definition(text: str, line: int, code: str) -> str:
+    """Before that line, with the usual blank lines around it."""
+    if not code:
+        return text
+    lines = split_lines(text)
+    gap = 1 if syntax.indentation(code) else 2
+    above = _blank_lines(lines[: line - 1][::-1], gap)
+    below = _blank_lines(lines[line - 1 :], gap)
+    return replace_lines(text, range(line, line), above + code + below)
+
+
+def add_preamble(text: str, statements: Sequence[str]) -> str:
+    """After the file's docstring and first imports."""
+    for statement in statements:
+        tree = syntax.tree_of(text)
+        if tree is None:
+            break
+        line = _end_of_imports(tree, text)
+        if not statement.startswith(("import ", "from ")):
+            text = insert_definition(text, line, statement)
+        elif line > 1 and any(isinstance(node, ast.Import | ast.ImportFrom) for node in tree.body):
+            text = replace_lines(text, range(line, line), statement)
+        else:
+            below = _blank_lines(split_lines(text)[line - 1 :], 2)
+            text = replace_lines(text, range(line, line), "\n" * (line > 1) + statement + below)
+    return text
+
+
+def forgotten_imports(code: str, text: str) -> list[str]:
+    """For modules of the standard library that new code uses, and the file never names."""
+    modules = set(re.findall(r"(?<![\w.])(\w+)\.\w", code)) & sys.stdlib_module_names
+    unnamed = [name for name in sorted(modules) if not re.search(rf"\b{name}\b(?!\.)", text)]
+    tree = syntax.tree_of(text) if unnamed else None
+    nodes = list(ast.walk(tree)) if tree else []
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    imported = {node.name.partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
+    return [f"import {name}\n" for name in unnamed if name in used - imported]
+
+
+def restore_docstrings(old: Fragment, new: Fragment, *, also_changed: bool) -> str:
+    """The new code, with the docstrings that it lost, and if asked, those that it changed."""
+    lines, originals = list(new.lines), old.definitions()
+    for name, node in reversed(new.definitions().items()):
+        original = syntax.docstring(originals[name]) if name in originals else None
+        written, top = syntax.docstring(node), node.body[0]
+        margin = syntax.indentation(lines[syntax.first_line(top) - 1])
+        on_own_line = top.col_offset == len(margin)
+        if original and on_own_line and (also_changed or not written):
+            end = syntax.last_line(top) if written else syntax.first_line(top) - 1
+            start = syntax.first_line(top) - 1
+            while not written and lines[start - 1].lstrip().startswith("#"):
+                start = end = start - 1
+            lines[start:end] = [old.source(original, margin)]
+    return "".join(lines)
+
+
+def _end_of_imports(tree: ast.Module, text: str) -> int:
+    header = re.match(r"(?:#.*\n)*", text)
+    line = header[0].count("\n") + 1 if header else 1
+    for node in tree.body:
+        if node is not syntax.docstring(tree) and not isinstance(node, ast.Import | ast.ImportFrom):
+            break
+        line = syntax.last_line(node) + 1
+    return line
+
+
+def _blank_lines(neighbours: list[str], wanted: int) -> str:
+    """Those that are missing before the nearest text, if there is any."""
+    present = next((n for n, line in enumerate(neighbours) if line.strip()), wanted)
+    return "\n" * max(wanted - present, 0)
+
+
+def _ended(text: str) -> str:
+    return text if not text or text.endswith("\n") else text + "\n"

@@ -1,0 +1,1 @@
+"""Measures the agent on a file of tasks: `python -m agent.evaluate`."""

@@ -1,0 +1,103 @@
+"""`python -m agent.evaluate TASKS`. Run it again with the same options, and it goes on."""
+
+import argparse
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from agent import AgentError, Budget, Event, Project, Step, run_agent
+from agent.evaluate.results import Row, append_row, read_rows, summary
+from agent.evaluate.tasks import CHECK_SECONDS, SETS, make_case, read_problems
+from agent.sandbox import SandboxError
+from inference.client import Client
+from inference.errors import InferenceError
+
+NO_TIME_LIMIT = 86_400.0  # so that a result doesn't depend on the machine's speed
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parse(arguments)
+    try:
+        if not options.summary:
+            with Client(options.redis_url) as client:
+                _evaluate(options, client)
+        print(*summary(read_rows(options.results)), sep="\n")
+    except (AgentError, InferenceError, SandboxError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _evaluate(options: argparse.Namespace, client: Client) -> None:
+    problems = read_problems(options.tasks, options.seed)
+    budget = Budget(options.max_attempts, options.max_tokens, NO_TIME_LIMIT)
+    settings = {"model": _model(client), "seed": options.seed, **asdict(budget)}
+    del settings["seconds"]
+    rows = read_rows(options.results)
+    if other := next((row.settings for row in rows if row.settings != settings), None):
+        raise AgentError(f"{options.results} was measured with {other}. Name another file.")
+    options.results.touch()
+    finished = {(row.set, row.task) for row in rows}
+
+    for which in options.sets:
+        count = 0
+        for problem in problems:
+            if count == options.count:
+                break
+            if (which, problem.task_id) in finished:
+                count += 1
+            elif case := make_case(problem, which, options.seed):
+                count += 1
+                project = Project.from_files(case.files, test_seconds=CHECK_SECONDS)
+                emit = _print_step if options.verbose else lambda _: None
+                end = run_agent(project, client, emit=emit, budget=budget, seed=options.seed)
+                if end.status == "error":
+                    raise AgentError(f"{problem.task_id}: {end.message}")
+                spent = end.attempts, end.test_runs, end.tokens, end.seconds
+                row = Row(which, problem.task_id, case.bug, end.status, *spent, settings)
+                append_row(options.results, row)
+                print(f"{which} {count}: {row.task} {row.status}, {row.attempts} tries", flush=True)
+
+
+def _model(client: Client) -> str:
+    models = {worker.model for worker in client.workers() if worker.state == "ready"}
+    if len(models) != 1:
+        found = ", ".join(sorted(models)) or "none"
+        raise AgentError(f"The evaluation needs ready workers of one model, and found {found}.")
+    return models.pop()
+
+
+def _print_step(event: Event) -> None:
+    if isinstance(event, Step):
+        lines = [f"{event.seconds:6.1f} s  {event.phase}: {event.summary}", *event.details]
+        print(*lines, *event.diff.splitlines(), sep="\n" + " " * 12, flush=True)
+
+
+def _parse(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m agent.evaluate", description="Measure the agent on a file of tasks."
+    )
+    add = parser.add_argument
+    add("tasks", nargs="?", type=Path, help="JSON lines in HumanEval's format, plain or gzipped")
+    add("--redis-url", default=os.environ.get("REDIS_URL"), help="of a worker; or set REDIS_URL")
+    add("--results", type=Path, default=Path("evaluation.jsonl"), help="default: %(default)s")
+    add("--sets", nargs="+", choices=SETS, default=SETS, help="default: both")
+    add("--count", type=int, default=30, help="tasks of each set (default: %(default)s)")
+    add("--seed", type=int, default=0, help="fixes the tasks, the bugs and the samples")
+    add("--max-attempts", type=int, default=Budget.attempts, help="default: %(default)s")
+    add("--max-tokens", type=int, default=Budget.tokens, help="default: %(default)s")
+    add("--verbose", action="store_true", help="print each step")
+    add("--summary", action="store_true", help="only print the results so far")
+    options = parser.parse_args(arguments)
+    if not options.summary and not (options.tasks and options.redis_url):
+        parser.error("name the task file, and the Redis server with --redis-url or REDIS_URL")
+    if options.count < 1:
+        parser.error("--count must be at least 1")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

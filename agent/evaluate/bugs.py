@@ -1,0 +1,120 @@
+"""The five kinds of planted bug. Each changes one spot, and leaves the rest of the text alone."""
+
+import ast
+from collections.abc import Callable, Iterator
+
+from agent import syntax
+
+Change = tuple[ast.expr | ast.stmt, str]  # a node, and the text that takes its place
+
+SWAPS: dict[type[ast.AST], type[ast.AST]] = {
+    ast.Add: ast.Sub,
+    ast.Sub: ast.Add,
+    ast.Mult: ast.Add,
+    ast.Div: ast.Mult,
+    ast.FloorDiv: ast.Mult,
+    ast.Mod: ast.FloorDiv,
+    ast.And: ast.Or,
+    ast.Or: ast.And,
+    ast.Lt: ast.Gt,
+    ast.Gt: ast.Lt,
+    ast.LtE: ast.GtE,
+    ast.GtE: ast.LtE,
+    ast.Eq: ast.NotEq,
+    ast.NotEq: ast.Eq,
+}
+BOUNDS: dict[type[ast.AST], type[ast.AST]] = {
+    ast.Lt: ast.LtE,
+    ast.LtE: ast.Lt,
+    ast.Gt: ast.GtE,
+    ast.GtE: ast.Gt,
+}
+
+
+def variants(text: str, name: str, kind: str) -> list[str]:
+    """Every way to plant one bug of that kind in the top-level function of that name."""
+    functions = (node for node in syntax.parse(text).body if isinstance(node, syntax.Function))
+    function = {node.name: node for node in functions}[name]
+    planted = (_replaced(text, node, code) for node, code in KINDS[kind](function))
+    return [new for new in dict.fromkeys(planted) if new != text and syntax.tree_of(new)]
+
+
+def _swapped_operator(function: syntax.Function) -> Iterator[Change]:
+    return _other_operators(function, SWAPS)
+
+
+def _off_by_one(function: syntax.Function) -> Iterator[Change]:
+    for node in _nodes(function):
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            yield node, str(node.value + 1)
+            if node.value > 0:
+                yield node, str(node.value - 1)
+    yield from _other_operators(function, BOUNDS)
+
+
+def _wrong_variable(function: syntax.Function) -> Iterator[Change]:
+    names = [node for node in _nodes(function) if isinstance(node, ast.Name)]
+    born = {argument.arg: 0 for argument in function.args.args}
+    for node in sorted(names, key=lambda node: node.lineno):
+        if isinstance(node.ctx, ast.Store):
+            born.setdefault(node.id, node.lineno)
+    for node in names:
+        if isinstance(node.ctx, ast.Load) and node.id in born:
+            yield from ((node, other) for other, line in born.items() if line < node.lineno)
+
+
+def _negated_condition(function: syntax.Function) -> Iterator[Change]:
+    for node in _nodes(function):
+        tests = [node.test] if isinstance(node, ast.If | ast.While | ast.IfExp) else []
+        for test in node.ifs if isinstance(node, ast.comprehension) else tests:
+            if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+                yield test, ast.unparse(test.operand)
+            else:
+                yield test, ast.unparse(ast.UnaryOp(ast.Not(), test))
+
+
+def _dropped_statement(function: syntax.Function) -> Iterator[Change]:
+    """Never the only one of its block, which would leave a `pass` to mark the spot."""
+    simple = ast.Assign | ast.AugAssign | ast.Expr | ast.Return | ast.Break | ast.Continue
+    for node in ast.walk(function):
+        for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
+            if isinstance(block, list):
+                code = [inner for inner in block if inner is not syntax.docstring(function)]
+                yield from ((inner, "") for inner in code if code[1:] and isinstance(inner, simple))
+
+
+KINDS: dict[str, Callable[[syntax.Function], Iterator[Change]]] = {
+    "swapped operator": _swapped_operator,
+    "off by one": _off_by_one,
+    "wrong variable": _wrong_variable,
+    "negated condition": _negated_condition,
+    "dropped statement": _dropped_statement,
+}
+
+
+def _nodes(function: syntax.Function) -> Iterator[ast.AST]:
+    """Those of its body, outside f-strings, whose positions Python 3.11 doesn't know."""
+    nodes = [inner for node in function.body for inner in ast.walk(node)]
+    quoted = {i for node in nodes if isinstance(node, ast.JoinedStr) for i in ast.walk(node)}
+    return (node for node in nodes if node not in quoted)
+
+
+def _other_operators(
+    function: syntax.Function, table: dict[type[ast.AST], type[ast.AST]]
+) -> Iterator[Change]:
+    for node in _nodes(function):
+        if isinstance(node, ast.BinOp | ast.BoolOp | ast.AugAssign) and type(node.op) in table:
+            fields = {**dict(ast.iter_fields(node)), "op": table[type(node.op)]()}
+            yield node, ast.unparse(type(node)(**fields))
+        elif isinstance(node, ast.Compare) and type(node.ops[0]) in table:
+            fields = {**dict(ast.iter_fields(node))}
+            fields["ops"] = [table[type(node.ops[0])](), *node.ops[1:]]
+            yield node, ast.unparse(ast.Compare(**fields))
+
+
+def _replaced(text: str, node: ast.expr | ast.stmt, code: str) -> str:
+    lines = text.encode().split(b"\n")  # columns count bytes
+    first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+    line = lines[first][: node.col_offset] + code.encode() + lines[last][node.end_col_offset :]
+    lines[first : last + 1] = [line] if line.strip() else []
+    return b"\n".join(lines).decode()

@@ -1,0 +1,67 @@
+"""What a run sends while it works, and what it returns. `dataclasses.asdict` makes each JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Phase = Literal["inspect", "plan", "edit", "test", "revise"]
+
+Status = Literal[
+    "passed",  # after the change, the whole suite ran and passed
+    "already_passing",  # there was no task, and no test failed
+    "unverified",  # the task was done, and there is no test to judge it
+    "failed",  # a budget ran out, or there was nothing left to try
+    "no_tests",  # there was no task, and no test either
+    "missing_dependency",  # the tests need a package that their environment lacks
+    "cancelled",
+    "error",  # the model or the tests couldn't be run
+]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One finished step of the loop."""
+
+    phase: Phase
+    summary: str  # a sentence
+    details: tuple[str, ...] = ()  # a plan's places, or the failing tests, a line each
+    ok: bool = True  # false for a reply that was rejected, and for tests that failed
+    attempt: int = 0  # the number of the latest reply, from 1
+    diff: str = ""  # what an edit changed
+    tokens: int = 0  # that the model wrote
+    tokens_per_second: float | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Writing:
+    """The next piece of the reply that the model is writing. An `edit` step follows the last."""
+
+    attempt: int
+    place: str
+    text: str
+    tokens: int
+
+
+Event = Step | Writing
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    message: str  # what happened, and what to do about it
+    diff: str = ""  # of the change, or of the best try when `changes` is empty
+    changes: dict[str, str] = field(default_factory=dict)  # new texts, if passed or unverified
+    attempts: int = 0  # replies from the model
+    test_runs: int = 0
+    tokens: int = 0
+    tokens_per_second: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def tests_pass(self) -> bool:
+        return self.status in ("passed", "already_passing")
+
+    @property
+    def patch(self) -> bytes:
+        """The diff for `git apply`, right also for files that aren't UTF-8."""
+        return self.diff.encode(errors="surrogateescape")

@@ -1,0 +1,53 @@
+"""Every limit, default size and time-out of the loop. The sandbox has its own."""
+
+# A run's budgets, unless the caller names others.
+ATTEMPTS = 200
+TOKENS = 50_000
+SECONDS = 900.0
+
+# What a run may be given.
+MAX_TASK_CHARACTERS = 20_000
+MAX_FILES = 50_000
+MAX_BYTES = 1 << 30
+DATA_BYTES = 200 << 20  # a larger file, or a larger folder without Python, is left out
+DATA_FOLDER_FILES = 10_000  # as is a folder without Python that has more files
+EDITABLE_CODE_BYTES = 2 << 20  # a larger file is copied for the tests, and never edited
+EDITABLE_TEXT_BYTES = 256 << 10  # the same, for files other than Python
+
+# How much the model rewrites at once, in lines.
+SMALL_FILE_LINES = 80
+REWRITE_LINES = 150  # a longer function is edited a line at a time
+BLIND_BODY_LINES = 30  # the longest body that is written again from its docstring alone
+BLOCK_LINES = 40  # of text outside any function
+
+# How much the model is shown.
+FAILURES_SHOWN = 2
+FAILURES_LISTED = 5  # to the user
+FAILURE_CHARACTERS = 240
+TEST_LINES = 20
+SURROUNDING_LINES = 40
+RELATED_LINES = 80
+
+# How much it may write, in tokens.
+LINE_TOKENS = 80
+NEW_CODE_TOKENS = 768
+GROWTH_TOKENS = 256  # beyond twice the length of the code that it rewrites
+
+# The search.
+PLACES = 8  # in one plan
+TASK_STEPS = 32
+LINES_PER_ROUND = 16
+FULL_SWEEP_EVERY = 4  # passes over a part's lines; the others skip those that the model agreed with
+REPAIR_DEPTH = 2  # failed tries that may be built on each other
+STEP_RETRIES = 4  # rejected replies, before a step of a task is left undone
+FIRST_TESTS = 20  # failing tests that a try meets before the whole suite
+TEMPERATURES = (0.8, 0.6, 1.0)  # of the rounds after the greedy one, in turn
+TOP_P = 0.95
+
+# Time, in seconds.
+FILES_TEST_SECONDS = 10.0  # for one run of the tests, unless the caller names another
+FOLDER_TEST_SECONDS = 300.0
+SLOWDOWN = 5  # a try may take this many times as long as the tests first did,
+GRACE_SECONDS = 3.0  # and this much more
+CANCEL_POLL = 0.05
+GIT_SECONDS = 60.0

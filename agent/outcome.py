@@ -1,0 +1,119 @@
+"""What a test run means for the search: what fails, where to look, and whether it got better."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from agent import sandbox
+from agent.workspace.version import Version, is_test_setting
+
+_PASSES = (sandbox.Outcome.PASSED, sandbox.Outcome.XPASSED)
+_EXCUSED = (sandbox.Outcome.SKIPPED, sandbox.Outcome.XFAILED)
+
+
+@dataclass(frozen=True)
+class Failure:
+    test: str  # pytest's id of the test, or the path of a file that couldn't be imported
+    message: str
+    frames: tuple[sandbox.Frame, ...] = ()
+    missing_module: str | None = None
+
+    @property
+    def path(self) -> str:
+        return self.test.partition("::")[0]
+
+    def __str__(self) -> str:
+        headline = self.message.partition("\n")[0]
+        return f"{self.test}: {headline}" if self.test else headline
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: sandbox.TestReport | None = None  # None when the project has no tests to run
+
+    @cached_property
+    def failures(self) -> tuple[Failure, ...]:
+        if (report := self.report) is None:
+            return ()
+        found = [(error.path, error.failure) for error in report.collection_errors]
+        found += [(result.id, result.failure) for result in report.failures if result.failure]
+        if not found and report.ending is not sandbox.Ending.FINISHED:
+            return (Failure("", report.reason),)
+        return tuple(Failure(test, f.message, f.frames, f.missing_module) for test, f in found)
+
+    @cached_property
+    def passed(self) -> frozenset[str]:
+        return self.tests(*_PASSES)
+
+    @cached_property
+    def suspicion(self) -> dict[str, dict[int, float]]:
+        """By path and line: 1 if all failing tests run it and no passing one does (Ochiai)."""
+        results = list(self.report.results.values()) if self.report else []
+        failing = [result for result in results if result.failure]
+        runs: dict[str, Counter[int]] = defaultdict(Counter)
+        for result in failing:
+            for path, lines in result.lines.items():
+                runs[path].update(lines)
+        scores = {}
+        for path, bad in runs.items():
+            good = Counter[int]()
+            for result in (result for result in results if result.outcome in _PASSES):
+                good.update(bad.keys() & result.lines.get(path, ()))
+            scores[path] = {n: bad[n] / math.sqrt(len(failing) * (bad[n] + good[n])) for n in bad}
+        return scores
+
+    def mends(self, earlier: "Outcome") -> list[str]:
+        """The tests that failed and now pass, and the files whose tests can now run."""
+        failing = {failure.test for failure in self.failures}
+        ran = self.passed | failing.difference(self.unimportable)
+        return [
+            test
+            for test in (failure.test for failure in earlier.failures)
+            if test in self.passed
+            or (test in earlier.unimportable and test not in failing and _any_within(ran, test))
+        ]
+
+    def breaks(self, earlier: "Outcome") -> list[str]:
+        """The tests that passed and no longer do, and those that were silenced or went missing."""
+        failing = {failure.test for failure in self.failures}
+        unsettled = self.tests(sandbox.Outcome.NOT_RUN) | failing
+        lost = earlier.passed - self.passed
+        for test in {failure.test for failure in earlier.failures if failure.test} - unsettled:
+            if not _any_within(self.passed | unsettled, test):
+                lost |= {test}
+        unseen = earlier.tests(sandbox.Outcome.NOT_RUN, *_EXCUSED)
+        return sorted(lost | (unseen - self.tests(*sandbox.Outcome)))
+
+    def __str__(self) -> str:
+        """Such as "2 failed, 40 passed"."""
+        counts = {
+            "failed": len(self.failures),
+            "passed": len(self.passed),
+            "skipped": len(self.tests(*_EXCUSED)),
+            "not run": len(self.tests(sandbox.Outcome.NOT_RUN)),
+        }
+        return ", ".join(f"{n:,} {name}" for name, n in counts.items() if n) or "no tests"
+
+    @property
+    def unimportable(self) -> set[str]:
+        return {error.path for error in self.report.collection_errors} if self.report else set()
+
+    def tests(self, *outcomes: sandbox.Outcome) -> frozenset[str]:
+        results = self.report.results.values() if self.report else ()
+        return frozenset(result.id for result in results if result.outcome in outcomes)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A version, and how its tests went."""
+
+    version: Version
+    outcome: Outcome
+
+
+def _any_within(tests: frozenset[str], test: str) -> bool:
+    """`test` may also be a test file, or the conftest.py of a folder."""
+    if is_test_setting(test):
+        return any(other.startswith(test.removesuffix("conftest.py")) for other in tests)
+    return test in tests or any(other.startswith((f"{test}::", f"{test}/")) for other in tests)

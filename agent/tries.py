@@ -1,0 +1,156 @@
+"""A plan, and the order in which its tries are made: greedy first, then samples and repairs."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from agent import limits, syntax
+from agent.outcome import Trial
+from agent.places.missing import missing_code
+from agent.places.named import task_steps
+from agent.places.outline import Part, Place, locate, part_at
+from agent.places.ranking import may_edit, rank, suspect_lines
+from agent.task import Task
+
+Method = Literal[
+    "rewrite",  # the model sees the part and the failures, and writes the part again
+    "line",  # it writes one line without seeing the old one, so it can't copy the mistake
+    "body",  # it writes a function's body from the signature and the docstring alone
+]
+
+
+@dataclass(frozen=True)
+class Try:
+    base: Trial  # the version to edit, and how its tests went
+    places: tuple[Place, ...]  # each is edited in turn, before the tests run
+    method: Method = "rewrite"
+    temperature: float = 0.0
+    line: int | None = None  # the one to write, or for a rewrite, the one to point at
+    depth: int = 0  # the failed tries that it builds on
+    note: str = ""  # tells the user of a change of course
+
+
+class Plan:
+    """With failing tests, its places are suspects. Without, they are the steps of the task."""
+
+    def __init__(self, kept: Trial, task: Task) -> None:
+        self._kept = kept
+        self._task = task
+        self._repairable: tuple[Try, Trial] | None = None
+        self._disputed: set[tuple[Place, int | None]] = set()  # the model wrote another line there
+        self.mending = bool(kept.outcome.failures)
+        if self.mending:
+            self.places = rank(kept.version, kept.outcome, task)
+        else:
+            self.places = task_steps(kept.version, task)
+
+    def tries(self) -> Iterator[Try]:
+        return self._suspects_in_turn() if self.mending else self._whole_task()
+
+    def learn(self, failed: Try, trial: Trial) -> None:
+        """A try that failed may be nearly right, so the next repair starts from it."""
+        if failed.method == "line":
+            self._disputed.add((failed.places[0], failed.line))
+        elif failed.depth < limits.REPAIR_DEPTH:
+            self._repairable = failed, trial
+
+    def _whole_task(self) -> Iterator[Try]:
+        first = Try(self._kept, tuple(self.places))
+        yield first
+        for temperature in itertools.cycle(limits.TEMPERATURES):
+            yield from self._repairs()
+            yield replace(first, temperature=temperature, note="Starting the task again.")
+
+    def _suspects_in_turn(self) -> Iterator[Try]:
+        """The nth suspect gets a round for every n of the first one's."""
+        rounds = [self._rounds(place) for place in self.places]
+        turns = [(number, number) for number in range(1, len(rounds) + 1)]
+        while turns:
+            due, number = heapq.heappop(turns)
+            if (tries := next(rounds[number - 1], None)) is not None:
+                yield from tries
+                yield from self._repairs()
+                heapq.heappush(turns, (due + number, number))
+
+    def _rounds(self, place: Place) -> Iterator[list[Try]]:
+        version, outcome = self._kept.version, self._kept.outcome
+        part = locate(place, version.text(place.path))
+        if part is None:
+            return
+        has_lines = place.kind in ("function", "block") and place.path.endswith(".py")
+        lines = suspect_lines(version, outcome, place.path, part) if has_lines else []
+        lines = [] if part.is_stub else lines
+        first = Try(self._kept, (place,), note=f"Turning to {place}.")
+        rewrites = len(part.lines) <= limits.REWRITE_LINES
+        if not rewrites and not lines:
+            return
+        batches = self._batches_of_lines(first, lines)
+        if rewrites:
+            yield [replace(first, note="") if place == self.places[0] else first]
+        for number, temperature in enumerate(itertools.cycle(limits.TEMPERATURES)):
+            if lines:
+                yield next(batches)
+            if rewrites:
+                suspect = lines[number % len(lines)] if lines else None
+                note = f"Sampling other versions of {place}."
+                sample = replace(first, temperature=temperature, line=suspect, note=note)
+                blind = replace(first, method="body", temperature=temperature * bool(number))
+                yield [sample, replace(blind, note="")] if _is_specified(part) else [sample]
+
+    def _batches_of_lines(self, first: Try, lines: list[int]) -> Iterator[list[Try]]:
+        """Every line greedily. Samples then go mostly to those that the model disagreed with."""
+        place = first.places[0]
+        note = f"Writing the lines of {place} afresh, one at a time."
+        temperatures = itertools.chain([0.0], itertools.cycle(limits.TEMPERATURES))
+        for sweep, temperature in enumerate(temperatures):
+            disputed = [line for line in lines if (place, line) in self._disputed]
+            chosen = disputed if disputed and sweep % limits.FULL_SWEEP_EVERY else lines
+            for start in range(0, len(chosen), limits.LINES_PER_ROUND):
+                batch = [
+                    replace(first, method="line", temperature=temperature, line=line, note="")
+                    for line in chosen[start : start + limits.LINES_PER_ROUND]
+                ]
+                yield [replace(batch[0], note=note), *batch[1:]]
+
+    def _repairs(self) -> Iterator[Try]:
+        """Follows a failure to where it now arises, which is how one change spans several files."""
+        while self._repairable:
+            (failed, trial), self._repairable = self._repairable, None
+            place = self._source_of_failure(trial)
+            if place is None and failed.temperature and not failed.depth:
+                place = _as_written(failed.places[-1], trial)
+            elif self.mending and place in failed.places and not failed.temperature:
+                place = None  # the cheaper tries at this place come first
+            if place:
+                note = f"Repairing that try, in {place}."
+                yield Try(trial, (place,), depth=failed.depth + 1, note=note)
+
+    def _source_of_failure(self, trial: Trial) -> Place | None:
+        version = trial.version
+        for failure in trial.outcome.failures[:1]:
+            if place := missing_code(failure, version, self._task):
+                return place
+            for frame in reversed(failure.frames):
+                editable = frame.path in version and may_edit(frame.path, self._task)
+                if editable and (part := part_at(frame.path, version.text(frame.path), frame.line)):
+                    return Place(frame.path, part.kind, part.name)
+        return None
+
+
+def _is_specified(part: Part) -> bool:
+    """Whether the docstring could be enough to write the body from."""
+    if part.node is None or (docstring := syntax.docstring(part.node)) is None:
+        return False
+    return part.lines.stop - syntax.last_line(docstring) <= limits.BLIND_BODY_LINES
+
+
+def _as_written(place: Place, trial: Trial) -> Place | None:
+    """A new part has become an ordinary one."""
+    if place.kind != "new":
+        return place
+    text = trial.version.text(place.path)
+    if locate(written := Place(place.path, "function", place.name), text):
+        return written
+    return Place(place.path, "file") if text.count("\n") <= limits.SMALL_FILE_LINES else None

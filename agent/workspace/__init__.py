@@ -1,0 +1,1 @@
+"""The files that a run works on: reading them, their diff, and writing a change back."""
