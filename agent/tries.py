@@ -79,7 +79,8 @@ class Plan:
         part = locate(place, version.text(place.path))
         if part is None:
             return
-        has_lines = place.kind in ("function", "block") and place.path.endswith(".py")
+        parses = place.path.endswith(".py") and syntax.tree_of(version.text(place.path))
+        has_lines = parses and place.kind in ("function", "block")
         lines = suspect_lines(version, outcome, place.path, part) if has_lines else []
         lines = [] if part.is_stub else lines
         first = Try(self._kept, (place,), note=f"Turning to {place}.")

@@ -45,6 +45,8 @@ def check_code(old: Fragment, new: Fragment, task: Task) -> None:
     before, after = old.definitions(), new.definitions()
     if _ellipses(new) > _ellipses(old):
         raise RejectedReply("drops code, with '...' in its place")
+    if _dead_ends(new) > _dead_ends(old):
+        raise RejectedReply("leaves code that can never run")
     if lost := [name for name in before if name not in after and not task.allows_losing(name)]:
         raise RejectedReply(f"drops {', '.join(lost)}")
     for name in sorted(before.keys() & after.keys()):
@@ -58,7 +60,7 @@ def check_code(old: Fragment, new: Fragment, task: Task) -> None:
 
 
 def unparsable(error: SyntaxError) -> RejectedReply:
-    return RejectedReply(f"doesn't parse ({error.msg})")
+    return RejectedReply(f"doesn't parse ({error.msg.partition(' on line')[0]})")
 
 
 def fingerprint(version: Version, *, by_syntax: bool) -> frozenset[tuple[str, bytes]]:
@@ -112,6 +114,14 @@ def _is_stub(node: syntax.Definition) -> bool:
 
 def _statements(fragment: Fragment) -> int:
     return sum(isinstance(node, ast.stmt) for node in fragment.walk())
+
+
+def _dead_ends(fragment: Fragment) -> int:
+    """Statements that leave a block before its end."""
+    leaving = ast.Return | ast.Raise | ast.Break | ast.Continue
+    blocks = (getattr(node, name, None) for node in fragment.walk() for name in ("body", "orelse"))
+    bodies = (block for block in blocks if isinstance(block, list))
+    return sum(isinstance(node, leaving) for body in bodies for node in body[:-1])
 
 
 def _ellipses(fragment: Fragment) -> int:

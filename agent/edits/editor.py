@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent import limits
 from agent.edits import fit, questions
 from agent.edits.checks import fingerprint
+from agent.edits.imports import import_subjects
 from agent.errors import RejectedReply
 from agent.journal import Journal
 from agent.model import Model, Question, Reply
@@ -14,7 +15,7 @@ from agent.task import Task
 from agent.tries import Try
 from agent.workspace.diff import file_diff
 from agent.workspace.source import EMPTY
-from agent.workspace.version import Version
+from agent.workspace.version import Version, is_test
 
 
 class Editor:
@@ -79,9 +80,12 @@ class Editor:
             return question, lambda reply: [fit.fit_body(path, text, part, reply, task)]
         mending = bool(attempt.base.outcome.failures)
         question = questions.rewrite_question(version, place, part, attempt, task)
-        return question, lambda reply: [
-            fit.fit_rewrite(path, text, part, reply, task, mending=mending)
-        ]
+
+        def fitted(reply: str) -> list[str]:
+            new = fit.fit_rewrite(path, text, part, reply, task, mending=mending)
+            return [import_subjects(version, path, new, task) if is_test(path) else new]
+
+        return question, fitted
 
     def _new_versions(
         self, base: Version, path: str, texts: list[str], attempt: Try, *, is_last: bool

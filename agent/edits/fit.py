@@ -7,6 +7,7 @@ from agent import syntax
 from agent.edits import checks, splice
 from agent.edits.extract import Extract, extract, without_examples
 from agent.edits.fragment import Fragment
+from agent.edits.imports import import_modules
 from agent.errors import RejectedReply
 from agent.places.outline import Part
 from agent.task import Task
@@ -43,29 +44,52 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, men
         checks.check_text(original, reply, task)  # it may name the cause better
         raise checks.unparsable(error) from None
     text = splice.add_preamble(text, taken.preamble)
-    return _parsed(splice.add_preamble(text, splice.forgotten_imports(taken.code, text)))
+    return _parsed(import_modules(taken.code, text))
 
 
-def has_a_line(reply: str) -> bool:
+def old_line(text: str, part: Part, number: int) -> str:
+    """Empty for the place after a function's last line."""
+    return split_lines(text)[number - 1].rstrip() if number in part.lines else ""
+
+
+def new_line(reply: str, old: str) -> tuple[str, bool]:
+    """The reply's first line of code, and whether it is complete.
+
+    A line that opens a block or a bracket, where the old one didn't, comes with all that it opens.
+    """
     match = _CODE_LINE.search(reply)
-    return match is not None and match.end() < len(reply)
+    if not match:
+        return "", False
+    if _opens(match[1]) and not _opens(old):
+        end = _end_of_block(reply[match.end() :], syntax.indentation(match[1]))
+        return (match[1] + reply[match.end() :][:end]).rstrip(), end is not None
+    return match[1].rstrip(), match.end() < len(reply)
 
 
 def fit_line(text: str, part: Part, number: int, reply: str) -> list[str]:
     """The model wrote a line without seeing the old one: it goes in that one's place, or above."""
-    match = _CODE_LINE.search(reply)
+    old = old_line(text, part, number)
+    line, _ = new_line(reply, old)
     outermost = len(part.margin) + (part.kind == "function")
-    if not match or len(syntax.indentation(match[1])) < outermost:
+    if line in ("", old) or len(syntax.indentation(line)) < outermost:
         raise RejectedReply("changes nothing")
-    line = match[1].rstrip()
-    old = split_lines(text)[number - 1] if number in part.lines else ""
-    spans = [range(number, number + 1)] if old else []
-    if line == old.rstrip():
-        raise RejectedReply("changes nothing")
+    at = number - part.lines.start + 1
+    spans = [range(at, at + 1)] if old else []
     alike = SequenceMatcher(None, old.strip(), line.strip()).ratio() >= ALIKE
-    spans.insert(alike, range(number, number))
-    texts = [splice.replace_lines(text, span, line) for span in spans]
-    return [new for new in texts if syntax.tree_of(new)] or [_parsed(texts[0])]
+    spans.insert(alike, range(at, at))
+
+    original, texts, reasons = part.of(text), [], []
+    for code in (splice.replace_lines(original, span, line) for span in spans):
+        try:
+            checks.check_code(Fragment(original), Fragment(code), Task())
+            texts.append(import_modules(line, splice.replace_lines(text, part.lines, code)))
+        except SyntaxError as error:
+            reasons.append(checks.unparsable(error))
+        except RejectedReply as reason:
+            reasons.append(reason)
+    if not texts:
+        raise reasons[0]
+    return texts
 
 
 def body_of(part: Part) -> range:
@@ -82,8 +106,16 @@ def fit_body(path: str, text: str, part: Part, reply: str, task: Task) -> str:
 
 def end_of_body(reply: str, part: Part) -> int | None:
     """Where the reply goes on to what follows the function, if it does."""
-    match = re.search(rf"\n[ \t]{{0,{len(part.margin)}}}[^\s)\]}}]", reply)
+    return _end_of_block(reply, part.margin)
+
+
+def _end_of_block(text: str, margin: str) -> int | None:
+    match = re.search(rf"\n[ \t]{{0,{len(margin)}}}[^\s)\]}}]", text)
     return match.start() if match else None
+
+
+def _opens(line: str) -> bool:
+    return line.partition("  #")[0].rstrip().endswith((":", "(", "[", "{"))
 
 
 def _parsed(text: str) -> str:

@@ -1,6 +1,7 @@
 """A piece of Python at any indentation, such as a method, or the model's reply."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from agent import syntax
@@ -19,9 +20,11 @@ class Fragment:
             self.body = syntax.parse(text).body
 
     def source(self, node: ast.stmt, margin: str = "") -> str:
-        """The statement's lines, moved to that indentation."""
-        lines = self.lines[syntax.first_line(node) - 1 : syntax.last_line(node)]
-        old = syntax.indentation(lines[0])
+        """The statement's lines, with the comments that end its body, at that indentation."""
+        start, end = syntax.first_line(node) - 1, syntax.last_line(node)
+        old = syntax.indentation(self.lines[start])
+        ending = re.match(rf"(?:\s*^{old}[ \t]+#.*\n)*", "".join(self.lines[end:]), re.MULTILINE)
+        lines = self.lines[start : end + (ending[0].count("\n") if ending else 0)]
         return "".join(
             margin + line.removeprefix(old) if line.strip() and line.startswith(old) else line
             for line in lines

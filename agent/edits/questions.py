@@ -55,9 +55,11 @@ def rewrite_question(
 
 def line_question(text: str, path: str, part: Part, number: int) -> Question:
     """The old line is only a draft: it speeds up a reply that agrees, and sways none."""
-    old = split_lines(text)[number - 1] if number in part.lines else ""
+    old = fit.old_line(text, part, number)
     prompt = _gap(text, path, part, range(number, number + bool(old)))
-    return Question(prompt, limits.LINE_TOKENS, f"\n{old}", fit.has_a_line)
+    return Question(
+        prompt, limits.LINE_TOKENS, f"\n{old}\n", lambda reply: fit.new_line(reply, old)[1]
+    )
 
 
 def body_question(text: str, path: str, part: Part) -> Question:

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import sys
 from collections.abc import Sequence
 
 from agent import syntax
@@ -44,17 +43,6 @@ def add_preamble(text: str, statements: Sequence[str]) -> str:
             below = _blank_lines(split_lines(text)[line - 1 :], 2)
             text = replace_lines(text, range(line, line), "\n" * (line > 1) + statement + below)
     return text
-
-
-def forgotten_imports(code: str, text: str) -> list[str]:
-    """For modules of the standard library that new code uses, and the file never names."""
-    modules = set(re.findall(r"(?<![\w.])(\w+)\.\w", code)) & sys.stdlib_module_names
-    unnamed = [name for name in sorted(modules) if not re.search(rf"\b{name}\b(?!\.)", text)]
-    tree = syntax.tree_of(text) if unnamed else None
-    nodes = list(ast.walk(tree)) if tree else []
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    imported = {node.name.partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
-    return [f"import {name}\n" for name in unnamed if name in used - imported]
 
 
 def restore_docstrings(old: Fragment, new: Fragment, *, also_changed: bool) -> str:

@@ -10,7 +10,7 @@ from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_inside, is_test, is_test_setting
 
 _NO_OPTION = re.compile(r"unrecognized arguments: (\S+)|Missing required plugins: (.+)")
-_NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
+_NO_FIXTURE = re.compile(r"(?:^|\s)(?:fixture |FixtureLookupError: \()'(\w+)'(?: not found|,)")
 _NO_NAME = re.compile(r"NameError: name '(\w+)' is not defined")
 _NO_IMPORT = re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'")
 _NO_MEMBER = re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'")

@@ -23,7 +23,7 @@ def matching_places(version: Version, task: Task) -> list[tuple[Place, float]]:
         return []
     files = named_files(version, task)
     parts = [
-        (path, part, words_of(part.of(version.text(path))))
+        (path, part, words_of(f"{_own_name(part)} {part.of(version.text(path))}"))
         for path in _likely_files(version, task, files)
         for part in outline(path, version.text(path))
     ]
@@ -32,7 +32,7 @@ def matching_places(version: Version, task: Task) -> list[tuple[Place, float]]:
     most = 2 * sum(rarity.values()) or 1
     matches = []
     for path, part, words in parts:
-        shared = [*(words & task.words), *(words_of(part.name) & task.words & words)]
+        shared = [*(words & task.words), *(words_of(_own_name(part)) & task.words)]
         score = DESCRIBED * (sum(rarity[word] for word in shared) / most + (path in files)) / 2
         if _is_named(part, task) and (path in files or not files):
             matches.append((Place(path, part.kind, part.name, "the task names it"), NAMED + score))
@@ -70,9 +70,11 @@ def _code_steps(version: Version, task: Task, matches: list[tuple[Place, float]]
     files = [path for path in named_files(version, task) if not is_test(path)]
     new_files = [path for path in _new_files(version, task) if not is_test(path)]
     named = [place for place, score in matches if score >= NAMED and not is_test(place.path)]
+    named.sort(key=lambda place: task.text.find(place.name.rpartition(".")[2]))
     likely = [place for place, _ in matches if not is_test(place.path)]
     code = [path for path in version.editable if path.endswith(".py") and not is_test(path)]
-    home = [*new_files, *files, *(place.path for place in likely), *code, FIRST_FILE][0]
+    longest = sorted(code, key=lambda path: -len(version.text(path)))
+    home = [*new_files, *files, *(place.path for place in likely), *longest, FIRST_FILE][0]
 
     steps = [Place(path, "new", "", "the task names it") for path in new_files]
     defined = {part.short_name for part in outline(home, version.text(home))}
@@ -116,6 +118,10 @@ def _test_steps(version: Version, task: Task, subjects: list[str]) -> list[Place
         folder = min(tests, key=len).rpartition("/")[0] if tests else folder
         named = own[:1] or [f"{folder}/test_{name}".lstrip("/")]
     return [Place(path, "new", "", "the task asks for tests") for path in named]
+
+
+def _own_name(part: Part) -> str:
+    return part.name if part.node else ""
 
 
 def _is_named(part: Part, task: Task) -> bool:

@@ -92,7 +92,7 @@ def _scope(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, range, synta
         elif isinstance(node, ast.ClassDef):
             yield from _scope(node.body, f"{owner}{node.name}.")
         elif divides:
-            yield from _scope(_branches(node), owner)
+            yield from (part for branch in _branches(node) for part in _scope(branch, owner))
         else:
             block = range(block.start if block else span.start, span.stop)
     if block:
@@ -101,14 +101,14 @@ def _scope(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, range, synta
 
 def _holds_functions(node: ast.stmt) -> bool:
     """Such as `if WINDOWS:` around a function for each system."""
-    return any(isinstance(inner, syntax.Definition) for inner in _branches(node))
+    return any(isinstance(inner, syntax.Definition) for body in _branches(node) for inner in body)
 
 
-def _branches(node: ast.AST) -> list[ast.stmt]:
+def _branches(node: ast.AST) -> list[list[ast.stmt]]:
     if not isinstance(node, ast.If | ast.Try):
         return []
     handlers = node.handlers if isinstance(node, ast.Try) else []
-    return [*node.body, *(inner for handler in handlers for inner in handler.body), *node.orelse]
+    return [node.body, *(handler.body for handler in handlers), node.orelse]
 
 
 def _room_for(name: str, text: str) -> Part:

@@ -3,7 +3,6 @@
 import codecs
 import io
 import tokenize
-from collections import Counter
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Self
@@ -31,15 +30,13 @@ class Source:
         """Raises `UnicodeEncodeError` if a new line has a character that the encoding lacks."""
         mark = codecs.BOM_UTF8 if self.data.startswith(codecs.BOM_UTF8) else b""
         raw = self.data.removeprefix(mark).splitlines(keepends=True)
-        endings = Counter(line[len(line.rstrip(b"\r\n")) :] for line in raw)
-        del endings[b""]
-        ending = max(endings, key=endings.__getitem__, default=b"\n")
         new = split_lines(text)
         pieces = [mark]
         for tag, start, end, first, last in compare(split_lines(self.text), new):
             if tag == "equal":
                 pieces += raw[start:end]
             else:
+                ending = _ending(raw[start : start + 1]) or _ending(raw[:start][-2:]) or b"\n"
                 pieces.append("".join(new[first:last]).encode(self.encoding).replace(b"\n", ending))
         return b"".join(pieces)
 
@@ -68,6 +65,12 @@ def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, in
         ("equal", old_end, len(old), new_end, len(new)),
     ]
     return [code for code in opcodes if code[1] < code[2] or code[3] < code[4]]
+
+
+def _ending(lines: list[bytes]) -> bytes:
+    """That of the last line which has one."""
+    endings = (line[len(line.rstrip(b"\r\n")) :] for line in reversed(lines))
+    return next(filter(None, endings), b"")
 
 
 def _declared_encoding(data: bytes) -> str:

@@ -1,0 +1,158 @@
+"""Each path through the loop, with the real sandbox."""
+
+from agent import Project, limits
+from inference.request import Completion
+from tests.agent.scripted import FILES, PRICES, RIGHT, TESTS, WRONG, run
+
+
+def test_the_plan_starts_with_what_only_the_failing_tests_run():
+    tests = TESTS.replace("net(3, 4) == 12", "gross(3, 4) == 14").replace(
+        "gross(0, 0)", "net(0, 0)"
+    )
+    done = run({"prices.py": PRICES.replace("* RATE", "+ RATE"), "test_prices.py": tests})
+    places = [line.partition(" in ")[0] for line in done.steps("plan")[0].details]
+    assert places[0] == "gross"
+    assert {"net", "the top level"} < set(places)
+    assert "test_prices.py" not in done.said("plan")
+    edit = done.model.requests[0].prompt
+    assert (edit.path, edit.text[:9]) == ("prices.py", "def gross")
+    assert "assert gross(3, 4) == 14" in edit.instruction
+    assert "assert 9 == 14" in edit.instruction
+
+
+def test_an_unchanged_reply_costs_no_test_run_and_the_next_try_hides_the_line():
+    same = "def net(price, count):\n    return (price +\n  count)  # fixed\n"
+    done = run(
+        FILES, same, completions=["\n    # so\n    return price * count\n  more"], attempts=2
+    )
+    assert "changes nothing" in done.steps("edit")[0].summary
+    assert (done.result.status, len(done.steps("test"))) == ("passed", 1)
+    gap = done.model.requests[1].prompt
+    assert "price + count" not in gap.prefix + gap.suffix
+
+
+def test_a_dropped_statement_is_put_back():
+    files = {
+        "a.py": "def f(xs):\n    out = list(xs)\n    return out\n",
+        "test_a.py": "from a import f\ndef test_f():\n    assert f([2, 1]) == [1, 2]\n",
+    }
+    done = run(files, completions=["\n    out = list(xs)\n", "\n    out.sort()\n"], attempts=3)
+    assert done.result.changes["a.py"].endswith("list(xs)\n    out.sort()\n    return out\n")
+
+
+def test_greedy_comes_first_then_samples_and_a_repeat_is_not_tested():
+    done = run(FILES, WRONG, WRONG.replace("price - count", "(price - count)"), attempts=4)
+    temperatures = [request.temperature for request in done.model.requests]
+    assert temperatures[:2] == [0, 0]
+    assert temperatures[2] > 0
+    assert len({request.seed for request in done.model.requests}) == 4
+    assert "repeats an earlier try" in done.said("edit")
+    assert len(done.steps("test")) == 1
+
+
+def test_a_repair_starts_from_the_failed_try_and_its_failure():
+    nearly = "def net(price, count):\n    return price * cuont\n"
+    done = run(FILES, lambda request: request.prompt.text, nearly, RIGHT, attempts=5)
+    repair = done.model.requests[-1].prompt
+    assert "cuont" in repair.text
+    assert "NameError" in repair.instruction
+    assert done.result.status == "passed"
+
+
+def test_progress_is_kept_across_files_and_a_change_that_breaks_a_test_is_not():
+    files = {
+        "a.py": "def a(n):\n    return 0\n",
+        "b.py": "def b():\n    return 0\n",
+        "test_all.py": "from a import a\nfrom b import b\n"
+        "def test_a(): assert a(1) == 1\ndef test_b(): assert b() == 2\n"
+        "def test_zero(): assert a(0) == 0\n",
+    }
+    edits = ["def b():\n    return 2\n", "def a(n):\n    return 1\n"]
+    done = run(files, *edits, completions=["\n    return n\n"], attempts=3)
+    assert "breaks or loses test_all.py::test_zero" in done.said("test")
+    assert done.result.changes == {"a.py": "def a(n):\n    return n\n", "b.py": edits[0]}
+
+    stuck = run(files, *edits).result
+    assert (stuck.status, stuck.changes) == ("failed", {})
+    assert "b/b.py" in stuck.diff
+    assert "b/a.py" not in stuck.diff
+
+
+def test_a_new_file_gets_each_function_that_its_test_needs():
+    tests = "import geo\ndef test_all():\n    assert (geo.a(), geo.b(), geo.c()) == (1, 2, 3)\n"
+    a, b, c = (f"def {name}():\n    return {n}\n" for n, name in enumerate("abc", start=1))
+    done = run({"tests/test_geo.py": tests}, f"### other/geo.py\n{a}", b, c)
+    assert done.result.changes == {"geo.py": f"{a}\n\n{b}\n\n{c}"}
+
+
+def test_a_missing_method_goes_into_its_class():
+    files = {
+        "box.py": "class Box:\n    def __init__(self):\n        self.n = 4\n\n\nEMPTY = Box()\n",
+        "test_box.py": "from box import Box\ndef test_root():\n    assert Box().root() == 2\n",
+    }
+    done = run(files, "def root(self):\n    return math.sqrt(self.n)\n")
+    assert "self.n = 4" in done.model.requests[0].prompt.instruction
+    assert done.result.changes["box.py"] == (
+        "import math\n\n\nclass Box:\n    def __init__(self):\n        self.n = 4\n\n"
+        "    def root(self):\n        return math.sqrt(self.n)\n\n\nEMPTY = Box()\n"
+    )
+
+
+def test_a_placeholder_is_also_written_from_its_docstring():
+    stub = PRICES.replace("return price + count", "raise NotImplementedError")
+    body = "\n    return price * count\n\n\ndef unasked():\n    pass\n"
+    done = run({**FILES, "prices.py": stub}, completions=[body], attempts=3)
+    assert isinstance(done.model.requests[-1].prompt, Completion)
+    assert done.result.changes == {"prices.py": PRICES.replace("price + count", "price * count")}
+
+
+def test_a_file_that_does_not_parse_is_mended():
+    good = PRICES.replace("price + count", "price * count")
+    done = run({**FILES, "prices.py": good.replace("count):", "count)", 1)}, good)
+    assert done.result.changes == {"prices.py": good}
+
+
+def test_a_test_that_never_ends_is_a_failure_to_mend():
+    endless = PRICES.replace("return price + count", "while price: count += 1\n    return 0")
+    project = Project.from_files({**FILES, "prices.py": endless}, test_seconds=1.5)
+    done = run(project, RIGHT)
+    assert "timed out" in done.said("inspect")
+    assert done.result.status == "passed"
+
+
+def test_a_long_function_is_edited_by_the_line():
+    filler = "        count += 0\n" * limits.REWRITE_LINES
+    long = PRICES.replace("    return price +", f"    if not price:\n{filler}    return price +")
+    done = run(
+        {**FILES, "prices.py": long}, completions=["\n    return price * count\n"] * 2, attempts=2
+    )
+    assert done.result.changes == {"prices.py": long.replace("price + count", "price * count")}
+
+
+def test_a_rename_edits_each_user_before_the_tests_run():
+    files = {
+        "a.py": "def old_name():\n    return 1\n",
+        "b.py": "from a import old_name\n\n\ndef b():\n    return old_name()\n",
+        "test_b.py": "from b import b\ndef test_b(): assert b() == 1\n",
+    }
+
+    def rename(request):
+        return request.prompt.text.replace("old_name", "new_name")
+
+    done = run(files, rename, rename, task="Rename old_name to new_name")
+    assert (done.result.status, sorted(done.result.changes)) == ("passed", ["a.py", "b.py"])
+    assert len(done.steps("test")) == 1
+
+
+def test_a_step_that_comes_to_nothing_is_reported():
+    done = run({"prices.py": PRICES}, RIGHT, task="Mend `net` and `gross`", attempts=9)
+    assert done.result.status == "unverified"
+    assert "no usable edit for gross in prices.py" in done.result.message
+
+
+def test_tests_are_written_when_the_task_asks_for_them():
+    reply = "def test_net():\n    assert net(1, 2) == 3\n"
+    done = run({"prices.py": PRICES}, reply, task="Write tests for net")
+    assert "return price + count" in done.model.requests[0].prompt.instruction
+    assert done.result.status == "passed"
+    assert done.result.changes == {"test_prices.py": f"from prices import net\n\n\n{reply}"}
