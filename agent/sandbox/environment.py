@@ -22,7 +22,7 @@ SYSTEM = (
     *(
         Path("/etc", name)
         for name in (
-            *("alternatives", "fonts", "gitconfig", "group", "hosts", "ld.so.cache", "localtime"),
+            *("alternatives", "fonts", "group", "hosts", "ld.so.cache", "localtime"),
             *("mime.types", "nsswitch.conf", "os-release", "passwd", "protocols", "services"),
             *("ssl/certs", "ssl/openssl.cnf", "timezone"),
         )
@@ -44,8 +44,8 @@ class Environment:
         if not self.has_pytest:
             raise SandboxError(
                 "no_pytest",
-                f"The environment of {self.python} has no pytest, which runs the tests, "
-                f"unittest's too. Install it with: {self.python} -m pip install pytest",
+                f"The environment of {self.python} needs pytest 7 or newer to run tests, even "
+                f"unittest's. Install it with: {self.python} -m pip install --upgrade pytest",
             )
 
 
@@ -60,7 +60,7 @@ def inspect_environment(python: str | os.PathLike[str], root: Path | None) -> En
             ),
         )
     installed = [
-        *_link_folders(executable),
+        *_links(executable),
         *(part for prefix in facts["prefixes"] for part in _installation(Path(prefix))),
         *map(Path, facts["libraries"]),
     ]
@@ -119,12 +119,13 @@ def _installation(prefix: Path) -> list[Path]:
     return [prefix / name for name in names]
 
 
-def _link_folders(executable: Path) -> Iterator[Path]:
-    """The folder of each link on the way to the real interpreter."""
-    yield executable.parent
-    while executable.is_symlink():
+def _links(executable: Path) -> Iterator[Path]:
+    """Each step on the way to the real interpreter, with its folder if that is one of programs."""
+    while True:
+        yield executable.parent if executable.parent.name == "bin" else executable
+        if not executable.is_symlink():
+            return
         executable = Path(os.path.normpath(executable.parent / executable.readlink()))
-        yield executable.parent
 
 
 def _outermost(paths: Iterable[Path]) -> tuple[Path, ...]:

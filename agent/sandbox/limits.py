@@ -30,6 +30,10 @@ class Limits:
 MAX_PROJECT_FILES = 100_000
 MAX_PROJECT_BYTES = 1024 * MIB
 
+# The source whose bytecode is kept between runs. The rest is compiled by each run that imports it.
+COMPILED_FILE_BYTES = MIB
+COMPILED_BYTES = 32 * MIB
+
 # What a report keeps.
 KEPT_OUTPUT_CHARACTERS = 64_000  # half from the start and half from the end
 MESSAGE_CHARACTERS = 2000

@@ -1,6 +1,7 @@
 """Starts the primed process, hands it runs, and reads what they write."""
 
 import os
+import secrets
 import selectors
 import socket
 import subprocess
@@ -61,7 +62,8 @@ class PrimedProcess:
                 size += bounds.DISK_BACKSTOP_BYTES
                 command = bubblewrap(environment.readable, int(size)) + command
             else:
-                scratch = Path(tempfile.mkdtemp(prefix="hotloop-")).resolve()
+                # It makes the folder itself, so there is no moment when nobody would remove it.
+                scratch = Path(tempfile.gettempdir(), f"hotloop-{secrets.token_hex(6)}").resolve()
                 resources.callback(remove, str(scratch))
             # The copy keeps the folder's name, which matters when that folder is a package.
             name = environment.root.name if environment.root else ""
@@ -72,8 +74,8 @@ class PrimedProcess:
             with theirs:
                 self._process = subprocess.Popen(
                     command,
-                    stdin=theirs,
-                    stdout=self._log,
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
                     stderr=self._log,
                     cwd="/",
                     env=_variables(environment, scratch),
@@ -171,6 +173,7 @@ def _variables(environment: Environment, scratch: Path) -> dict[str, str]:
         "TMPDIR": str(scratch / "tmp"),
         "USER": "sandbox",
         "LANG": "C.UTF-8",
+        "GIT_CONFIG_NOSYSTEM": "1",  # it may hold a token, so it can't be read
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONHASHSEED": "0",  # tests that are made from a set keep their ids
         "PYTHONUNBUFFERED": "1",
@@ -204,6 +207,8 @@ def _setup(
         max_file_bytes=int(limits.disk_bytes + bounds.DISK_BACKSTOP_BYTES),
         max_processes=int(limits.processes + bounds.PROCESS_BACKSTOP),
         max_open_files=bounds.OPEN_FILES,
+        compiled_file_bytes=bounds.COMPILED_FILE_BYTES,
+        compiled_bytes=bounds.COMPILED_BYTES,
         watch_interval=bounds.WATCH_INTERVAL,
         last_words=bounds.LAST_WORDS,
     )

@@ -94,8 +94,8 @@ class Snapshot:
 
     def check_changes(self, changes: Mapping[str, bytes]) -> None:
         folders = _folders_of(map(checked_path, changes))
-        files = {p for p in folders if p in self.entries and self.entries[p].mode != LINK}
-        _check_no_clash(files | (folders | self._folders).intersection(changes))
+        _check_no_clash({path for path in folders if path in self.entries or path in changes})
+        _check_no_clash(self._folders.intersection(changes))
         _check_size(len(changes), sum(map(len, changes.values())))
 
     def fileno(self) -> int:
@@ -115,7 +115,7 @@ def _folders_of(paths: Iterable[str]) -> set[str]:
 
 def _check_no_clash(both: set[str]) -> None:
     if both:
-        raise SandboxError("bad_path", f"{min(both)!r} can't be both a file and a folder.")
+        raise SandboxError("bad_path", f"{min(both)!r} can't be both a file or link and a folder.")
 
 
 def _check_size(files: int, size: int) -> None:

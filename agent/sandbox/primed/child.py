@@ -9,29 +9,31 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import imports, syscalls, walls, wire
+from .bytecode import Bytecode
 from .setup import Setup
 
 LAST_WORDS_SIGNAL = signal.SIGRTMAX - 1  # one that no test is likely to use
 RESULTS = 3  # the only descriptor that a run keeps besides the usual three
 
 
+class Pipes(NamedTuple):
+    supervisor: socket.socket
+    output: int
+    results: int
+
+
 def become_run(
-    setup: Setup,
-    shared_user: bool,
-    job: dict[str, Any],
-    supervisor: socket.socket,
-    output: int,
-    results: int,
+    setup: Setup, shared_user: bool, bytecode: Bytecode, job: dict[str, Any], pipes: Pipes
 ) -> NoReturn:
     status = 1
     try:
-        _step_inside(setup, shared_user, supervisor)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.dup2(results, RESULTS, inheritable=False)
+        _step_inside(setup, shared_user, pipes.supervisor)
+        os.dup2(pipes.output, 1)
+        os.dup2(pipes.output, 2)
+        os.dup2(pipes.results, RESULTS, inheritable=False)
         os.closerange(RESULTS + 1, os.sysconf("SC_OPEN_MAX"))
         os.chdir(setup.project)
         imports.enter_project(setup)
@@ -39,7 +41,8 @@ def become_run(
             _run_script(job)
         from .plugin import run_pytest
 
-        status = run_pytest(setup.project, job, RESULTS, LAST_WORDS_SIGNAL)
+        bytecode.use()
+        status = run_pytest(setup, job, RESULTS, LAST_WORDS_SIGNAL)
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else 1
     except BaseException:

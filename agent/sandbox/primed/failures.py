@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 import traceback
 from collections.abc import Iterable
+from os.path import normpath  # bound now, as a test may patch the module
 from types import FrameType
 from typing import Any
 
@@ -20,7 +20,7 @@ class Describer:
 
     def relative(self, filename: str) -> str | None:
         """None for a file that is not the project's."""
-        path = os.path.normpath(filename)
+        path = normpath(filename)
         return path[len(self._prefix) :] if path.startswith(self._prefix) else None
 
     def exception(self, error: BaseException) -> dict[str, Any]:

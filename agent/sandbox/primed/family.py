@@ -39,7 +39,7 @@ class Family:
 
 def reap() -> tuple[dict[int, int], bool]:
     """The exit status of each child that has ended, and whether any child is left."""
-    statuses = {}
+    statuses: dict[int, int] = {}
     try:
         while True:
             child, status = os.waitpid(-1, os.WNOHANG)

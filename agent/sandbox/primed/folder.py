@@ -1,7 +1,7 @@
 """The scratch folder: puts it back to the pristine project, applies changes and measures it."""
 
-# Plain strings, because these loops visit every file on every run, and Path is several times slower.
-# ruff: noqa: PTH
+# Paths are strings here: these loops visit every file on every run, and Path is much slower.
+# ruff: noqa: PTH101, PTH102, PTH103, PTH108, PTH115, PTH119, PTH120, PTH123, PTH211
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Scratch:
 
 
 def used_bytes(top: str) -> float:
-    """What the files under `top` take up. Infinite if they are nested too deeply to see."""
+    """What the files under `top` take up. Infinite if they are too deep or too locked to see."""
     total = 0
     folders = [top]
     with ExitStack() as closed_again:
@@ -97,7 +97,7 @@ def used_bytes(top: str) -> float:
                             if stat.S_ISDIR(found.st_mode):
                                 folders.append(item.path)
             except OSError as error:  # otherwise the run has just moved or removed it
-                if error.errno == errno.ENAMETOOLONG:
+                if error.errno in {errno.ENAMETOOLONG, errno.EMFILE}:
                     return float("inf")
     return total
 

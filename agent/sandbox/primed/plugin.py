@@ -18,6 +18,7 @@ from typing import Any
 import pytest
 
 from .failures import Describer
+from .setup import Setup
 from .steering import Steering
 from .tracing import recorder
 
@@ -31,12 +32,13 @@ def pytest_main(project: str, options: list[str], plugins: list[object]) -> int:
     return int(pytest.main([*fences, "--color=no", "--no-header", *options], plugins))
 
 
-def run_pytest(project: str, job: dict[str, Any], channel: int, last_words_signal: int) -> int:
-    reporter = Reporter(project, job, channel)
+def run_pytest(setup: Setup, job: dict[str, Any], channel: int, last_words_signal: int) -> int:
+    steering = Steering(setup.project, [*setup.entries, *job["changes"]], job["tests"])
+    reporter = Reporter(setup.project, job, channel)
     signal.signal(last_words_signal, reporter.say_last_words)
     options = ["--tb=short", "--continue-on-collection-errors", f"--maxfail={job['fail_fast']:d}"]
     try:
-        status = pytest_main(project, options, [Steering(project, job["tests"]), reporter])
+        status = pytest_main(setup.project, options, [steering, reporter])
     except BaseException as error:
         reporter.interrupted(error)
         raise
@@ -52,7 +54,7 @@ class Reporter:
         self._process = getpid()
         self._describe = Describer(project, job["message_characters"], job["traceback_frames"])
         self._recorder = recorder(project, self._describe.relative, job)
-        self._failures: dict[int, dict[str, Any]] = {}  # by the id of pytest's report
+        self._raised: BaseException | None = None  # behind the report that comes next
         self._current: str | None = ""  # empty while pytest reads settings and conftest files
         self._outcome = "unfinished"
         self._failure: dict[str, Any] | None = None
@@ -86,24 +88,19 @@ class Reporter:
         if outcome.excinfo and isinstance(outcome.excinfo[1], pytest.UsageError):
             self._refused(outcome.excinfo[1])
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self) -> Wrapper:
-        outcome = yield
-        if outcome.excinfo and isinstance(outcome.excinfo[1], pytest.UsageError):
-            self._refused(outcome.excinfo[1])
-
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
             self._begin(collector.nodeid)
 
     def pytest_exception_interact(self, call: Any, report: Any) -> None:
         if report.when == "collect":
-            self._failures[id(report)] = self._describe.exception(call.excinfo.value)
+            self._raised = call.excinfo.value
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
             path = report.nodeid.partition("::")[0]
             self.send("collection_error", id=path, failure=self._failure_of(report))
+            self._raised = None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not sys.exc_info()[1]:  # pytest also calls this on its way out of a failed collection
@@ -128,15 +125,15 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Wrapper:
         outcome = yield
-        if not outcome.excinfo and outcome.get_result().failed and call.excinfo:
-            self._failures[0] = self._describe.exception(call.excinfo.value)
+        failed = not outcome.excinfo and outcome.get_result().failed and call.excinfo
+        self._raised = call.excinfo.value if failed else None
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        failure = self._failures.pop(0, None)
         outcome = _outcome_of(report)
         if outcome and GRAVITY.index(outcome) > GRAVITY.index(self._outcome):
             self._outcome = outcome
-            self._failure = (failure or self._failure_of(report)) if report.failed else None
+            self._failure = self._failure_of(report) if report.failed else None
+        self._raised = None
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         if not isinstance(excinfo.value, pytest.Session.Failed):
@@ -158,7 +155,17 @@ class Reporter:
         self.reached_the_end = True
 
     def _failure_of(self, report: Any) -> dict[str, Any]:
-        return self._failures.pop(id(report), None) or self._describe.text(report.longreprtext)
+        examples = getattr(report.longrepr, "reprlocation_lines", None)
+        if examples:  # a doctest's exception says nothing, and its report says it all
+            place, lines = examples[0]
+            source = (str(place.path), place.lineno or 1, "<doctest>")
+            return self._describe.text("\n".join(lines), source)
+        if hasattr(report.longrepr, "errorstring"):  # the same goes for a missing fixture
+            test = (str(report.longrepr.filename), report.longrepr.firstlineno + 1, "<fixtures>")
+            return self._describe.text(report.longrepr.errorstring.partition("\n")[0], test)
+        if self._raised is not None:
+            return self._describe.exception(self._raised)
+        return self._describe.text(report.longreprtext)
 
     def _send_test(self, event: str, outcome: str, failure: dict[str, Any] | None) -> None:
         if self._current is None:

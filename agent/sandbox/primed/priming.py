@@ -55,7 +55,7 @@ def _warm_up(setup: Setup) -> None:
     path, variables = sys.path[:], dict(os.environ)
     _remember_distributions()
     try:
-        pytest_main(setup.project, ["--tb=short", "-p", "no:terminalprogress"], [])
+        pytest_main(setup.project, ["--tb=short"], [])
     finally:
         sys.path[:] = path
         os.environ.clear()

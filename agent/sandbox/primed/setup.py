@@ -28,5 +28,7 @@ class Setup(NamedTuple):
     max_processes: int
     max_open_files: int
 
+    compiled_file_bytes: int
+    compiled_bytes: int
     watch_interval: float
     last_words: float

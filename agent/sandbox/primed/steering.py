@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fnmatch
+import warnings
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -26,10 +28,10 @@ OVERRIDES = {
 
 
 class Steering:
-    def __init__(self, project: str, tests: list[str] | None) -> None:
-        self._project = Path(project)
+    def __init__(self, project: str, files: list[str], tests: list[str] | None) -> None:
+        self._files = files
         self._tests = None if tests is None else set(tests)
-        self._paths = {self._project / test.partition("::")[0] for test in tests or ()}
+        self._paths = {Path(project, test.partition("::")[0]) for test in tests or ()}
         self._on_the_way = {folder for path in self._paths for folder in path.parents}
 
     @pytest.hookimpl(hookwrapper=True)
@@ -40,13 +42,15 @@ class Steering:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
         _override(config.option)
+        # pytest-asyncio says this to every project that has not heard of it.
+        warnings.filterwarnings("ignore", 'The configuration option "asyncio_default_fixture')
         yield
 
     def pytest_configure(self, config: pytest.Config) -> None:
         """Finds `tests.py` as unittest would, in a project where pytest would find nothing."""
-        if config.getini("python_files") == DEFAULT_PATTERNS and not any(
-            any(self._project.rglob(pattern)) for pattern in DEFAULT_PATTERNS
-        ):
+        names = [file.rpartition("/")[2] for file in self._files]
+        found = any(fnmatch.filter(names, pattern) for pattern in DEFAULT_PATTERNS)
+        if not found and config.getini("python_files") == DEFAULT_PATTERNS:
             config.addinivalue_line("python_files", UNITTEST_PATTERN)
 
     # Naming the files on the command line would change which settings and conftest files pytest

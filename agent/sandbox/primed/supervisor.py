@@ -9,16 +9,16 @@ import os
 import select
 import signal
 import socket
-import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from . import broker, child, family, folder, walls, wire
+from . import child, family, folder, walls, wire
+from .bytecode import Bytecode
 from .priming import prime
 from .setup import Setup
+from .watch import Watch
 from .watchdog import Watchdog
-
-DISK_WATCH_SHARE = 0.2  # of the time, at most: a large project takes long to add up
 
 
 def serve() -> None:
@@ -32,9 +32,11 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     fields, (snapshot,) = wire.receive(owner)
     setup = Setup(**fields)
+    if not setup.namespaces:
+        Path(setup.scratch).mkdir(mode=0o700)
     try:
         with suppress(EOFError, ConnectionError):
-            _serve(owner, setup, folder.Scratch(setup, snapshot))
+            Supervisor(owner, setup, snapshot).serve()
     except OSError as error:
         wire.send(owner, {"error": str(error)})
     finally:
@@ -44,95 +46,55 @@ def serve() -> None:
     os._exit(0)  # a plugin may have left a thread or an exit handler
 
 
-def _serve(owner: socket.socket, setup: Setup, scratch: folder.Scratch) -> None:
-    shared_user = walls.around_supervisor(setup)
-    scratch.restore(with_project=False)
-    prime(setup)
-    scratch.restore()
-    watchdog = Watchdog(setup)
-    wire.send(owner, {"ready": True})
-    while True:
-        job, descriptors = wire.receive(owner)
-        scratch.apply({path: text.encode("latin-1") for path, text in job["changes"].items()})
-        wire.send(owner, _run(setup, shared_user, job, descriptors, watchdog, owner))
-        scratch.restore()  # while the owner is busy with the answer
+class Supervisor:
+    def __init__(self, owner: socket.socket, setup: Setup, snapshot: int) -> None:
+        self._owner = owner
+        self._setup = setup
+        self._shared_user = walls.around_supervisor(setup)
+        self._scratch = folder.Scratch(setup, snapshot)
+        self._scratch.restore(with_project=False)
+        prime(setup)
+        self._scratch.restore()
+        self._watchdog = Watchdog(setup)
+        self._bytecode = Bytecode(setup)
 
+    def serve(self) -> None:
+        wire.send(self._owner, {"ready": True})
+        while True:
+            job, descriptors = wire.receive(self._owner)
+            self._scratch.apply(
+                {path: text.encode("latin-1") for path, text in job["changes"].items()}
+            )
+            wire.send(self._owner, self._run(job, descriptors))
+            # While the owner is busy with the answer.
+            self._scratch.restore()
+            self._bytecode.catch_up(lambda: bool(select.select([self._owner], [], [], 0)[0]))
 
-def _run(
-    setup: Setup,
-    shared_user: bool,
-    job: dict[str, Any],
-    descriptors: list[int],
-    watchdog: Watchdog,
-    owner: socket.socket,
-) -> dict[str, Any]:
-    leash, output, results = descriptors
-    with ExitStack() as stack:
-        for descriptor in descriptors:
-            stack.callback(os.close, descriptor)
+    def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
+        leash, output, results = descriptors
+        first, listeners = self._fork(job, output, results)
+        exited = os.pidfd_open(first)
+        watch = Watch(self._setup, self._watchdog, first, exited, listeners)
+        ending = watch.until_over(job["seconds"], stoppers=(leash, self._owner.fileno()))
+        if ending == "timed_out" and job["kind"] == "tests":
+            os.kill(first, child.LAST_WORDS_SIGNAL)
+            select.select([exited], [], [], self._setup.last_words)
+        statuses = {**family.end_all(), **watch.statuses}
+        for descriptor in (*descriptors, *listeners, exited):
+            os.close(descriptor)
+        ending = ending or self._watchdog.over_on_disk(running=False)
+        return {"status": statuses[first], "ending": ending}
+
+    def _fork(self, job: dict[str, Any], output: int, results: int) -> tuple[int, list[int]]:
+        """Returns once the run is behind its walls: its first process, and any listener."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             first = os.fork()
             if first == 0:
-                child.become_run(setup, shared_user, job, theirs, output, results)
+                pipes = child.Pipes(theirs, output, results)
+                child.become_run(self._setup, self._shared_user, self._bytecode, job, pipes)
             theirs.close()
             walled, listeners = wire.receive(ours)
-        exited = os.pidfd_open(first)
-        for descriptor in (exited, *listeners):
-            stack.callback(os.close, descriptor)
         if "error" in walled:
             raise OSError(walled["error"])
-        watch = Watch(setup, watchdog, first, exited, listeners)
-        ending = watch.until_over(job["seconds"], stoppers=(leash, owner.fileno()))
-        if ending == "timed_out" and job["kind"] == "tests":
-            os.kill(first, child.LAST_WORDS_SIGNAL)
-            select.select([exited], [], [], setup.last_words)
-        statuses = {**family.end_all(), **watch.statuses}
-    return {"status": statuses[first], "ending": ending or watchdog.over_on_disk(running=False)}
-
-
-class Watch:
-    def __init__(
-        self, setup: Setup, watchdog: Watchdog, first: int, exited: int, listeners: list[int]
-    ) -> None:
-        self._setup = setup
-        self._watchdog = watchdog
-        self._first = first
-        self._exited = exited
-        self._listeners = listeners
-        self._next_look = self._next_disk_look = time.monotonic() + setup.watch_interval
-        self.statuses: dict[int, int] = {}
-
-    def until_over(self, seconds: float, stoppers: tuple[int, ...]) -> str | None:
-        """Returns why the run must be cut short, or None if its first process ended by itself."""
-        deadline = time.monotonic() + seconds
-        poller = select.poll()
-        for descriptor in (self._exited, *stoppers, *self._listeners):
-            poller.register(descriptor, select.POLLIN)
-        while True:
-            wait = max(0, min(deadline, self._next_look) - time.monotonic())
-            ready = dict(poller.poll(wait * 1000))
-            if self._exited in ready:
-                return None
-            if any(stopper in ready for stopper in stoppers):
-                return "stopped"
-            for listener in self._listeners:
-                if ready.get(listener, 0) & select.POLLIN:
-                    broker.answer(listener, self._setup.scratch)
-            ending = self._look() if time.monotonic() >= self._next_look else None
-            if ending or self.statuses:
-                return ending
-            if time.monotonic() >= deadline:
-                return "timed_out"
-
-    def _look(self) -> str | None:
-        ending = self._watchdog.over_in_processes(self._first)
-        started = time.monotonic()
-        if not ending and started >= self._next_disk_look:
-            ending = self._watchdog.over_on_disk(running=True)
-            self._next_disk_look = started + (time.monotonic() - started) / DISK_WATCH_SHARE
-        ended, _ = family.reap()  # orphans, which would count as processes for ever
-        if self._first in ended:
-            self.statuses = ended
-        self._next_look = time.monotonic() + self._setup.watch_interval
-        return ending
+        return first, listeners

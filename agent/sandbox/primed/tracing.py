@@ -25,7 +25,7 @@ class Recorder:
         self.complete = True
 
     def stop(self) -> dict[str, list[int]]:
-        lines = defaultdict(list)
+        lines: defaultdict[str, list[int]] = defaultdict(list)
         for filename, numbers in list(self._lines.items()):
             path = self._relative(filename)
             if path:
@@ -87,7 +87,7 @@ class Tracer(Recorder):
             sys.settrace(None)
         else:
             self.complete = False
-        threading.settrace(None)  # type: ignore[arg-type]
+        threading.settrace(None)
         self._spare += max(self._left, 0)
         self._left = 0
         return super().stop()

@@ -39,7 +39,8 @@ def around_supervisor(setup: Setup) -> bool:
         Path("/proc/self/oom_score_adj").write_text("900")
     rules = {**_files(setup), "/proc": landlock.READ}
     if not setup.namespaces:
-        rules[str(Path(setup.scratch).parent)] = landlock.REMOVE_DIR  # to leave nothing behind
+        above = str(Path(setup.scratch).parent)
+        rules[above] = rules.get(above, 0) | landlock.REMOVE_DIR  # to leave nothing behind
     landlock.restrict(setup.landlock, rules)
     seccomp.install(policy.for_everyone(setup))
     return not was_root and not setup.namespaces
