@@ -1,4 +1,4 @@
-"""Times warm runs of a small test file: `python -m agent.sandbox.bench`."""
+"""Times warm runs of a small test file, and measures how far a run can overshoot its limits."""
 
 import argparse
 import dataclasses
@@ -7,7 +7,8 @@ import statistics
 import sys
 import time
 
-from agent.sandbox import Isolation, Sandbox, SandboxError, best_isolation
+from agent.sandbox import Isolation, Limits, Sandbox, SandboxError, best_isolation
+from agent.sandbox.limits import MIB
 
 MODULE = "def clamp(x, low, high):\n    return {}\n"
 RIGHT, WRONG = "max(low, min(x, high))", "min(low, max(x, high))"
@@ -26,8 +27,17 @@ CASES = (  # name, the function's body, whether lines are recorded
     ("2 of 5 fail, lines recorded", WRONG, True),
 )
 
+# Each takes one MiB after another, as fast as it can, and counts them aloud.
+GREEDY = {
+    "memory": "import mmap\nheld = mmap.mmap(-1, 2**30)\nfor n in range(1024): "
+    "held.write(bytes(2**20)); print(n + 1)",
+    "disk": "for n in range(1024): open(str(n), 'wb').write(bytes(2**20)); print(n + 1)",
+}
+LIMIT_MIB = 64
+GREEDY_RUNS = 5
 
-def measure(python: str, isolation: Isolation, runs: int) -> None:
+
+def time_runs(python: str, isolation: Isolation, runs: int) -> None:
     """Runs follow each other at once, so each also pays for restoring the copy."""
     started = time.perf_counter()
     files = {"clamp.py": b"", "test_clamp.py": TESTS.encode()}
@@ -48,6 +58,16 @@ def measure(python: str, isolation: Isolation, runs: int) -> None:
             )
 
 
+def measure_overshoot(python: str, isolation: Isolation) -> None:
+    limits = Limits(memory_bytes=LIMIT_MIB * MIB, disk_bytes=LIMIT_MIB * MIB)
+    files = {name: source.encode() for name, source in GREEDY.items()}
+    with Sandbox(files, python=python, isolation=isolation, limits=limits) as sandbox:
+        for name in GREEDY:
+            outputs = [sandbox.run_script(name).output for _ in range(GREEDY_RUNS)]
+            most = max(int(line) for text in outputs for line in text.split("\n") if line.isdigit())
+            print(f"  {name} limit of {LIMIT_MIB} MiB: at most {most} MiB taken")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m agent.sandbox.bench", description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="the project's interpreter")
@@ -59,7 +79,8 @@ def main() -> None:
         best = best_isolation()
         print(f"{options.runs} runs each, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
         for isolation in dict.fromkeys([best, dataclasses.replace(best, namespaces=False)]):
-            measure(options.python, isolation, options.runs)
+            time_runs(options.python, isolation, options.runs)
+            measure_overshoot(options.python, isolation)
     except SandboxError as error:
         sys.exit(str(error))
 

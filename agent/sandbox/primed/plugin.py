@@ -151,8 +151,8 @@ class Reporter:
         """pytest will not start, over a conftest file or a setting."""
         path = self._describe.relative(str(getattr(error, "path", ""))) or ""
         self.send("collection_error", id=path, failure=self._describe.exception(error))
+        self.send("done")
         self._current = None
-        self.reached_the_end = True
 
     def _failure_of(self, report: Any) -> dict[str, Any]:
         examples = getattr(report.longrepr, "reprlocation_lines", None)

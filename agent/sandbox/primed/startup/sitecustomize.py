@@ -15,6 +15,7 @@ FOLDER = os.environ.get("TMPDIR", "") + "/../shm"
 SEMAPHORE_BYTES = 256  # more than any C library's sem_t
 READ_WRITE, SHARED = 3, 1
 
+_SemLock = _multiprocessing.SemLock
 _statvfs = os.statvfs
 
 
@@ -45,26 +46,29 @@ def _map(name: str, flags: int) -> int:
         os.close(file)
 
 
-class SemLock(_multiprocessing.SemLock):
-    """The real thing, which works on a semaphore at any address."""
+class SemLock:
+    """Wraps the real thing, which works on a semaphore at any address."""
 
-    name = None
+    SEM_VALUE_MAX = _SemLock.SEM_VALUE_MAX
 
-    def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
+    def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
         address = _map(name, os.O_CREAT | os.O_EXCL)
         _libc().sem_init(address, SHARED, value)
-        lock = super()._rebuild(address, kind, maxvalue, None)
+        self._real = _SemLock._rebuild(address, kind, maxvalue, None)  # noqa: SLF001
+        self.name = None if unlink else name
         if unlink:
             _unlink(name)
-        else:
-            lock.name = name
-        return lock
 
     @classmethod
-    def _rebuild(cls, address: int, kind: int, maxvalue: int, name: str | None) -> Any:
-        lock = super()._rebuild(_map(name, 0) if name else address, kind, maxvalue, None)
+    def _rebuild(cls, address: int, kind: int, maxvalue: int, name: str | None) -> SemLock:
+        lock = cls.__new__(cls)
+        address = _map(name, 0) if name else address
+        lock._real = _SemLock._rebuild(address, kind, maxvalue, None)  # noqa: SLF001
         lock.name = name
         return lock
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
 
 
 def statvfs(path: Any) -> os.statvfs_result:
