@@ -7,9 +7,11 @@ from django.core.asgi import get_asgi_application
 from django.urls import re_path
 
 from playground.accounts.gate import Gate
-from playground.api.consumer import ApiConsumer, no_such_socket
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "playground.settings")
+pages = get_asgi_application()
+
+from playground.api.consumer import ApiConsumer, no_such_socket  # noqa: E402 (it needs the models)
 
 sockets = URLRouter([re_path(r"^ws/v1/?$", ApiConsumer.as_asgi()), re_path("", no_such_socket)])
-application = Gate(ProtocolTypeRouter({"http": get_asgi_application(), "websocket": sockets}))
+application = Gate(ProtocolTypeRouter({"http": pages, "websocket": sockets}))

@@ -1,6 +1,7 @@
 """What the owner chose through the environment. Nothing else reads these variables."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ class Config:
     folder: DataFolder
     external_redis_url: str | None
     public_url: str | None
+    sandbox_python: str | None  # the environment that runs see; ours, unless this names one
 
     @classmethod
     def from_environment(cls, data_dir: str | None = None) -> "Config":
@@ -23,17 +25,26 @@ class Config:
         except (OSError, RuntimeError) as error:  # no home folder, or a loop of links
             problem = f"Can't find the data folder {path} ({str(error).rstrip('.')})."
             raise SetupError(f"{problem} Choose another with --data-dir.") from error
+        python = os.environ.get("HOTLOOP_SANDBOX_PYTHON")
         return cls(
             folder=folder,
             external_redis_url=os.environ.get("REDIS_URL") or None,
             public_url=os.environ.get("HOTLOOP_PUBLIC_URL") or None,
+            sandbox_python=program_path(python) if python else None,
         )
 
     def export(self) -> None:
         """Make Django's settings, here and in child processes, arrive at this same config."""
         os.environ["HOTLOOP_DATA_DIR"] = str(self.folder.path)
         os.environ["DJANGO_SETTINGS_MODULE"] = "playground.settings"
+        if self.sandbox_python:
+            os.environ["HOTLOOP_SANDBOX_PYTHON"] = self.sandbox_python
 
     @property
     def redis_url(self) -> str:
         return self.external_redis_url or self.folder.redis_url
+
+
+def program_path(name: str) -> str:
+    """The same program from any folder. Links stay: a venv's Python is one to another Python."""
+    return str(Path(shutil.which(name) or name).absolute())

@@ -12,4 +12,28 @@ UNHANDLED_FRAMES = 256  # frames that wait for us; past this we stop reading unt
 OPEN_REQUESTS = 128
 ID_CHARACTERS = 128
 
+# What a run may be given. The frame's limit bounds the files' size, and agent/limits.py the task's.
+RUN_FILES = 10_000
+PATH_BYTES = 1024
+PATH_PARTS = 64
+NAME_BYTES = 255  # of one part: the most that file systems take
+
+UNFINISHED_RUNS = 32  # of one owner
+RUNS_AT_ONCE = 4  # in one Celery worker
+
+# A run at work. Plain numbers are seconds.
+RUN_FLUSH_INTERVAL = 0.02  # its events are stored and sent in batches this far apart
+RUN_CANCEL_INTERVAL = 0.1
+RUN_RENEW_INTERVAL = 1.0
+RUN_LEASE = timedelta(seconds=15)  # a worker that is silent for this long is taken for dead
+RUN_DELIVERY = timedelta(seconds=2)  # a task not begun by then, with a thread free, is sent again
+RUN_SWEEP_INTERVAL = 1.0
+
+# Following one.
+REPLAY_PAGE_FRAMES = 500
+FOLLOW_WAIT = 1.0  # on Redis, before the database is asked whether something was missed
+RUN_STREAM_FRAMES = 1000
+RUN_STREAM_AGE = timedelta(minutes=1)
+RUN_STREAM_TIMEOUT = 2.0
+
 GUEST_COOKIE_AGE = timedelta(days=400)  # the most that browsers allow

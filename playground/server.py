@@ -30,17 +30,22 @@ class Backlog:
 
     def __init__(self) -> None:
         self.size = 0
-        self._full = False
+        self._room = asyncio.Event()
+        self._room.set()
 
     def add(self, size: int) -> None:
-        if self._full:
+        if not self._room.is_set():
             self.size += size
 
+    async def wait_for_room(self) -> None:
+        while not self._room.is_set():  # another that woke with us may have filled it again
+            await self._room.wait()
+
     def pauseProducing(self) -> None:
-        self._full = True
+        self._room.clear()
 
     def resumeProducing(self) -> None:
-        self._full = False
+        self._room.set()
         self.size = 0
 
     stopProducing = resumeProducing
@@ -82,13 +87,21 @@ class BoundedProtocol(WebSocketProtocol):
             super().sendMessage(payload, *args, **kwargs)
 
 
+class PacingServer(Server):
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        """A message marked `paced` makes its sender wait for the client to read."""
+        if message.get("paced"):
+            await protocol.backlog.wait_for_room()
+        await super().handle_reply(protocol, message)
+
+
 def serve(listener: socket.socket) -> None:
     def listen() -> None:
         server.ws_factory.protocol = BoundedProtocol
         twisted: Any = reactor
         twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
 
-    server = Server(
+    server = PacingServer(
         application,
         endpoints=["adopted"],
         ready_callable=listen,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from django.utils.log import CallbackFilter
 
+from playground import limits
 from playground.config import Config
 
 HOTLOOP = Config.from_environment()
@@ -28,6 +29,7 @@ INSTALLED_APPS = [
     "playground.accounts",
     "playground.api",
     "playground.pages",
+    "playground.runs",
 ]
 
 MIDDLEWARE = [
@@ -57,6 +59,7 @@ DATABASES = {
         },
     }
 }
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Files are served from where they lie, so an installation has no collectstatic step. Their names
 # carry no hash, so browsers revalidate them, and never mix modules of two versions.
@@ -74,6 +77,8 @@ if CELERY_BROKER_URL.startswith("unix://"):
         "?db=", "?virtual_host="
     )
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_WORKER_CONCURRENCY = limits.RUNS_AT_ONCE
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 
 LOGGING = {
     "version": 1,

@@ -1,7 +1,7 @@
 """The frames that a client sends, and the requests that they stand for.
 
 These check shapes and types. Ranges and sizes are the same for every front, so
-inference/validation.py checks those.
+inference/validation.py checks those, and playground/runs/validation.py a run's.
 """
 
 import secrets
@@ -9,9 +9,9 @@ import uuid
 from abc import abstractmethod
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from inference.request import Chat, Completion, Message, Request, SourceFile
+from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class GenerationFrame(Strict):
     prediction: str | None = None
 
     @abstractmethod
-    def prompt(self) -> Completion | Chat: ...
+    def prompt(self) -> Completion | Chat | Edit: ...
 
     def request(self, owner: str) -> Request:
         return Request(
@@ -83,14 +83,46 @@ class ChatFrame(GenerationFrame):
         return Chat(tuple(Message(message.role, message.content) for message in self.messages))
 
 
+class EditFrame(GenerationFrame):
+    text: str
+    instruction: str
+    path: str | None = None
+
+    def prompt(self) -> Edit:
+        return Edit(self.text, self.instruction, self.path or "")
+
+
+class RunFrame(Strict):
+    id: FrameId
+    task: str | None = None
+    files: Annotated[dict[str, str], Field(fail_fast=True)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_workspace(cls, fields: dict[str, object]) -> dict[str, object]:
+        if fields.get("workspace") is not None:
+            raise ValueError("workspace can't be used, as this server keeps none. Send files.")
+        return {name: value for name, value in fields.items() if name != "workspace"}
+
+
+class FollowFrame(Strict):
+    id: FrameId
+    run: str
+    after: Annotated[int, Field(ge=-1)] | None = None
+
+
 class CancelFrame(Strict):
     id: FrameId
 
 
-Frame = CompleteFrame | ChatFrame | CancelFrame
+RequestFrame = CompleteFrame | ChatFrame | EditFrame | RunFrame | FollowFrame
+Frame = RequestFrame | CancelFrame
 
 FRAME_TYPES: dict[str, type[Frame]] = {
     "complete": CompleteFrame,
     "chat": ChatFrame,
+    "edit": EditFrame,
+    "run": RunFrame,
+    "follow": FollowFrame,
     "cancel": CancelFrame,
 }

@@ -8,7 +8,7 @@ from inference.client import AsyncClient
 from inference.events import Done, Event, Failed
 from inference.request import Request
 from playground.api.frames import FrameId
-from playground.api.replies import reply
+from playground.api.replies import INTERNAL_ERROR, reply
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Generation:
             ending = await self._relay()
         except Exception:
             log.exception("Request %s failed", self._request.id)
-            ending = Failed("internal_error", "The server failed. Its log says why.")
+            ending = INTERNAL_ERROR
         await self._reply(ending)
 
     async def cancel(self) -> None:

@@ -24,6 +24,7 @@ PROBLEMS = {
     "float_type": "must be a number",
     "finite_number": "must be a finite number",
     "list_type": "must be a list",
+    "dict_type": "must be an object",
     "model_type": "must be an object",
     "literal_error": "must be {expected}",
     "greater_than_equal": "must be at least {ge}",
@@ -101,7 +102,9 @@ def _describe(error: ValidationError) -> str:
     for problem in error.errors(include_url=False, include_input=False)[:3]:
         steps = (f"[{s}]" if isinstance(s, int) else f".{s[:64]}" for s in problem["loc"])
         field = "".join(steps).removeprefix(".") or "A field's name"
-        if wording := PROBLEMS.get(problem["type"]):
+        if problem["type"] == "value_error":  # a frame's own check, in its own words
+            sentences.append(str(problem["ctx"]["error"]))
+        elif wording := PROBLEMS.get(problem["type"]):
             sentences.append(f"{field} {wording.format_map(problem.get('ctx', {}))}.")
         else:
             sentences.append(f"{field}: {problem['msg']}.")

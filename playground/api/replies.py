@@ -1,4 +1,4 @@
-"""The frames that the server sends: one for each event."""
+"""The frames that the server sends: one for each event. A run's are in runs/frames.py."""
 
 import json
 from dataclasses import asdict
@@ -7,23 +7,30 @@ from typing import Any
 from inference.events import Delta, Done, Event, Failed, Queued
 from playground.api.frames import FrameId
 
+INTERNAL_ERROR = Failed("internal_error", "The server failed. Its log says why.")
+
 
 def reply(event: Event, frame_id: FrameId | None, seq: int) -> str:
-    kind, fields = _contents(event)
-    return json.dumps({"type": kind, "id": frame_id, "seq": seq, **fields}, separators=(",", ":"))
+    return encode(_body(event), frame_id, seq)
 
 
-def _contents(event: Event) -> tuple[str, dict[str, Any]]:
+def encode(body: dict[str, Any], frame_id: FrameId | None, seq: int) -> str:
+    frame = {"type": body["type"], "id": frame_id, "seq": seq, **body}
+    return json.dumps(frame, separators=(",", ":"))
+
+
+def _body(event: Event) -> dict[str, Any]:
     match event:
         case Delta(text, token_ids):
-            return "delta", {"text": text, "tokens": len(token_ids)}
+            return {"type": "delta", "text": text, "tokens": len(token_ids)}
         case Queued(position):
-            return "queued", {"position": position}
+            return {"type": "queued", "position": position}
         case Done(reason, stats, notice):
-            return "done", {
+            return {
+                "type": "done",
                 "finish_reason": reason,
                 "stats": asdict(stats),
                 "notice": notice or None,
             }
         case Failed(code, message):
-            return "error", {"code": code, "message": message}
+            return {"type": "error", "code": code, "message": message}

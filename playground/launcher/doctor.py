@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from agent.sandbox import best_isolation, self_test
 from inference.client import Client
 from playground.config import Config
 from playground.errors import SetupError
@@ -44,6 +45,7 @@ def _examine(config: Config) -> Iterator[Finding]:
     yield from _devices()
     yield _data_folder(config)
     yield _redis(config)
+    yield _sandbox(config)
     yield from _workers(config)
     if config.public_url:
         text = "HOTLOOP_PUBLIC_URL is set, and this version has no logins, so nobody gets in."
@@ -111,6 +113,12 @@ def _redis(config: Config) -> Finding:
         text = "Not installed. `hotloop up` will fetch this system's build into the data folder."
         return Finding("note", "Redis", text)
     return Finding("fix", "Redis", f"Not installed. {install_advice()}")
+
+
+def _sandbox(config: Config) -> Finding:
+    if reason := self_test(config.sandbox_python):
+        return Finding("fix", "Sandbox", f"The agent is off, and the rest works. {reason}")
+    return Finding("ok", "Sandbox", f"It passed its self-test: {best_isolation()}.")
 
 
 def _workers(config: Config) -> Iterator[Finding]:

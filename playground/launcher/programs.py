@@ -9,6 +9,7 @@ from typing import NoReturn
 from playground.config import Config
 
 PACKAGE_ROOT = Path(__file__).resolve().parents[2]
+WORKER_EXPLAINED_ITSELF = 2  # the worker's exit status after it printed why it can't start
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

@@ -38,6 +38,7 @@ class ProgramEndedError(Exception):
         super().__init__(f"{program.name} {_ending(status)} {when}.{look}{_hint(status)}")
         self.program = program
         self.status = status
+        self.when = when
 
 
 @dataclass
@@ -62,10 +63,13 @@ class Supervisor:
     def wait_until(self, ready: Callable[[], bool]) -> None:
         """Start-up: a program that fails now would fail again, so none is restarted."""
         while not ready():
-            for child in self._children:
-                if (status := child.process.poll()) is not None:
-                    raise ProgramEndedError(child.program, status, "while Hotloop was starting")
+            self.require_all_alive("while Hotloop was starting")
             time.sleep(POLL_SECONDS)
+
+    def require_all_alive(self, when: str) -> None:
+        for child in self._children:
+            if (status := child.process.poll()) is not None:
+                raise ProgramEndedError(child.program, status, when)
 
     def keep_alive(self) -> None:
         while True:
@@ -124,6 +128,14 @@ def supervised() -> Iterator[Supervisor]:
             yield supervisor
         finally:
             supervisor.stop()  # a second Ctrl-C cuts this short, and the watchdog does the rest
+
+
+def stop_on_signals(handler: Callable[..., None] = signal.default_int_handler) -> None:
+    """Treat each polite way of ending this process like Ctrl-C."""
+    signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, handler)
 
 
 def _ending(status: int) -> str:

@@ -1,7 +1,6 @@
 """`hotloop up`: bring every process up in order, say when it is ready, and keep it so."""
 
 import http.client
-import signal
 import socket
 import sys
 from contextlib import closing, suppress
@@ -10,22 +9,27 @@ import django
 from django.core.management import call_command
 from django.db import DatabaseError, connections
 
+from agent.sandbox import best_isolation, self_test
 from inference.client import Client
 from inference.errors import InferenceError
 from playground.accounts.access import is_loopback
 from playground.config import Config
 from playground.errors import SetupError
 from playground.launcher.listener import listen, local_address, local_url
-from playground.launcher.programs import PACKAGE_ROOT, python_command
+from playground.launcher.programs import PACKAGE_ROOT, WORKER_EXPLAINED_ITSELF, python_command
 from playground.launcher.redis_build import find_or_fetch_redis
 from playground.launcher.redis_server import redis_command, redis_problem, require_redis
-from playground.launcher.supervisor import Program, ProgramEndedError, Supervisor, supervised
-
-WORKER_EXPLAINED_ITSELF = 2  # the worker's exit status after it printed why it can't start
+from playground.launcher.supervisor import (
+    Program,
+    ProgramEndedError,
+    Supervisor,
+    stop_on_signals,
+    supervised,
+)
 
 
 def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
-    _stop_on_signals()
+    stop_on_signals()
     config.export()
     worker = Program("The inference worker", worker_command)
     try:
@@ -38,6 +42,7 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
                 others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
                 for program in (worker, _celery(config), _daphne(listener)):
                     supervisor.start(program)
+                _try_sandbox(config)
                 supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
             supervisor.wait_until(lambda: _is_healthy(listener))
             print(f"Ready: {local_url(listener)}", flush=True)
@@ -50,13 +55,6 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
         with suppress(OSError):  # after a hang-up there is no terminal
             print("Stopped.", file=sys.stderr)
     return 0
-
-
-def _stop_on_signals() -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 
 def _warn_of_refusals(config: Config, listener: socket.socket) -> None:
@@ -96,6 +94,14 @@ def _start_redis(config: Config, supervisor: Supervisor) -> None:
     command = redis_command(find_or_fetch_redis(folder.redis_build), folder)
     supervisor.start(Program("Redis", command, log=folder.log("redis")))
     supervisor.wait_until(lambda: redis_problem(config.redis_url) is None)
+
+
+def _try_sandbox(config: Config) -> None:
+    """Only to say so here: each Celery worker tries its own machine's before it runs any code."""
+    if reason := self_test(config.sandbox_python):
+        print(f"The agent's runs are off, and the rest works. {reason}", file=sys.stderr)
+    else:
+        print(f"The sandbox passed its self-test: {best_isolation()}.", flush=True)
 
 
 def _celery(config: Config) -> Program:

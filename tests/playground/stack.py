@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import time
@@ -14,9 +15,13 @@ from pathlib import Path
 import psutil
 from websockets.sync.client import connect
 
+from playground.data_folder import DataFolder
+from tests.playground.projects import STUCK, run_on
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parents[2]
 HOTLOOP = [sys.executable, str(ROOT / "manage.py")]
+NO_LANDLOCK = [sys.executable, str(Path(__file__).with_name("no_landlock.py"))]
 PATIENCE = 300  # seconds: only a hang should ever reach it
 
 # The model counts on until it is stopped or runs out of tokens.
@@ -31,10 +36,10 @@ def wait_for(condition, what):
     return result
 
 
-def hotloop(*words, **environment):
+def hotloop(*words, wrapper=(), **environment):
     """Run a command that ends by itself."""
     return subprocess.run(
-        [*HOTLOOP, *map(str, words)],
+        [*wrapper, *HOTLOOP, *map(str, words)],
         env={**os.environ, **environment},
         capture_output=True,
         text=True,
@@ -131,6 +136,18 @@ class Stack:
         with connect(url, proxy=None, open_timeout=PATIENCE, max_queue=None, **options) as socket:
             yield Client(socket)
 
+    def stored_run(self, run_id):
+        with closing(sqlite3.connect(DataFolder(self.data).database)) as database:
+            database.row_factory = sqlite3.Row
+            return database.execute("SELECT * FROM runs_run WHERE id = ?", [run_id]).fetchone()
+
+    def start_stuck_run(self, client, frame_id):
+        """Its `queued` frame, once a Celery worker has taken it."""
+        client.send(run_on(STUCK), id=frame_id)
+        queued = client.next(frame_id)
+        wait_for(lambda: self.stored_run(queued["run"])["state"] == "running", "the run to start")
+        return queued
+
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
@@ -144,7 +161,7 @@ class Stack:
 
 
 @contextmanager
-def running_stack(folder, *flags, **environment):
+def running_stack(folder, *flags, wrapper=(), **environment):
     """`hotloop up`, started in `folder` on a free port, with its data in `folder/data`.
 
     On the CPU, because tests act in the middle of replies that a GPU would already have finished.
@@ -153,7 +170,7 @@ def running_stack(folder, *flags, **environment):
     log = folder / "output.txt"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*HOTLOOP, "up", *flags],
+            [*wrapper, *HOTLOOP, "up", *flags],
             cwd=folder,
             env={**os.environ, **environment},
             stdout=output,

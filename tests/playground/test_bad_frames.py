@@ -16,6 +16,14 @@ from tests.playground.stack import PATIENCE, wait_for
 
 COMPLETE = {"type": "complete", "prefix": "x = "}
 USER = {"role": "user", "content": "Hello"}
+GOOD_FRAMES = [
+    COMPLETE,
+    {"type": "chat", "messages": [USER]},
+    {"type": "edit", "text": "x", "instruction": "Shorten it."},
+    {"type": "run", "files": {"a.py": ""}},
+    {"type": "follow", "run": "a"},
+    {"type": "cancel"},
+]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +49,7 @@ def test_a_frame_that_is_no_json_object(api, message, cause):
     ("frame", "message"),
     [
         ({}, "type is missing"),
-        ({"type": "compete"}, "type is 'compete', and must be one of: complete, chat, cancel."),
+        ({"type": "compete"}, "type is 'compete', and must be one of: complete, chat, edit, "),
         ({"type": ["chat"]}, "type is ['chat']"),
         ({"type": "complete"}, "prefix is required."),
         ({"type": "complete", "prefix": 3}, "prefix must be a string."),
@@ -63,6 +71,12 @@ def test_a_frame_that_is_no_json_object(api, message, cause):
         ({"type": "chat", "messages": []}, "at least one message"),
         ({"type": "chat", "messages": [USER, "Hi"]}, "messages[1] must be an object."),
         ({"type": "chat", "messages": [{**USER, "role": "cat"}]}, "messages[0].role must be 'sy"),
+        ({"type": "edit", "text": "x"}, "instruction is required."),
+        ({"type": "edit", "text": "x", "instruction": " "}, "An edit needs an instruction."),
+        ({"type": "run", "task": "Write it."}, "files is required."),
+        ({"type": "run", "task": "Write it.", "workspace": 1}, "workspace can't be used"),
+        ({"type": "follow", "after": 0}, "run is required."),
+        ({"type": "follow", "run": "a", "after": -2}, "after must be at least -1."),
         ({"type": "cancel", "prefix": ""}, "prefix is not a known field."),
     ],
 )
@@ -137,7 +151,7 @@ field_names = sorted({name for kind in FRAME_TYPES.values() for name in kind.mod
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
-    st.sampled_from([COMPLETE, {"type": "chat", "messages": [USER]}, {"type": "cancel"}]),
+    st.sampled_from(GOOD_FRAMES),
     st.dictionaries(st.sampled_from([*field_names, "type"]) | any_text, any_json, max_size=2),
 )
 def test_any_change_to_a_frame_parses_or_is_explained(frame, changes):

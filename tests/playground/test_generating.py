@@ -37,6 +37,18 @@ def test_a_chat_remembers_its_earlier_turns(api):
     assert "Biscuit" in text_of(replies)
 
 
+def test_an_edit_streams_the_new_text_alone_and_drafts_from_the_old(api):
+    text = "    def area(r):\r\n        return 3.14 * r * r\r\n"
+    frame = {"type": "edit", "text": text, "instruction": "Add a docstring.", "path": "a.py"}
+    replies = api.ask(frame)
+
+    assert text_of(replies).startswith('    def area(r):\r\n        """')
+    assert text_of(replies).endswith("        return 3.14 * r * r\r\n")
+    stats = replies[-1]["stats"]
+    assert stats["passes"] < stats["output_tokens"]
+    assert api.ask(frame, max_tokens=2)[-1]["finish_reason"] == "length"
+
+
 def test_stop_may_be_one_string_or_a_list(api):
     for stop in (" 9", ["never", " 9"]):
         replies = api.ask(COUNTING, stop=stop)

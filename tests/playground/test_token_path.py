@@ -9,22 +9,26 @@ from websockets.sync.client import connect
 
 from inference.events import Delta, Failed
 from inference.worker.link import Link
+from playground import limits
 from playground.launcher.listener import listen, local_url
 from playground.launcher.programs import python_command, python_environment
 from playground.launcher.redis_server import private_redis
-from tests.playground.stack import PATIENCE, Client, text_of
+from tests.playground import fast_run
+from tests.playground.projects import PASSING, follow, run_on
+from tests.playground.stack import PATIENCE, Client, hotloop, text_of
 
 BATCHES, BATCH_TOKENS, BATCH_SECONDS = 600, 50, 0.005  # 10,000 tokens/s for three seconds
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(tmp_path, monkeypatch):
     """The web server alone, as its URL and that of its Redis."""
     with private_redis(tmp_path) as redis_url, listen("127.0.0.1", 0) as listener:
-        settings = {"DJANGO_SETTINGS_MODULE": "playground.settings", "REDIS_URL": redis_url}
+        monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "playground.settings")
+        monkeypatch.setenv("HOTLOOP_DATA_DIR", str(tmp_path))
         process = subprocess.Popen(
             python_command("playground.server", str(listener.fileno())),
-            env={**python_environment(), **settings},
+            env=python_environment(),
             pass_fds=[listener.fileno()],
         )
         try:
@@ -62,3 +66,24 @@ def test_no_token_is_lost_or_out_of_order(server):
     assert ending["code"] == "the_end"
     assert text_of(deltas) == "".join(map(batch_text, range(BATCHES)))
     assert sum(delta["tokens"] for delta in deltas) == BATCHES * BATCH_TOKENS
+
+
+def test_a_run_loses_none_either_and_is_replayed_at_a_slow_readers_pace(server):
+    assert hotloop("migrate").returncode == 0
+    url = f"{server[0]}/ws/v1/"
+    with connect(url, proxy=None, open_timeout=PATIENCE, max_queue=1) as socket:
+        client = Client(socket)
+        client.send(run_on(PASSING), id="asked")
+        queued = client.next("asked")
+        command = python_command(fast_run.__name__, queued["run"])
+        with subprocess.Popen(command, env=python_environment()):
+            live = client.finish("asked", [queued])
+
+        client.send(follow(queued["run"]), id="asked")
+        time.sleep(1)  # without reading
+        assert client.finish("asked") == live
+
+    tokens = fast_run.REPLIES * fast_run.REPLY_TOKENS
+    assert text_of(live) == "".join(map(fast_run.token_text, range(tokens)))
+    assert sum(frame["tokens"] for frame in live if frame["type"] == "delta") == tokens
+    assert sum(len(frame.get("diff", "")) for frame in live) > 4 * limits.UNREAD_BYTES

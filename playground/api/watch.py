@@ -1,0 +1,67 @@
+"""One run's time on a socket: from a `run` or a `follow` frame to the run's ending."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from inference.events import Failed
+from playground.api.frames import FollowFrame, RunFrame
+from playground.api.replies import INTERNAL_ERROR, encode, reply
+from playground.runs import following
+from playground.runs.errors import RunRefusedError
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(
+        self, frame: RunFrame | FollowFrame, owner: str, send: Callable[[str], Awaitable[None]]
+    ) -> None:
+        self._frame_id = frame.id
+        self._send = send
+        self._last_seq = -1
+        self._cancelling: asyncio.Task[None] | None = None
+        # A task of its own, so that a run starts even if its socket closes right behind it.
+        self._opening = asyncio.create_task(self._open(frame, owner))
+
+    async def run(self) -> None:
+        """Send every frame. Cancelling the task that runs this leaves the run itself going."""
+        opened = await asyncio.shield(self._opening)
+        if isinstance(opened, Failed):
+            await self._send(reply(opened, self._frame_id, seq=0))
+            return
+        try:
+            await self._relay(opened)
+        except Exception:
+            log.exception("Run %s could not be read", opened)
+            await self._send(reply(INTERNAL_ERROR, self._frame_id, self._last_seq + 1))
+
+    async def cancel(self) -> None:
+        """Stop the run, for all who follow it. The socket's next frame doesn't wait for that."""
+        if not self._cancelling or self._cancelling.done():
+            self._cancelling = asyncio.create_task(self._cancel())
+
+    async def _open(self, frame: RunFrame | FollowFrame, owner: str) -> str | Failed:
+        """The run's id, or why there is none."""
+        try:
+            if isinstance(frame, RunFrame):
+                return await following.start(owner, frame.task or "", frame.files)
+            if frame.after is not None:
+                self._last_seq = frame.after
+            return await following.find(owner, frame.run, self._last_seq)
+        except RunRefusedError as error:
+            return Failed(error.code, str(error))
+        except Exception:
+            log.exception("A run could not be started or found")
+            return INTERNAL_ERROR
+
+    async def _relay(self, run_id: str) -> None:
+        async with aclosing(following.follow(run_id, self._last_seq)) as frames:
+            async for frame in frames:
+                await self._send(encode(frame.body, self._frame_id, frame.seq))
+                self._last_seq = frame.seq
+
+    async def _cancel(self) -> None:
+        if isinstance(run_id := await self._opening, str):
+            await following.cancel(run_id)

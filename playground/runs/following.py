@@ -1,0 +1,70 @@
+"""The web process's side of runs: start one, find one, read its frames, cancel it."""
+
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import ParamSpec, TypeVar, cast
+
+from channels.db import database_sync_to_async
+
+from playground.runs import store, stream
+from playground.runs.errors import RunRefusedError
+from playground.runs.frames import Frame
+from playground.runs.models import Run, State
+from playground.runs.tasks import deliver
+from playground.runs.validation import validate
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_thread(work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    # Not on the one shared thread: Channels waits for that before it handles any frame.
+    return cast(Callable[P, Awaitable[T]], database_sync_to_async(work, thread_sensitive=False))
+
+
+@_in_thread
+def start(owner: str, task: str, files: Mapping[str, str]) -> str:
+    """The new run's id."""
+    validate(task, files)
+    run_id = store.create(owner, task, files)
+    deliver(run_id)
+    return run_id
+
+
+@_in_thread
+def find(owner: str, name: str, after: int) -> str:
+    """The id of the owner's run of this name, if frames follow `after` or are yet to."""
+    try:
+        run = Run.objects.get(id=uuid.UUID(name), owner=owner)
+    except (ValueError, Run.DoesNotExist):
+        # The same words for another's run, whose existence is not to be learnt.
+        message = "You have no run with this id. Give the `run` of its `queued` frame."
+        raise RunRefusedError("no_such_run", message) from None
+    if run.state == State.ENDED and after >= run.last_seq:
+        message = f"after must be less than {run.last_seq}, the seq at which this run ended."
+        raise RunRefusedError("invalid_request", message)
+    if after > run.last_seq:
+        message = f"after must be at most {run.last_seq}, this run's latest seq."
+        raise RunRefusedError("invalid_request", message)
+    return str(run.id.hex)
+
+
+cancel = _in_thread(store.cancel)
+
+
+async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
+    """Every frame after `after`, to the ending. When one source has none, the other is asked."""
+    while True:
+        for source in (_stored_frames, stream.next_frames):
+            while frames := await source(run_id, after):
+                for frame in frames:
+                    yield frame
+                if frames[-1].is_ending:
+                    return
+                after = frames[-1].seq
+
+
+@_in_thread
+def _stored_frames(run_id: str, after: int) -> list[Frame]:
+    store.end_abandoned()  # there may be no Celery worker left to notice
+    return store.read(run_id, after)

@@ -1,0 +1,53 @@
+"""A run, the files that it was given, and every frame that it has sent."""
+
+import uuid
+
+from django.db import models
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Run(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    owner = models.CharField(max_length=64, db_index=True)
+    task = models.TextField(blank=True)
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
+    outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
+    last_seq = models.IntegerField(default=-1)
+    cancel_asked = models.BooleanField(default=False)
+    # Times are the database's own, so the clocks of several machines need not agree.
+    created = models.DateTimeField()
+    started = models.DateTimeField(null=True)
+    ended = models.DateTimeField(null=True)
+    alive_until = models.DateTimeField(null=True)  # its worker renews this, unless it has died
+
+    def __str__(self) -> str:
+        return self.id.hex
+
+
+class RunFile(models.Model):
+    run = models.ForeignKey(Run, models.CASCADE, related_name="files")
+    path = models.TextField()
+    content = models.BinaryField()
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class RunFrame(models.Model):
+    """Stored as it was sent, so that a replay needs no translation, whichever version wrote it."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="frames", db_index=False)
+    seq = models.IntegerField()
+    # A JSON object, without `id` and `seq`. As text, because PostgreSQL's jsonb refuses \u0000.
+    body = models.TextField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["run", "seq"], name="one_frame_per_seq"),)
+
+    def __str__(self) -> str:
+        return f"frame {self.seq}"

@@ -1,0 +1,110 @@
+"""Every change to a run. Each is one transaction on its row, so a run starts once and ends once."""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from agent.events import Result
+from playground import limits
+from playground.runs import frames, stream
+from playground.runs.errors import RunRefusedError
+from playground.runs.frames import Body, Frame
+from playground.runs.models import Run, RunFile, RunFrame, State
+
+CANCELLED_IN_QUEUE = frames.ending(Result("cancelled", "The run was cancelled before it began."))
+WORKER_DIED = frames.error(
+    "worker_lost", "The Celery worker died during this run. Start the run again."
+)
+
+
+@transaction.atomic
+def create(owner: str, task: str, files: Mapping[str, str]) -> str:
+    """The id of the new run, which is queued."""
+    unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
+    if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
+        raise RunRefusedError(
+            "too_many_runs",
+            f"You have {limits.UNFINISHED_RUNS} runs that haven't ended, which is the limit. "
+            "Wait for one to end, or cancel one.",
+        )
+    position = unfinished.filter(state=State.QUEUED).count()
+    run_id = uuid.uuid4()
+    run = Run.objects.create(id=run_id, owner=owner, task=task, created=Now())
+    RunFile.objects.bulk_create(
+        RunFile(run=run, path=path, content=text.encode()) for path, text in files.items()
+    )
+    _write(run, [frames.queued(run_id.hex, position)])
+    return run_id.hex
+
+
+def claim(run_id: str) -> Run | None:
+    """The run, for the first to ask. A second delivery of its task gets None."""
+    waiting = Run.objects.filter(id=run_id, state=State.QUEUED)
+    taken = waiting.update(state=State.RUNNING, started=Now(), alive_until=Now() + limits.RUN_LEASE)
+    return Run.objects.get(id=run_id) if taken else None
+
+
+def renew(run_id: str) -> None:
+    Run.objects.filter(id=run_id, state=State.RUNNING).update(alive_until=Now() + limits.RUN_LEASE)
+
+
+def is_wanted(run_id: str) -> bool:
+    """False once it was cancelled, or was ended because its worker seemed dead."""
+    return bool(Run.objects.filter(id=run_id, state=State.RUNNING, cancel_asked=False).exists())
+
+
+def append(run_id: str, bodies: Sequence[Body]) -> None:
+    """Number and store the frames, unless the run has ended."""
+    _write_each(Run.objects.filter(id=run_id, state=State.RUNNING), bodies)
+
+
+@transaction.atomic
+def cancel(run_id: str) -> None:
+    """A queued run ends here. A running one is ended by its worker, with its figures so far."""
+    Run.objects.filter(id=run_id).exclude(state=State.ENDED).update(cancel_asked=True)
+    _write_each(Run.objects.filter(id=run_id, state=State.QUEUED), [CANCELLED_IN_QUEUE])
+
+
+def end_abandoned() -> None:
+    """End the runs whose worker has stopped renewing its lease."""
+    abandoned = Run.objects.filter(state=State.RUNNING, alive_until__lt=Now())
+    if abandoned.exists():  # looking takes no lock
+        _write_each(abandoned, [WORKER_DIED])
+
+
+def overdue(count: int) -> list[str]:
+    """The first runs in the queue, of those whose task should have been delivered by now."""
+    waiting = Run.objects.filter(state=State.QUEUED, created__lt=Now() - limits.RUN_DELIVERY)
+    return [key.hex for key in waiting.order_by("created").values_list("id", flat=True)[:count]]
+
+
+def read(run_id: str, after: int) -> list[Frame]:
+    """The next page of stored frames."""
+    rows = RunFrame.objects.filter(run_id=run_id, seq__gt=after).order_by("seq")
+    page = rows.values_list("seq", "body")[: limits.REPLAY_PAGE_FRAMES]
+    return [Frame(seq, json.loads(body)) for seq, body in page]
+
+
+@transaction.atomic
+def _write_each(runs: QuerySet, bodies: Sequence[Body]) -> None:
+    for run in runs.select_for_update():
+        _write(run, bodies)
+
+
+def _write(run: Run, bodies: Sequence[Body]) -> None:
+    new = [Frame(seq, body) for seq, body in enumerate(bodies, run.last_seq + 1)]
+    RunFrame.objects.bulk_create(
+        RunFrame(run=run, seq=frame.seq, body=json.dumps(frame.body, separators=(",", ":")))
+        for frame in new
+    )
+    last, row = new[-1], Run.objects.filter(id=run.id)
+    row.update(last_seq=last.seq)
+    if last.is_ending:
+        outcome = last.body.get("status") or last.body["code"]
+        row.update(state=State.ENDED, outcome=outcome, ended=Now())
+    transaction.on_commit(partial(stream.publish, run.id.hex, new))

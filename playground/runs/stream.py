@@ -1,0 +1,78 @@
+"""A run's latest frames on a Redis stream, which spares its followers from polling the database.
+
+A frame comes here only once it is stored. So whatever Redis loses, the database has, and neither
+function fails when Redis does.
+"""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import redis.asyncio
+from django.conf import settings
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from inference.limits import MAX_REDIS_CONNECTIONS
+from playground import limits
+from playground.runs.frames import Frame
+
+
+def publish(run_id: str, frames: Sequence[Frame]) -> None:
+    key = _key(run_id)
+    with suppress(redis.RedisError), _writer().pipeline(transaction=False) as commands:
+        for frame in frames:
+            fields: Any = {"body": json.dumps(frame.body)}
+            commands.xadd(key, fields, _entry(frame.seq), maxlen=limits.RUN_STREAM_FRAMES)
+        commands.expire(key, limits.RUN_STREAM_AGE)
+        commands.execute()
+
+
+async def next_frames(run_id: str, after: int) -> list[Frame]:
+    """The frames that follow `after` without a gap. None after a short wait: ask the database."""
+    try:
+        async with asyncio.timeout(limits.FOLLOW_WAIT + limits.RUN_STREAM_TIMEOUT):
+            streams: Any = await _reader().xread(
+                {_key(run_id): _entry(after)}, block=int(limits.FOLLOW_WAIT * 1000)
+            )
+    except (redis.RedisError, TimeoutError):
+        await asyncio.sleep(limits.FOLLOW_WAIT)
+        return []
+    frames = []
+    for seq, (entry, fields) in enumerate(streams[0][1] if streams else (), after + 1):
+        if entry.decode() != _entry(seq):
+            break
+        frames.append(Frame(seq, json.loads(fields[b"body"])))
+    return frames
+
+
+def _key(run_id: str) -> str:
+    return f"hotloop:runs:frames:{run_id}"
+
+
+def _entry(seq: int) -> str:
+    return f"0-{seq + 1}"  # Redis has no entry 0-0
+
+
+@cache
+def _writer() -> redis.Redis:
+    return redis.Redis.from_url(
+        settings.HOTLOOP.redis_url,
+        socket_connect_timeout=limits.RUN_STREAM_TIMEOUT,
+        socket_timeout=limits.RUN_STREAM_TIMEOUT,
+        retry=Retry(NoBackoff(), 0),
+    )
+
+
+@cache
+def _reader() -> redis.asyncio.Redis:
+    # No `socket_timeout`: on Python 3.11 it can swallow the cancellation of a follower that left.
+    return redis.asyncio.Redis.from_url(
+        settings.HOTLOOP.redis_url,
+        protocol=2,
+        socket_timeout=None,
+        max_connections=MAX_REDIS_CONNECTIONS,
+    )

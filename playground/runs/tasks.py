@@ -1,0 +1,63 @@
+"""A run's Celery task, and the sweep that mends what a dead worker or a lost message leaves."""
+
+import logging
+import threading
+from contextlib import suppress
+from typing import Any
+
+from celery import signals
+from celery.worker.state import active_requests
+from django.db import DatabaseError, close_old_connections
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from playground import limits
+from playground.celery import app
+from playground.runs import store
+from playground.runs.work import sandbox_problem, work_on
+
+log = logging.getLogger(__name__)
+
+_shutdown = threading.Event()
+
+
+@app.task(name="hotloop.run", ignore_result=True)
+def run_agent(run_id: str) -> None:
+    if not _shutdown.is_set() and (run := store.claim(run_id)):
+        work_on(run, _shutdown)
+
+
+def deliver(run_id: str) -> None:
+    """Send the run's task. Twice does no harm, and if Redis is down the sweep sends it later."""
+    with (
+        suppress(OperationalError, RedisError),
+        app.connection_for_write(transport_options={"max_retries": 0}) as connection,
+    ):
+        run_agent.apply_async([run_id], connection=connection, retry=False)
+
+
+@signals.worker_init.connect
+def _try_sandbox(**_: Any) -> None:
+    sandbox_problem()
+
+
+@signals.worker_ready.connect
+def _start_sweeping(sender: Any, **_: Any) -> None:
+    threading.Thread(target=_sweep, args=[sender.pool.limit], daemon=True).start()
+
+
+@signals.worker_shutting_down.connect
+def _stop_runs(**_: Any) -> None:
+    _shutdown.set()
+
+
+def _sweep(threads: int) -> None:
+    while not _shutdown.wait(limits.RUN_SWEEP_INTERVAL):
+        try:
+            store.end_abandoned()
+            # A run that waits while a thread is idle has lost its message, with Redis or a worker.
+            for run_id in store.overdue(max(0, threads - len(active_requests))):
+                deliver(run_id)
+        except DatabaseError as error:
+            log.warning("The sweep of runs can't use the database: %s", error)
+        close_old_connections()

@@ -1,0 +1,58 @@
+"""Refuses a task or files that no run could use, before anything is stored."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+
+from agent.limits import MAX_TASK_CHARACTERS
+from agent.workspace.version import is_inside
+from playground import limits
+from playground.runs.errors import RunRefusedError
+
+_brief = reprlib.Repr()
+_brief.maxstring = 100
+
+
+def validate(task: str, files: Mapping[str, str]) -> None:
+    if problem := next(_problems(task, files), None):
+        raise RunRefusedError("invalid_request", problem)
+
+
+def _problems(task: str, files: Mapping[str, str]) -> Iterator[str]:
+    if len(task) > MAX_TASK_CHARACTERS:
+        yield f"task has {len(task):,} characters, and the limit is {MAX_TASK_CHARACTERS:,}."
+    if "\0" in task:
+        yield "task has a NUL character in it."
+    yield from _broken_characters("task", task)
+    if not (files or task.strip()):
+        yield "This run has neither a task nor files. Give it one or both."
+    if len(files) > limits.RUN_FILES:
+        yield f"This run has {len(files):,} files, and the limit is {limits.RUN_FILES:,}."
+    for path, text in files.items():
+        name = _brief.repr(path)
+        yield from (f"The path {name} {problem}" for problem in _path_problems(path, files))
+        yield from _broken_characters(f"The file {name}", text)
+
+
+def _path_problems(path: str, files: Mapping[str, str]) -> Iterator[str]:
+    if not is_inside(path):
+        yield (
+            "is not a plain relative path like pkg/a.py. It may have no empty part, no part named "
+            "., .. or .git, no backslash and no unprintable character."
+        )
+    if (size := len(path.encode())) > limits.PATH_BYTES:
+        yield f"has {size:,} bytes, and the limit is {limits.PATH_BYTES:,}."
+    parts = path.split("/")
+    if any(len(part.encode()) > limits.NAME_BYTES for part in parts):
+        yield f"has a name of more than {limits.NAME_BYTES} bytes in it."
+    if len(parts) > limits.PATH_PARTS:
+        yield f"has {len(parts)} parts, and the limit is {limits.PATH_PARTS}."
+    for depth in range(1, len(parts)):
+        if (folder := "/".join(parts[:depth])) in files:
+            yield f"lies inside {_brief.repr(folder)}, which is a file."
+
+
+def _broken_characters(name: str, text: str) -> Iterator[str]:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        yield f"{name} has half of a surrogate pair at character {error.start:,}."

@@ -1,0 +1,63 @@
+"""Works on one run that has been claimed, and ends it."""
+
+import logging
+import threading
+from functools import cache
+
+from django.conf import settings
+
+from agent import AgentError, Project, run_agent
+from agent.sandbox import self_test
+from inference.client import Client
+from playground.runs import frames, store
+from playground.runs.frames import Body
+from playground.runs.models import Run
+from playground.runs.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+STOPPED = frames.error(
+    "worker_lost", "The Celery worker was stopped during this run. Start the run again."
+)
+CRASHED = frames.error("internal_error", "The agent failed. The Celery worker's log says why.")
+
+
+@cache
+def sandbox_problem() -> str | None:
+    """Why this process must run no code, or None when the sandbox passed its self-test."""
+    if reason := self_test(settings.HOTLOOP.sandbox_python):
+        log.warning("The agent's runs are off. %s", reason)
+    return reason
+
+
+def work_on(run: Run, shutdown: threading.Event) -> None:
+    recorder = Recorder(run.id.hex, shutdown)
+    try:
+        with recorder.recording():
+            ending = _attempt(run, recorder)
+    except AgentError as error:
+        ending = frames.error("run_failed", str(error))
+    except Exception:
+        log.exception("Run %s failed", run)
+        ending = CRASHED
+    if shutdown.is_set() and ending.get("status") == "cancelled":
+        ending = STOPPED
+    store.append(run.id.hex, [ending])
+
+
+def _attempt(run: Run, recorder: Recorder) -> Body:
+    if reason := sandbox_problem():
+        return frames.error("sandbox_off", f"Running code is off on this server. {reason}")
+    files = {file.path: bytes(file.content).decode() for file in run.files.all()}
+    project = Project.from_files(files, python=settings.HOTLOOP.sandbox_python)
+    with Client(settings.HOTLOOP.redis_url) as client:
+        result = run_agent(
+            project,
+            client,
+            run.task,
+            emit=recorder.add,
+            cancel=recorder.stop,
+            owner=run.owner,
+            seed=run.id.time_low,  # random bits, so starting a failed run again tries other things
+        )
+    return frames.ending(result)
