@@ -3,11 +3,13 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from importlib.util import find_spec
 
 from inference.limits import MIN_CONTEXT
 from playground.config import Config
 from playground.errors import SetupError
+from playground.fix.options import Options
 from playground.launcher.programs import become, python_command, worker_command
 
 DTYPES = ("auto", "bfloat16", "float16", "float32")
@@ -42,6 +44,10 @@ def _run(words: list[str]) -> int:
         return 0
     options = parser.parse_args(words)
     config = Config.from_environment(options.data_dir)
+    if options.command == "fix":
+        from playground.fix.command import fix
+
+        return fix(config, Options(**{f.name: getattr(options, f.name) for f in fields(Options)}))
     worker = worker_command(config, {name: getattr(options, name, None) for name in WORKER_FLAGS})
     if options.command == "up":
         from playground.launcher.up import up
@@ -73,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=job, description=job, allow_abbrev=False)
 
     up = command("up", "Start the playground and everything that it needs.")
+    fix = command("fix", "Make a project's tests pass, or do a task in it, and print the diff.")
     worker = command("worker", "Add one more inference worker to a running playground.")
     command("bench", "Measure the engines on this machine.")
     doctor = command("doctor", "Say what this machine can do, and what to fix.")
@@ -84,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
         default=8000,
         help="0 picks a free one (default: %(default)s)",
     )
+    _add_fix_arguments(fix)
     for loads_a_model in (up, worker):
         loads_a_model.add_argument(
             "--model", help="a Hugging Face name or a folder (default: one that suits the device)"
@@ -99,13 +107,49 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
             help="the most tokens in a prompt and its reply (default: what suits the memory)",
         )
-    for uses_the_folder in (up, worker, doctor):
+    for uses_the_folder in (up, fix, worker, doctor):
         uses_the_folder.add_argument(
             "--data-dir",
             metavar="FOLDER",
             help="where Hotloop keeps its data (default: ~/.local/share/hotloop)",
         )
     return parser
+
+
+def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
+    from agent import limits
+
+    fix.add_argument("folder", metavar="DIR", help="the project's folder")
+    fix.add_argument(
+        "--task", metavar="TEXT", default="", help="what to do (default: make the tests pass)"
+    )
+    fix.add_argument("--apply", action="store_true", help="write the change into the folder")
+    fix.add_argument("--json", action="store_true", help="print one JSON object, not the diff")
+    fix.add_argument(
+        "--model",
+        help="a Hugging Face name or a folder (default: the running server's, else one that suits "
+        "the device)",
+    )
+    fix.add_argument("--python", help="the interpreter for the tests (default: the project's own)")
+    fix.add_argument(
+        "--tests",
+        metavar="ID",
+        action="append",
+        default=[],
+        help="run only this pytest id, file or folder; may be repeated",
+    )
+    for flag, default, meaning in (
+        ("--max-attempts", limits.ATTEMPTS, "the most replies to ask the model for"),
+        ("--max-seconds", limits.SECONDS, "the most time for everything"),
+        ("--test-seconds", limits.FOLDER_TEST_SECONDS, "the most time for one run of the tests"),
+    ):
+        fix.add_argument(
+            flag,
+            metavar="N",
+            type=_whole_number(1, 10**6, "from 1 to 1,000,000"),
+            default=int(default),
+            help=f"{meaning} (default: %(default)s)",
+        )
 
 
 def _whole_number(least: int, most: int, in_words: str) -> Callable[[str], int]:

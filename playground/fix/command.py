@@ -1,0 +1,74 @@
+"""Runs the agent on a folder, writes its change if asked to, and reports."""
+
+import threading
+from dataclasses import replace
+
+from agent import AgentError, Budget, Project, Result, apply, run_agent
+from agent.sandbox import self_test
+from playground.config import Config, program_path
+from playground.errors import SetupError
+from playground.fix.model_host import ModelHost
+from playground.fix.options import Options
+from playground.fix.progress import Progress
+from playground.fix.report import print_json, print_plainly
+from playground.launcher.supervisor import stop_on_signals
+
+INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
+
+
+def fix(config: Config, options: Options) -> int:
+    """The exit status, which is 0 only when the tests pass."""
+    cancel = _cancel_on_signals()
+    progress = Progress()
+    applied: list[str] = []
+    result = Result("cancelled", "The run was cancelled.")
+    try:
+        with progress.live():
+            project = _read(options)
+            result = _solve(project, config, options, progress, cancel)
+        if options.apply and not cancel.is_set():
+            applied = apply(project, result)
+    except (AgentError, SetupError) as error:
+        result = replace(result, status="error", message=str(error))
+    except KeyboardInterrupt:
+        cancel.set()
+
+    if options.json:
+        print_json(result, applied, progress)
+    else:
+        print_plainly(result, applied, progress, may_apply=not options.apply)
+    return INTERRUPTED if cancel.is_set() else 0 if result.tests_pass else 1
+
+
+def _read(options: Options) -> Project:
+    return Project.from_folder(
+        options.folder,
+        python=options.python and program_path(options.python),
+        tests=options.tests,
+        test_seconds=options.test_seconds,
+    )
+
+
+def _solve(
+    project: Project, config: Config, options: Options, progress: Progress, cancel: threading.Event
+) -> Result:
+    if reason := self_test():
+        raise SetupError(f"The tests can't be run safely here, so nothing was tried. {reason}")
+    progress.note("project", f"{project.root}, tested with {project.python}")
+    budget = Budget(attempts=options.max_attempts, seconds=options.max_seconds)
+    with ModelHost(config, options.model, progress, cancel) as model:
+        return run_agent(
+            project, model, options.task, emit=progress.show, budget=budget, cancel=cancel
+        )
+
+
+def _cancel_on_signals() -> threading.Event:
+    """The first lets the agent wind up and give its best try. The next doesn't wait for that."""
+    cancel = threading.Event()
+
+    def handle(*_: object) -> None:
+        stop_on_signals()
+        cancel.set()
+
+    stop_on_signals(handle)
+    return cancel

@@ -1,0 +1,146 @@
+"""Shows a run on stderr: a line for each step and, in a terminal, the reply as it is written."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from agent import Event, Result, Step, Writing
+from playground.fix.terminal import visible
+
+PHASE_COLUMNS = 9
+REPLY_LINES = 8
+DETAIL_LINES = 8
+REFRESHES_PER_SECOND = 10
+
+
+@dataclass
+class Reply:
+    """The one that is being written. Like `stats`, its speed leaves out the first pass."""
+
+    attempt: int
+    place: str
+    text: str
+    began: float = field(default_factory=time.monotonic)
+    later_tokens: int = 0
+    seconds: float = 0.0
+
+    def extend(self, piece: Writing) -> None:
+        self.text += piece.text
+        self.later_tokens += piece.tokens
+        self.seconds = time.monotonic() - self.began
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
+        self._began = time.monotonic()
+        self._doing = "Running the tests"
+        self._reply: Reply | None = None
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        """Keeps a status below the lines for the length of the block, where that can be drawn."""
+        if not self._console.is_interactive:
+            yield
+            return
+        with Live(
+            get_renderable=self._status,
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=REFRESHES_PER_SECOND,
+        ):
+            yield
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Step):
+            self._reply = None
+            self._doing = "Testing" if event.phase == "edit" and event.ok else "Asking the model"
+            self._show_step(event)
+        elif self._reply and self._reply.attempt == event.attempt:
+            self._reply.extend(event)
+        else:
+            self._reply = Reply(event.attempt, event.place, event.text)
+
+    @contextmanager
+    def doing(self, words: str) -> Iterator[None]:
+        before, self._doing = self._doing, words
+        try:
+            yield
+        finally:
+            self._doing = before
+
+    def note(self, subject: str, sentence: str) -> None:
+        """About something that is no step of the loop."""
+        self._line(Text(subject, "dim"), Text(visible(sentence), "dim"))
+
+    def conclude(self, result: Result) -> None:
+        colour = "green" if result.tests_pass else "yellow" if result.changes else "red"
+        self.say(result.message, f"bold {colour}")
+        if result.attempts:
+            counts = [_count(result.attempts, "attempt"), _count(result.test_runs, "test run")]
+            figures = _figures(result.tokens, result.tokens_per_second, result.seconds)
+            self.say(", ".join([*counts, figures]))
+
+    def say(self, sentence: str, style: str = "") -> None:
+        self._console.print(Text(visible(sentence), style), soft_wrap=True)
+
+    def _show_step(self, step: Step) -> None:
+        colour = "red" if not step.ok else "green" if step.phase == "test" else "cyan"
+        figures = _figures(step.tokens, step.tokens_per_second, step.seconds)
+        summary = Text.assemble(visible(step.summary), (f" ({figures})", "dim"))
+        self._line(Text(step.phase, f"bold {colour}"), summary)
+        details = list(step.details[:DETAIL_LINES])
+        if hidden := len(step.details) - len(details):
+            details.append(f"and {hidden:,} more")
+        for detail in details:
+            self._line(Text(), Text(visible(detail), "dim"))
+
+    def _line(self, label: Text, text: Text) -> None:
+        label.align("left", PHASE_COLUMNS)
+        if not self._console.is_terminal:  # a log's lines are left whole
+            self._console.print(label + text, soft_wrap=True)
+            return
+        row = Table.grid()
+        row.add_column(width=PHASE_COLUMNS)
+        row.add_column(overflow="fold")
+        row.add_row(label, text)
+        self._console.print(row)
+
+    def _status(self) -> RenderableType:
+        """Called on the display's own thread, so the token path does no drawing."""
+        words, lines = self._doing, []
+        if reply := self._reply:
+            words = f"Attempt {reply.attempt}, {reply.place}"
+            if reply.seconds:
+                words = f"{_speed(reply.later_tokens / reply.seconds)}  {words}"
+            lines = visible(reply.text).expandtabs(4).rstrip().split("\n")[-REPLY_LINES:]
+        elapsed = f"  {time.monotonic() - self._began:.0f} s"
+        self._spinner.update(text=Text.assemble(visible(words), (elapsed, "dim")))
+        code = (Text(line, "dim", no_wrap=True, overflow="crop") for line in lines)
+        return Group(self._spinner, Padding(Group(*code), (0, 0, 0, PHASE_COLUMNS)))
+
+
+def _figures(tokens: int, tokens_per_second: float | None, seconds: float) -> str:
+    duration = f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    if not tokens:
+        return duration
+    rate = f" at {_speed(tokens_per_second)}" if tokens_per_second else ""
+    return f"{_count(tokens, 'token')}{rate}, {duration}"
+
+
+def _speed(tokens_per_second: float) -> str:
+    return f"{tokens_per_second:,.{int(tokens_per_second < 100)}f} tokens/s"
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

@@ -1,0 +1,53 @@
+"""The ending of `hotloop fix`: words on stderr, and on stdout only what a program could use."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+
+from rich.console import Console
+from rich.text import Text
+
+from agent import Result
+from playground.fix.progress import Progress
+from playground.fix.terminal import visible
+from playground.runs.frames import report
+
+DIFF_STYLES = {"--- ": "bold", "+++ ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+
+
+def print_json(result: Result, applied: list[str], progress: Progress) -> None:
+    _write_out(f"{json.dumps({**report(result), 'applied': applied})}\n".encode())
+    progress.conclude(result)
+
+
+def print_plainly(
+    result: Result, applied: list[str], progress: Progress, *, may_apply: bool
+) -> None:
+    if result.changes and not sys.stdout.isatty():
+        _write_out(result.patch)
+    elif result.diff:
+        # A try that failed stays off stdout, where `| git apply` would take it for a mend.
+        console = Console(stderr=not result.changes)
+        console.print(Text.assemble("\n", *map(_coloured, _lines(result.diff))), soft_wrap=True)
+    progress.conclude(result)
+    if applied:
+        progress.say(f"Wrote {', '.join(applied)}.")
+    elif result.changes and may_apply:
+        progress.say("No file was changed. Use --apply, or give the diff to `git apply`.")
+
+
+def _lines(diff: str) -> list[str]:
+    return visible(diff.replace("\r\n", "\n")).removesuffix("\n").split("\n")
+
+
+def _coloured(line: str) -> tuple[str, str]:
+    styles = (style for start, style in DIFF_STYLES.items() if line.startswith(start))
+    return f"{line}\n", next(styles, "")
+
+
+def _write_out(data: bytes) -> None:
+    """Unbuffered, so that a reader that has left, like `head`, causes no error at our exit."""
+    with suppress(BrokenPipeError):
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
