@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import gc
-import importlib.metadata
 import os
 import runpy
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from . import imports
+from . import head_start, imports
 from .setup import Setup
 
 WARM_UP = "test_hotloop_warm_up"
@@ -32,6 +30,7 @@ class KeepProjectOut:
 
 
 def prime(setup: Setup) -> None:
+    sys.argv[:] = ["pytest"]
     imports.point_at_copy(setup)
     if not setup.namespaces:
         runpy.run_path(str(imports.STARTUP / "sitecustomize.py"))
@@ -53,39 +52,11 @@ def _warm_up(setup: Setup) -> None:
     os.chdir(setup.project)
     Path(f"{WARM_UP}.py").write_text(SOURCE)
     path, variables = sys.path[:], dict(os.environ)
-    _remember_distributions()
+    head_start.remember_distributions()
     try:
-        pytest_main(setup.project, ["--tb=short"], [])
+        pytest_main(setup.project, ["--tb=short"], [head_start.ShortenPlugins()])
+        head_start.prepare_config()
     finally:
         sys.path[:] = path
         os.environ.clear()
         os.environ.update(variables)
-
-
-def _remember_distributions() -> None:
-    """pytest reads each installed package's metadata several times. It can't change under us."""
-    original = importlib.metadata.distributions
-    plugins = [
-        _Remembered(found)
-        for found in original()
-        if any(point.group == "pytest11" for point in found.entry_points)
-    ]
-    known = set(sys.path)
-
-    def distributions(**query: Any) -> Any:
-        caller = sys._getframe(1).f_globals.get("__name__")  # noqa: SLF001
-        if query or caller not in {"_pytest.config", "pluggy._manager"}:
-            return original(**query)
-        return [*original(path=[entry for entry in sys.path if entry not in known]), *plugins]
-
-    importlib.metadata.distributions = distributions
-
-
-class _Remembered:
-    def __init__(self, distribution: importlib.metadata.Distribution) -> None:
-        self._distribution = distribution
-
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(self._distribution, name)
-        setattr(self, name, value)
-        return value
