@@ -17,7 +17,7 @@ def parse(text: str) -> ast.Module:
         raise SyntaxError(str(error) or "too deeply nested") from None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def tree_of(text: str) -> ast.Module | None:
     """Shared among callers, so it must not be changed. None if the text doesn't parse."""
     try:

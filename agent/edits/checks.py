@@ -1,17 +1,12 @@
 """Finds what is wrong with a reply before a test run is spent on it."""
 
 import ast
-import hashlib
 import re
-from collections.abc import Iterator
-from functools import lru_cache
 
 from agent import syntax
 from agent.edits.fragment import Fragment
 from agent.errors import RejectedReply
 from agent.task import Task
-from agent.workspace.source import split_lines
-from agent.workspace.version import Version
 
 SMALLEST_SHARE = 0.4  # of the original that a rewrite must keep,
 NOTICEABLE_SIZE = 15  # once the original has this many statements or lines
@@ -61,46 +56,6 @@ def check_code(old: Fragment, new: Fragment, task: Task) -> None:
 
 def unparsable(error: SyntaxError) -> RejectedReply:
     return RejectedReply(f"doesn't parse ({error.msg.partition(' on line')[0]})")
-
-
-def fingerprint(version: Version, *, by_syntax: bool) -> frozenset[tuple[str, bytes]]:
-    """Equal for versions with the same code, whatever their layout and comments, if `by_syntax`."""
-
-    def digest(path: str, text: str) -> bytes:
-        return _digest(text, by_syntax and path.endswith(".py"))
-
-    return frozenset(
-        (path, digest(path, text))
-        for path, text in version.edited.items()
-        if path not in version.sources
-        or digest(path, text) != digest(path, version.sources[path].text)
-    )
-
-
-@lru_cache(maxsize=64)
-def _digest(text: str, by_syntax: bool) -> bytes:
-    tree = syntax.tree_of(text) if by_syntax else None
-    pieces = _shapes(tree.body, split_lines(text)) if tree else text.strip().split("\n")
-    return hashlib.sha256("\n".join(piece.rstrip() for piece in pieces).encode()).digest()
-
-
-def _shapes(body: list[ast.stmt], lines: list[str]) -> Iterator[str]:
-    for node in body:
-        if isinstance(node, ast.ClassDef):
-            yield node.name
-            yield from map(ast.dump, (*node.decorator_list, *node.bases, *node.keywords))
-            yield from _shapes(node.body, lines)
-            yield "end"
-        elif isinstance(node, syntax.Function):
-            yield _shape("".join(lines[syntax.first_line(node) - 1 : syntax.last_line(node)]))
-        else:
-            yield ast.dump(node)
-
-
-@lru_cache(maxsize=4096)
-def _shape(function: str) -> str:
-    """Cached by its text, since an edit leaves all but one function of a long file as it was."""
-    return "".join(map(ast.dump, Fragment(function).body))
 
 
 def _check_size(before: int, after: int, unit: str) -> None:

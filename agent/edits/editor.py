@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent import limits
 from agent.edits import fit, questions
-from agent.edits.checks import fingerprint
+from agent.edits.fingerprint import difference, fingerprint
 from agent.edits.imports import import_subjects
 from agent.errors import RejectedReply
 from agent.journal import Journal
@@ -29,23 +29,21 @@ class Editor:
     def make(self, attempt: Try) -> list[Version]:
         """The versions to test: none if the reply was rejected, two if a line fits two ways."""
         if attempt.base.outcome.failures:
-            return self._edit(attempt.base.version, attempt.places[0], attempt, is_last=True)
+            return self._edit(attempt.base.version, attempt.places[0], attempt)
         version, self.undone = attempt.base.version, []
         for place in attempt.places:
             for retry in range(limits.STEP_RETRIES):
                 warmer = (
                     replace(attempt, temperature=max(limits.TEMPERATURES)) if retry else attempt
                 )
-                if edited := self._edit(version, place, warmer, is_last=not attempt.places[1:]):
+                if edited := self._edit(version, place, warmer):
                     version = edited[0]
                     break
             else:
                 self.undone.append(place)
         return [] if version is attempt.base.version else [version]
 
-    def _edit(
-        self, version: Version, place: Place, attempt: Try, *, is_last: bool
-    ) -> list[Version]:
+    def _edit(self, version: Version, place: Place, attempt: Try) -> list[Version]:
         part = locate(place, version.text(place.path))
         if part is None:  # an earlier step renamed or removed it
             return []
@@ -57,7 +55,7 @@ class Editor:
             if reply.cut_off:
                 raise RejectedReply("doesn't end")
             texts = fitted(reply.text)
-            versions = self._new_versions(version, place.path, texts, attempt, is_last=is_last)
+            versions = self._new_versions(version, place.path, texts, attempt)
         except RejectedReply as reason:
             summary = f"The reply for {subject} {reason}."
             self._journal.step("edit", summary, ok=False, stats=reply.stats if reply else None)
@@ -88,7 +86,7 @@ class Editor:
         return question, fitted
 
     def _new_versions(
-        self, base: Version, path: str, texts: list[str], attempt: Try, *, is_last: bool
+        self, base: Version, path: str, texts: list[str], attempt: Try
     ) -> list[Version]:
         # A task may be about comments or layout, but those never mend a test.
         by_syntax = bool(attempt.base.outcome.failures)
@@ -97,14 +95,15 @@ class Editor:
             "".join(texts).encode(source.encoding)
         except UnicodeEncodeError:
             raise RejectedReply(f"has a character that {source.encoding} lacks") from None
-        versions = (base.with_text(path, text) for text in texts)
-        prints = {fingerprint(version, by_syntax=by_syntax): version for version in versions}
-        prints.pop(fingerprint(base, by_syntax=by_syntax), None)
-        if not prints:
+        old = base.text(path)
+        changed = [text for text in texts if difference(path, old, text, by_syntax=by_syntax)]
+        if not changed:
             raise RejectedReply("changes nothing")
+        versions = [base.with_text(path, text) for text in changed]
+        if len(attempt.places) > 1:  # a later step may yet make it new
+            return versions
+        prints = {fingerprint(version, by_syntax=by_syntax): version for version in versions}
         fresh = [version for mark, version in prints.items() if mark not in self._tested]
-        if not is_last:
-            return list(prints.values())
         if not fresh:
             raise RejectedReply("repeats an earlier try")
         self._tested.update(prints)

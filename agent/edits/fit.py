@@ -43,8 +43,9 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, men
     except SyntaxError as error:
         checks.check_text(original, reply, task)  # it may name the cause better
         raise checks.unparsable(error) from None
-    text = splice.add_preamble(text, taken.preamble)
-    return _parsed(import_modules(taken.code, text))
+    text = import_modules(taken.code, splice.add_preamble(text, taken.preamble))
+    # A function that parses alone also does in its old place, and a long file is slow to parse.
+    return text if part.kind == "function" else _parsed(text)
 
 
 def old_line(text: str, part: Part, number: int) -> str:

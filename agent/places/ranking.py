@@ -137,6 +137,12 @@ def _neighbours(
 
 
 def _failing_lines(version: Version, failure: Failure) -> str:
+    """Or the whole test, when it died without a traceback."""
+    if not failure.frames:
+        name = failure.test.partition("::")[2].partition("[")[0].replace("::", ".")
+        text = version.text(failure.path)
+        test = locate(Place(failure.path, "function", name), text)
+        return test.of(text) if test else ""
     frames = (frame for frame in failure.frames if is_test(frame.path))
     return "".join("".join(split_lines(version.text(f.path))[f.line - 1 : f.line]) for f in frames)
 

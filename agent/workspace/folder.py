@@ -46,7 +46,7 @@ def read_folder(root: Path) -> tuple[Version, tuple[str, ...]]:
             sources[file.path] = source
         elif file.path.endswith(".py"):
             walk.notes.append(
-                f"{file.path} can't be edited: it isn't UTF-8, nor declares what it is."
+                f"{file.path} can't be edited: it has NUL bytes, or isn't valid in its encoding."
             )
     return Version(sources, frozenset(file.path for file in files)), tuple(walk.notes)
 

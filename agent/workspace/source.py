@@ -49,11 +49,17 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="\n").readlines()
 
 
-def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
-    """difflib's opcodes. Only the part that differs is searched, so a long file costs little."""
+def common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
+    """How many lines the two share at their start, and how many more at their end."""
     shorter = min(len(old), len(new))
     head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
     tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
+    return head, tail
+
+
+def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
+    """difflib's opcodes. Only the part that differs is searched, so a long file costs little."""
+    head, tail = common_ends(old, new)
     old_end, new_end = len(old) - tail, len(new) - tail
     matcher = SequenceMatcher(None, old[head:old_end], new[head:new_end])
     opcodes = [

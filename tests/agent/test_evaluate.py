@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import subprocess
 import sys
 import time
@@ -41,7 +42,8 @@ def served(tmp_path_factory, redis_build):
 
     with private_redis(tmp_path_factory.mktemp("r"), redis_build) as url, Client(url) as client:
         command = [sys.executable, "-m", "inference.worker", "--redis-url", url, "--model", SMOLLM]
-        with subprocess.Popen([*command, "--context", "1024"]) as worker:
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # more would spin on a busy machine
+        with subprocess.Popen([*command, "--context", "1024"], env=one_thread) as worker:
             try:
                 while not any(info.state == "ready" for info in client.workers()):
                     assert worker.poll() is None

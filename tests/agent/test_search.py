@@ -156,3 +156,9 @@ def test_tests_are_written_when_the_task_asks_for_them():
     assert "return price + count" in done.model.requests[0].prompt.instruction
     assert done.result.status == "passed"
     assert done.result.changes == {"test_prices.py": f"from prices import net\n\n\n{reply}"}
+
+
+def test_a_crash_without_a_traceback_is_followed_through_the_tests_text():
+    crash = PRICES.replace("return price + count", "import os; os._exit(3)")
+    files = {"prices.py": crash, "test_prices.py": TESTS.replace("test_net", "test_cost")}
+    assert run(files, RIGHT).result.status == "passed"
