@@ -4,6 +4,7 @@ Small models wrap it in more: the class around a method, copies of its neighbour
 """
 
 import ast
+import re
 from dataclasses import dataclass
 
 from agent import syntax
@@ -39,6 +40,28 @@ def extract(reply: Fragment, part: Part, file: ast.Module, task: Task) -> Extrac
         separator.join(reply.source(node, part.margin) for node in beside),
         tuple(reply.source(node) for node in kept if node not in beside),
     )
+
+
+def end_of_answer(reply: str, part: Part, task: Task) -> int | None:
+    """Where the reply, with the definition complete, turns to something that it doesn't use."""
+    start = re.search(
+        rf"(?m)^([ \t]*)(?:async def|def|class) {re.escape(part.short_name)}\b", reply
+    )
+    if not start or not part.name or part.kind == "block":
+        return None
+    margin = f"[ \t]{{0,{len(start[1])}}}"
+    following = re.compile(
+        rf"(?m)^(?:{margin}@.*\n)*{margin}(?:(?:async def|def|class) )?(\w+)\b.*\n"
+    )
+    for match in following.finditer(reply, start.end()):
+        before = reply[: match.start()]
+        if match[1] not in task.names and not re.search(rf"\b{match[1]}\b", before):
+            try:
+                Fragment(before)
+            except SyntaxError:  # it is inside a string or a bracket
+                continue
+            return match.start()
+    return None
 
 
 def without_examples(reply: Fragment, original: str) -> str:

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 from agent import syntax
 from agent.edits import checks, splice
-from agent.edits.extract import Extract, extract, without_examples
+from agent.edits.extract import Extract, end_of_answer, extract, without_examples
 from agent.edits.fragment import Fragment
 from agent.edits.imports import import_modules
 from agent.errors import RejectedReply
@@ -24,6 +24,7 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, men
     if file is None:
         checks.check_text(original, reply, task)
         return splice.replace_lines(text, part.lines, reply)
+    reply = reply[: end_of_answer(reply, part, task)]
     try:
         new = Fragment(reply)
         if part.kind in ("function", "new"):

@@ -1,11 +1,13 @@
 """What the model is asked, for each method of trying."""
 
+import ast
 import re
 import textwrap
 from dataclasses import dataclass
 
 from agent import limits, prompts, syntax
 from agent.edits import fit
+from agent.edits.extract import end_of_answer
 from agent.model import Question
 from agent.outcome import Failure
 from agent.places.outline import Part, Place, outline, part_at
@@ -35,13 +37,17 @@ def rewrite_question(
         template = "implement" if part.is_stub else "mend"
     else:
         template = "change"
+    description = ""
+    if template == "mend":
+        original, description = _docstring_apart(original, part)
     instruction = prompts.render(
         template,
+        description=description,
         task="" if task.only_asks_for_a_pass else task.text,
         path=place.path,
         is_test=is_test(place.path),
         owner=place.name.rpartition(".")[0],
-        name=part.short_name,
+        name="" if part.kind == "block" else part.short_name,
         failures=_evidence(version, failures),
         related=_related(version, place, part, task),
         suspect="".join(split_lines(text)[attempt.line - 1 :][:1]).strip() if attempt.line else "",
@@ -50,7 +56,11 @@ def rewrite_question(
     grows = part.is_stub or template != "mend"
     room = limits.NEW_CODE_TOKENS if grows else limits.GROWTH_TOKENS
     length = 2 * len(original) // CHARACTERS_PER_TOKEN + room
-    return Question(Edit(original, instruction, place.path), length)
+    return Question(
+        Edit(original, instruction, place.path),
+        length,
+        is_answered=lambda reply: end_of_answer(reply, part, task) is not None,
+    )
 
 
 def line_question(text: str, path: str, part: Part, number: int) -> Question:
@@ -70,6 +80,20 @@ def body_question(text: str, path: str, part: Part) -> Question:
     )
 
 
+def _docstring_apart(code: str, part: Part) -> tuple[str, str]:
+    """The model needs to read a long docstring, but not to copy it: it is put back anyway."""
+    docstring = part.node and syntax.docstring(part.node)
+    if not part.node or not docstring or syntax.last_line(docstring) == docstring.lineno:
+        return code, ""
+    lines, top = split_lines(code), part.lines.start
+    if docstring.lineno == part.node.lineno or part.is_stub:
+        return code, ""
+    del lines[docstring.lineno - top : syntax.last_line(docstring) - top + 1]
+    description = (ast.get_docstring(part.node) or "").strip().split("\n")
+    printable = "\n".join(description[: limits.DOCSTRING_LINES]).encode(errors="replace").decode()
+    return "".join(lines), printable
+
+
 def _gap(text: str, path: str, part: Part, gap: range) -> Completion:
     """It opens at the end of a line, so the model chooses the indentation.
 
@@ -86,9 +110,9 @@ def _gap(text: str, path: str, part: Part, gap: range) -> Completion:
 def _evidence(version: Version, failures: tuple[Failure, ...]) -> list[Evidence]:
     shown: dict[str, Evidence] = {}
     for failure in failures[: limits.FIRST_TESTS]:
-        lines = [line.strip() for line in failure.message.split("\n")]
-        message = " ".join(lines[:1] + [line for line in lines[1:2] if "where" in line])
-        message = re.sub(r" at 0x[0-9a-f]+", "", message)[: limits.FAILURE_CHARACTERS]
+        message = re.sub(r"\n \+  where ", ", where ", failure.message, count=1).partition("\n")[0]
+        message = re.sub(r"<function (\S+) at 0x\w+>| at 0x[0-9a-f]+", r"\1", message)
+        message = message[: limits.FAILURE_CHARACTERS].encode(errors="replace").decode()
         code = _test_code(version, failure)
         shown.setdefault(code or message, Evidence(code, message))
     return list(shown.values())[: limits.FAILURES_SHOWN]

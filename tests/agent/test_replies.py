@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.edits.extract import end_of_answer
 from agent.edits.fit import fit_line, fit_rewrite
 from agent.errors import RejectedReply
 from agent.places.outline import Place, locate
@@ -130,3 +131,12 @@ def test_a_line_that_opens_a_block_comes_with_it():
     guard = "    if r < 0:\n        raise ValueError(r)\n"
     texts = fit_line(FILE, locate(AREA, FILE), 7, f"\n{guard}    return r")
     assert texts[0] == FILE.replace("    return math", f"{guard}    return math")
+
+
+def test_a_reply_is_over_once_it_turns_to_code_that_it_does_not_use():
+    answer = "def area(r):\n    s = '''\ntext\n'''\n    return square(r)\ndef square(r): return r\n"
+    part = locate(AREA, FILE)
+    assert end_of_answer(answer, part, Task()) is None
+    rambling = f"{answer}@cache\ndef volume(r):\n    return ("
+    assert end_of_answer(rambling, part, Task()) == len(answer)
+    assert "def square" in fitted(AREA, rambling)

@@ -162,3 +162,12 @@ def test_a_crash_without_a_traceback_is_followed_through_the_tests_text():
     crash = PRICES.replace("return price + count", "import os; os._exit(3)")
     files = {"prices.py": crash, "test_prices.py": TESTS.replace("test_net", "test_cost")}
     assert run(files, RIGHT).result.status == "passed"
+
+
+def test_a_long_docstring_is_read_and_kept_but_not_copied():
+    documented = PRICES.replace('cost."""', 'cost.\n\n    Before tax.\n    """')
+    done = run({**FILES, "prices.py": documented}, RIGHT)
+    edit = done.model.requests[0].prompt
+    assert "Before tax." in edit.instruction
+    assert "Before tax." not in edit.text
+    assert done.result.changes == {"prices.py": documented.replace("e + c", "e * c")}
