@@ -56,7 +56,3 @@ class Architecture:
     @property
     def cache_values_per_position(self) -> int:
         return self.layers * 2 * self.kv_width
-
-    def bytes_per_pass(self, positions: int, itemsize: int) -> int:
-        """Weight and KV bytes that a pass must read when it attends to `positions` tokens."""
-        return (self.streamed_parameters + positions * self.cache_values_per_position) * itemsize

@@ -21,6 +21,7 @@ class Stats:
     engine: str  # this and the next two are empty if the request was cancelled in the queue
     device: str
     model: str
+    dtype: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from inference.architecture import Architecture
 from inference.engines.cache import KVCache
-from inference.engines.model import Model, project, rotate
+from inference.engines.model import Model, rotate
 from inference.engines.protocol import Job, Pass
 from inference.engines.torch_engine import prefill
-from inference.weights import Layer
+from inference.weights import Layer, Linear
 
 # Lets the compiler write and tune its own matrix-vector products, which beat cuBLAS here.
 COMPILE_OPTIONS: dict[str, Any] = {"coordinate_descent_tuning": True}
@@ -23,12 +23,18 @@ def _norm(x: Tensor, gain: Tensor, sizes: Architecture) -> Tensor:
     return (x * scale).to(x.dtype) * gain
 
 
+def _project(x: Tensor, linear: Linear) -> Tensor:
+    """The bias apart, or the compiler would leave the product to cuBLAS."""
+    product = functional.linear(x, linear.weight)
+    return product if linear.bias is None else product + linear.bias
+
+
 def layer_step(
     x: Tensor, layer: Layer, cached: list[Tensor], at: Tensor, turns: Tensor, sizes: Architecture
 ) -> Tensor:
     """One token through one layer, in fixed shapes. cached: keys and values, both finite."""
     keys, values = cached
-    heads = project(_norm(x, layer.attention_norm, sizes), layer.qkv).view(-1, 1, sizes.head_dim)
+    heads = _project(_norm(x, layer.attention_norm, sizes), layer.qkv).view(-1, 1, sizes.head_dim)
     query, key, value = heads.split([sizes.heads, sizes.kv_heads, sizes.kv_heads])
     if layer.query_norm is not None and layer.key_norm is not None:
         query, key = _norm(query, layer.query_norm, sizes), _norm(key, layer.key_norm, sizes)
@@ -39,9 +45,9 @@ def layer_step(
     unseen = torch.arange(keys.shape[1], device=x.device) > at
     weights = scores.masked_fill(unseen, -torch.inf).softmax(-1)
     attended = (weights[..., None] * values[:, None]).sum(2).to(x.dtype)
-    x = x + project(attended.view(1, -1), layer.output)
-    gate, up = project(_norm(x, layer.mlp_norm, sizes), layer.gate_up).chunk(2, dim=-1)
-    return x + project(functional.silu(gate) * up, layer.down)
+    x = x + _project(attended.view(1, -1), layer.output)
+    gate, up = _project(_norm(x, layer.mlp_norm, sizes), layer.gate_up).chunk(2, dim=-1)
+    return x + _project(functional.silu(gate) * up, layer.down)
 
 
 def _best_token(x: Tensor, gain: Tensor, head: Tensor, sizes: Architecture) -> Tensor:
@@ -57,7 +63,7 @@ class CompiledPeer:
     def __init__(self, model: Model, capacity: int) -> None:
         torch.compiler.reset()  # or earlier shapes would count against its limit on recompiling
         weights, sizes = model.weights, model.sizes
-        self.model = model
+        self.model, self.dtype = model, weights.dtype
         self._token, self._position = (torch.tensor([0], device=weights.device) for _ in range(2))
         shape = (sizes.kv_heads, capacity, sizes.head_dim)
         self._cached = [[weights.head.new_zeros(shape) for _ in "kv"] for _ in weights.layers]

@@ -18,9 +18,8 @@ from inference.checkpoint.hub import locate, locate_default
 from inference.checkpoint.load import load_weights
 from inference.device import pick_device, pick_dtype
 from inference.engines.ceiling import measure_read_ceiling
-from inference.engines.model import Model
 from inference.engines.protocol import DraftingEngine, Job
-from inference.engines.selection import best_engine
+from inference.engines.selection import best_engine, best_model
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 from inference.errors import InferenceError
 
@@ -43,7 +42,7 @@ def run(options: Namespace) -> Iterator[Row]:
             name, folder = (name, locate(name)) if name else locate_default(device.type)
             context = _context(read_architecture(folder), options, recordings)
             weights = load_weights(folder, device, dtype)
-        subject = Subject(name, Model(weights, context), bool(shape), ceiling)
+        subject = Subject(name, best_model(weights, context), bool(shape), ceiling)
         yield from _rows(subject, options, recordings)
         del subject, weights
         gc.collect()
@@ -67,7 +66,7 @@ def _context(sizes: Architecture, options: Namespace, recordings: list[Job]) -> 
 def _engines(subject: Subject, options: Namespace) -> Iterator[DraftingEngine]:
     wanted, model = options.engine or ENGINES, subject.model
     if "monokernel" in wanted:
-        engine, reason = best_engine(model, subject.read_ceiling)
+        engine, reason = best_engine(model, subject.read_ceiling, int8=options.dtype == "int8")
         if engine.name != "monokernel" and (options.engine or options.profile):
             raise InferenceError("no_engine", reason)
         yield engine

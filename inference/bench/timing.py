@@ -25,11 +25,11 @@ class Subject:
     seeded: bool
     read_ceiling: float
 
-    def meter(self) -> Meter:
-        return Meter(self.model.weights, self.read_ceiling)
+    def meter(self, engine: Engine) -> Meter:
+        return Meter(engine, self.model.weights, self.read_ceiling)
 
     def time(self, engine: Engine, job: Job, cache: KVCache, total: Meter | None = None) -> Stats:
-        meter = self.meter()
+        meter = self.meter(engine)
         cached_tokens, output_tokens, first_token_ms = cache.reusable(job.prompt), 0, None
         began = last = time.perf_counter()
         for step in engine.generate(job, cache):
@@ -52,13 +52,13 @@ class Subject:
             engine=engine.name,
             device=device_name(self.model.weights.device),
             model=self.name,
+            dtype=dtype_name(engine.dtype),
         )
 
     def row(self, workload: str, stats: Stats, **more: object) -> Row:
         weights = "seeded random" if self.seeded else "real"
-        dtype = dtype_name(self.model.weights.dtype)
-        about = {"workload": workload, "weights": weights, "dtype": dtype}
-        return asdict(stats) | about | {"read_ceiling": self.read_ceiling} | more
+        about = {"workload": workload, "weights": weights, "read_ceiling": self.read_ceiling}
+        return asdict(stats) | about | more
 
 
 def median_run(runs: Sequence[Stats]) -> Stats:

@@ -44,7 +44,7 @@ def plain(subject: Subject, engine: Engine, context: int) -> Row:
 
 def costs(subject: Subject, engine: DraftingEngine, context: int) -> Iterator[Row]:
     """Each row's `pass_cost` is the time of its passes, over that of plain ones."""
-    job = plain_job(subject, context)
+    job, vocab = plain_job(subject, context), subject.model.sizes.vocab
     base = repeat(subject, engine, job).tokens_per_second or 0
 
     def row(workload: str, on: Engine, changed: Job) -> Row:
@@ -53,13 +53,14 @@ def costs(subject: Subject, engine: DraftingEngine, context: int) -> Iterator[Ro
         return subject.row(workload, stats, pass_cost=base / passes_per_second)
 
     yield row("top-k, top-p, penalty", engine, replace(job, sampling=QWEN_SAMPLING))
-    # Tokens of the prompt in a new order: each finds a match, and no match goes on.
-    shuffled = tuple(random.Random(1).choices(job.prompt, k=TOKENS))
-    yield row("replayed, no repeats", engine, replace(job, drafts=True, script=shuffled))
+    unused = sorted(set(range(vocab)) - set(job.prompt)) or range(vocab)
+    # The prompt's own tokens in a new order are the worst case: each finds a match that fails.
+    for name, tokens in (("no repeats", unused), ("false matches", job.prompt)):
+        reply = tuple(random.Random(1).choices(tokens, k=ROOM))
+        yield row(f"replayed, {name}", engine, Job(job.prompt, len(reply), script=reply))
     for width in WIDTHS:
         fixed = copy(engine)
         fixed.pass_costs = (1,) * width  # so that it always drafts all that it may
-        vocab = subject.model.sizes.vocab
         reply = tuple(random.Random(2).choices(range(vocab), k=width * WIDE_PASSES))
         wide = Job(job.prompt, len(reply), prediction=reply, script=reply)
         yield row(f"replayed, {width} a pass", fixed, wide)

@@ -1,10 +1,13 @@
 """Measures how fast a device reads its own memory, which bounds decoding at batch size 1."""
 
+import logging
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
+
+log = logging.getLogger(__name__)
 
 GPU_BYTES = 4 << 30
 CPU_BYTES = 512 << 20  # several times the largest caches
@@ -16,16 +19,24 @@ def measure_read_ceiling(device: torch.device) -> float:
     if device.type == "cpu":
         data = torch.ones(CPU_BYTES // 4)
         return data.nbytes / statistics.median(_cpu_seconds(data.sum) for _ in range(REPEATS))
-    from inference.engines.read_kernel import reader  # Triton exists only beside a GPU
-
     with torch.cuda.device(device):
-        size = min(GPU_BYTES, torch.cuda.mem_get_info()[0] // 2)
-        read, read_bytes = reader(size, device)
-        read()
+        size = min(GPU_BYTES, torch.cuda.mem_get_info()[0] // 2) >> 20 << 20
+        read = _gpu_reader(torch.randint(1 << 30, (size // 4,), dtype=torch.int32, device=device))
         seconds = statistics.median(_gpu_seconds(read) for _ in range(REPEATS))
         del read
         torch.cuda.empty_cache()
-    return read_bytes / seconds
+    return size / seconds
+
+
+def _gpu_reader(words: torch.Tensor) -> Callable[[], object]:
+    try:
+        from inference.engines.read_kernel import read_all
+
+        read_all(words)
+    except Exception as error:  # Triton, its C compiler and its backends share no base class
+        log.warning("Triton doesn't work here, so the read ceiling may be a little low: %r", error)
+        return words.amax
+    return lambda: read_all(words)
 
 
 def _cpu_seconds(read: Callable[[], object]) -> float:

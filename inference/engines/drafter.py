@@ -18,7 +18,7 @@ REACH = 16  # matches are compared up to this length
 ANCHOR_RUN = 8  # a copy this long moves the anchor
 CERTAIN = 4096  # a chance of one
 FIRST_TRUST = CERTAIN * 19 // 20  # in a match of full length, before anything is learned
-LEARNING_SHIFT = 5  # each outcome moves a trust 1/32 of the way
+MEMORY = 2 * REACH  # a trust is a running mean of about this many outcomes, at most
 GAP = -1  # no token: a draft ends here
 
 
@@ -38,6 +38,7 @@ class Drafter:
         self._end = len(known)
         self._costs = pass_costs
         self._trust = [CERTAIN * match // (match + 2) for match in range(REACH)] + [FIRST_TRUST]
+        self._evidence = [2 * match for match in range(REACH + 1)]  # behind each first trust
         self._anchor = REACH
         self._source = self._match = 0
 
@@ -67,7 +68,9 @@ class Drafter:
         hits = count - int(self._corpus[self._source + count - 1] != tokens[-1])
         for i in range(count):
             match = min(self._match + i, REACH)
-            self._trust[match] += (CERTAIN * (i < hits) - self._trust[match]) >> LEARNING_SHIFT
+            old = self._evidence[match]
+            self._trust[match] = (self._trust[match] * old + CERTAIN * (i < hits)) // (old + 1)
+            self._evidence[match] = min(old + 1, MEMORY)
         if self._match + hits >= ANCHOR_RUN:
             self._anchor = self._source + hits
 

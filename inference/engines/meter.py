@@ -1,14 +1,16 @@
 """Turns an engine's passes into the speed figures, for the worker and the benchmark alike."""
 
-from inference.engines.protocol import Pass
+from inference.engines.protocol import Engine, Pass
 from inference.weights import Weights
 
 
 class Meter:
     """Counts from the pass that wrote the first token. Speed leaves that one out."""
 
-    def __init__(self, weights: Weights, read_ceiling: float) -> None:
-        self._weights = weights
+    def __init__(self, engine: Engine, weights: Weights, read_ceiling: float) -> None:
+        sizes = weights.architecture
+        self._weight_bytes = sizes.streamed_parameters * engine.dtype.itemsize
+        self._position_bytes = sizes.cache_values_per_position * weights.dtype.itemsize
         self._read_ceiling = read_ceiling
         self.passes = 0
         self.timed_tokens = 0
@@ -20,10 +22,9 @@ class Meter:
             return
         self.passes += 1
         if self.passes > 1:
-            itemsize = self._weights.dtype.itemsize
             self.timed_tokens += len(step.tokens)
             self.timed_seconds += step.seconds
-            self.timed_bytes += self._weights.architecture.bytes_per_pass(step.positions, itemsize)
+            self.timed_bytes += self._weight_bytes + step.positions * self._position_bytes
 
     def include(self, other: "Meter") -> None:
         """Adds another reply's figures."""

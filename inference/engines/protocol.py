@@ -4,6 +4,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import torch
+
 from inference.engines.cache import KVCache
 from inference.errors import InferenceError
 from inference.request import Sampling
@@ -55,6 +57,7 @@ class Pass:
 
 class Engine(Protocol):
     name: str
+    dtype: torch.dtype  # of the weights that a pass reads
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         """Writes the reply, reusing what the cache shares with the prompt.

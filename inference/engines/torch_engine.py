@@ -41,14 +41,14 @@ def measure_pass_costs(model: Model) -> tuple[int, ...]:
 
     Eight tokens cost from one to five times one, depending on the device and the precision.
     """
-    sizes, weights = model.sizes, model.weights
-    layer_bytes = sizes.streamed_parameters * weights.dtype.itemsize // sizes.layers
-    layers = weights.layers[: 1 + TIMED_BYTES // layer_bytes]
-    first = replace(weights, layers=layers, architecture=replace(sizes, layers=len(layers)))
-    widest = TIMED_WIDTHS[-1]
-    short = Model(first, widest)
+    sizes, weights, widest = model.sizes, model.weights, TIMED_WIDTHS[-1]
+    if weights.device.type == "cpu":  # where whole passes would take too long
+        layer_bytes = sizes.streamed_parameters * weights.dtype.itemsize // sizes.layers
+        layers = weights.layers[: 1 + TIMED_BYTES // layer_bytes]
+        weights = replace(weights, layers=layers, architecture=replace(sizes, layers=len(layers)))
+        model = Model(weights, widest)
     seconds = [
-        min(_timed_forward(short, [0] * width, KVCache(first, widest)) for _ in range(3))
+        min(_timed_forward(model, [0] * width, KVCache(weights, widest)) for _ in range(3))
         for width in TIMED_WIDTHS
     ]
     costs = np.interp(range(1, widest + 1), TIMED_WIDTHS, np.maximum.accumulate(seconds))
@@ -61,6 +61,7 @@ class TorchEngine:
     def __init__(self, model: Model, pass_costs: Sequence[int] = (1,)) -> None:
         """pass_costs: of a pass over 1, 2, ... tokens. With only the first, it never drafts."""
         self.model = model
+        self.dtype = model.weights.dtype
         self.pass_costs = pass_costs
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:

@@ -24,7 +24,7 @@ def parse_options() -> Options:
     parser.add_argument("--model", help="a hub name or a folder")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the first GPU, if any)")
     parser.add_argument(
-        "--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"]
+        "--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16", "int8"]
     )
     parser.add_argument("--context", type=int, help="the most tokens in a prompt and its reply")
     options = Options(**vars(parser.parse_args()))

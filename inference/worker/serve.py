@@ -46,7 +46,7 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
     prepared = runtime.prompter.prepare(request)
     job, reply = prepared.job, prepared.reply
     engine = runtime.engine
-    meter = Meter(runtime.weights, runtime.info.read_ceiling)
+    meter = Meter(engine, runtime.weights, runtime.info.read_ceiling)
     first_token_ms = None
 
     with runtime.caches.borrow(request.owner, job.prompt) as cache:
@@ -81,6 +81,7 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
         engine=engine.name,
         device=runtime.info.device,
         model=runtime.info.model,
+        dtype=runtime.info.dtype,
     )
     return Done(reason, stats, prepared.notice)
 

@@ -14,10 +14,8 @@ from inference.checkpoint.load import load_weights
 from inference.device import device_name, dtype_name, pick_device, pick_dtype
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
-from inference.engines.model import Model
-from inference.engines.monokernel.plan import device_obstacle, model_obstacle
 from inference.engines.protocol import Engine, Job
-from inference.engines.selection import best_engine
+from inference.engines.selection import best_engine, best_model, monokernel_obstacle
 from inference.errors import InferenceError
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
@@ -62,7 +60,8 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     dtypes = [pick_dtype(options.dtype, device)]
     if options.dtype == "auto" and dtypes == [torch.float32]:
         dtypes.append(torch.bfloat16)  # slower here, but better than not fitting
-    packs_weights = not (device_obstacle(device) or model_obstacle(architecture, dtypes[0]))
+    int8 = options.dtype == "int8"
+    packs_weights = not monokernel_obstacle(device, architecture, dtypes[0], int8=int8)
     budget = Budget(architecture, device.type, free_bytes(device), packs_weights)
     dtype, context = budget.fit(dtypes, options.context)
     prompter = Prompter(folder, architecture.vocab, context)
@@ -74,7 +73,7 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     )
     weights = load_weights(folder, device, dtype)
     cache = KVCache(weights, context)  # before the engine, which takes what memory is left
-    engine, reason = best_engine(Model(weights, context), read_ceiling)
+    engine, reason = best_engine(best_model(weights, context), read_ceiling, int8=int8)
     log.info("Using the %s engine. %s", engine.name, reason)
     _warm_up(engine, prompter, cache)
     # A CPU's memory is taken only when it is written, so the first cache still looks free.
@@ -89,7 +88,7 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
         state="ready",
         engine=engine.name,
         engine_reason=reason,
-        dtype=dtype_name(dtype),
+        dtype=dtype_name(engine.dtype),
         context=context,
         fill_in_middle=prompter.fill_in_middle,
         read_ceiling=read_ceiling,

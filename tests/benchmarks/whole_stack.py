@@ -2,9 +2,9 @@
 
     python -m tests.benchmarks.whole_stack --shape smollm2-1.7b
 
-It serves seeded random weights in a real shape, with a real tokenizer. Sampled, such a model
-repeats nothing, so each pass writes one token. Greedy, it soon loops, so most drafts are accepted:
-that says nothing about real text, but it is the hardest load for the transport.
+It serves seeded random weights in a real shape, with a real tokenizer, scaled so that the likeliest
+token is always the last one again. Very hot, it repeats nothing, and each pass writes one token.
+Greedy, every draft is right: that says nothing about real text, but is the transport's worst load.
 """
 
 import argparse
@@ -26,19 +26,22 @@ from tests.inference.engines.monokernel.oracle import config_of, named_tensors
 from tests.playground.stack import MODEL, running_stack
 
 REQUESTS = 7
+TIED = [name for name, sizes in SHAPES.items() if sizes.tied_embeddings]
 CODE = Path(__file__).read_text()
 WORKLOADS = {
-    "sampled, 500 tokens": {"temperature": 1, "max_tokens": 500},
-    "greedy loops, 500 tokens": {"max_tokens": 500},
-    "greedy loops, 4,000 tokens": {"max_tokens": 4000},
+    "no repeats, 500 tokens": {"temperature": 100, "max_tokens": 500},
+    "one token repeated, 500 tokens": {"max_tokens": 500},
+    "one token repeated, 4,000 tokens": {"max_tokens": 4000},
 }
 
 
 def write_checkpoint(folder, sizes, tokenizer):
     folder.mkdir()
-    tensors = dict(named_tensors(seeded_weights(sizes, torch.device("cuda"), torch.bfloat16)))
-    if sizes.tied_embeddings:
-        del tensors["lm_head.weight"]
+    weights = seeded_weights(sizes, torch.device("cuda"), torch.bfloat16)
+    weights.embedding.mul_(128)
+    weights.final_norm.div_(128)
+    tensors = dict(named_tensors(weights))
+    del tensors["lm_head.weight"]
     save_file(
         {name: tensor.cpu() for name, tensor in tensors.items()}, folder / "model.safetensors"
     )
@@ -71,7 +74,10 @@ def stream(socket, **fields):
 
 def report_speed(socket):
     for name, fields in WORKLOADS.items():
-        runs = [stream(socket, prefix=CODE[:900], seed=seed, **fields) for seed in range(REQUESTS)]
+        runs = [
+            stream(socket, prefix=f"{CODE[:900]}\nx = a", seed=seed, **fields)
+            for seed in range(REQUESTS)
+        ]
         runs = [run for run in runs if run[1]]
         shares = [received / stats["tokens_per_second"] for stats, received, _ in runs]
         engine = statistics.median(stats["tokens_per_second"] for stats, _, _ in runs)
@@ -106,7 +112,7 @@ def report_memory(socket, sizes, used_before):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--shape", choices=SHAPES, default="smollm2-1.7b")
+    parser.add_argument("--shape", choices=TIED, default="smollm2-1.7b")
     parser.add_argument("--tokenizer", help=f"a folder (default: {MODEL}'s)")
     options = parser.parse_args()
     sizes = SHAPES[options.shape]

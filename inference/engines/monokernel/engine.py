@@ -22,7 +22,7 @@ from inference.engines.torch_engine import prefill
 from inference.errors import InferenceError
 
 TIMEOUT_SECONDS = 5.0  # for one pass: thousands of times what it takes, since a card may be shared
-LONGEST_TAIL = 8 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
+LONGEST_TAIL = 2 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
 
 
 class MonokernelEngine:
@@ -31,6 +31,7 @@ class MonokernelEngine:
     def __init__(self, model: Model, plan: Plan, read_ceiling: float) -> None:
         self.model = model
         self.plan = plan
+        self.dtype = torch.int8 if plan.int8 else model.weights.dtype
         self.timeout_seconds = TIMEOUT_SECONDS
         self.pass_costs: Sequence[int] = PASS_COSTS
         self.keep_scores = False
@@ -38,7 +39,7 @@ class MonokernelEngine:
         vocab = model.sizes.vocab
         with torch.cuda.device(self._device):
             self.program = Program(plan)
-            self._packed = pack(model.weights, plan.blocks)
+            self._packed = pack(model.weights, plan)
             self._outbox = Outbox(model.context)
             padded = torch.full((MAX_WIDTH, vocab + -vocab % 4), -torch.inf, device=self._device)
             torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""Copies the weights into the order in which the kernel reads them. project.cuh has the layout."""
+"""Copies the weights into the order in which the kernel reads them. matrix.cuh has the layout."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from inference.architecture import Architecture
+from inference.engines.monokernel.plan import Plan
+from inference.quantise import to_int8
 from inference.weights import Layer, Linear, Weights
 
-PIECE = 32  # values that stay together
+PIECE = 64  # bytes that stay together: what a quad reads at a time
 TILE_PAIRS = 8
 VALUES_AT_ONCE = 1 << 24  # bounds the temporary copies
 
@@ -36,28 +37,36 @@ def _tiles(pairs: int, blocks: int, grain: int) -> Iterator[tuple[int, int, int]
         yield block, dealt + begin * grain, (end - begin) * grain
 
 
-def _operand_order(pairs: Tensor) -> Tensor:
-    """[pair, row, column] to [pair, piece, PIECE]. A piece is one quad's part of an operand."""
-    # 32 columns are [thread of the quad, instruction, word, value]. A thread's rows alternate.
-    split = pairs.unflatten(2, (-1, 4, 2, 2, 2))
-    return split.permute(0, 2, 4, 3, 5, 1, 6).reshape(len(pairs), -1, PIECE)
+def _bfloat16_pieces(pairs: Tensor, gain: Tensor | None) -> Tensor:
+    """[pair, row, column] to [pair, piece, byte]. The two rows' words alternate."""
+    # 32 columns are [thread of the quad, instruction, word, value].
+    split = (pairs if gain is None else pairs * gain).unflatten(2, (-1, 4, 2, 2, 2))
+    return split.permute(0, 2, 4, 3, 5, 1, 6).reshape(len(pairs), -1, PIECE // 2).view(torch.uint8)
+
+
+def _int8_pieces(pairs: Tensor, gain: Tensor | None) -> Tensor:
+    """The same, with the rows' values alternating, and a last piece of their two scales."""
+    values, scales = to_int8(pairs, gain)
+    last = scales.repeat(1, PIECE // 8).view(torch.int8)
+    return torch.cat([values.mT.flatten(1), last], 1).view(torch.uint8).unflatten(1, (-1, PIECE))
 
 
 class _Layout:
     """Where the rows of one kind of matrix go. Row r is paired with row r + gap."""
 
-    def __init__(self, rows: int, columns: int, blocks: int, gap: int = 1, grain: int = 1) -> None:
+    def __init__(self, plan: Plan, rows: int, columns: int, gap: int = 1, grain: int = 1) -> None:
         pairs = np.arange((rows + 1) // 2)
         firsts = pairs // gap * 2 * gap + pairs % gap
-        self.paired_rows = torch.from_numpy(np.stack([firsts, firsts + gap], 1).clip(max=rows - 1))
-        self.pair_pieces = 2 * columns // PIECE
-        self.block_pieces = np.zeros(blocks, dtype=np.int64)
+        self._paired_rows = torch.from_numpy(np.stack([firsts, firsts + gap], 1).clip(max=rows - 1))
+        self._pieces_of = _int8_pieces if plan.int8 else _bfloat16_pieces
+        self._pair_pieces = 2 * columns // PIECE + 1 if plan.int8 else 4 * columns // PIECE
+        self.block_pieces = np.zeros(plan.blocks, dtype=np.int64)
         # For each pair: its block, its first piece's place in the block's share, and their stride.
         self._places = np.zeros((3, len(pairs)), dtype=np.int64)
-        for block, first, count in _tiles(len(pairs), blocks, grain):
+        for block, first, count in _tiles(len(pairs), plan.blocks, grain):
             tile = self._places[:, first : first + count]
             tile[0], tile[1], tile[2] = block, self.block_pieces[block] + np.arange(count), count
-            self.block_pieces[block] += count * self.pair_pieces
+            self.block_pieces[block] += count * self._pair_pieces
 
     def write(
         self, stream: Tensor, cursors: NDArray[np.int64], weight: Tensor, gain: Tensor | None
@@ -66,28 +75,28 @@ class _Layout:
         blocks, offsets, strides = self._places
         starts = torch.from_numpy(cursors[blocks] + offsets).to(stream.device)
         steps = torch.from_numpy(strides).to(stream.device)
-        pieces = torch.arange(self.pair_pieces, device=stream.device)
+        pieces = torch.arange(self._pair_pieces, device=stream.device)
         at_once = max(1, VALUES_AT_ONCE // (2 * weight.shape[1]))
         for first in range(0, len(starts), at_once):
             pairs = slice(first, first + at_once)
-            values = weight[self.paired_rows[pairs]]
             places = starts[pairs, None] + steps[pairs, None] * pieces
-            stream[places] = _operand_order(values if gain is None else values * gain)
+            stream[places] = self._pieces_of(weight[self._paired_rows[pairs]], gain)
         cursors += self.block_pieces
 
     def bias(self, linear: Linear) -> Tensor:
         if linear.bias is None:
-            return linear.weight.new_zeros(self.paired_rows.shape, dtype=torch.float32)
-        return linear.bias[self.paired_rows].float()
+            return linear.weight.new_zeros(self._paired_rows.shape, dtype=torch.float32)
+        return linear.bias[self._paired_rows].float()
 
 
-def _layer_layouts(sizes: Architecture, blocks: int) -> tuple[_Layout, ...]:
+def _layer_layouts(plan: Plan) -> tuple[_Layout, ...]:
+    sizes = plan.sizes
     hidden, middle = sizes.hidden, sizes.intermediate
     return (
-        _Layout(sizes.query_width + 2 * sizes.kv_width, hidden, blocks, gap=sizes.head_dim // 2),
-        _Layout(hidden, sizes.query_width, blocks),
-        _Layout(2 * middle, hidden, blocks, gap=middle, grain=2),
-        _Layout(hidden, middle, blocks),
+        _Layout(plan, sizes.query_width + 2 * sizes.kv_width, hidden, gap=sizes.head_dim // 2),
+        _Layout(plan, hidden, sizes.query_width),
+        _Layout(plan, 2 * middle, hidden, gap=middle, grain=2),
+        _Layout(plan, hidden, middle),
     )
 
 
@@ -101,13 +110,13 @@ def _matrices(layer: Layer) -> tuple[tuple[Linear, Tensor | None], ...]:
     )
 
 
-def pack(weights: Weights, blocks: int) -> PackedWeights:
-    sizes = weights.architecture
-    layouts = _layer_layouts(sizes, blocks)
-    head = _Layout(sizes.vocab, sizes.hidden, blocks)
+def pack(weights: Weights, plan: Plan) -> PackedWeights:
+    sizes = plan.sizes
+    layouts = _layer_layouts(plan)
+    head = _Layout(plan, sizes.vocab, sizes.hidden)
     block_pieces = head.block_pieces + sizes.layers * sum(layout.block_pieces for layout in layouts)
     starts = np.concatenate([[0], np.cumsum(block_pieces)])
-    stream = weights.embedding.new_empty(starts[-1], PIECE)
+    stream = torch.empty(starts[-1], PIECE, dtype=torch.uint8, device=weights.device)
     cursors = starts[:-1].copy()
     biases = []
     for layer in weights.layers:
@@ -119,8 +128,8 @@ def pack(weights: Weights, blocks: int) -> PackedWeights:
     gains = [norm for norm in norms if norm is not None]
     return PackedWeights(
         stream=stream,
-        stream_starts=torch.from_numpy(starts * stream[0].nbytes).to(weights.device),
+        stream_starts=torch.from_numpy(starts * PIECE).to(weights.device),
         biases=torch.cat(biases),
         head_gains=torch.stack(gains).float() if gains else stream.new_empty(0),
-        shortest_stream=int(block_pieces.min()) * stream[0].nbytes,
+        shortest_stream=int(block_pieces.min()) * PIECE,
     )

@@ -57,8 +57,8 @@ def model_obstacle(sizes: Architecture, dtype: torch.dtype) -> str | None:
         return f"it takes hidden sizes up to {MAX_HIDDEN:,}, and this model's is {sizes.hidden:,}"
     if sizes.hidden % 32 or sizes.intermediate % 32:
         return "it takes hidden and MLP sizes that are multiples of 32"
-    if sizes.layers < 2:
-        return "it takes models of two layers or more"
+    if sizes.layers < 3:  # sweep.cuh says why
+        return "it takes models of three layers or more"
     return None
 
 
@@ -66,6 +66,7 @@ def model_obstacle(sizes: Architecture, dtype: torch.dtype) -> str | None:
 class Plan:
     sizes: Architecture
     card: Card
+    int8: bool = False
     profile: bool = False
 
     @property
@@ -103,7 +104,8 @@ class Plan:
             "ANCHOR_RUN": drafter.ANCHOR_RUN,
             "CERTAIN": drafter.CERTAIN,
             "FIRST_TRUST": drafter.FIRST_TRUST,
-            "LEARNING_SHIFT": drafter.LEARNING_SHIFT,
+            "MEMORY": drafter.MEMORY,
+            "INT8": self.int8,
             "PROFILE": self.profile,
             "STAGES": len(STAGES),
         } | {stage.upper(): index for index, stage in enumerate(STAGES)}

@@ -4,7 +4,7 @@ from inference.engines.monokernel.launch import Launch
 from inference.engines.monokernel.plan import Plan
 
 # What a pass over 1 to 16 tokens costs, in thousandths. The ninth token starts a second eight.
-PASS_COSTS = (1000, 1020, *range(1050, 1110, 10), *range(1140, 1188, 6))
+PASS_COSTS = (1000, 1025, *range(1060, 1121, 12), *range(1170, 1234, 9))
 
 COPY_BYTES = (
     14 << 10

@@ -45,6 +45,7 @@ class Altered:
     inner: object
     alter: object
     name = "altered"
+    dtype = torch.float32
 
     def generate(self, job, cache):
         yield from self.alter(self.inner.generate(job, cache))

@@ -1,8 +1,8 @@
 // A block's threads, and the state of the pass that they share.
 //
 // Eight warps compute. Two finish their products (finish.cuh), one streams weights (ring.cuh), and one
-// tidies up (sweep.cuh).
-// Every block keeps its own copy of the pass, and all reach the same decisions from the same votes.
+// tidies up (sweep.cuh). Every block keeps its own copy of the pass, and all reach the same decisions
+// from the same votes.
 #pragma once
 #include "launch.cuh"
 
@@ -23,8 +23,10 @@ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 template <int COUNT> INLINE float add_up(const float (&values)[COUNT]) {
   static_assert(COUNT == 4 || COUNT == 8);
   const float first = (values[0] + values[1]) + (values[2] + values[3]);
-  if constexpr (COUNT == 4) return first;
-  else return first + ((values[4] + values[5]) + (values[6] + values[7]));
+  if constexpr (COUNT == 4)
+    return first;
+  else
+    return first + ((values[4] + values[5]) + (values[6] + values[7]));
 }
 
 struct Pass {

@@ -16,7 +16,8 @@ INLINE void begin_pass() {
   const int drafted = drafting ? propose(min(launch.max_drafted, launch.final_length - pass.length - 1)) : 0;
   if (thread() < known + drafted) {
     const int token = thread();
-    pass.tokens[token] = token < known ? launch.corpus[launch.prompt_start + pass.position + token] : drafter.guesses[token - known];
+    pass.tokens[token] =
+        token < known ? launch.corpus[launch.prompt_start + pass.position + token] : drafter.guesses[token - known];
     note_seen(pass.tokens[token], pass.position + token);
   }
   if (thread() == 0) pass.known = known, pass.width = known + drafted, pass.deadline = nanoseconds() + launch.timeout;
@@ -54,7 +55,8 @@ INLINE int accept() {
 }
 
 INLINE void write_reply() {
-  if (thread() == 0) pass.length = launch.prompt_length, pass.position = launch.cached, pass.last = false, cancel_seen = false;
+  if (thread() == 0)
+    pass.length = launch.prompt_length, pass.position = launch.cached, pass.last = false, cancel_seen = false;
   start_drafter();
   note_prompt();
   start_profile();
@@ -64,8 +66,10 @@ INLINE void write_reply() {
   for (int index = 0; !uniform(pass.last); ++index) {
     begin_pass();
     const bool samples = pass.position + pass.known == pass.length;
-    if (uniform(pass.width) <= 8) run_model<1>(ring, set);
-    else run_model<2>(ring, set);
+    if (uniform(pass.width) <= 8)
+      run_model<1>(ring, set);
+    else
+      run_model<2>(ring, set);
     count_votes(mailboxes[set]);
     if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
     if (const u64 ending = outcome(); uniform(ending >= CANCELLED)) {
@@ -90,9 +94,12 @@ extern "C" __global__ void __launch_bounds__(THREADS + 128, 1) decode() {
   const int first_thread = uniform(thread());
   if (first_thread >= THREADS) {
     shrink_registers<56>();
-    if (first_thread < THREADS + FINISHERS) finish_passes();
-    else if (first_thread == THREADS + FINISHERS) sweep();
-    else fill_ring();
+    if (first_thread < THREADS + FINISHERS)
+      finish_passes();
+    else if (first_thread == THREADS + FINISHERS)
+      sweep();
+    else
+      fill_ring();
   } else {
     grow_registers<224>();
     write_reply();

@@ -5,7 +5,7 @@
 constexpr int FAR = 1 << 21;  // more than any distance in the corpus
 
 struct Drafter {
-  int trust[REACH + 1];
+  int trust[REACH + 1], evidence[REACH + 1];
   int anchor;
   int source, match;       // the place being copied from, and how much before it matched: 0 for none
   int guesses[MAX_WIDTH];  // what follows there
@@ -15,6 +15,7 @@ __shared__ Drafter drafter;
 
 INLINE void start_drafter() {
   if (thread() <= REACH) drafter.trust[thread()] = thread() < REACH ? CERTAIN * thread() / (thread() + 2) : FIRST_TRUST;
+  if (thread() <= REACH) drafter.evidence[thread()] = 2 * thread();
   if (thread() == 0) drafter.anchor = REACH, drafter.match = 0;
 }
 
@@ -36,7 +37,8 @@ INLINE u32 search_corpus(int end) {
   for (int first = REACH + thread(); first < end; first += BATCH * THREADS) {
     u32 hits = 0;
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) hits |= u32(first + i * THREADS < end && launch.corpus[min(first + i * THREADS, end) - 1] == last) << i;
+    for (int i = 0; i < BATCH; ++i)
+      hits |= u32(first + i * THREADS < end && launch.corpus[min(first + i * THREADS, end) - 1] == last) << i;
     for (; hits; hits &= hits - 1) best = max(best, rank_place(first + (__ffs(hits) - 1) * THREADS, end));
   }
   best = __reduce_max_sync(ALL_LANES, best);
@@ -75,8 +77,10 @@ INLINE void learn(int count, int last_token) {
   if (!drafter.match) return;
   const int hits = count - (drafter.guesses[count - 1] != last_token);
   for (int i = 0; i < count; ++i) {
-    int& trust = drafter.trust[min(drafter.match + i, REACH)];
-    trust += ((i < hits ? CERTAIN : 0) - trust) >> LEARNING_SHIFT;
+    const int match = min(drafter.match + i, REACH);
+    const u32 old = drafter.evidence[match], sum = drafter.trust[match] * old + (i < hits ? CERTAIN : 0);
+    drafter.trust[match] = old == MEMORY ? sum / (MEMORY + 1) : sum / (old + 1);  // the first is quicker
+    drafter.evidence[match] = min(old + 1, MEMORY);
   }
   if (drafter.match + hits >= ANCHOR_RUN) drafter.anchor = drafter.source + hits;
 }

@@ -39,7 +39,9 @@ class Shortlist {
 
   INLINE float likelihood(float score) const { return power_of_two((score - top) * 1.44269504f); }
   INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(unordered(key)) * 0x1p32f); }
-  static INLINE u64 sum_threads(u64 value) { return join_threads(value, [](u64 a, u64 b) { return a + b; }); }
+  static INLINE u64 sum_threads(u64 value) {
+    return join_threads(value, [](u64 a, u64 b) { return a + b; });
+  }
 
   template <class Visit> INLINE void for_each(Visit visit) const {
     for (int i = thread(); i < space.count; i += THREADS) {
@@ -118,7 +120,8 @@ class Shortlist {
   INLINE Shortlist(const Mailbox& mail, int token) : token(token), top(unordered(winners[token] >> 32)) {
     sync_compute();
     if (thread() < BLOCKS) load_fresh(space.votes[thread()], mail.votes + thread());
-    if (thread() == 0) space.count = 0, space.floor = launch.top_k ? 0 : ordered(top + __logf((1 - launch.top_p) / VOCAB));
+    if (thread() == 0)
+      space.count = 0, space.floor = launch.top_k ? 0 : ordered(top + __logf((1 - launch.top_p) / VOCAB));
     fence_device();  // the scores are read after the votes
     sync_compute();
     if (thread() < BLOCKS) {
@@ -129,8 +132,10 @@ class Shortlist {
     }
     sync_compute();
     floor = space.floor;
-    if (launch.top_k) list<false>();
-    else list<true>();
+    if (launch.top_k)
+      list<false>();
+    else
+      list<true>();
     __syncwarp();
     sync_compute();
   }
@@ -142,12 +147,15 @@ class Shortlist {
 
   INLINE void keep_top_p() {
     const float scale = 0x1p62f / sum_threads(mass);  // the weights add up to 2^30
-    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)), [&](u32 key) { return __float2uint_rn(likelihood(unordered(key)) * scale); });
+    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)),
+        [&](u32 key) { return __float2uint_rn(likelihood(unordered(key)) * scale); });
   }
 
   INLINE u64 sample() const {
     u64 best = 0;
-    for_each([&](Candidate c) { best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(pass.position + token + 1, c.id))); });
+    for_each([&](Candidate c) {
+      best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(pass.position + token + 1, c.id)));
+    });
     return join_threads(best, [](u64 a, u64 b) { return max(a, b); });
   }
 };

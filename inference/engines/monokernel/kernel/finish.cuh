@@ -30,7 +30,9 @@ template <int GROUPS> class Finisher {
           firsts[from] = part.x, seconds[from] = part.y;
         }
         totals[group] = {add_up(firsts), add_up(seconds)};
-        if (index == 0) scales[group] = M::NORMED ? rsqrtf(fmaf(add_up(tile_sums.squares[group * 8 + first_token]), 1.f / HIDDEN, NORM_EPS)) : 1;
+        if (index == 0)
+          scales[group] =
+              M::NORMED ? rsqrtf(fmaf(add_up(tile_sums.squares[group * 8 + first_token]), 1.f / HIDDEN, NORM_EPS)) : 1;
       }
       arrive(SUMS_FREE, THREADS + FINISHERS);
 #pragma unroll
@@ -74,7 +76,8 @@ template <int GROUPS> class Finisher {
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       const u64 vote = max(ending, best_of_lanes<4, 32>(best[group]));
-      if (pair_of_tile == 0 && group * 8 + first_token < width) publish(mail[group * 8 + first_token].votes + blockIdx.x, vote);
+      if (pair_of_tile == 0 && group * 8 + first_token < width)
+        publish(mail[group * 8 + first_token].votes + blockIdx.x, vote);
     }
   }
 
@@ -90,7 +93,8 @@ template <int GROUPS> class Finisher {
       finish<Qkv>(biases, [&](const Product& p) {
         if (p.real) publish(mail[p.token].qkv[0] + p.pair, pack(p.first, p.second));
       });
-      finish<Output>(biases += Qkv::PAIRS, [&](const Product& p) { add_to_residual(p, mail[p.token].after_attention); });
+      finish<Output>(biases += Qkv::PAIRS,
+                     [&](const Product& p) { add_to_residual(p, mail[p.token].after_attention); });
       finish<GateUp>(biases += Output::PAIRS, [&](const Product& p) { activate(p, mail[p.token].activated); });
       meet_sweeper(false);
       finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) { add_to_residual(p, mail[p.token].after_mlp); });
@@ -102,7 +106,9 @@ template <int GROUPS> class Finisher {
 INLINE void finish_passes() {
   arrive(SUMS_FREE, THREADS + FINISHERS);
   for (int set = MAIL_SETS - 1; !meet_finishers(false);)
-    if (uniform(pass.width) <= 8) Finisher<1>().finish_pass(set);
-    else Finisher<2>().finish_pass(set);
+    if (uniform(pass.width) <= 8)
+      Finisher<1>().finish_pass(set);
+    else
+      Finisher<2>().finish_pass(set);
   meet_sweeper(true);
 }

@@ -52,7 +52,10 @@ INLINE HeadPiece unturned(uint4 pairs) {
 INLINE HeadPiece turned(uint4 pairs, int token, const HeadGains& gains) {
   float2 x[4] = {unpack(pairs.x), unpack(pairs.y), unpack(pairs.z), unpack(pairs.w)};
   if (QK_NORM) {
-    const float2 by[4] = {{gains.low.x, gains.high.x}, {gains.low.y, gains.high.y}, {gains.low.z, gains.high.z}, {gains.low.w, gains.high.w}};
+    const float2 by[4] = {{gains.low.x, gains.high.x},
+                          {gains.low.y, gains.high.y},
+                          {gains.low.z, gains.high.z},
+                          {gains.low.w, gains.high.w}};
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) squares = fmaf(x[i].x, x[i].x, fmaf(x[i].y, x[i].y, squares));

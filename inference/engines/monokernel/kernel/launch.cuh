@@ -13,32 +13,32 @@ struct Launch {
   const float2* turns;       // [position][HEAD_DIM / 2]: cos and sin
 
   // The job.
-  u32* cache;                // [LAYERS][keys, values][KV_HEADS][capacity][HEAD_DIM / 2]
-  int* corpus;               // what drafts are copied from, ending in the prompt and room for the reply
+  u32* cache;   // [LAYERS][keys, values][KV_HEADS][capacity][HEAD_DIM / 2]
+  int* corpus;  // what drafts are copied from, ending in the prompt and room for the reply
   const int* stop_tokens;
-  const int* script;         // null, or a recorded reply that replaces each token after it is sampled
-  float* scores;             // null, or [MAX_WIDTH][SCORES_STRIDE] for the logits after penalty and temperature
+  const int* script;  // null, or a recorded reply that replaces each token after it is sampled
+  float* scores;      // null, or [MAX_WIDTH][SCORES_STRIDE] for the logits after penalty and temperature
 
   // Host memory.
   volatile int* reply;
-  volatile u64* reports;     // one for each pass: see report()
+  volatile u64* reports;  // one for each pass: see report()
   const volatile int* cancel;
   volatile int* timed_out;
 
   u64 noise_key;
-  u64 timeout;               // nanoseconds that one pass may take
+  u64 timeout;  // nanoseconds that one pass may take
   int capacity;
   int cached;
-  int prompt_start;          // in the corpus
+  int prompt_start;  // in the corpus
   int prompt_length;
   int final_length;
   int stop_count;
   int max_drafted;
-  int top_k;                 // 0 keeps every token
+  int top_k;  // 0 keeps every token
   float top_p;
-  float coldness;            // one over the temperature, or 0 for greedy
+  float coldness;  // one over the temperature, or 0 for greedy
   float repetition_penalty;
-  int pass_costs[MAX_WIDTH]; // of a pass over 1, 2, ... tokens, in any one unit
+  int pass_costs[MAX_WIDTH];  // of a pass over 1, 2, ... tokens, in any one unit
 
   // Settings that change only the speed. tuning.py explains them.
   int ring_bytes;

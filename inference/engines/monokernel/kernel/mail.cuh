@@ -23,8 +23,8 @@ struct alignas(128) Mailbox {
   u32 after_attention[HIDDEN / 2];
   u32 activated[INTERMEDIATE / 2];
   u32 after_mlp[HIDDEN / 2];
-  u64 votes[BLOCKS];  // after the last layer: each block's best token
-  u64 verdict;        // and the choice of top-k and top-p
+  u64 votes[BLOCKS];         // after the last layer: each block's best token
+  u64 verdict;               // and the choice of top-k and top-p
   Partial partials[SPLITS];  // last, so that a short context leaves the rest untouched
 };
 
@@ -36,7 +36,8 @@ INLINE int next_set(int set) { return set == MAIL_SETS - 1 ? 0 : set + 1; }
 // share of a result leaves the mailbox alone until the shares can have arrived.
 INLINE void let_writes_land() {
   constexpr u32 CYCLES = 800;
-  for (const u32 began = cycles(); __any_sync(ALL_LANES, cycles() - began < CYCLES);) {}
+  for (const u32 began = cycles(); __any_sync(ALL_LANES, cycles() - began < CYCLES);) {
+  }
 }
 
 // EMPTY when some of the item has not been written.

@@ -3,6 +3,7 @@
 // Rows are dealt in pairs, so that one thread ends up with a gate and its up, or both halves of a
 // rotation. A tile is up to eight pairs, stored as [unit of 32 columns][2][pair][64 bytes], so that a
 // thread's 16 bytes are one operand of the tensor cores. The compute warps take the units in turn.
+// In int8, 16 bytes hold both operands of a unit, and the tile ends with [pair][its two scales].
 #pragma once
 #include "block.cuh"
 

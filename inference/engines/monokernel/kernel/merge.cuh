@@ -5,7 +5,8 @@
 template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, u32 piece, int splits) {
   const int head = piece / (HEAD_DIM / 32), word = piece % (HEAD_DIM / 32) * 16 + in_quad() * 4;
   const auto wanted = [&](int round) { return round * 8 + quad() < splits; };
-  const u32 *first_values = pinned(mail.partials[quad()].attended[head] + word), *first_weight = pinned(mail.partials[quad()].log_weight + head);
+  const u32 *first_values = pinned(mail.partials[quad()].attended[head] + word),
+            *first_weight = pinned(mail.partials[quad()].log_weight + head);
   constexpr int ROUND_WORDS = 8 * sizeof(Partial) / 4;
   uint4 values[ROUNDS];
   u32 log_weights[ROUNDS];
@@ -52,9 +53,12 @@ INLINE void merge(Mailbox* mail, int position, int width) {
   constexpr u32 PIECES = HEADS * HEAD_DIM / 32;
   for (u32 job = uniform(warp()) * BLOCKS + BLOCKS - 1 - blockIdx.x; job < width * PIECES; job += WARPS * BLOCKS) {
     const int token = job / PIECES, splits = splits_up_to(position + token);
-    if (splits <= 8 || SPLITS <= 8) merge_piece<1>(mail[token], job % PIECES, splits);
-    else if (splits <= 24 && SPLITS > 32) merge_piece<3>(mail[token], job % PIECES, splits);
-    else merge_piece<divide_up(SPLITS, 8)>(mail[token], job % PIECES, splits);
+    if (splits <= 8 || SPLITS <= 8)
+      merge_piece<1>(mail[token], job % PIECES, splits);
+    else if (splits <= 24 && SPLITS > 32)
+      merge_piece<3>(mail[token], job % PIECES, splits);
+    else
+      merge_piece<divide_up(SPLITS, 8)>(mail[token], job % PIECES, splits);
   }
   mark(MERGE);
 }

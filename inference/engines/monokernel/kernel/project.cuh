@@ -7,8 +7,8 @@
 #include "profile.cuh"
 #include "ring.cuh"
 
-constexpr int STEPS_PER_WAIT = 3;  // a step is one unit for each warp
-constexpr int BATCH_ITEMS = 12;    // 16-byte loads in one batch of a long input
+constexpr int STEPS_PER_WAIT = INT8 ? 6 : 3;  // a step is one unit for each warp
+constexpr int BATCH_ITEMS = 12;               // 16-byte loads in one batch of a long input
 
 // This thread's part of STEPS x 256 columns of an input, for GROUPS eights of tokens.
 template <class M, int GROUPS, int STEPS> struct Input {
@@ -24,7 +24,9 @@ template <class M, int GROUPS, int STEPS> struct Input {
   }
 
   INLINE void start_loading(const u32* const (&rows)[GROUPS], int start, int tokens_left) {
-    request(items, [&](int i) { return present(start, i) && i % GROUPS * 8 < tokens_left; }, [&](int i) { return where(rows, start, i); });
+    request(
+        items, [&](int i) { return present(start, i) && i % GROUPS * 8 < tokens_left; },
+        [&](int i) { return where(rows, start, i); });
   }
 
   INLINE void finish_loading(const u32* const (&rows)[GROUPS], int start) {
@@ -42,30 +44,49 @@ template <int GROUPS> class Projector {
 
   using Sums = float[GROUPS][2][4];
 
-  template <class M, int STEPS> INLINE void multiply(Sums& sums, const Input<M, GROUPS, STEPS>& input, int start, int pairs) {
-    const int half = pairs * 64, offset = my_warp * 2 * half + min(my_lane >> 2, pairs - 1) * 64 + (my_lane & 3) * 16;
+  INLINE int place_in_piece(int pairs) const { return min(my_lane >> 2, pairs - 1) * 64 + (my_lane & 3) * 16; }
+
+  template <class M, int STEPS>
+  INLINE void multiply(Sums& sums, const Input<M, GROUPS, STEPS>& input, int start, int pairs) {
+    constexpr int READS = INT8 ? 1 : 2;  // for each unit
+    const int read_bytes = pairs * 64, offset = my_warp * READS * read_bytes + place_in_piece(pairs);
 #pragma unroll
     for (int step = 0; step < STEPS; step += STEPS_PER_WAIT) {
       const int units = smaller(smaller(STEPS_PER_WAIT, STEPS - step) * WARPS, M::UNITS - (start + step) * WARPS);
       if (units <= 0) break;
-      uint4 weights[STEPS_PER_WAIT][2] = {};
-      ring.await(units * 2 * half);
+      uint4 weights[STEPS_PER_WAIT][READS] = {};
+      ring.await(units * READS * read_bytes);
 #pragma unroll
       for (int i = 0; i * WARPS < units; ++i)
-        if ((i + 1) * WARPS <= units || i * WARPS + my_warp < units) {
-          weights[i][0] = ring.read(offset + i * WARPS * 2 * half);
-          weights[i][1] = ring.read(offset + (i * WARPS * 2 + 1) * half);
-        }
-      ring.release(units * 2 * half);
 #pragma unroll
-      for (int i = 0; i * WARPS < units; ++i)
+        for (int read = 0; read < READS; ++read)
+          if ((i + 1) * WARPS <= units || i * WARPS + my_warp < units)
+            weights[i][read] = ring.read(offset + (i * WARPS * READS + read) * read_bytes);
+      ring.release(units * READS * read_bytes);
+#pragma unroll
+      for (int i = 0; i * WARPS < units; ++i) {
+        const uint4 a = INT8 ? operand(weights[i][0].x, weights[i][0].y) : weights[i][0];
+        const uint4 b = INT8 ? operand(weights[i][0].z, weights[i][0].w) : weights[i][READS - 1];
 #pragma unroll
         for (int group = 0; group < GROUPS; ++group) {
-          const uint4 a = weights[i][0], b = weights[i][1], x = input.items[(step + i) * GROUPS + group];
+          const uint4 x = input.items[(step + i) * GROUPS + group];
           multiply_add(sums[group][0], a.x, a.y, a.z, a.w, x.x, x.y);
           multiply_add(sums[group][1], b.x, b.y, b.z, b.w, x.z, x.w);
         }
+      }
     }
+  }
+
+  static INLINE uint4 operand(u32 low, u32 high) {
+    return {widen(low), widen(low >> 8), widen(high), widen(high >> 8)};
+  }
+
+  INLINE float2 row_scales(int pairs) {
+    if (!INT8) return {1, 1};
+    ring.await(pairs * 64);
+    const uint4 scales = ring.read(place_in_piece(pairs));
+    ring.release(pairs * 64);
+    return {__uint_as_float(scales.x), __uint_as_float(scales.y)};
   }
 
   // RMS norm's gain is folded into the weights, and its scale is applied to the product. The sum of
@@ -85,13 +106,17 @@ template <int GROUPS> class Projector {
     }
   }
 
-  INLINE void hand_over(const Sums& sums, bool with_squares = false, const float (&squares)[GROUPS] = {}) {
+  INLINE void hand_over(const Sums& sums, int pairs, bool with_squares = false, const float (&squares)[GROUPS] = {}) {
+    const float2 scale = row_scales(pairs);
     sync_threads(SUMS_FREE, THREADS + FINISHERS);
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       const auto &a = sums[group][0], &b = sums[group][1];
-      store_shared_at(my_sums + group * sizeof(tile_sums.sums[0]), {a[0] + b[0], a[2] + b[2], a[1] + b[1], a[3] + b[3]});
-      if (with_squares && (my_lane & 3) == my_lane >> 3) tile_sums.squares[group * 8 + (my_lane >> 2)][my_warp] = squares[group];
+      const auto joined = [&](int i, float by) { return INT8 ? (a[i] + b[i]) * by : a[i] + b[i]; };
+      store_shared_at(my_sums + group * sizeof(tile_sums.sums[0]),
+                      {joined(0, scale.x), joined(2, scale.y), joined(1, scale.x), joined(3, scale.y)});
+      if (with_squares && (my_lane & 3) == my_lane >> 3)
+        tile_sums.squares[group * 8 + (my_lane >> 2)][my_warp] = squares[group];
     }
     arrive(SUMS_READY, THREADS + FINISHERS);
   }
@@ -99,7 +124,9 @@ template <int GROUPS> class Projector {
   // Polling a wide input would crowd L2, so wait for its first token alone. The rest come with it.
   template <class M> INLINE void scout(const u32* row) {
     uint4 items[divide_up(M::STEPS, 8)];
-    const auto where = [&](int i) { return row + min((i * 8 + (my_lane >> 2)) * WARPS + my_warp, M::UNITS - 1) * 16 + (my_lane & 3) * 4; };
+    const auto where = [&](int i) {
+      return row + min((i * 8 + (my_lane >> 2)) * WARPS + my_warp, M::UNITS - 1) * 16 + (my_lane & 3) * 4;
+    };
     receive(items, [](int) { return true; }, where);
   }
 
@@ -115,8 +142,9 @@ template <int GROUPS> class Projector {
 #pragma unroll 1
     for (int index = 0; index < tiles; ++index) {
       Sums sums = {};
-      multiply(sums, input, 0, index < M::ROUNDS ? 8 : last_pairs);
-      hand_over(sums, M::NORMED && index == 0, squares);
+      const int pairs = index < M::ROUNDS ? 8 : last_pairs;
+      multiply(sums, input, 0, pairs);
+      hand_over(sums, pairs, M::NORMED && index == 0, squares);
     }
   }
 
@@ -136,7 +164,7 @@ template <int GROUPS> class Projector {
         multiply(sums, inputs[batch & 1], batch * STEPS, M::tile(index).pairs);
         mark(M::STAGE + 1);
       }
-      hand_over(sums);
+      hand_over(sums, M::tile(index).pairs);
     }
   }
 

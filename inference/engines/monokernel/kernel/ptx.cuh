@@ -45,6 +45,17 @@ INLINE u32 pack(float first, float second) {
   return word;
 }
 
+// Bytes 0 and 2, which are int8, as a word. A byte's low seven bits go into the fraction of 128, and
+// its sign chooses between taking 128 and 256 away.
+INLINE u32 widen(u32 bytes) {
+  u32 word;
+  asm("{ .reg .b32 low, sign; lop3.b32 low, %1, 0x007f007f, %2, 0xea; lop3.b32 sign, %1, 0x00800080, %2, 0xea; "
+      "sub.rn.bf16x2 %0, low, sign; }"
+      : "=r"(word)
+      : "r"(bytes), "r"(0x43004300));
+  return word;
+}
+
 INLINE float power_of_two(float exponent) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
@@ -70,7 +81,9 @@ INLINE void load_fresh(u64& to, const void* from) {
 
 INLINE void load_fresh(uint4& to, const void* from) {
   asm volatile("ld.relaxed.gpu.global.v4.u32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w) : "l"(from) : "memory");
+               : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+               : "l"(from)
+               : "memory");
 }
 
 INLINE void publish(void* to, u32 value) {
@@ -86,8 +99,9 @@ INLINE void publish(void* to, uint2 value) {
 }
 
 INLINE void publish(void* to, uint4 value) {
-  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};"
-               ::"l"(to), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(value.x), "r"(value.y), "r"(value.z),
+               "r"(value.w)
+               : "memory");
 }
 
 INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
@@ -101,7 +115,9 @@ INLINE void sync_threads(int barrier, int threads) {
 INLINE bool sync_threads_or(int barrier, int threads, bool mine) {
   u32 any;
   asm volatile("{ .reg .pred p, q; setp.ne.u32 p, %3, 0; bar.red.or.pred q, %1, %2, p; selp.u32 %0, 1, 0, q; }"
-               : "=r"(any) : "r"(barrier), "r"(threads), "r"((u32)mine) : "memory");
+               : "=r"(any)
+               : "r"(barrier), "r"(threads), "r"((u32)mine)
+               : "memory");
   return any;
 }
 
@@ -119,11 +135,16 @@ INLINE u32 load_count(u32 from) {
   return count;
 }
 
-INLINE void store_count(u32 to, u32 count) { asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(to), "r"(count) : "memory"); }
+INLINE void store_count(u32 to, u32 count) {
+  asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(to), "r"(count) : "memory");
+}
 
 INLINE uint4 load_shared_at(u32 from) {
   uint4 v;
-  asm volatile("ld.volatile.shared.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "r"(from) : "memory");
+  asm volatile("ld.volatile.shared.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(from)
+               : "memory");
   return v;
 }
 
@@ -141,7 +162,9 @@ INLINE void barrier_init(u32 barrier, u32 arrivals) {
 INLINE bool barrier_passed(u32 barrier, u32 parity) {
   u32 passed;
   asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(passed) : "r"(barrier), "r"(parity) : "memory");
+               : "=r"(passed)
+               : "r"(barrier), "r"(parity)
+               : "memory");
   return passed;
 }
 
@@ -166,8 +189,11 @@ INLINE void expect_bytes(u32 barrier, u32 bytes) {
 }
 
 INLINE void copy_to_shared(u32 to, const void* from, u32 bytes, u32 landed, u64 policy) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-               ::"r"(to), "l"(from), "r"(bytes), "r"(landed), "l"(policy) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(landed), "l"(policy)
+      : "memory");
 }
 
 INLINE void prefetch_to_l2(const void* from, u32 bytes) {
@@ -191,5 +217,9 @@ INLINE u32 cycles() {
   return now;
 }
 
-template <int REGISTERS> INLINE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS)); }
-template <int REGISTERS> INLINE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS)); }
+template <int REGISTERS> INLINE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+template <int REGISTERS> INLINE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}

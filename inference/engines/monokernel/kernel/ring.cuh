@@ -52,18 +52,22 @@ INLINE void fill_ring() {
     if (__all_sync(ALL_LANES, has_landed(landed))) store_count(state + OFFSET(RingState, landed), ++landed * size);
     const int buffered = landed * size - count, in_flight = (issued - landed) * size;
     const bool full = watches_reader && buffered + in_flight + int(size) > launch.ring_bytes;
-    const bool enough = watches_reader && in_flight >= max(2 * launch.copy_bytes, launch.most_in_flight - max(0, buffered / 4));
+    const bool enough =
+        watches_reader && in_flight >= max(2 * launch.copy_bytes, launch.most_in_flight - max(0, buffered / 4));
     if (!__any_sync(ALL_LANES, full || enough)) {
       const u32 before_end = min(size, length - in_stream);
       if (elected()) {
         fence_copies();
         expect_bytes(barrier(issued), size);
         copy_to_shared(ring + in_ring, stream + in_stream, before_end, barrier(issued), policy);
-        if (before_end < size) copy_to_shared(ring + in_ring + before_end, stream, size - before_end, barrier(issued), policy);
+        if (before_end < size)
+          copy_to_shared(ring + in_ring + before_end, stream, size - before_end, barrier(issued), policy);
       }
       ++issued, in_ring = wrapped(in_ring + size, launch.ring_bytes), in_stream = wrapped(in_stream + size, length);
-      if (prefetched) prefetched -= size;
-      else due = cycles() + launch.prefetch_cycles;
+      if (prefetched)
+        prefetched -= size;
+      else
+        due = cycles() + launch.prefetch_cycles;
     } else if (__any_sync(ALL_LANES, !watches_reader && count)) {
       break;
     } else if (prefetched < launch.prefetch_bytes && in_stream + prefetched + size <= length &&
@@ -73,13 +77,15 @@ INLINE void fill_ring() {
     }
   }
   // A copy that landed after the block's exit would write into another kernel's shared memory.
-  for (const u64 deadline = nanoseconds() + launch.timeout; landed != issued && nanoseconds() < deadline;) landed += has_landed(landed);
+  for (const u64 deadline = nanoseconds() + launch.timeout; landed != issued && nanoseconds() < deadline;)
+    landed += has_landed(landed);
 }
 
 // A compute warp's place in the ring. Each warp passes every byte, and reads an eighth of them.
 class RingReader {
   const u32 ring = uniform(shared_address(ring_bytes));
-  const u32 landed_at = uniform(shared_address(&ring_state.landed)), read_at = uniform(shared_address(ring_state.read + warp()));
+  const u32 landed_at = uniform(shared_address(&ring_state.landed)),
+            read_at = uniform(shared_address(ring_state.read + warp()));
   u32 head = 0, passed = 0, landed = 0;
 
  public:

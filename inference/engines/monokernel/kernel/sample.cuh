@@ -69,10 +69,13 @@ INLINE u64 consider(const Product& product, int pair_of_tile) {
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       if (first_seen[product.tile][pair_of_tile * 2 + i] <= position)
-        scores[i] = scores[i] > 0 ? __fdividef(scores[i], launch.repetition_penalty) : scores[i] * launch.repetition_penalty;
+        scores[i] =
+            scores[i] > 0 ? __fdividef(scores[i], launch.repetition_penalty) : scores[i] * launch.repetition_penalty;
   if (launch.coldness) scores[0] *= launch.coldness, scores[1] *= launch.coldness;
-  if (launch.scores && product.real) *reinterpret_cast<float2*>(launch.scores + product.token * SCORES_STRIDE + id) = {scores[0], scores[1]};
-  if (launch.coldness && !filtering()) scores[0] += gumbel_noise(position + 1, id), scores[1] += gumbel_noise(position + 1, id + 1);
+  if (launch.scores && product.real)
+    *reinterpret_cast<float2*>(launch.scores + product.token * SCORES_STRIDE + id) = {scores[0], scores[1]};
+  if (launch.coldness && !filtering())
+    scores[0] += gumbel_noise(position + 1, id), scores[1] += gumbel_noise(position + 1, id + 1);
   return product.real ? vote_for(id + (scores[1] > scores[0]), fmaxf(scores[0], scores[1])) : 0;
 }
 

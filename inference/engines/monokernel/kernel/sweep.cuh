@@ -6,7 +6,7 @@
 //   wrote its part after its last read of layer n's set. So the set is dead, and the sweep starts.
 // - The sweep and its fence end before the meeting in layer n + 2, and so before this block writes
 //   that layer's `after_mlp`. No block touches the set for layer n + 3 until it has all of that.
-// The same fence publishes the layer's new keys and values, long before the next pass reads them.
+// The same fence publishes the layer's new keys and values, which layer n + 3 or a later one reads.
 #pragma once
 #include "attend.cuh"
 
@@ -42,7 +42,7 @@ INLINE void sweep() {
     prefetch_cache((now.layer + 1) % LAYERS, now.position);
     empty_mailboxes(dead, before);
     fence_device();
-    if (blockIdx.x == 0 && lane() == 0 && now.layer == max(0, LAYERS - 3) && *launch.cancel) cancel_seen = true;
+    if (blockIdx.x == 0 && lane() == 0 && now.layer == LAYERS - 3 && *launch.cancel) cancel_seen = true;
     __syncwarp();
     before = now;
   }

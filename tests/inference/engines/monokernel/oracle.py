@@ -61,8 +61,11 @@ def oracle(weights, dtype):
 
 @torch.inference_mode()
 def logits_of(model, tokens, last):
-    ids = torch.tensor([tokens], device=model.device)
-    return model(ids, logits_to_keep=last, use_cache=False).logits[0].float()
+    """A long text goes in pieces, or its attention would not fit in float32."""
+    ids, cache = torch.tensor([tokens], device=model.device), transformers.DynamicCache()
+    for piece in ids[:, :-last].split(4096, dim=1) if len(tokens) > last else ():
+        model(piece, past_key_values=cache, logits_to_keep=1)
+    return model(ids[:, -last:], past_key_values=cache).logits[0].float()
 
 
 def continued(model, tokens, count):

@@ -13,6 +13,7 @@ from inference.engines.monokernel.plan import Card, Plan
 from inference.engines.protocol import Job
 from tests.inference.engines.jobs import poisoned_cache, random_tokens, tokens_of
 from tests.inference.engines.monokernel.oracle import continued, logits_of, oracle
+from tests.inference.int8 import as_int8_rounds_them
 
 pytestmark = pytest.mark.gpu
 WIDTHS = range(1, MAX_WIDTH + 1)
@@ -33,8 +34,12 @@ def kernel_logits(engine, tokens):
     return torch.cat(rows)
 
 
+def weights_of(engine):
+    return as_int8_rounds_them(engine.model.weights) if engine.plan.int8 else engine.model.weights
+
+
 def assert_as_close_as_bfloat16(engine, prompts):
-    exact, rounded = (oracle(engine.model.weights, t) for t in (torch.float32, torch.bfloat16))
+    exact, rounded = (oracle(weights_of(engine), t) for t in (torch.float32, torch.bfloat16))
     for prompt in prompts:
         tokens = continued(exact, prompt, 4)
         truth = logits_of(exact, tokens, sum(WIDTHS))
@@ -50,7 +55,8 @@ def assert_as_close_as_bfloat16(engine, prompts):
 def test_logits_of_every_column_of_every_width(engine):
     """From a one-token prompt on, and again across the start of an attention chunk."""
     vocab = engine.model.sizes.vocab
-    assert_as_close_as_bfloat16(engine, [random_tokens(n, vocab) for n in (132, 1100)])
+    lengths = (132,) if engine.plan.int8 else (132, 1100)  # a long prompt is read in bfloat16
+    assert_as_close_as_bfloat16(engine, [random_tokens(n, vocab) for n in lengths])
 
 
 def test_logits_at_the_end_of_a_long_context(small_engine):
@@ -80,6 +86,6 @@ def test_its_own_reply_is_one_that_float32_could_have_written(engine):
     prompt = random_tokens(1, engine.model.sizes.vocab)
     reply = tokens_of(engine.generate(Job(prompt, 999), poisoned_cache(engine, 140)))
     assert len(reply) == 140
-    truth = logits_of(oracle(engine.model.weights, torch.float32), prompt + reply[:-1], 140)
+    truth = logits_of(oracle(weights_of(engine), torch.float32), prompt + reply[:-1], 140)
     shortfall = truth.max(dim=1).values - truth[range(140), reply]
     assert (shortfall < 0.2 * truth.std(dim=1)).all()

@@ -16,6 +16,7 @@ PLANS = {
     "default": Plan(SHAPES["qwen2.5-1.5b"], H100),
     "many-kv-heads": Plan(SHAPES["smollm2-1.7b"], H100, profile=True),
     "normed-heads-on-a-consumer-card": Plan(SHAPES["qwen3-4b"], Card((12, 0), 170, 99 << 10)),
+    "int8": Plan(SHAPES["qwen2.5-0.5b"], H100, int8=True),
     "widest": Plan(SHAPES["llama3.1-8b"], replace(H100, multiprocessors=114)),
 }
 
@@ -62,7 +63,7 @@ def test_every_supported_shape_fits():
         ({"head_dim": 96}, "this model's have 96"),
         ({"hidden": 5120}, "this model's is 5,120"),
         ({"intermediate": 8970}, "multiples of 32"),
-        ({"layers": 1}, "two layers"),
+        ({"layers": 2}, "three layers"),
     ],
 )
 def test_a_model_that_does_not_fit_is_told_why(change, cause):

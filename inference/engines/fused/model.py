@@ -1,0 +1,91 @@
+"""The same model as engines/model.py, with each pass as one replay of a CUDA graph."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from inference.engines.cache import KVCache
+from inference.engines.fused import rowwise
+from inference.engines.fused.attend import attend
+from inference.engines.fused.project import NARROW, project
+from inference.engines.fused.rotate import rotate_and_cache
+from inference.engines.fused.where import FIELDS, describe
+from inference.engines.model import Model
+from inference.weights import Linear, Weights
+
+WIDTHS = (NARROW, 64, 128, 256, 384, 512, 768, 1024)  # a pass is padded to the next of these
+
+
+class FusedModel(Model):
+    """Every graph is built here, so no request waits for a compiler."""
+
+    @torch.inference_mode()
+    def __init__(self, weights: Weights, context: int, widths: Sequence[int] = WIDTHS) -> None:
+        super().__init__(weights, context)
+        # With a count of 0, as here, a pass touches no cache.
+        self._inputs = torch.zeros(FIELDS + max(widths), dtype=torch.int64, device=weights.device)
+        self._where, self._tokens = self._inputs[:FIELDS], self._inputs[FIELDS:]
+        self._counts = torch.arange(NARROW + 1, device=weights.device)[:, None].repeat(1, 2)
+        self._states = weights.embedding.new_zeros(max(widths), self.sizes.hidden)
+        self._passes = self._build_passes(sorted(widths, reverse=True))
+        self.logits(self._states[:1])
+
+    @torch.inference_mode()
+    def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
+        """Takes at most the widest graph's tokens. The next pass overwrites the result."""
+        if len(cache.tokens) + len(tokens) > min(cache.capacity, self.context):
+            raise ValueError("The cache has no room for these tokens.")
+        width = min(width for width in self._passes if width >= len(tokens))
+        inputs = torch.tensor([*describe(cache, len(tokens), self._states), *tokens])
+        self._inputs[: len(inputs)].copy_(inputs)
+        self._passes[width]()
+        cache.tokens.extend(tokens)
+        return self._states[: len(tokens)]
+
+    @torch.inference_mode()
+    def logits(self, states: Tensor) -> Tensor:
+        if len(states) > NARROW:
+            return super().logits(states)
+        norm = self.weights.final_norm, self.sizes.norm_eps
+        where = self._counts[len(states)]
+        return project(where, states, Linear(self.weights.head), norm, dtype=torch.float32)
+
+    def _build_passes(self, widths: Sequence[int]) -> dict[int, Callable[[], None]]:
+        """Widest first, so that the others fit in the memory that it used."""
+        pool, passes = torch.cuda.graph_pool_handle(), {}
+        for width in widths:
+            self._run_layers(width)  # compiles, which can't be done while capturing
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool):
+                self._run_layers(width)
+            passes[width] = graph.replay
+        return passes
+
+    def _run_layers(self, width: int) -> None:
+        """Rows past the real tokens hold garbage, which never reaches another row or the cache."""
+        where, anchor, x = self._where, self._states, self._states[:width]
+        torch.index_select(self.weights.embedding, 0, self._tokens[:width], out=x)
+        for index, layer in enumerate(self.weights.layers):
+            qkv = self._project_normed(x, layer.attention_norm, layer.qkv)
+            rotate_and_cache(where, anchor, qkv, self.turns, layer, index, self.sizes)
+            self._project_onto(x, attend(where, anchor, qkv, index, self.sizes), layer.output)
+            gated = self._project_normed(x, layer.mlp_norm, layer.gate_up, gated=True)
+            self._project_onto(x, gated, layer.down)
+
+    def _project_normed(
+        self, x: Tensor, gain: Tensor, linear: Linear, *, gated: bool = False
+    ) -> Tensor:
+        if len(x) <= NARROW:
+            return project(self._where, x, linear, (gain, self.sizes.norm_eps), gated=gated)
+        normed = rowwise.norm(x, gain, self.sizes.norm_eps)
+        product = torch.nn.functional.linear(normed, linear.weight, linear.bias)
+        return rowwise.gate(product) if gated else product
+
+    def _project_onto(self, residual: Tensor, x: Tensor, linear: Linear) -> None:
+        if len(x) <= NARROW:
+            project(self._where, x, linear, onto=residual)
+            return
+        residual.addmm_(x, linear.weight.T)
+        if linear.bias is not None:
+            residual += linear.bias

@@ -1,0 +1,165 @@
+// A chunk of one head's cache, held in the registers of a team of warps, and attention over it on
+// the tensor cores, sixteen query rows at a time. For the scores the warps share out the positions,
+// and for the values the dimensions, so no sums cross warps.
+#pragma once
+#include "heads.cuh"
+
+constexpr int CHUNK = 128;
+constexpr int TEAM_WARPS = HEAD_DIM / 16, TEAM_THREADS = 32 * TEAM_WARPS, TEAMS = WARPS / TEAM_WARPS;
+constexpr int KEY_TILES = CHUNK / 8 / TEAM_WARPS;  // eights of positions that one warp scores
+
+INLINE int team() { return TEAMS == 1 ? 0 : u32(warp()) / TEAM_WARPS; }
+INLINE int in_team() { return u32(warp()) % TEAM_WARPS; }
+INLINE int team_row() { return u32(thread()) % TEAM_THREADS / HEAD_THREADS; }
+INLINE void sync_team() { sync_threads(TEAM_BARRIERS + team(), TEAM_THREADS); }
+
+// Rows are padded, so that two quads' reads fall in different banks. In `queries` and `weights`, rows r
+// and r + 8 alternate word by word, which makes 16 bytes one operand of the tensor cores.
+constexpr int PADDED_HEAD = HEAD_WORDS + 16;
+
+struct alignas(16) TeamSpace {
+  uint2 queries[8][HEAD_WORDS + 2];
+  float tops[16][TEAM_WARPS];
+  union {
+    struct {
+      u32 keys[MAX_WIDTH][PADDED_HEAD], values[MAX_WIDTH][PADDED_HEAD];
+    } fresh;
+    struct {
+      uint2 weights[8][CHUNK / 2 + 2];
+      float totals[16][TEAM_WARPS];
+    };
+  };
+};
+
+INLINE TeamSpace& team_space() { return workspace<TeamSpace[TEAMS]>()[team()]; }
+
+// The running softmax of a thread's two rows of a tile: quad() and quad() + 8.
+struct Softmax {
+  float top[2] = {-1e30f, -1e30f}, total[2] = {};
+  float sums[2][4] = {};  // [even dimensions, odd dimensions]
+};
+
+class Chunk {
+  uint4 keys[KEY_TILES][HEAD_DIM / 32];
+  u32 values[CHUNK / 4];
+
+  // These two load what this thread holds of the chunk's positions from `low`, and before `low + count`.
+  template <int ROW_WORDS, class Load> INLINE void fill_keys(const u32* rows, int low, u32 count, Load load) {
+    const int first = in_team() * KEY_TILES * 8 + quad();
+    rows += first * ROW_WORDS + in_quad() * 4;
+#pragma unroll
+    for (int tile = 0; tile < KEY_TILES; ++tile)
+#pragma unroll
+      for (int unit = 0; unit < HEAD_DIM / 32; ++unit)
+        if (u32(first - low + tile * 8) < count) load(keys[tile][unit], rows + (tile * 8 * ROW_WORDS + unit * 16));
+  }
+
+  template <int ROW_WORDS, class Load> INLINE void fill_values(const u32* rows, int low, u32 count, Load load) {
+    const int first = in_quad() * 8;
+    rows += first * ROW_WORDS + in_team() * 8 + quad();
+#pragma unroll
+    for (int unit = 0; unit < CHUNK / 32; ++unit) {
+      if (unit * 32 + 32 <= low || unit * 32 >= low + int(count)) continue;
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        if (u32(first - low + unit * 32 + i) < count) load(values[unit * 8 + i], rows + (unit * 32 + i) * ROW_WORDS);
+    }
+  }
+
+  template <class Item> static INLINE void load_shared(Item& to, const void* from) {
+    to = *reinterpret_cast<const Item*>(from);
+  }
+
+ public:
+  // These two load what earlier passes cached, from `start` up to `end`. The rest is zero, because a weight of
+  // zero would not hide a NaN.
+  INLINE void load_keys(const u32* cached, int start, int end) {
+    for (auto& tile : keys)
+      for (uint4& key : tile) key = {};
+    fill_keys<HEAD_WORDS>(pinned(cached + start * HEAD_WORDS), 0, max(0, end - start),
+                          [](auto& to, auto from) { load_fresh(to, from); });
+  }
+
+  INLINE void load_values(const u32* cached, int start, int end) {
+    for (u32& value : values) value = 0;
+    fill_values<HEAD_WORDS>(pinned(cached + start * HEAD_WORDS), 0, max(0, end - start),
+                            [](auto& to, auto from) { load_fresh(to, from); });
+  }
+
+  // This pass's own keys and values, from `first` on. They reach the cache too late to be read there.
+  INLINE void add_fresh(int first, int width) {
+    const auto& fresh = team_space().fresh;
+    const auto load = [](auto& to, auto from) { load_shared(to, from); };
+    fill_keys<PADDED_HEAD>(fresh.keys[0] - first * PADDED_HEAD, first, width, load);
+    fill_values<PADDED_HEAD>(fresh.values[0] - first * PADDED_HEAD, first, width, load);
+  }
+
+  // The tile's queries are in the team's space. `visible` is how many of the chunk's positions each of
+  // the thread's two rows may attend to.
+  INLINE void attend(Softmax& softmax, const int (&visible)[2]) const {
+    auto& space = team_space();
+    const uint2 *queries = space.queries[quad()] + in_quad() * 4, *weights = space.weights[quad()] + in_quad() * 4;
+    float scores[KEY_TILES][4] = {};
+#pragma unroll
+    for (int unit = 0; unit < HEAD_DIM / 32; ++unit) {
+      uint4 a, b;
+      load_shared(a, queries + unit * 16), load_shared(b, queries + unit * 16 + 2);
+#pragma unroll
+      for (int tile = 0; tile < KEY_TILES; ++tile) {
+        multiply_add(scores[tile], a.x, a.y, a.z, a.w, keys[tile][unit].x, keys[tile][unit].y);
+        multiply_add(scores[tile], b.x, b.y, b.z, b.w, keys[tile][unit].z, keys[tile][unit].w);
+      }
+    }
+    const int first = in_team() * KEY_TILES * 8 + in_quad() * 2;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float top = minus_infinity();
+#pragma unroll
+      for (int i = 0; i < KEY_TILES * 2; ++i) {
+        float& score = scores[i / 2][row * 2 + i % 2];
+        score = i / 2 * 8 + i % 2 < visible[row] - first ? score * SCORE_SCALE : minus_infinity();
+        top = fmaxf(top, score);
+      }
+      top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 2));
+      if (in_quad() == 0) space.tops[row * 8 + quad()][in_team()] = top;
+    }
+    sync_team();
+    u32 words[KEY_TILES][2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float top = softmax.top[row], total = 0;
+#pragma unroll
+      for (int from = 0; from < TEAM_WARPS; ++from) top = fmaxf(top, space.tops[row * 8 + quad()][from]);
+#pragma unroll
+      for (int tile = 0; tile < KEY_TILES; ++tile) {
+        const float a = power_of_two(scores[tile][row * 2] - top), b = power_of_two(scores[tile][row * 2 + 1] - top);
+        words[tile][row] = pack(a, b);
+        total += a + b;
+      }
+      total += __shfl_xor_sync(ALL_LANES, total, 1);
+      total += __shfl_xor_sync(ALL_LANES, total, 2);
+      if (in_quad() == 0) space.totals[row * 8 + quad()][in_team()] = total;
+      const float keep = top == softmax.top[row] ? 1.f : power_of_two(softmax.top[row] - top);
+      softmax.top[row] = top, softmax.total[row] *= keep;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) softmax.sums[i / 2][row * 2 + i % 2] *= keep;
+    }
+#pragma unroll
+    for (int tile = 0; tile < KEY_TILES; ++tile)
+      space.weights[quad()][(first >> 1) + tile * 4] = {words[tile][0], words[tile][1]};
+    sync_team();
+#pragma unroll
+    for (int unit = 0; unit < CHUNK / 32; ++unit) {
+      uint4 a, b;
+      load_shared(a, weights + unit * 16), load_shared(b, weights + unit * 16 + 2);
+      const u32* v = values + unit * 8;
+      multiply_add(softmax.sums[0], a.x, a.y, a.z, a.w, first_halves(v[0], v[1]), first_halves(v[2], v[3]));
+      multiply_add(softmax.sums[1], a.x, a.y, a.z, a.w, second_halves(v[0], v[1]), second_halves(v[2], v[3]));
+      multiply_add(softmax.sums[0], b.x, b.y, b.z, b.w, first_halves(v[4], v[5]), first_halves(v[6], v[7]));
+      multiply_add(softmax.sums[1], b.x, b.y, b.z, b.w, second_halves(v[4], v[5]), second_halves(v[6], v[7]));
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) softmax.total[row] += add_up(space.totals[row * 8 + quad()]);
+  }
+};

@@ -1,0 +1,45 @@
+"""What int8 weights cost a real model in perplexity, on Python's standard library. Needs no GPU.
+
+python -m tests.benchmarks.int8_quality HuggingFaceTB/SmolLM2-360M-Instruct
+"""
+
+import importlib
+import inspect
+import sys
+
+import torch
+from tokenizers import Tokenizer
+
+from inference.checkpoint.hub import locate
+from inference.checkpoint.load import load_weights
+from inference.engines.cache import KVCache
+from inference.engines.model import Model
+from tests.inference.int8 import as_int8_rounds_them
+
+MODULES = ("argparse", "calendar", "configparser", "difflib", "fractions", "heapq", "tarfile")
+TOKENS = 512  # from the middle of each
+
+
+def perplexity(weights, texts):
+    model = Model(weights, TOKENS)
+    losses = [
+        torch.nn.functional.cross_entropy(
+            model.logits(model.forward(text[:-1], KVCache(weights, TOKENS))), torch.tensor(text[1:])
+        )
+        for text in texts
+    ]
+    return float(torch.stack(losses).mean().exp())
+
+
+def main(name):
+    folder = locate(name)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    sources = (inspect.getsource(importlib.import_module(module)) for module in MODULES)
+    texts = [ids[len(ids) // 2 :][:TOKENS] for ids in (tokenizer.encode(s).ids for s in sources)]
+    weights = load_weights(folder, torch.device("cpu"), torch.float32)
+    exact, rounded = perplexity(weights, texts), perplexity(as_int8_rounds_them(weights), texts)
+    print(f"{name}: perplexity {exact:.3f}, and {rounded:.3f} in int8 ({rounded / exact - 1:+.2%})")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
