@@ -1,7 +1,9 @@
 """Runs the agent on a folder, writes its change if asked to, and reports."""
 
+import os
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 from agent import AgentError, Budget, Project, Result, apply, run_agent
 from agent.sandbox import self_test
@@ -18,7 +20,8 @@ INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
 def fix(config: Config, options: Options) -> int:
     """The exit status, which is 0 only when the tests pass."""
-    cancel = _cancel_on_signals()
+    stop_on_signals()
+    cancel = threading.Event()
     progress = Progress()
     applied: list[str] = []
     result = Result("cancelled", "The run was cancelled.")
@@ -29,7 +32,8 @@ def fix(config: Config, options: Options) -> int:
         if options.apply and not cancel.is_set():
             applied = apply(project, result)
     except (AgentError, SetupError) as error:
-        result = replace(result, status="error", message=str(error))
+        if not cancel.is_set():  # Ctrl-C also ends the programs that look the project over
+            result = replace(result, status="error", message=str(error))
     except KeyboardInterrupt:
         cancel.set()
 
@@ -41,8 +45,10 @@ def fix(config: Config, options: Options) -> int:
 
 
 def _read(options: Options) -> Project:
+    if not options.folder:  # as from a script's unset variable
+        raise SetupError("DIR is empty. Name the project's folder, or . for the current one.")
     return Project.from_folder(
-        options.folder,
+        Path(os.path.expanduser(options.folder)).absolute(),  # noqa: PTH111 (Path's can raise)
         python=options.python and program_path(options.python),
         tests=options.tests,
         test_seconds=options.test_seconds,
@@ -56,19 +62,18 @@ def _solve(
         raise SetupError(f"The tests can't be run safely here, so nothing was tried. {reason}")
     progress.note("project", f"{project.root}, tested with {project.python}")
     budget = Budget(attempts=options.max_attempts, seconds=options.max_seconds)
+    _cancel_on_signals(cancel)
     with ModelHost(config, options.model, progress, cancel) as model:
         return run_agent(
             project, model, options.task, emit=progress.show, budget=budget, cancel=cancel
         )
 
 
-def _cancel_on_signals() -> threading.Event:
+def _cancel_on_signals(cancel: threading.Event) -> None:
     """The first lets the agent wind up and give its best try. The next doesn't wait for that."""
-    cancel = threading.Event()
 
     def handle(*_: object) -> None:
         stop_on_signals()
         cancel.set()
 
     stop_on_signals(handle)
-    return cancel

@@ -19,7 +19,7 @@ from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from playground.fix.progress import Progress
 from playground.launcher.programs import WORKER_EXPLAINED_ITSELF, worker_command
-from playground.launcher.redis_build import find_or_fetch_redis
+from playground.launcher.redis_build import find_or_fetch_redis, find_redis
 from playground.launcher.redis_server import redis_command, redis_problem
 from playground.launcher.supervisor import (
     POLL_SECONDS,
@@ -51,7 +51,7 @@ class ModelHost:
     def stream(self, request: Request) -> Generator[Event, None, None]:
         try:
             if not self._client:
-                with self._progress.doing("Loading the model"):
+                with self._progress.loading():
                     self._client = self._join_server() or self._start_worker()
             elif self._supervisor:
                 self._supervisor.require_all_alive("during the run")
@@ -96,7 +96,7 @@ class ModelHost:
 
     def _start_worker(self) -> Client:
         self._say(f"Starting a worker for {self._model or 'the default model'}.")
-        redis = find_or_fetch_redis(self._config.folder.redis_build)
+        redis = self._redis_program()
         scratch = self._started.enter_context(tempfile.TemporaryDirectory(prefix="hotloop-fix-"))
         folder = DataFolder(Path(scratch))
         private = replace(self._config, folder=folder, external_redis_url=None)
@@ -117,6 +117,13 @@ class ModelHost:
 
         supervisor.wait_until(is_ready)
         return client
+
+    def _redis_program(self) -> Path:
+        folder = self._config.folder
+        if program := find_redis(folder.redis_build):
+            return program
+        folder.create()
+        return find_or_fetch_redis(folder.redis_build)
 
     def _pass_on(self, log: Path) -> None:
         """What the worker has logged since the last look: downloads, the model and the engine."""

@@ -45,6 +45,7 @@ class Progress:
         self._began = time.monotonic()
         self._doing = "Running the tests"
         self._reply: Reply | None = None
+        self._loading_seconds = 0.0
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -72,12 +73,11 @@ class Progress:
             self._reply = Reply(event.attempt, event.place, event.text)
 
     @contextmanager
-    def doing(self, words: str) -> Iterator[None]:
-        before, self._doing = self._doing, words
-        try:
-            yield
-        finally:
-            self._doing = before
+    def loading(self) -> Iterator[None]:
+        """The model loads inside the first edit, whose own time is shown without that."""
+        began, self._doing = time.monotonic(), "Loading the model"
+        yield
+        self._loading_seconds, self._doing = time.monotonic() - began, "Asking the model"
 
     def note(self, subject: str, sentence: str) -> None:
         """About something that is no step of the loop."""
@@ -96,8 +96,13 @@ class Progress:
 
     def _show_step(self, step: Step) -> None:
         colour = "red" if not step.ok else "green" if step.phase == "test" else "cyan"
-        figures = _figures(step.tokens, step.tokens_per_second, step.seconds)
-        summary = Text.assemble(visible(step.summary), (f" ({figures})", "dim"))
+        seconds, self._loading_seconds = max(0, step.seconds - self._loading_seconds), 0.0
+        summary = Text(visible(step.summary))
+        if step.phase not in ("plan", "revise"):  # which take no time to speak of
+            figures = f"({_figures(step.tokens, step.tokens_per_second, seconds)})"
+            fits = PHASE_COLUMNS + summary.cell_len + len(figures) < self._console.width
+            gap = "\n" if self._console.is_terminal and not fits else " "
+            summary.append(gap + figures, "dim")
         self._line(Text(step.phase, f"bold {colour}"), summary)
         details = list(step.details[:DETAIL_LINES])
         if hidden := len(step.details) - len(details):

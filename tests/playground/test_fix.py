@@ -95,6 +95,18 @@ def test_what_needs_no_model_starts_none(tmp_path, files, code, status, words):
     assert result.stderr.endswith(f"{report['message']}\n")
 
 
+@pytest.mark.parametrize(
+    ("folder", "words"),
+    [("", "DIR is empty"), ("~nobody-at-all/a", "doesn't exist"), (__file__, "is a file")],
+    ids=["empty", "in no home", "a file"],
+)
+def test_a_bad_folder_gets_one_line(folder, words):
+    result = hotloop("fix", folder)
+    [message] = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert words in message
+
+
 def test_a_try_that_failed_is_shown_and_neither_offered_nor_applied(stack, project):
     write(project, {"test_calc.py": TEST.replace("== 5", "== 5 == 6")})
     result = hotloop("fix", project, "--data-dir", stack.data, "--max-attempts=3", "--apply")
