@@ -28,10 +28,17 @@ from tests.playground.stack import MODEL, running_stack
 REQUESTS = 7
 TIED = [name for name, sizes in SHAPES.items() if sizes.tied_embeddings]
 CODE = Path(__file__).read_text()
+COMPLETE = {"type": "complete", "prefix": f"{CODE[:900]}\nx = a"}
+EDIT = {"type": "edit", "text": CODE[:900], "instruction": "Add type hints."}
+PROJECT = {
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(1, 2) == 3\n",
+}
 WORKLOADS = {
-    "no repeats, 500 tokens": {"temperature": 100, "max_tokens": 500},
-    "one token repeated, 500 tokens": {"max_tokens": 500},
-    "one token repeated, 4,000 tokens": {"max_tokens": 4000},
+    "no repeats, 500 tokens": COMPLETE | {"temperature": 100, "max_tokens": 500},
+    "one token repeated, 500 tokens": COMPLETE | {"max_tokens": 500},
+    "one token repeated, 4,000 tokens": COMPLETE | {"max_tokens": 4000},
+    "an edit, one token repeated, 500 tokens": EDIT | {"max_tokens": 500},
 }
 
 
@@ -74,10 +81,7 @@ def stream(socket, **fields):
 
 def report_speed(socket):
     for name, fields in WORKLOADS.items():
-        runs = [
-            stream(socket, prefix=f"{CODE[:900]}\nx = a", seed=seed, **fields)
-            for seed in range(REQUESTS)
-        ]
+        runs = [stream(socket, seed=seed, **fields) for seed in range(REQUESTS)]
         runs = [run for run in runs if run[1]]
         shares = [received / stats["tokens_per_second"] for stats, received, _ in runs]
         engine = statistics.median(stats["tokens_per_second"] for stats, _, _ in runs)
@@ -87,10 +91,23 @@ def report_speed(socket):
         )
 
 
+def report_agent(socket):
+    """Its tries all fail, so this shows only how fast the agent's own requests are written."""
+    socket.send(json.dumps({"type": "run", "id": 1, "files": PROJECT}))
+    while (reply := json.loads(socket.recv()))["type"] not in ("done", "error"):
+        pass
+    print(f"The agent: {reply.get('stats') or reply['message']}")
+
+
 def report_keystrokes(socket):
     text = CODE * 2
-    waits = [stream(socket, prefix=text[:end], max_tokens=8)[2] for end in range(4000, 4101)][1:]
-    print(f"One more key: the first token after {statistics.median(waits) * 1e3:.1f} ms")
+    runs = [stream(socket, prefix=text[:end], max_tokens=8) for end in range(4000, 4101)][1:]
+    inside = statistics.median(stats["first_token_ms"] for stats, _, _ in runs)
+    outside = statistics.median(wait for _, _, wait in runs) * 1e3
+    print(
+        f"One more key after {runs[0][0]['prompt_tokens']:,} tokens: the first token took "
+        f"{inside:.1f} ms in the worker, and {outside:.1f} ms at the client"
+    )
 
 
 def used_bytes():
@@ -128,6 +145,7 @@ def main():
             report_speed(client.socket)
             report_keystrokes(client.socket)
             report_memory(client.socket, sizes, used_before)
+            report_agent(client.socket)
 
 
 if __name__ == "__main__":
