@@ -122,6 +122,14 @@ class Reporter:
             self._send_test("result", verdict, self._failure)
             self._current = None
 
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        self._recorder.resume()
+        yield
+        self._recorder.pause()
+
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Wrapper:
         outcome = yield

@@ -53,6 +53,12 @@ class Steering:
         if not found and config.getini("python_files") == DEFAULT_PATTERNS:
             config.addinivalue_line("python_files", UNITTEST_PATTERN)
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """These write notes for the next run, which will never see them."""
+        for name in ("lfplugin", "nfplugin"):
+            if session.config.pluginmanager.has_plugin(name):
+                session.config.pluginmanager.unregister(name=name)
+
     # Naming the files on the command line would change which settings and conftest files pytest
     # reads. This way a narrowed run is always a part of the whole one.
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

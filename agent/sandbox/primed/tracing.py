@@ -24,6 +24,12 @@ class Recorder:
         self._lines = defaultdict(set)
         self.complete = True
 
+    def resume(self) -> None:
+        """Around the parts of a test in which the project's code runs, if pausing saves time."""
+
+    def pause(self) -> None:
+        pass
+
     def stop(self) -> dict[str, list[int]]:
         lines: defaultdict[str, list[int]] = defaultdict(list)
         for filename, numbers in list(self._lines.items()):
@@ -74,20 +80,23 @@ class Tracer(Recorder):
 
     def start(self) -> None:
         super().start()
-        if self._spare <= 0 or sys.gettrace():
-            self.complete = False
-            return
         self._left = min(self._per_test, self._spare)
         self._spare -= self._left
-        threading.settrace(self._tracer)
-        sys.settrace(self._tracer)
 
-    def stop(self) -> dict[str, list[int]]:
+    def resume(self) -> None:
+        if self._left > 0 and not sys.gettrace():
+            threading.settrace(self._tracer)
+            sys.settrace(self._tracer)
+
+    def pause(self) -> None:
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
         else:
             self.complete = False
         threading.settrace(None)
+
+    def stop(self) -> dict[str, list[int]]:
+        self.complete = self.complete and self._left >= 0
         self._spare += max(self._left, 0)
         self._left = 0
         return super().stop()

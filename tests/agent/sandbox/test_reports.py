@@ -203,6 +203,19 @@ def test_each_test_has_the_project_lines_that_it_executed(sandbox):
     ]
 
 
+def test_the_lines_of_fixtures_count_for_their_test(sandbox):
+    source = """
+        import pytest
+        @pytest.fixture
+        def around():
+            yield
+            print("after")
+        def test_it(around): pass
+    """
+    (result,) = sandbox.run_tests(files(test_a=source), record_lines=True).results.values()
+    assert result.lines == {"test_a.py": {4, 5, 6}}
+
+
 def test_recording_lets_go_of_a_heavy_test_and_resumes_after_it(sandbox):
     source = """
         import sys
