@@ -7,6 +7,7 @@ from typing import Literal
 from agent import limits
 from agent.budget import Ledger
 from agent.errors import EndOfRun
+from agent.events import Status
 from agent.outcome import Outcome, Trial
 from agent.places.missing import missing_code, missing_dependency
 from agent.sandbox import Ending, Sandbox, SandboxError, TestReport
@@ -21,6 +22,12 @@ class Verdict:
     trial: Trial
     summary: str
     gain: int = 0  # tests mended, less tests broken
+
+    def beats(self, other: "Verdict | None") -> bool:
+        """A change that was kept beats all before it, and no failed try beats that."""
+        if self.kind != "fails" or other is None:
+            return True
+        return other.kind == "fails" and self.gain > other.gain
 
 
 class Judge:
@@ -40,10 +47,21 @@ class Judge:
         except SandboxError as error:
             if not any(is_test(path) and path.endswith(".py") for path in version.editable):
                 return Trial(version, Outcome())
-            status = "missing_dependency" if error.code == "no_pytest" else "error"
-            raise EndOfRun(status, str(error)) from None  # type: ignore[arg-type]
+            status: Status = "missing_dependency" if error.code == "no_pytest" else "error"
+            raise EndOfRun(status, str(error)) from None
         self._learn_pace(report)
         return Trial(version, Outcome(report))
+
+    def confirmed(self, first: Trial) -> Trial:
+        """A test may fail by chance, or under line recording. Any edit would seem to mend it."""
+        report, version = first.outcome.report, first.version
+        if not report or not report.failures or report.ending is not Ending.FINISHED:
+            return first
+        tests = [result.id for result in report.failures[: limits.FIRST_TESTS]]
+        if report.collection_errors or not self._run(version, tests, self._patience).passed:
+            return first
+        again = self._run(version, self._project.tests, self._limit)
+        return Trial(version, Outcome(again)) if again.passed else first
 
     def check_runnable(self, first: Trial) -> None:
         """Ends the run if the tests fail for a reason that no edit could mend."""
@@ -78,12 +96,13 @@ class Judge:
         all_fail = before.failures and not first
         timeout = self._patience if all_fail and before.report and before.report.collected else None
         report = self._run(version, self._project.tests, timeout or self._whole_patience)
-        trial = Trial(version, Outcome(report))
+        trial = Trial(version, Outcome(report, before.set_aside))
         mended, broken = trial.outcome.mends(before), trial.outcome.breaks(before)
         summary, gain = f"The whole suite: {trial.outcome}.", len(mended) - len(broken)
         if broken:
             return Verdict("fails", trial, f"{summary} It breaks or loses {_some(broken)}.", gain)
-        if report.passed or not (trial.outcome.failures or before.failures or before.passed):
+        nothing_to_pass = before.set_aside or not (before.failures or before.passed)
+        if report.passed or (nothing_to_pass and not trial.outcome.failures):
             return Verdict("passes", trial, summary, gain)
         progress = mended or self._gets_further(trial, kept)
         return Verdict("progress" if progress else "fails", trial, summary, gain)

@@ -36,7 +36,8 @@ GROWTH_TOKENS = 256  # beyond twice the length of the code that it rewrites
 
 # The search.
 PLACES = 8  # in one plan
-TASK_STEPS = 32
+TASK_STEPS = 64  # places that one task may edit
+FILES_SEARCHED = 20  # the likeliest, whose functions are compared with the task's words
 LINES_PER_ROUND = 16
 FULL_SWEEP_EVERY = 4  # passes over a part's lines; the others skip those that the model agreed with
 REPAIR_DEPTH = 2  # failed tries that may be built on each other

@@ -31,6 +31,7 @@ class Failure:
 @dataclass(frozen=True)
 class Outcome:
     report: sandbox.TestReport | None = None  # None when the project has no tests to run
+    set_aside: frozenset[str] = frozenset()  # tests that failed at first, and aren't the task's
 
     @cached_property
     def failures(self) -> tuple[Failure, ...]:
@@ -38,6 +39,7 @@ class Outcome:
             return ()
         found = [(error.path, error.failure) for error in report.collection_errors]
         found += [(result.id, result.failure) for result in report.failures if result.failure]
+        found = [(test, failure) for test, failure in found if test not in self.set_aside]
         if not found and report.ending is not sandbox.Ending.FINISHED:
             return (Failure("", report.reason),)
         return tuple(Failure(test, f.message, f.frames, f.missing_module) for test, f in found)
@@ -89,6 +91,7 @@ class Outcome:
         """Such as "2 failed, 40 passed"."""
         counts = {
             "failed": len(self.failures),
+            "failed as before": len(self.set_aside - self.passed),
             "passed": len(self.passed),
             "skipped": len(self.tests(*_EXCUSED)),
             "not run": len(self.tests(sandbox.Outcome.NOT_RUN)),

@@ -30,6 +30,18 @@ _NEW_NAME = re.compile(
     r" `?(?!an?\b|the\b|new\b|that\b|which\b|helper\b|python\b)([^\W\d][\w.]*\w|[^\W\d])",
     re.IGNORECASE,
 )
+# Where a plain word, such as `total`, is likely to be the name of a function.
+_SUBJECT = re.compile(
+    r"\b(?:in|to|for|of|from|function|method|fix|mend|make|implement|rename|simplify|refactor)"
+    r" (?=(\w+)(?:(?:,| and) (\w+))?)"
+    r"|\b(\w+) (?:function|method|should|must|gives|returns|raises|crashes|fails|doesn)\b",
+    re.IGNORECASE,
+)
+_REFERENCE = re.compile(
+    r"\b(?:uses?|using|calls?|calling|like|with|via|same as|instead of) (?:the )?`?([\w.]+)"
+    r"|(\w+)`? (?:parameter|argument|option|flag|field|attribute|key)\b",
+    re.IGNORECASE,
+)
 _PATH = re.compile(r"(?<![\w/.-])(?:\./)?([\w-][\w./-]*\.[A-Za-z]\w{0,4})\b")
 _PLAIN = frozenset(
     "add all and are bug but can code does fail fails file fix for from function has have into its "  # noqa: SIM905
@@ -71,6 +83,13 @@ class Task:
         return frozenset(n for n in self.names if n in quoted or re.search(r"_|[a-z][A-Z]", n))
 
     @cached_property
+    def subjects(self) -> frozenset[str]:
+        """The names that it is about, without those that it only refers to, as in "use `net`"."""
+        referred = set(re.findall(r"\w+", " ".join(map("".join, _REFERENCE.findall(self.text)))))
+        plain = {word for words in _SUBJECT.findall(self.text) for word in words} & self.names
+        return (self.code_names | plain) - referred or self.code_names
+
+    @cached_property
     def new_names(self) -> list[str]:
         """What it asks to have defined, such as `slugify` in "add a function slugify that ..."."""
         return [name for name in _NEW_NAME.findall(self.text) if not name.endswith(".py")]
@@ -97,10 +116,31 @@ class Task:
 
     @cached_property
     def renames(self) -> bool:
-        return "renam" in self._wishes.lower()
+        return self._says(r"renam\w*")
+
+    @cached_property
+    def adds_tests(self) -> bool:
+        return self.edits_tests and self._says("add|write|create|with|extend")
+
+    @cached_property
+    def sweeps(self) -> bool:
+        """Whether it is about every function of a file, and not about one."""
+        return self._says("all|every|each|throughout|docstrings|type hints|annotations")
+
+    @cached_property
+    def goes_on(self) -> bool:
+        """Whether it asks for more than the new code that it starts with."""
+        return self._says("(?:and|then) (?:use|call|make|change|update|have)")
+
+    @cached_property
+    def is_about_failures(self) -> bool:
+        return not self.text or self._says(r"fix\w*|mend|bugs?|fail\w*|pass\w*|broken|implement")
 
     def allows_losing(self, definition: str) -> bool:
         return self.may_remove and not self.names.isdisjoint(definition.split("."))
+
+    def _says(self, words: str) -> bool:
+        return bool(re.search(rf"\b(?:{words})\b", self._wishes, re.IGNORECASE))
 
     @cached_property
     def _wishes(self) -> str:

@@ -9,9 +9,9 @@ from typing import Literal
 from agent import limits, syntax
 from agent.outcome import Trial
 from agent.places.missing import missing_code
-from agent.places.named import task_steps
 from agent.places.outline import Part, Place, locate, part_at
 from agent.places.ranking import may_edit, rank, suspect_lines
+from agent.places.steps import task_steps
 from agent.task import Task
 
 Method = Literal[
@@ -125,7 +125,7 @@ class Plan:
             elif self.mending and place in failed.places and not failed.temperature:
                 place = None  # the cheaper tries at this place come first
             if place:
-                note = f"Repairing that try, in {place}."
+                note = f"Repairing {place}, from that try's failure."
                 yield Try(trial, (place,), depth=failed.depth + 1, note=note)
 
     def _source_of_failure(self, trial: Trial) -> Place | None:

@@ -73,10 +73,18 @@ def _statements(fragment: Fragment) -> int:
 
 def _dead_ends(fragment: Fragment) -> int:
     """Statements that leave a block before its end."""
-    leaving = ast.Return | ast.Raise | ast.Break | ast.Continue
     blocks = (getattr(node, name, None) for node in fragment.walk() for name in ("body", "orelse"))
     bodies = (block for block in blocks if isinstance(block, list))
-    return sum(isinstance(node, leaving) for body in bodies for node in body[:-1])
+    return sum(_leaves(node) for body in bodies for node in body[:-1])
+
+
+def _leaves(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return any(map(_leaves, node.body)) and any(map(_leaves, node.orelse))
+    if isinstance(node, ast.Try):
+        branches = [[*node.body, *node.orelse], *(handler.body for handler in node.handlers)]
+        return all(any(map(_leaves, branch)) for branch in branches)
+    return isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue)
 
 
 def _ellipses(fragment: Fragment) -> int:

@@ -24,13 +24,12 @@ class Editor:
         self._task = task
         self._journal = journal
         self._tested: set[object] = {frozenset()}  # that is the original's fingerprint
-        self.undone: list[Place] = []  # the steps of the latest try at a task that came to nothing
 
     def make(self, attempt: Try) -> list[Version]:
         """The versions to test: none if the reply was rejected, two if a line fits two ways."""
         if attempt.base.outcome.failures:
             return self._edit(attempt.base.version, attempt.places[0], attempt)
-        version, self.undone = attempt.base.version, []
+        version = attempt.base.version
         for place in attempt.places:
             for retry in range(limits.STEP_RETRIES):
                 warmer = (
@@ -39,8 +38,6 @@ class Editor:
                 if edited := self._edit(version, place, warmer):
                     version = edited[0]
                     break
-            else:
-                self.undone.append(place)
         return [] if version is attempt.base.version else [version]
 
     def _edit(self, version: Version, place: Place, attempt: Try) -> list[Version]:

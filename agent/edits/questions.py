@@ -46,7 +46,7 @@ def rewrite_question(
         task="" if task.only_asks_for_a_pass else task.text,
         path=place.path,
         is_test=is_test(place.path),
-        owner=place.name.rpartition(".")[0],
+        owner=place.owner,
         name="" if part.kind == "block" else part.short_name,
         failures=_evidence(version, failures),
         related=_related(version, place, part, task),

@@ -21,6 +21,18 @@ class Place:
     kind: Kind
     name: str = ""  # such as `Cart.total`; of a new part, the name that it must define, if known
     reason: str = field(default="", compare=False)
+    guessed: bool = field(
+        default=False, compare=False
+    )  # from the task's words, which don't name it
+
+    @property
+    def owner(self) -> str:
+        """The class of a method."""
+        return self.name.rpartition(".")[0]
+
+    @property
+    def short_name(self) -> str:
+        return _short(self.name)
 
     def __str__(self) -> str:
         if self.kind == "new":
@@ -38,7 +50,7 @@ class Part:
 
     @property
     def short_name(self) -> str:
-        return self.name.rpartition(".")[2].partition(" ")[0]
+        return _short(self.name)
 
     @property
     def is_stub(self) -> bool:
@@ -56,7 +68,7 @@ def outline(path: str, text: str) -> tuple[Part, ...]:
     if tree is None:
         starts = range(1, len(lines) + 1, limits.BLOCK_LINES)
         spans = (range(n, min(n + limits.BLOCK_LINES, len(lines) + 1)) for n in starts)
-        return tuple(Part("block", f"the lines from {span.start}", span) for span in spans)
+        return tuple(Part("block", f"the text from line {span.start}", span) for span in spans)
     parts, seen = [], Counter[str]()
     for name, span, node in _scope(tree.body, ""):
         seen[name] += 1
@@ -76,6 +88,11 @@ def locate(place: Place, text: str) -> Part | None:
 
 def part_at(path: str, text: str, line: int) -> Part | None:
     return next((part for part in outline(path, text) if line in part.lines), None)
+
+
+def _short(name: str) -> str:
+    """Without its class, and without the number that tells it from others of that name."""
+    return name.rpartition(".")[2].partition(" ")[0]
 
 
 def _scope(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, range, syntax.Function | None]]:

@@ -98,7 +98,7 @@ def _in_traceback(version: Version, failure: Failure, task: Task) -> Iterator[Cl
 def _named_by(version: Version, failure: Failure, executed: list[Clue]) -> Iterator[Clue]:
     text = f"{failure.test} {failure.message} {_failing_lines(version, failure)}"
     for place, _ in executed:
-        name = place.name.rpartition(".")[2].strip("_")
+        name = place.short_name.strip("_")
         if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text):
             yield (
                 Place(place.path, place.kind, place.name, "a failing test names it"),

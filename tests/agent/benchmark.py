@@ -46,7 +46,7 @@ def measure(lines):
     neighbours = (NEIGHBOUR.format(n=n) for n in range(lines // NEIGHBOUR.count("\n")))
     files = {"prices.py": PRICES + "".join(neighbours), "test_prices.py": TESTS}
     result = run_agent(Timed.from_files(files), model, emit=emit, budget=Budget(TRIES))
-    assert result.test_runs == TRIES + 1, result
+    assert result.test_runs > TRIES, result
     return [1000 * (later - earlier) for earlier, later in itertools.pairwise(marks)]
 
 

@@ -1,6 +1,7 @@
 """Each way that a run ends, with the real sandbox."""
 
 import json
+import sys
 import threading
 import venv
 from dataclasses import asdict
@@ -52,6 +53,25 @@ def test_tests_that_passed_before_are_not_called_proof():
     assert "only show that nothing broke" in result.message
 
 
+def test_a_task_beside_the_failing_tests_is_done_and_called_unverified():
+    reply = "def gross(price, count):\n    # with tax\n    return net(price, count) * RATE\n"
+    done = run(FILES, reply, task="Add a comment to `gross`")
+    assert (done.result.status, done.result.tests_pass) == ("unverified", False)
+    assert "1 failed as before" in done.result.message
+    assert "# with tax" in done.result.changes["prices.py"]
+
+    breaking = "def gross(price, count):\n    return 1\n"
+    assert run(FILES, breaking, task="Add a comment to `gross`").result.status == "failed"
+
+
+def test_a_test_that_fails_only_under_line_recording_gets_no_edit():
+    recording = "sys.gettrace() or any(map(sys.monitoring.get_tool, range(6)))"
+    recording = recording if sys.version_info >= (3, 12) else "sys.gettrace()"
+    done = run({"test_a.py": f"import sys\ndef test_a(): assert not ({recording})\n"})
+    assert "1 failed" in done.said("inspect")
+    assert done.result.status == "already_passing"
+
+
 def test_a_failure_changes_nothing_and_shows_the_best_try():
     result = run(FILES, WRONG).result
     assert (result.status, result.changes) == ("failed", {})
@@ -76,7 +96,7 @@ def test_the_budget_of_time_ends_a_test_run():
 def test_cancelling_drops_the_reply_in_progress():
     cancel = threading.Event()
     result = run(FILES, lambda _: cancel.set() or RIGHT, cancel=cancel).result
-    assert (result.status, result.changes, result.test_runs) == ("cancelled", {}, 1)
+    assert (result.status, result.changes, result.diff) == ("cancelled", {}, "")
 
 
 def test_cancelling_reaches_a_request_that_waits_for_a_worker(redis_url):

@@ -85,6 +85,7 @@ def test_example_calls_are_cut_from_a_whole_file():
         (AREA, "def area(r):\n    r += 1\n    ...\n", "drops code"),
         (AREA, "def area(r):\n    pass\n", "drops the body of area"),
         (AREA, "def area(r):\n    return 0\n    return r\n", "can never run"),
+        (AREA, "def area(r):\n    if r: return 0\n    else: raise r\n    r += 1\n", "never run"),
         (WIDTH, "def width(self):\n    return 1\n", "drops a decorator"),
         (WHOLE, FILE.partition("    def other")[0], "drops Ring.other"),
         (WHOLE, "", "is empty"),

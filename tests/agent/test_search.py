@@ -147,7 +147,7 @@ def test_a_rename_edits_each_user_before_the_tests_run():
 def test_a_step_that_comes_to_nothing_is_reported():
     done = run({"prices.py": PRICES}, RIGHT, task="Mend `net` and `gross`", attempts=9)
     assert done.result.status == "unverified"
-    assert "no usable edit for gross in prices.py" in done.result.message
+    assert "Left as it was: gross in prices.py" in done.result.message
 
 
 def test_tests_are_written_when_the_task_asks_for_them():

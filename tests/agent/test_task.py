@@ -3,7 +3,7 @@
 import pytest
 
 from agent import Project
-from agent.places.named import task_steps
+from agent.places.steps import task_steps
 from agent.task import Task
 
 LONG = "".join(f"def filler_{n}():\n    return {n}\n\n\n" for n in range(30))
@@ -45,6 +45,11 @@ VERSION = Project.from_files(
             "Round `total` and update the tests",
             ["Cart.total in shop/cart.py", "tests/test_cart.py"],
         ),
+        ("Make `finish` use `send_receipt`", ["finish in shop/orders.py"]),
+        ("Never let the total of the items be negative", ["shop/cart.py"]),
+        ("finish should raise a ValueError without an address", ["finish in shop/orders.py"]),
+        ("Add a `total` parameter to `finish`", ["finish in shop/orders.py"]),
+        ("Add a finish method to Cart", ["a new Cart.finish in shop/cart.py"]),
         ("Create ../outside.py", []),
         ("Create /etc/outside.py", []),
         ("Improve things", []),
@@ -52,6 +57,10 @@ VERSION = Project.from_files(
 )
 def test_steps(task, steps):
     assert list(map(str, task_steps(VERSION, Task(task)))) == steps
+
+
+def test_a_sweeping_task_covers_each_function_of_a_long_file():
+    assert len(task_steps(VERSION, Task("Add docstrings to mail.py"))) == 31
 
 
 @pytest.mark.parametrize(
