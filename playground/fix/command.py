@@ -37,10 +37,8 @@ def fix(config: Config, options: Options) -> int:
     except KeyboardInterrupt:
         cancel.set()
 
-    if options.json:
-        print_json(result, applied, progress)
-    else:
-        print_plainly(result, applied, progress, may_apply=not options.apply)
+    report = print_json if options.json else print_plainly
+    report(result, applied, progress)
     return INTERRUPTED if cancel.is_set() else 0 if result.tests_pass else 1
 
 

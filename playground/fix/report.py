@@ -21,9 +21,7 @@ def print_json(result: Result, applied: list[str], progress: Progress) -> None:
     progress.conclude(result)
 
 
-def print_plainly(
-    result: Result, applied: list[str], progress: Progress, *, may_apply: bool
-) -> None:
+def print_plainly(result: Result, applied: list[str], progress: Progress) -> None:
     if result.changes and not sys.stdout.isatty():
         _write_out(result.patch)
     elif result.diff:
@@ -33,7 +31,7 @@ def print_plainly(
     progress.conclude(result)
     if applied:
         progress.say(f"Wrote {', '.join(applied)}.")
-    elif result.changes and may_apply:
+    elif result.changes and result.status != "error":
         progress.say("No file was changed. Use --apply, or give the diff to `git apply`.")
 
 
