@@ -17,6 +17,7 @@ RUN_FILES = 10_000
 PATH_BYTES = 1024
 PATH_PARTS = 64
 NAME_BYTES = 255  # of one part: the most that file systems take
+RUN_TEST_SECONDS = 300  # the most that it may ask for one run of its tests
 
 UNFINISHED_RUNS = 32  # of one owner
 RUNS_AT_ONCE = 4  # in one Celery worker

@@ -12,6 +12,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
+from playground import limits
 
 T = TypeVar("T")
 
@@ -96,6 +97,7 @@ class RunFrame(Strict):
     id: FrameId
     task: str | None = None
     files: Annotated[dict[str, str], Field(fail_fast=True)]
+    test_seconds: Annotated[int, Field(ge=1, le=limits.RUN_TEST_SECONDS)] | None = None
 
     @model_validator(mode="before")
     @classmethod

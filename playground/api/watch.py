@@ -46,7 +46,9 @@ class Watch:
         """The run's id, or why there is none."""
         try:
             if isinstance(frame, RunFrame):
-                return await following.start(owner, frame.task or "", frame.files)
+                return await following.start(
+                    owner, frame.task or "", frame.files, frame.test_seconds
+                )
             if frame.after is not None:
                 self._last_seq = frame.after
             return await following.find(owner, frame.run, self._last_seq)

@@ -23,10 +23,10 @@ def _in_thread(work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 
 
 @_in_thread
-def start(owner: str, task: str, files: Mapping[str, str]) -> str:
+def start(owner: str, task: str, files: Mapping[str, str], test_seconds: int | None) -> str:
     """The new run's id."""
     validate(task, files)
-    run_id = store.create(owner, task, files)
+    run_id = store.create(owner, task, files, test_seconds)
     deliver(run_id)
     return run_id
 

@@ -15,6 +15,7 @@ class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     owner = models.CharField(max_length=64, db_index=True)
     task = models.TextField(blank=True)
+    test_seconds = models.IntegerField(null=True)  # null for the agent's default
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
     last_seq = models.IntegerField(default=-1)

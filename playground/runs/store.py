@@ -23,7 +23,7 @@ WORKER_DIED = frames.error(
 
 
 @transaction.atomic
-def create(owner: str, task: str, files: Mapping[str, str]) -> str:
+def create(owner: str, task: str, files: Mapping[str, str], test_seconds: int | None) -> str:
     """The id of the new run, which is queued."""
     unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
     if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
@@ -34,7 +34,9 @@ def create(owner: str, task: str, files: Mapping[str, str]) -> str:
         )
     position = unfinished.filter(state=State.QUEUED).count()
     run_id = uuid.uuid4()
-    run = Run.objects.create(id=run_id, owner=owner, task=task, created=Now())
+    run = Run.objects.create(
+        id=run_id, owner=owner, task=task, test_seconds=test_seconds, created=Now()
+    )
     RunFile.objects.bulk_create(
         RunFile(run=run, path=path, content=text.encode()) for path, text in files.items()
     )

@@ -7,6 +7,7 @@ from functools import cache
 from django.conf import settings
 
 from agent import AgentError, Project, run_agent
+from agent.limits import FILES_TEST_SECONDS
 from agent.sandbox import self_test
 from inference.client import Client
 from playground.runs import frames, store
@@ -49,7 +50,11 @@ def _attempt(run: Run, recorder: Recorder) -> Body:
     if reason := sandbox_problem():
         return frames.error("sandbox_off", f"Running code is off on this server. {reason}")
     files = {file.path: bytes(file.content).decode() for file in run.files.all()}
-    project = Project.from_files(files, python=settings.HOTLOOP.sandbox_python)
+    project = Project.from_files(
+        files,
+        python=settings.HOTLOOP.sandbox_python,
+        test_seconds=run.test_seconds or FILES_TEST_SECONDS,
+    )
     with Client(settings.HOTLOOP.redis_url) as client:
         result = run_agent(
             project,

@@ -18,7 +18,7 @@ STUCK = {"test_wait.py": "import time\n\n\ndef test_wait():\n    time.sleep(3600
 
 
 def run_on(files):
-    return {"type": "run", "task": "", "files": files}
+    return {"type": "run", "task": "", "files": files, "test_seconds": 300}
 
 
 def follow(run_id, after=None):

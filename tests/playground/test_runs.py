@@ -1,5 +1,6 @@
 """The agent's runs on the websocket: starting, following and cancelling them."""
 
+import re
 import uuid
 
 import pytest
@@ -71,6 +72,15 @@ def test_following_past_the_end_is_refused_and_not_left_waiting(mended, api):
 def test_tests_that_pass_already_need_no_model(api):
     done = api.ask(run_on(PASSING))[-1]
     assert (done["status"], done["diff"], done["stats"]["attempts"]) == ("already_passing", "", 0)
+
+
+def test_a_test_that_hangs_is_stopped_after_the_time_that_the_run_gave_it(api):
+    api.send(run_on(STUCK), id="asked", test_seconds=1)
+    so_far = [api.next("asked"), api.next("asked")]
+    api.send(CANCEL, id="asked")
+    api.finish("asked", so_far)
+    assert (so_far[1]["phase"], so_far[1]["ok"]) == ("inspect", False)
+    assert re.search(r"\b[12] s", so_far[1]["details"][0])  # doubled before Python 3.12
 
 
 def test_a_run_outlives_its_socket(stack, api):
@@ -169,6 +179,7 @@ def test_a_cancel_right_behind_its_run_is_not_lost(api):
         ({"files": dict.fromkeys(map(str, range(limits.RUN_FILES + 1)), "")}, "10,001 files"),
         ({"task": "x" * 20_001}, "the limit is 20,000"),
         ({"task": "a\0"}, "NUL"),
+        ({"test_seconds": 301}, "test_seconds must be at most 300."),
         ({"max_tokens": 5}, "max_tokens is not a known field."),
         *(
             ({"files": {path: ""}}, "is not a plain relative path")
