@@ -7,12 +7,13 @@ from functools import cached_property
 from agent import limits
 from agent.errors import AgentError
 
-_TESTS = r"(?:(?:unit ?|py)?tests?\b|\S*\btest_\w+)"
+_TESTS = r"(?:(?:unit ?|py)?tests?\b(?! (?:fail|error))|\S{0,200}\btest_\w+)"
 _FILLER = r"(?:(?:an?|the|some|more|new|its|their|all|any|two|three|missing|unit|regression) ){0,3}"
 _EDITING = r"(?:add|write|create|update|change|edit|rewrite|extend|adjust|correct|rename|port)"
+# "Add a test", "... with tests", "the test for total is wrong", but not "fix the tests".
 _EDITS_TESTS = re.compile(
     rf"\b(?:{_EDITING} {_FILLER}{_TESTS}|(?:and|with) (?:an? |some )?tests?(?: for\b|\W*$)"
-    rf"|{_TESTS}(?: \S+){{0,3}} (?:is|are) (?:wrong|outdated|out of date|incorrect))",
+    rf"|{_TESTS}(?: (?:for|in|of) \S+)? (?:is|are) (?:wrong|outdated|out of date|incorrect))",
     re.IGNORECASE,
 )
 _NEGATED = re.compile(
@@ -22,6 +23,7 @@ _REMOVES = re.compile(
     r"\b(?:remov|delet|drop|renam|replac|inlin|merg|simplif|shorten|refactor|rewrit|mov|split)\w*",
     re.IGNORECASE,
 )
+# "Add a function slugify that", "write `slugify()`", "add a slugify function".
 _NEW_NAME = re.compile(
     r"\b(?:add|write|create|implement|define)\b(?: [\w-]+){0,3}?"
     r"(?: (?:function|method|class|helper)(?: called| named)?"
@@ -37,9 +39,10 @@ _SUBJECT = re.compile(
     r"|\b(\w+) (?:function|method|should|must|gives|returns|raises|crashes|fails|doesn)\b",
     re.IGNORECASE,
 )
+# Names that are not places to edit: "use `net`", "a `reverse` parameter".
 _REFERENCE = re.compile(
     r"\b(?:uses?|using|calls?|calling|like|with|via|same as|instead of) (?:the )?`?([\w.]+)"
-    r"|(\w+)`? (?:parameter|argument|option|flag|field|attribute|key)\b",
+    r"|\b(\w+)`? (?:parameter|argument|option|flag|field|attribute|key)\b",
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(?<![\w/.-])(?:\./)?([\w-][\w./-]*\.[A-Za-z]\w{0,4})\b")
@@ -78,7 +81,7 @@ class Task:
     @cached_property
     def code_names(self) -> frozenset[str]:
         """Those that can hardly be anything else: quoted, called, dotted, or spelled like code."""
-        marked = re.findall(r"`([^`]*)`|(\w+)\(|(\w+\.\w+)", self.text)
+        marked = re.findall(r"`([^`]*)`|\b(\w+)\(|\b(\w+\.\w+)", self.text)
         quoted = set(re.findall(r"\w+", " ".join(map("".join, marked))))
         return frozenset(n for n in self.names if n in quoted or re.search(r"_|[a-z][A-Z]", n))
 

@@ -9,8 +9,8 @@ from typing import Literal
 from agent import limits, syntax
 from agent.outcome import Trial
 from agent.places.missing import missing_code
-from agent.places.outline import Part, Place, locate, part_at
-from agent.places.ranking import may_edit, rank, suspect_lines
+from agent.places.outline import Part, Place, locate
+from agent.places.ranking import may_edit, rank, suspect_lines, traceback_places
 from agent.places.steps import task_steps
 from agent.task import Task
 
@@ -124,19 +124,14 @@ class Plan:
                 place = _as_written(failed.places[-1], trial)
             elif self.mending and place in failed.places and not failed.temperature:
                 place = None  # the cheaper tries at this place come first
-            if place:
+            if place and may_edit(place, trial.version, self._task):
                 note = f"Repairing {place}, from that try's failure."
                 yield Try(trial, (place,), depth=failed.depth + 1, note=note)
 
     def _source_of_failure(self, trial: Trial) -> Place | None:
-        version = trial.version
         for failure in trial.outcome.failures[:1]:
-            if place := missing_code(failure, version, self._task):
-                return place
-            for frame in reversed(failure.frames):
-                editable = frame.path in version and may_edit(frame.path, self._task)
-                if editable and (part := part_at(frame.path, version.text(frame.path), frame.line)):
-                    return Place(frame.path, part.kind, part.name)
+            wanted = missing_code(failure, trial.version, self._task)
+            return wanted or next(iter(traceback_places(trial.version, failure, self._task)), None)
         return None
 
 

@@ -56,7 +56,7 @@ def restore_docstrings(old: Fragment, new: Fragment, *, also_changed: bool) -> s
         if original and on_own_line and (also_changed or not written):
             end = syntax.last_line(top) if written else syntax.first_line(top) - 1
             start = syntax.first_line(top) - 1
-            while not written and lines[start - 1].lstrip().startswith("#"):
+            while not written and lines[start - 1].strip()[:1] in ("", "#"):
                 start = end = start - 1
             lines[start:end] = [old.source(original, margin)]
     return "".join(lines)

@@ -34,14 +34,31 @@ def rank(version: Version, outcome: Outcome, task: Task) -> list[Place]:
         *_mean(failures, [list(_named_by(version, f, executed)) for f in failures]),
         *matching_places(version, task),
     ]
-    scores = _totals([(place, worth) for place, worth in clues if may_edit(place.path, task)])
+    scores = _totals([(place, worth) for place, worth in clues if may_edit(place, version, task)])
     leaders = list(scores.items())[: limits.PLACES]
     neighbours = _totals(list(_neighbours(version, leaders, failures)), best_only=True)
     return list(_totals([*leaders, *neighbours.items()]))[: limits.PLACES]
 
 
-def may_edit(path: str, task: Task) -> bool:
-    return not is_test_setting(path) and (task.edits_tests or not is_test(path))
+def may_edit(place: Place, version: Version, task: Task) -> bool:
+    """A task that adds tests gives no leave to change those that were there."""
+    if is_test_setting(place.path):
+        return False
+    if not is_test(place.path):
+        return True
+    if task.adds_tests and place.path in version.sources:
+        return locate(place, version.sources[place.path].text) is None
+    return task.edits_tests
+
+
+def traceback_places(version: Version, failure: Failure, task: Task) -> list[Place]:
+    """Those that may be edited, the innermost first."""
+    places = (
+        _place(frame.path, part, f"the traceback has its line {frame.line}")
+        for frame in reversed(failure.frames)
+        if (part := part_at(frame.path, version.text(frame.path), frame.line))
+    )
+    return [place for place in places if may_edit(place, version, task)]
 
 
 def suspect_lines(version: Version, outcome: Outcome, path: str, part: Part) -> list[int]:
@@ -86,13 +103,8 @@ def _executed(version: Version, outcome: Outcome) -> Iterator[Clue]:
 def _in_traceback(version: Version, failure: Failure, task: Task) -> Iterator[Clue]:
     if place := missing_code(failure, version, task):
         yield place, MISSING
-    frames = [f for f in failure.frames if f.path in version and may_edit(f.path, task)]
-    for frame in frames:
-        if part := part_at(frame.path, version.text(frame.path), frame.line):
-            if frame is frames[-1]:
-                yield _place(frame.path, part, f"the error arises at line {frame.line}"), RAISED
-            else:
-                yield _place(frame.path, part, "it is in the traceback"), CALLER
+    for depth, place in enumerate(traceback_places(version, failure, task)):
+        yield place, CALLER if depth else RAISED
 
 
 def _named_by(version: Version, failure: Failure, executed: list[Clue]) -> Iterator[Clue]:

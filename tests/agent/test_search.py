@@ -165,9 +165,14 @@ def test_a_crash_without_a_traceback_is_followed_through_the_tests_text():
 
 
 def test_a_long_docstring_is_read_and_kept_but_not_copied():
-    documented = PRICES.replace('cost."""', 'cost.\n\n    Before tax.\n    """')
-    done = run({**FILES, "prices.py": documented}, RIGHT)
+    documented = PRICES.replace('cost."""', 'cost.\n\n    Before tax.\n    """\n')
+    done = run({**FILES, "prices.py": documented}, RIGHT.replace(":\n", ":\n\n"))
     edit = done.model.requests[0].prompt
     assert "Before tax." in edit.instruction
     assert "Before tax." not in edit.text
     assert done.result.changes == {"prices.py": documented.replace("e + c", "e * c")}
+
+
+def test_leave_to_add_tests_is_no_leave_to_change_the_old_ones():
+    assert "test_prices.py" not in run(FILES, task="Fix net and add a test").said("plan")
+    assert "test_net in test_prices.py" in run(FILES, task="test_net is wrong").said("plan")

@@ -65,7 +65,13 @@ def test_a_sweeping_task_covers_each_function_of_a_long_file():
 
 @pytest.mark.parametrize(
     "task",
-    ["Fix the failing tests", "Make test_total pass", "Change total so the tests pass"],
+    [
+        "Fix the failing tests",
+        "Make test_total pass",
+        "Change total so the tests pass",
+        "Correct the test failures",
+        "The test says the total is wrong",
+    ],
 )
 def test_wanting_tests_to_pass_is_no_leave_to_edit_them(task):
     assert not Task(task).edits_tests
