@@ -8,7 +8,7 @@ Phase = Literal["inspect", "plan", "edit", "test", "revise"]
 Status = Literal[
     "passed",  # after the change, the whole suite ran and passed
     "already_passing",  # there was no task, and no test failed
-    "unverified",  # the task was done, and there is no test to judge it
+    "unverified",  # the task was done, with no tests, or beside some that fail as before
     "failed",  # a budget ran out, or there was nothing left to try
     "no_tests",  # there was no task, and no test either
     "missing_dependency",  # the tests need a package that their environment lacks
