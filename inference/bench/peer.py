@@ -55,7 +55,7 @@ def _best_token(x: Tensor, gain: Tensor, head: Tensor, sizes: Architecture) -> T
 
 
 class CompiledPeer:
-    """Greedy only. The host queues every token at once, so the card never waits for it."""
+    """Greedy only. After the first token, the host queues the rest and reads them at the end."""
 
     name = "torch.compile"
 
@@ -65,6 +65,7 @@ class CompiledPeer:
         weights, sizes = model.weights, model.sizes
         self.model, self.dtype = model, weights.dtype
         self._token, self._position = (torch.tensor([0], device=weights.device) for _ in range(2))
+        self._written = self._token.new_zeros(capacity)
         shape = (sizes.kv_heads, capacity, sizes.head_dim)
         self._cached = [[weights.head.new_zeros(shape) for _ in "kv"] for _ in weights.layers]
         step = torch.compile(layer_step, fullgraph=True, dynamic=False, options=COMPILE_OPTIONS)
@@ -75,6 +76,7 @@ class CompiledPeer:
             for layer, cached in zip(weights.layers, self._cached, strict=True):
                 x = step(x, layer, cached, self._position, model.turns, sizes)
             self._token.copy_(choose(x, weights.final_norm, weights.head, sizes))
+            self._written.index_copy_(0, self._position, self._token)
             self._position.add_(1)
 
         advance()
@@ -92,15 +94,8 @@ class CompiledPeer:
                 own[:, :known] = prefilled[:, :known]
         self._token.fill_(job.prompt[-1])
         self._position.fill_(known)
-        reply = torch.empty(job.max_tokens, dtype=torch.int64, pin_memory=True)
-        arrivals = [torch.cuda.Event() for _ in reply]
-        for index, arrival in enumerate(arrivals):
-            self._graph.replay()
-            reply[index : index + 1].copy_(self._token, non_blocking=True)
-            arrival.record()
-            if index == 0:
-                arrival.synchronize()
-                yield Pass((int(reply[0]),), 1, known + 1, 0)
-        for index, arrival in enumerate(arrivals[1:], start=1):
-            arrival.synchronize()
-            yield Pass((int(reply[index]),), 1, known + index + 1, 0)
+        for start, end in ((known, known + 1), (known + 1, known + job.max_tokens)):
+            for _ in range(start, end):
+                self._graph.replay()
+            for position, token in enumerate(self._written[start:end].tolist(), start + 1):
+                yield Pass((token,), 1, position, 0)

@@ -16,8 +16,12 @@ WIDE_PASSES = 8
 WIDTHS = (8, 16)
 ROOM = WIDE_PASSES * max(WIDTHS)  # the most that a workload adds to its prompt
 REPEATS = {"cuda": 7, "cpu": 3}
-# The generation config of Qwen2.5-Coder Instruct.
-QWEN_SAMPLING = Sampling(temperature=0.7, top_k=20, top_p=0.8, repetition_penalty=1.1)
+SAMPLINGS = {
+    "top-k 20, top-p, penalty": Sampling(0.7, top_k=20, top_p=0.8, repetition_penalty=1.1),
+    "top-k 200": Sampling(0.7, top_k=200),
+    # Random weights make every token about as likely, which is the worst case for top-p.
+    "top-p 0.9, flat logits": Sampling(0.7, top_p=0.9),
+}
 
 
 def plain_job(subject: Subject, context: int) -> Job:
@@ -52,7 +56,8 @@ def costs(subject: Subject, engine: DraftingEngine, context: int) -> Iterator[Ro
         passes_per_second = (stats.tokens_per_second or 0) * stats.passes / stats.output_tokens
         return subject.row(workload, stats, pass_cost=base / passes_per_second)
 
-    yield row("top-k, top-p, penalty", engine, replace(job, sampling=QWEN_SAMPLING))
+    for name, sampling in SAMPLINGS.items():
+        yield row(name, engine, replace(job, sampling=sampling))
     unused = sorted(set(range(vocab)) - set(job.prompt)) or range(vocab)
     # The prompt's own tokens in a new order are the worst case: each finds a match that fails.
     for name, tokens in (("no repeats", unused), ("false matches", job.prompt)):

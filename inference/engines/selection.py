@@ -5,10 +5,11 @@ import logging
 import torch
 
 from inference.architecture import Architecture
+from inference.engines.cache import KVCache
 from inference.engines.model import Model
 from inference.engines.monokernel.plan import Card, Plan, device_obstacle, model_obstacle
 from inference.engines.monokernel.status import KernelError
-from inference.engines.protocol import DraftingEngine
+from inference.engines.protocol import DraftingEngine, Job
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 from inference.errors import InferenceError
 from inference.weights import Weights
@@ -41,11 +42,9 @@ def best_engine(
     obstacle = monokernel_obstacle(device, model.sizes, model.weights.dtype, int8=int8)
     if not obstacle:
         try:
-            from inference.engines.monokernel.engine import MonokernelEngine
-
-            plan = Plan(model.sizes, Card.of(device), int8=int8)
-            return MonokernelEngine(model, plan, read_ceiling), "This card and this model suit it."
-        except (ImportError, KernelError) as error:
+            engine = _tried_monokernel(model, read_ceiling, int8=int8)
+            return engine, "This card and this model suit it."
+        except (ImportError, InferenceError, KernelError) as error:
             obstacle = f"it could not be set up ({error})"
         except torch.OutOfMemoryError:
             obstacle = "it needs GPU memory for a second copy of the weights"
@@ -53,6 +52,16 @@ def best_engine(
             raise _no_int8(obstacle)
         torch.cuda.empty_cache()
     return TorchEngine(model, measure_pass_costs(model)), without_monokernel(obstacle)
+
+
+def _tried_monokernel(model: Model, read_ceiling: float, *, int8: bool) -> DraftingEngine:
+    """Only a launch shows that all its blocks can run at once, on a card that may be shared."""
+    from inference.engines.monokernel.engine import MonokernelEngine
+
+    plan = Plan(model.sizes, Card.of(model.weights.device), int8=int8)
+    engine = MonokernelEngine(model, plan, read_ceiling)
+    list(engine.generate(Job((0,), 2), KVCache(model.weights, 2)))
+    return engine
 
 
 def monokernel_obstacle(

@@ -16,11 +16,12 @@ class Budget:
     device_type: str
     free_bytes: int
     packs_weights: bool = False  # the monokernel keeps a copy in its own order, if there is room
+    int8: bool = False  # that copy is int8, and there is no doing without it
 
     def fit(self, dtypes: list[torch.dtype], context: int | None) -> tuple[torch.dtype, int]:
         """The first of the precisions that fits, and the context asked for or the best default."""
         contexts = self._contexts(context)
-        for packed in (self.packs_weights, False):
+        for packed in (self.packs_weights, self.int8):
             for dtype in dtypes:
                 for candidate in contexts:
                     if self.needed_bytes(dtype, candidate, packed=packed) <= self.free_bytes:
@@ -30,8 +31,8 @@ class Budget:
     def needed_bytes(self, dtype: torch.dtype, context: int, *, packed: bool = False) -> int:
         sizes = self.architecture
         values = sizes.parameters + context * sizes.cache_values_per_position
-        values += sizes.streamed_parameters if packed else 0
-        return values * dtype.itemsize + limits.WORKING_BYTES[self.device_type]
+        copy = sizes.streamed_parameters * (1 if self.int8 else dtype.itemsize * packed)
+        return values * dtype.itemsize + copy + limits.WORKING_BYTES[self.device_type]
 
     def _contexts(self, asked: int | None) -> list[int]:
         most = self.architecture.context

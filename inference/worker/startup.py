@@ -62,7 +62,7 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
         dtypes.append(torch.bfloat16)  # slower here, but better than not fitting
     int8 = options.dtype == "int8"
     packs_weights = not monokernel_obstacle(device, architecture, dtypes[0], int8=int8)
-    budget = Budget(architecture, device.type, free_bytes(device), packs_weights)
+    budget = Budget(architecture, device.type, free_bytes(device), packs_weights, int8)
     dtype, context = budget.fit(dtypes, options.context)
     prompter = Prompter(folder, architecture.vocab, context)
     read_ceiling = measure_read_ceiling(device)

@@ -12,7 +12,7 @@ from playground.errors import SetupError
 from playground.fix.options import Options
 from playground.launcher.programs import become, python_command, worker_command
 
-DTYPES = ("auto", "bfloat16", "float16", "float32")
+DTYPES = ("auto", "bfloat16", "float16", "float32", "int8")
 WORKER_FLAGS = ("model", "dtype", "device", "context")
 
 

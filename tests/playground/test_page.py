@@ -190,3 +190,36 @@ def test_the_page_follows_the_worker_and_the_server_down_and_up(browser, tmp_pat
         expect(status).to_have_text("Ready")
         page.get_by_role("button", name="Complete at cursor").click()
         expect(page.locator("#rate")).to_have_text(RATE)
+
+
+def test_an_edit_changes_only_the_selected_lines_and_only_when_accepted(page):
+    lines = "def double(x):\n    return x * 2"
+    text = f"# first\n{lines}\n# last"
+    replace_file(page, text)
+    page.evaluate("ace.edit('editor').selection.setRange(new ace.Range(1, 4, 3, 0))")
+    page.keyboard.press("ControlOrMeta+K")
+    page.keyboard.type("Rename double to triple, and multiply by 3.\n")
+
+    accept = page.get_by_role("button", name="Accept")
+    expect(accept).to_be_focused()
+    expect(page.locator("#per-pass")).to_have_text(re.compile(r"^[\d.]+$"))
+    assert page.locator("#edit-preview ins").count() > 0
+    assert file_text(page) == text
+    preview = page.locator("#edit-preview").text_content()
+    accept.click()
+
+    assert file_text(page) == f"# first\n{preview}# last"
+    page.keyboard.press("ControlOrMeta+Z")
+    assert file_text(page) == text
+
+
+def test_typing_drops_an_edit_that_was_made_for_the_old_text(page):
+    replace_file(page, "def double(x):\n    return x * 2")
+    page.get_by_label("Change to make").fill("Rename double to triple, and multiply by 3.")
+    page.get_by_role("button", name="Edit", exact=True).click()
+    expect(page.get_by_role("button", name="Accept")).to_be_enabled()
+
+    page.evaluate("ace.edit('editor').insert('0')")
+
+    expect(page.locator("#edit-review")).to_be_hidden()
+    assert file_text(page) == "def double(x):\n    return x * 20"

@@ -3,6 +3,7 @@
 import { Chat } from "./chat.js";
 import { Completer } from "./completer.js";
 import { createEditor } from "./editor.js";
+import { Rewriter } from "./rewriter.js";
 import { Socket } from "./socket.js";
 import { SpeedPanel } from "./speed.js";
 import { watchStatus } from "./status.js";
@@ -13,5 +14,6 @@ const editor = createEditor();
 
 watchStatus(socket, speed);
 new Completer(socket, speed, editor);
+new Rewriter(socket, speed, editor);
 new Chat(socket, speed, editor);
 editor.focus();

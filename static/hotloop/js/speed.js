@@ -55,6 +55,7 @@ export class SpeedPanel {
   showFinal(stats) {
     const { tokens_per_second, first_token_ms, output_tokens, bandwidth_share } = stats;
     this.#show(false, tokens_per_second, first_token_ms, output_tokens, bandwidth_share);
+    if (stats.passes) setText(byId("per-pass"), figure(output_tokens / stats.passes));
     if (stats.engine) this.#showMachine(stats);
   }
 
@@ -68,6 +69,7 @@ export class SpeedPanel {
     setText(byId("rate-number"), rate === null ? NONE : figure(rate));
     setText(byId("first-token"), firstTokenMs === null ? NONE : formatTime(firstTokenMs));
     setText(byId("tokens"), tokens === null ? NONE : tokens.toLocaleString("en"));
+    setText(byId("per-pass"), NONE);
     setText(byId("bandwidth"), share === null ? NONE : `${Math.round(100 * share)}%`);
     byId("bandwidth-meter").value = share ?? 0;
   }

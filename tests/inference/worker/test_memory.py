@@ -28,6 +28,12 @@ def test_the_context_makes_room_for_packed_weights_where_that_is_enough(free, co
     assert budget.fit([torch.bfloat16], None) == (torch.bfloat16, context)
 
 
+@pytest.mark.parametrize(("free", "context"), [(8, 8192), (7.2, 4096)])
+def test_an_int8_copy_takes_half_the_room_and_is_never_left_out(free, context):
+    budget = Budget(MODEL, "cuda", free * GB, packs_weights=True, int8=True)
+    assert budget.fit([torch.bfloat16], None) == (torch.bfloat16, context)
+
+
 def test_what_was_asked_for_is_never_shrunk():
     with pytest.raises(InferenceError) as refusal:
         Budget(MODEL, "cpu", 9 * GB).fit([torch.float32], 8192)

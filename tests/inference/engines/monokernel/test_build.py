@@ -8,6 +8,8 @@ import torch
 
 from inference.bench.shapes import SHAPES
 from inference.engines.monokernel.plan import Card, Plan, model_obstacle
+from inference.engines.monokernel.status import KernelError
+from inference.engines.monokernel.tuning import tuned_launch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
 
@@ -68,3 +70,13 @@ def test_every_supported_shape_fits():
 )
 def test_a_model_that_does_not_fit_is_told_why(change, cause):
     assert cause in model_obstacle(replace(SHAPES["qwen2.5-1.5b"], **change), torch.bfloat16)
+
+
+def test_a_ring_too_small_to_make_progress_is_refused():
+    def tuned(ring_bytes):
+        return tuned_launch(PLANS["default"], ring_bytes, 1 << 20, 3e12, 2e9)
+
+    launch = tuned(29 << 10)
+    assert launch.ring_bytes - launch.copy_bytes >= 24 << 10
+    with pytest.raises(KernelError, match="too little shared memory"):
+        tuned(26 << 10)

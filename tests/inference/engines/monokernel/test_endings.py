@@ -1,5 +1,7 @@
 """However a launch ends, the card is free and the next request works."""
 
+from dataclasses import replace
+
 import pytest
 
 from inference.engines.protocol import Job
@@ -46,3 +48,12 @@ def test_a_cache_full_of_nan_gives_valid_tokens(small_engine):
         reply = tokens_of(small_engine.generate(Job((1, 2, 3, 4), 8, sampling), cache))
         assert len(reply) == 8
         assert all(0 <= token < vocab for token in reply)
+
+
+def test_the_smallest_ring_gives_the_same_tokens(small_engine, build_engine):
+    plan, program = small_engine.plan, small_engine.program
+    shared_bytes = plan.card.shared_bytes - program.ring_bytes + (29 << 10)
+    cramped = build_engine(replace(plan, card=replace(plan.card, shared_bytes=shared_bytes)))
+    job = Job(random_tokens(16, plan.sizes.vocab), 40, Sampling(temperature=1))
+    assert cramped.program.ring_bytes == 29 << 10
+    assert tokens_of(run(cramped, job)) == tokens_of(run(small_engine, job))

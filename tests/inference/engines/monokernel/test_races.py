@@ -11,16 +11,16 @@ pytestmark = pytest.mark.gpu
 CACHED = 250  # so that wide passes straddle two attention chunks
 
 
-def prefilled(engine):
-    prompt = random_tokens(CACHED, engine.model.sizes.vocab)
-    cache = poisoned_cache(engine, CACHED + 2 * MAX_WIDTH)
+def prefilled(engine, cached=CACHED):
+    prompt = random_tokens(cached, engine.model.sizes.vocab)
+    cache = poisoned_cache(engine, cached + 2 * MAX_WIDTH)
     list(engine.generate(Job(prompt, 1), cache))
     return prompt, cache
 
 
 def forget_the_rest(engine, cache):
-    cache.truncate(CACHED)
-    cache.entries[..., CACHED:, :] = float("nan")
+    cache.truncate(cache.capacity - 2 * MAX_WIDTH)
+    cache.entries[..., len(cache.tokens) :, :] = float("nan")
     engine.scores.fill_(float("nan"))
 
 
@@ -46,8 +46,10 @@ def test_200_runs_agree_bit_for_bit(engine, width):
     assert engine.scores[:width].isfinite().all()
 
 
-def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine):
-    prompt, cache = prefilled(engine)
+# At 9,210 every split has a chunk, and the first has started on another.
+@pytest.mark.parametrize("cached", [CACHED, 9210])
+def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine, cached):
+    prompt, cache = prefilled(engine, cached)
     tail = random_tokens(2 * MAX_WIDTH, engine.model.sizes.vocab, seed=1)
 
     def logits(width):
