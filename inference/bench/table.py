@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from inference.bench.timing import Row
 
 HEADING = (
-    f"{'engine':14}{'workload':24}{'prompt':>7}{'tokens/s':>10}{'of ceiling':>12}"
+    f"{'engine':14}{'workload':25}{'prompt':>7}{'tokens/s':>10}{'of ceiling':>12}"
     f"{'tokens/pass':>13}{'first token':>13}"
 )
 
@@ -19,7 +19,7 @@ def title(row: Row) -> str:
 
 def lines(row: Row) -> Iterator[str]:
     line = (
-        f"{row['engine']:14}{row['workload']:24}{row['prompt_tokens']:>7,}"
+        f"{row['engine']:14}{row['workload']:25}{row['prompt_tokens']:>7,}"
         f"{row['tokens_per_second'] or 0:>10,.1f}{row['bandwidth_share'] or 0:>12.1%}"
         f"{row['output_tokens'] / row['passes']:>13.2f}{row['first_token_ms']:>10,.1f} ms"
     )
@@ -31,4 +31,4 @@ def lines(row: Row) -> Iterator[str]:
         line += f"  the median reply: {row['median_tokens_per_second']:,.1f} tokens/s"
     yield line
     for stage, microseconds in row.get("stage_microseconds", {}).items():
-        yield f"{'':14}{stage:24}{microseconds:>7.1f} µs a pass"
+        yield f"{'':14}{stage:25}{microseconds:>7.1f} µs a pass"

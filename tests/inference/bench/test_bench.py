@@ -47,7 +47,7 @@ def test_the_table_says_what_was_replayed(bench, tmp_path):
     path = tmp_path / "edits.jsonl.gz"
     path.write_bytes(gzip.compress(f"{json.dumps(RECORDING)}\r\n\r\n".encode("utf-8-sig")))
     _, output = bench("--context", "20", "--costs", "--replay", str(path))
-    rows = {line[14:38].strip(): line[38:].split() for line in output.out.splitlines()[3:]}
+    rows = {line[14:39].strip(): line[39:].split() for line in output.out.splitlines()[3:]}
     assert "seeded random weights in float32" in output.out
     assert rows["replayed, 8 a pass"][3] == "8.00"
     assert rows["replayed, 16 a pass"][3] == "16.00"
