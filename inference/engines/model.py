@@ -30,7 +30,14 @@ def rotate(x: Tensor, turns: Tensor) -> Tensor:
 
 
 def project(x: Tensor, linear: Linear) -> Tensor:
-    return functional.linear(x, linear.weight, linear.bias)
+    if not (x.is_cpu and x.dtype == torch.float32):
+        return functional.linear(x, linear.weight, linear.bias)
+    # For a few tokens, these two forms were twice as fast as `linear` on an AMD processor.
+    if len(x) == 1 and torch.backends.mkldnn.is_available():
+        product = functional.linear(x.to_mkldnn(), linear.weight).to_dense()
+    else:
+        product = (linear.weight @ x.T).T.contiguous()
+    return product if linear.bias is None else product + linear.bias
 
 
 def causal_mask(start: int, end: int, device: torch.device) -> Tensor | None:
@@ -70,7 +77,7 @@ class Model:
     def logits(self, states: Tensor) -> Tensor:
         """[tokens, hidden] to [tokens, vocab], in float32."""
         normed = self._norm(states, self.weights.final_norm)
-        return functional.linear(normed, self.weights.head).float()
+        return project(normed, Linear(self.weights.head)).float()
 
     def _attend(self, layer: Layer, x: Tensor, entries: Tensor, visible: Tensor | None) -> Tensor:
         """entries: [(keys, values), kv_heads, positions, head_dim], ending in room for x."""
