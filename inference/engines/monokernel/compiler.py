@@ -35,10 +35,6 @@ class Build:
         return self._figure("bytes spill stores")
 
     @property
-    def stack_bytes(self) -> int:
-        return self._figure("bytes stack frame")
-
-    @property
     def shared_bytes(self) -> int:
         """Without the ring, which takes what is left."""
         return self._figure("bytes smem")
