@@ -66,3 +66,4 @@ class Request:
     top_p: float | None = None
     stop: tuple[str, ...] = ()
     prediction: str = ""  # a text to draft from; for an edit, the original unless one is given
+    front: str = ""  # where it came in, for the records: websocket, openai, infill, lsp or agent

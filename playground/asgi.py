@@ -11,7 +11,17 @@ from playground.accounts.gate import Gate
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "playground.settings")
 pages = get_asgi_application()
 
-from playground.api.consumer import ApiConsumer, no_such_socket  # noqa: E402 (it needs the models)
+# These need the models.
+from playground.api.consumer import ApiConsumer, no_such_socket  # noqa: E402
+from playground.telemetry import urls as telemetry  # noqa: E402
+from playground.workspaces import urls as workspaces  # noqa: E402
 
-sockets = URLRouter([re_path(r"^ws/v1/?$", ApiConsumer.as_asgi()), re_path("", no_such_socket)])
+sockets = URLRouter(
+    [
+        re_path(r"^ws/v1/?$", ApiConsumer.as_asgi()),
+        *telemetry.sockets,
+        *workspaces.sockets,
+        re_path("", no_such_socket),
+    ]
+)
 application = Gate(ProtocolTypeRouter({"http": pages, "websocket": sockets}))

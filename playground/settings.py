@@ -30,6 +30,8 @@ INSTALLED_APPS = [
     "playground.api",
     "playground.pages",
     "playground.runs",
+    "playground.telemetry",
+    "playground.workspaces",
 ]
 
 MIDDLEWARE = [

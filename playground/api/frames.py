@@ -1,27 +1,19 @@
 """The frames that a client sends, and the requests that they stand for.
 
 These check shapes and types. Ranges and sizes are the same for every front, so
-inference/validation.py checks those, and playground/runs/validation.py a run's.
+inference/validation.py checks those.
 """
 
 import secrets
 import uuid
 from abc import abstractmethod
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
-from playground import limits
-
-T = TypeVar("T")
-
-FrameId = str | int
-Items = Annotated[list[T], Field(fail_fast=True)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+from playground.api.run_frames import FollowFrame, RunFrame
+from playground.api.strict import FrameId, Items, Strict
 
 
 def _as_list(stop: object) -> object:
@@ -91,26 +83,6 @@ class EditFrame(GenerationFrame):
 
     def prompt(self) -> Edit:
         return Edit(self.text, self.instruction, self.path or "")
-
-
-class RunFrame(Strict):
-    id: FrameId
-    task: str | None = None
-    files: Annotated[dict[str, str], Field(fail_fast=True)]
-    test_seconds: Annotated[int, Field(ge=1, le=limits.RUN_TEST_SECONDS)] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_workspace(cls, fields: dict[str, object]) -> dict[str, object]:
-        if fields.get("workspace") is not None:
-            raise ValueError("workspace can't be used, as this server keeps none. Send files.")
-        return {name: value for name, value in fields.items() if name != "workspace"}
-
-
-class FollowFrame(Strict):
-    id: FrameId
-    run: str
-    after: Annotated[int, Field(ge=-1)] | None = None
 
 
 class CancelFrame(Strict):

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from inference.events import Failed
-from playground.api.frames import FollowFrame, RunFrame
 from playground.api.replies import INTERNAL_ERROR, encode, reply
+from playground.api.run_frames import FollowFrame, RunFrame
 from playground.runs import following
 from playground.runs.errors import RunRefusedError
 

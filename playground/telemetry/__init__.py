@@ -1,0 +1,1 @@
+"""Speed records, and the dashboard that shows them."""

@@ -1,0 +1,1 @@
+"""A visitor's files, and running them."""
