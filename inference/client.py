@@ -93,8 +93,14 @@ class AsyncClient:
         duplicate = False
         try:
             position = await self._submit(*scripts.call(request.id, payload, *queues))
-            if duplicate := position is None:
+            if duplicate := position == b"used":
                 raise InferenceError("invalid_request", f"The request id {request.id} is in use.")
+            if position == b"full":
+                raise InferenceError(
+                    "queue_full",
+                    f"{limits.MAX_QUEUED:,} requests are waiting already. Try again shortly, or "
+                    "start another worker.",
+                )
             yield Queued(position)
             async with aclosing(self._follow(request.id)) as events:
                 async for event in events:

@@ -8,6 +8,8 @@ MAX_STOP_STRINGS = 64
 MAX_STOP_CHARACTERS = 1024
 MAX_TEMPERATURE = 100.0
 
+MAX_QUEUED = 1024  # completions that may wait, and as many other requests
+
 # The length of a reply, when the request names none.
 COMPLETION_TOKENS = 256
 CHAT_TOKENS = 2048

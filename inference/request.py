@@ -28,6 +28,15 @@ class Completion:
     suffix: str = ""
     path: str = ""
     context: tuple[SourceFile, ...] = ()
+    n_indent: int = 0  # it ends before a line with fewer leading spaces and tabs than this
+    t_max_predict_ms: float = 0  # it ends at the first line break this long after its first token
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Continue a prompt that the client has templated. Nothing is healed, cut or trimmed."""
+
+    content: str | tuple[int, ...]  # a text whose control tokens count as such, or token ids
 
 
 @dataclass(frozen=True)
@@ -52,15 +61,18 @@ class Edit:
     path: str = ""
 
 
+Prompt = Completion | Raw | Chat | Edit
+
+
 @dataclass(frozen=True)
 class Request:
     """One generation. A setting left at None takes the model's or the prompt kind's default."""
 
     id: str  # unique across the installation, so never the id that a websocket client picked
     owner: str  # KV caches are reused only among one owner's requests
-    prompt: Completion | Chat | Edit
+    prompt: Prompt
     seed: int
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # 0 only reads the prompt into the cache
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None

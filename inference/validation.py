@@ -1,10 +1,11 @@
 """Refuses a request that no model could serve. The client and the worker both call it."""
 
+import math
 from collections.abc import Iterator
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Edit, Request
+from inference.request import Chat, Completion, Edit, Prompt, Raw, Request
 
 
 def validate(request: Request) -> None:
@@ -14,8 +15,8 @@ def validate(request: Request) -> None:
 
 
 def _problems(request: Request) -> Iterator[str]:
-    if request.max_tokens is not None and request.max_tokens < 1:
-        yield "max_tokens must be at least 1."
+    if request.max_tokens is not None and request.max_tokens < 0:
+        yield "max_tokens must be 0, which only warms the cache, or more."
     if request.temperature is not None and not 0 <= request.temperature <= limits.MAX_TEMPERATURE:
         yield f"temperature must be from 0 to {limits.MAX_TEMPERATURE:g}."
     if request.top_k is not None and request.top_k < 0:
@@ -41,13 +42,20 @@ def _problems(request: Request) -> Iterator[str]:
             )
 
 
-def _prompt_problems(prompt: Completion | Chat | Edit) -> Iterator[str]:
+def _prompt_problems(prompt: Prompt) -> Iterator[str]:
     if isinstance(prompt, Chat):
         if not prompt.messages:
             yield "A chat needs at least one message."
         yield from _too_many("messages", len(prompt.messages), limits.MAX_MESSAGES)
     elif isinstance(prompt, Completion):
         yield from _too_many("context files", len(prompt.context), limits.MAX_CONTEXT_FILES)
+        if prompt.n_indent < 0:
+            yield "n_indent must be 0 or more."
+        if not 0 <= prompt.t_max_predict_ms < math.inf:
+            yield "t_max_predict_ms must be 0, which sets no limit, or more."
+    elif isinstance(prompt, Raw):
+        if not isinstance(prompt.content, str):
+            yield from _too_many("token ids", len(prompt.content), limits.MAX_REQUEST_CHARACTERS)
     elif not prompt.instruction.strip():
         yield "An edit needs an instruction. Say what to change."
 
@@ -68,6 +76,9 @@ def _texts(request: Request) -> Iterator[tuple[str, str]]:
         yield "text", prompt.text
         yield "instruction", prompt.instruction
         yield "path", prompt.path
+    elif isinstance(prompt, Raw):
+        if isinstance(prompt.content, str):
+            yield "prompt", prompt.content
     else:
         yield "prefix", prompt.prefix
         yield "suffix", prompt.suffix

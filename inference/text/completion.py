@@ -7,6 +7,7 @@ from inference.text.tokenizer import Tokenizer
 
 PREFIX, SUFFIX, MIDDLE = "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"
 REPOSITORY, FILE = "<|repo_name|>", "<|file_sep|>"
+MARKERS = (PREFIX, SUFFIX, MIDDLE, REPOSITORY, FILE, "<|fim_pad|>")
 END_OF_TEXT = "<|endoftext|>"
 
 SUFFIX_SHARE = 0.25  # of the room, when neither side of the cursor fits
@@ -48,7 +49,7 @@ class CompletionFormat:
             body = [marks[PREFIX], *prefix, marks[SUFFIX], *suffix, marks[MIDDLE]]
         else:
             body = prefix
-        tokens = [*opening, *files, *body] or self._blank_page()
+        tokens = [*opening, *files, *body] or self.blank_page()
         notice = _notice(lost_start, lost_end, len(completion.context) - kept)
         return CompletionPrompt(tokens, notice, withheld)
 
@@ -76,7 +77,7 @@ class CompletionFormat:
             return [self._controls[FILE], *self._encode(f"{file.path}\n{file.text}")]
         return self._encode(f"# {file.path}\n{file.text}")
 
-    def _blank_page(self) -> list[int]:
+    def blank_page(self) -> list[int]:
         """A model needs one token to start from, and in training a text follows another's end."""
         if END_OF_TEXT in self._controls:
             return [self._controls[END_OF_TEXT]]

@@ -8,9 +8,9 @@ from inference.checkpoint.generation import read_generation_defaults
 from inference.checkpoint.settings import damaged
 from inference.engines.protocol import Job
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Edit, Message, Request, Sampling
+from inference.request import Chat, Completion, Edit, Message, Raw, Request, Sampling
 from inference.text.chat import ChatTemplate
-from inference.text.completion import CHARACTERS_PER_TOKEN, CompletionFormat
+from inference.text.completion import CHARACTERS_PER_TOKEN, MARKERS, CompletionFormat
 from inference.text.edit import CodeBlock, EditFormat
 from inference.text.reply import Reply
 from inference.text.suffix import SuffixTrim
@@ -43,22 +43,34 @@ class Prompter:
         names = (*TURN_ENDS, self._chat.named_tokens.get("eos_token"))
         ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
         self._stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
+        self._markers = frozenset(controls[name] for name in MARKERS if name in controls)
 
     def prepare(self, request: Request) -> Prepared:
         if isinstance(request.prompt, Chat):
             return self._prepare_chat(request, request.prompt)
         if isinstance(request.prompt, Edit):
             return self._prepare_edit(request, request.prompt)
+        if isinstance(request.prompt, Raw):
+            return self._prepare_raw(request, request.prompt)
         return self._prepare_completion(request, request.prompt)
+
+    def _prepare_raw(self, request: Request, raw: Raw) -> Prepared:
+        if isinstance(raw.content, str):
+            prompt, opening = self._tokenizer.encode_markup(raw.content), self._tokenizer.opening
+            if tuple(prompt[: len(opening)]) != opening:
+                prompt = [*opening, *prompt]
+        else:
+            prompt = list(raw.content)
+        self._check_room(prompt)
+        prompt = prompt or self._completion.blank_page()
+        job = self._job(request, prompt, limits.COMPLETION_TOKENS, Sampling())
+        return Prepared(
+            job, Reply(self._tokenizer, self._stop_tokens | self._markers, request.stop)
+        )
 
     def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
         prompt = self._chat.encode(chat.messages)
-        if len(prompt) >= self._context:
-            raise InferenceError(
-                "prompt_too_long",
-                f"This prompt has {len(prompt):,} tokens and the model holds {self._context:,}. "
-                "Shorten it, or start with a model that holds more.",
-            )
+        self._check_room(prompt)
         job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
         return Prepared(job, Reply(self._tokenizer, self._stop_tokens, request.stop))
 
@@ -105,6 +117,14 @@ class Prompter:
         )
         return Prepared(job, reply, prompt.notice)
 
+    def _check_room(self, prompt: list[int]) -> None:
+        if len(prompt) >= self._context:
+            raise InferenceError(
+                "prompt_too_long",
+                f"This prompt has {len(prompt):,} tokens and the model holds {self._context:,}. "
+                "Shorten it, or start with a model that holds more.",
+            )
+
     def _job(self, request: Request, prompt: list[int], length: int, defaults: Sampling) -> Job:
         sampling = Sampling(
             temperature=defaults.temperature
@@ -116,9 +136,11 @@ class Prompter:
             seed=request.seed,
         )
         prediction = request.prediction[: self._context * CHARACTERS_PER_TOKEN]
+        if request.max_tokens is not None:
+            length = max(request.max_tokens, 1)  # a job that only warms the cache drops its token
         return Job(
             prompt=tuple(prompt),
-            max_tokens=min(request.max_tokens or length, self._context - len(prompt)),
+            max_tokens=min(length, self._context - len(prompt)),
             sampling=sampling,
             stop_tokens=self._stop_tokens,
             prediction=tuple(self._tokenizer.encode(prediction)[: self._context]),

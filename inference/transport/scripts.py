@@ -29,14 +29,15 @@ local function dequeue()
 end
 """
 
-# Takes the payload, then the queues through its own. Returns its position, or nil for a used id.
+# Takes the payload, then the queues through its own. Returns its position, 'used' or 'full'.
 SUBMIT = f"""{_PRELUDE}
-if redis.call('HSETNX', request, 'submitted', now) == 0 then return false end
+if redis.call('HSETNX', request, 'submitted', now) == 0 then return 'used' end
 redis.call('PEXPIRE', request, client_lease)
 if redis.call('HEXISTS', request, 'cancelled') == 1 then
     append('withdrawn', 0)
     return 0
 end
+if redis.call('LLEN', ARGV[#ARGV]) >= {limits.MAX_QUEUED} then return 'full' end
 local ahead = 0
 for i = 3, #ARGV do ahead = ahead + redis.call('LLEN', ARGV[i]) end
 redis.call('HSET', request, 'payload', ARGV[2])

@@ -48,15 +48,22 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
     engine = runtime.engine
     meter = Meter(engine, runtime.weights, runtime.info.read_ceiling)
     first_token_ms = None
+    warming = request.max_tokens == 0
+    drafted = accepted = 0
 
     with runtime.caches.borrow(request.owner, job.prompt) as cache:
         cached_tokens = cache.reusable(job.prompt)
         with closing(engine.generate(job, cache)) as passes:
             for step in passes:
+                if step.tokens and warming:
+                    break
                 if step.tokens and first_token_ms is None:
                     first_token_ms = round((time.perf_counter() - began) * 1000, 3)
                 text, count = reply.feed(step.tokens)
                 tokens = step.tokens[:count]  # a pass can overshoot a stop string
+                if tokens:
+                    drafted += step.positions - len(job.prompt) - outbox.token_count
+                    accepted += min(count, len(step.tokens) - 1)
                 meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
                 outbox.add(text, tokens)
                 if reply.ended or not outbox.wanted or claim.closing.is_set():
@@ -67,6 +74,8 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
     if reply.ended or outbox.token_count == job.max_tokens:
         reason = "stop" if reply.ended else "length"
         outbox.hold(reply.flush())
+    elif warming and outbox.wanted and not claim.closing.is_set():
+        reason = "length"
     elif outbox.wanted:
         return STOPPED
     stats = Stats(
@@ -82,6 +91,9 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
         device=runtime.info.device,
         model=runtime.info.model,
         dtype=runtime.info.dtype,
+        accepted_draft_tokens=accepted,
+        rejected_draft_tokens=drafted - accepted,
+        prompt_cut=bool(prepared.notice),
     )
     return Done(reason, stats, prepared.notice)
 

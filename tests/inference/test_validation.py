@@ -15,7 +15,9 @@ REQUEST = Request("id", "owner", Completion("a"), seed=0)
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
-        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": -1}, "max_tokens"),
+        ({"prompt": Completion("a", n_indent=-1)}, "n_indent"),
+        ({"prompt": Completion("a", t_max_predict_ms=float("nan"))}, "t_max_predict_ms"),
         ({"temperature": -1}, "temperature"),
         ({"temperature": float("nan")}, "temperature"),
         ({"top_k": -1}, "top_k"),
@@ -38,5 +40,5 @@ def test_refusals(changes, problem):
 
 
 def test_the_edges_of_each_range_are_accepted():
-    validate(replace(REQUEST, max_tokens=1, temperature=0, top_k=0, top_p=0, prediction="\0🚀"))
+    validate(replace(REQUEST, max_tokens=0, temperature=0, top_k=0, top_p=0, prediction="\0🚀"))
     validate(replace(REQUEST, top_p=1, stop=("a" * limits.MAX_STOP_CHARACTERS,) * 64))

@@ -12,7 +12,7 @@ from inference import limits
 from inference.engines.cache import KVCache
 from inference.engines.torch_engine import TorchEngine
 from inference.events import Delta, Done, Failed
-from inference.request import Chat, Completion, Message, Request
+from inference.request import Chat, Completion, Message, Raw, Request
 from inference.transport import keys
 from inference.worker.caches import CachePool
 from inference.worker.link import Link
@@ -113,6 +113,20 @@ def test_a_reply_may_fill_the_context(ask):
 
 def test_a_cut_prompt_is_reported(ask):
     assert "start of the file" in ask(Completion("?" * 2000), max_tokens=1).ending.notice
+
+
+def test_no_tokens_only_warms_the_cache(ask):
+    warming = ask(max_tokens=0)
+    assert (warming.deltas, warming.ending.finish_reason) == ([], "length")
+    assert ask().ending.stats.cached_tokens == warming.ending.stats.prompt_tokens - 1
+
+
+def test_a_raw_prompt_may_be_a_text_with_control_tokens_or_ids(ask, runtime):
+    text = Raw("<|fim_prefix|>def<|fim_suffix|><|fim_middle|>")
+    ids = runtime.prompter.prepare(Request("", "", text, 0)).job.prompt
+    assert len(ids) == 4
+    assert ask(text).text == ask(Raw(ids)).text != ""
+    assert "Token ids must be from 0 to 447" in ask(Raw((1, 10**30))).ending.message
 
 
 def test_a_seed_fixes_the_sample(ask):
