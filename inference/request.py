@@ -28,6 +28,7 @@ class Completion:
     suffix: str = ""
     path: str = ""
     context: tuple[SourceFile, ...] = ()
+    open_ended: bool = False  # it may go on past the cursor's line or block, up to the suffix
     n_indent: int = 0  # it ends before a line with fewer leading spaces and tabs than this
     t_max_predict_ms: float = 0  # it ends at the first line break this long after its first token
 
@@ -78,4 +79,9 @@ class Request:
     top_p: float | None = None
     stop: tuple[str, ...] = ()
     prediction: str = ""  # a text to draft from; for an edit, the original unless one is given
-    front: str = ""  # where it came in, for the records: websocket, openai, infill, lsp or agent
+    front: str = ""  # where it came in: websocket, openai, infill, lsp or agent
+
+    @property
+    def urgent(self) -> bool:
+        """Whether a typist waits for it. Then it goes before other work, and interrupts that."""
+        return isinstance(self.prompt, Completion | Raw) and self.front != "agent"

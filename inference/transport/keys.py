@@ -1,6 +1,6 @@
 """The Redis keys. Each expires unless a live client or worker renews it."""
 
-from inference.request import Completion, Raw, Request
+from inference.request import Request
 
 PREFIX = "hotloop:inference:"
 
@@ -11,7 +11,7 @@ WORKERS = f"{PREFIX}workers"  # a set of worker ids
 
 def queues_through(request: Request) -> tuple[str, ...]:
     """The queues that are served before this request's, and then its own."""
-    return QUEUES[:1] if isinstance(request.prompt, Completion | Raw) else QUEUES
+    return QUEUES[:1] if request.urgent else QUEUES
 
 
 def request(request_id: str) -> str:
