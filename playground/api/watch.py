@@ -46,9 +46,10 @@ class Watch:
         """The run's id, or why there is none."""
         try:
             if isinstance(frame, RunFrame):
-                return await following.start(
-                    owner, frame.task or "", frame.files, frame.test_seconds
-                )
+                task, seconds = frame.task or "", frame.test_seconds
+                if frame.workspace is not None:
+                    return await following.start_in_workspace(owner, task, frame.workspace, seconds)
+                return await following.start(owner, task, frame.files or {}, seconds)
             if frame.after is not None:
                 self._last_seq = frame.after
             return await following.find(owner, frame.run, self._last_seq)

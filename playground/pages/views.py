@@ -1,16 +1,26 @@
 """The playground page. All that it generates goes through the public websocket."""
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_safe
 
 from playground.accounts.guests import remember_guest
+from playground.workspaces import limits
+from playground.workspaces.examples import examples
 
 
 @require_safe
 @never_cache
+@ensure_csrf_cookie
 def playground(request: HttpRequest) -> HttpResponse:
-    response = render(request, "playground.html")
+    given = {
+        "csrfCookie": settings.CSRF_COOKIE_NAME,
+        "uploadBytes": limits.UPLOAD_BYTES,
+        "tasks": {name: example.task for name, example in examples().items()},
+    }
+    response = render(request, "playground.html", {"given": given, "examples": examples()})
     remember_guest(request, response)
     return response

@@ -12,6 +12,8 @@ from playground.runs.frames import Frame
 from playground.runs.models import Run, State
 from playground.runs.tasks import deliver
 from playground.runs.validation import validate
+from playground.workspaces import store as workspaces
+from playground.workspaces.errors import WorkspaceError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +28,22 @@ def _in_thread(work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 def start(owner: str, task: str, files: Mapping[str, str], test_seconds: int | None) -> str:
     """The new run's id."""
     validate(task, files)
-    run_id = store.create(owner, task, files, test_seconds)
+    contents = {path: text.encode() for path, text in files.items()}
+    run_id = store.create(owner, task, contents, test_seconds)
+    deliver(run_id)
+    return run_id
+
+
+@_in_thread
+def start_in_workspace(owner: str, task: str, name: str, test_seconds: int | None) -> str:
+    """The id of a new run on a copy of the workspace's files."""
+    try:
+        workspace = workspaces.find(owner, name)
+    except WorkspaceError as error:
+        raise RunRefusedError(error.code, str(error)) from None
+    contents = workspace.contents()
+    validate(task, dict.fromkeys(contents, ""))
+    run_id = store.create(owner, task, contents, test_seconds, workspace)
     deliver(run_id)
     return run_id
 

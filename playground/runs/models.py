@@ -1,5 +1,6 @@
 """A run, the files that it was given, and every frame that it has sent."""
 
+import json
 import uuid
 
 from django.db import models
@@ -14,12 +15,16 @@ class State(models.TextChoices):
 class Run(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     owner = models.CharField(max_length=64, db_index=True)
+    workspace = models.ForeignKey(
+        "workspaces.Workspace", models.SET_NULL, null=True, related_name="runs"
+    )
     task = models.TextField(blank=True)
     test_seconds = models.IntegerField(null=True)  # null for the agent's default
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
     last_seq = models.IntegerField(default=-1)
     cancel_asked = models.BooleanField(default=False)
+    decisions = models.JSONField(default=dict)  # by path: "accepted" or "rejected", in the page
     # Times are the database's own, so the clocks of several machines need not agree.
     created = models.DateTimeField()
     started = models.DateTimeField(null=True)
@@ -28,6 +33,21 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return self.id.hex
+
+    def given_files(self) -> dict[str, str | bytes]:
+        """Texts, but for a workspace's files that are binary or in another encoding."""
+        return {file.path: _text_if_utf8(bytes(file.content)) for file in self.files.all()}
+
+    def changed_paths(self) -> list[str]:
+        last = self.frames.get(seq=self.last_seq)
+        return list(json.loads(last.body).get("files", ()))
+
+
+def _text_if_utf8(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content
 
 
 class RunFile(models.Model):

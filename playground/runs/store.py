@@ -15,6 +15,7 @@ from playground.runs import frames, stream
 from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Body, Frame
 from playground.runs.models import Run, RunFile, RunFrame, State
+from playground.workspaces.models import Workspace
 
 CANCELLED_IN_QUEUE = frames.ending(Result("cancelled", "The run was cancelled before it began."))
 WORKER_DIED = frames.error(
@@ -23,7 +24,13 @@ WORKER_DIED = frames.error(
 
 
 @transaction.atomic
-def create(owner: str, task: str, files: Mapping[str, str], test_seconds: int | None) -> str:
+def create(
+    owner: str,
+    task: str,
+    files: Mapping[str, bytes],
+    test_seconds: int | None,
+    workspace: Workspace | None = None,
+) -> str:
     """The id of the new run, which is queued."""
     unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
     if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
@@ -35,10 +42,15 @@ def create(owner: str, task: str, files: Mapping[str, str], test_seconds: int | 
     position = unfinished.filter(state=State.QUEUED).count()
     run_id = uuid.uuid4()
     run = Run.objects.create(
-        id=run_id, owner=owner, task=task, test_seconds=test_seconds, created=Now()
+        id=run_id,
+        owner=owner,
+        workspace=workspace,
+        task=task,
+        test_seconds=test_seconds,
+        created=Now(),
     )
     RunFile.objects.bulk_create(
-        RunFile(run=run, path=path, content=text.encode()) for path, text in files.items()
+        RunFile(run=run, path=path, content=content) for path, content in files.items()
     )
     _write(run, [frames.queued(run_id.hex, position)])
     return run_id.hex

@@ -1,7 +1,7 @@
 """Refuses a task or files that no run could use, before anything is stored."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from agent.limits import MAX_TASK_CHARACTERS
 from agent.workspace.version import is_inside
@@ -17,6 +17,14 @@ def validate(task: str, files: Mapping[str, str]) -> None:
         raise RunRefusedError("invalid_request", problem)
 
 
+def first_path_problem(paths: Collection[str]) -> str | None:
+    """Why these can't be the files of one project, if they can't."""
+    for path in paths:
+        for problem in _path_problems(path, paths):
+            return f"The path {_brief.repr(path)} {problem}"
+    return None
+
+
 def _problems(task: str, files: Mapping[str, str]) -> Iterator[str]:
     if len(task) > MAX_TASK_CHARACTERS:
         yield f"task has {len(task):,} characters, and the limit is {MAX_TASK_CHARACTERS:,}."
@@ -27,13 +35,13 @@ def _problems(task: str, files: Mapping[str, str]) -> Iterator[str]:
         yield "This run has neither a task nor files. Give it one or both."
     if len(files) > limits.RUN_FILES:
         yield f"This run has {len(files):,} files, and the limit is {limits.RUN_FILES:,}."
+    if problem := first_path_problem(files):
+        yield problem
     for path, text in files.items():
-        name = _brief.repr(path)
-        yield from (f"The path {name} {problem}" for problem in _path_problems(path, files))
-        yield from _broken_characters(f"The file {name}", text)
+        yield from _broken_characters(f"The file {_brief.repr(path)}", text)
 
 
-def _path_problems(path: str, files: Mapping[str, str]) -> Iterator[str]:
+def _path_problems(path: str, files: Collection[str]) -> Iterator[str]:
     if not is_inside(path):
         yield (
             "is not a plain relative path like pkg/a.py. It may have no empty part, no part named "

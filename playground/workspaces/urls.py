@@ -1,6 +1,25 @@
-"""This app's HTTP routes and websockets."""
+"""This app's HTTP routes and websockets. They are the page's own, and no public interface."""
 
-from django.urls import URLPattern, URLResolver
+from django.urls import include, path
 
-urlpatterns: list[URLPattern | URLResolver] = []
-sockets: list[URLPattern] = []
+from playground.workspaces import run_views, transfer_views, views
+from playground.workspaces.consumer import ExecutionConsumer
+
+_one = [
+    path("", views.OneWorkspace.as_view()),
+    path("files", views.Files.as_view()),
+    path("files/<int:number>", views.OneFile.as_view()),
+    path("import", transfer_views.AddFiles.as_view()),
+    path("zip", transfer_views.Zip.as_view()),
+    path("patch", transfer_views.Patch.as_view()),
+    path("runs", run_views.Runs.as_view()),
+    path("runs/<run>", run_views.OneRun.as_view()),
+]
+urlpatterns = [
+    path("workspaces/", views.Workspaces.as_view()),
+    path("workspaces/sandbox", run_views.SandboxState.as_view()),
+    path("workspaces/sift", transfer_views.Sifting.as_view()),
+    path("workspaces/import", transfer_views.Import.as_view()),
+    path("workspaces/<workspace>/", include(_one)),
+]
+sockets = [path("ws/workspaces/<workspace>/execute", ExecutionConsumer.as_asgi())]

@@ -166,7 +166,7 @@ def test_a_cancel_right_behind_its_run_is_not_lost(api):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"workspace": "w"}, "workspace can't be used"),
+        ({"workspace": "w"}, "files or a workspace"),
         ({"files": [{"path": "a.py"}]}, "files must be an object."),
         ({"files": {"a.py": 1}}, "a.py must be a string."),
         ({"files": {}}, "neither a task nor files"),

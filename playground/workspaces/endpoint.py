@@ -1,0 +1,54 @@
+"""What this app's views share: JSON in, JSON out, and refusals that name their cause."""
+
+from typing import Annotated, Any, TypeVar
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.cache import add_never_cache_headers
+from django.views import View
+from pydantic import StringConstraints, ValidationError
+
+from playground.api.strict import Strict
+from playground.workspaces import limits, store
+from playground.workspaces.errors import WorkspaceError
+
+Shape = TypeVar("Shape", bound=Strict)
+
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"^\P{Cc}*$"
+    ),
+]
+
+
+class Endpoint(View):
+    """A route that names a workspace is reached only by its owner, who finds it in `workspace`."""
+
+    def dispatch(self, request: HttpRequest, workspace: str = "", **route: Any) -> HttpResponse:
+        self.owner = request.scope["owner"]
+        try:
+            if workspace:
+                self.workspace = store.find(self.owner, workspace)
+            answer = super().dispatch(request, **route)
+        except WorkspaceError as error:
+            answer = JsonResponse({"code": error.code, "message": str(error)}, status=error.status)
+        response = JsonResponse(answer) if isinstance(answer, dict) else answer
+        add_never_cache_headers(response)
+        return response
+
+    def read(self, shape: type[Shape]) -> Shape:
+        """The body's first line, which is JSON. An upload's files follow it."""
+        line = self.request.readline(limits.JSON_BYTES + 1)
+        if len(line) > limits.JSON_BYTES:
+            most = limits.JSON_BYTES // limits.MIB
+            raise WorkspaceError("too_large", f"This request is over the limit of {most} MiB.")
+        return parse(shape, line)
+
+
+def parse(shape: type[Shape], text: str | bytes) -> Shape:
+    try:
+        return shape.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))[:100] or "The request"
+        raise WorkspaceError("invalid_request", f"{field}: {problem['msg']}.") from None

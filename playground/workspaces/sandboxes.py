@@ -1,0 +1,94 @@
+"""The web process's own sandboxes, apart from Celery's, so no agent keeps a person waiting."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+
+from agent.sandbox import Sandbox
+from playground.workspaces import limits
+from playground.workspaces.errors import WorkspaceError
+
+
+class Copy:
+    """A workspace's files in a sandbox. Later edits go to it as changes."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.sandbox = Sandbox(files, python=settings.HOTLOOP.sandbox_python)
+        self.changes: dict[str, bytes] = {}
+        self.expiry: threading.Timer | None = None
+        self._files = files
+
+    def catch_up(self, files: dict[str, bytes]) -> bool:
+        """False if that takes a new copy: changes can't delete, and large ones are slow."""
+        self.changes = {path: data for path, data in files.items() if self._files.get(path) != data}
+        size = sum(map(len, self.changes.values()))
+        return self._files.keys() <= files.keys() and size <= limits.WARM_CHANGE_BYTES
+
+
+class Sandboxes:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running = Counter[str]()
+        self._warm: dict[str, Copy] = {}  # by workspace, the oldest first
+
+    @contextmanager
+    def place_for(self, owner: str) -> Iterator[None]:
+        with self._lock:
+            if self._running[owner] >= limits.RUNNING_PER_OWNER:
+                message = f"You are running {limits.RUNNING_PER_OWNER} programs. Stop one first."
+                raise WorkspaceError("busy", message)
+            if self._running.total() >= limits.RUNNING:
+                message = f"This server is running {limits.RUNNING} programs. Try again soon."
+                raise WorkspaceError("busy", message)
+            self._running[owner] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= Counter([owner])
+
+    @contextmanager
+    def copy_of(self, workspace: str, files: dict[str, bytes]) -> Iterator[Copy]:
+        with self._lock:
+            copy = self._warm.pop(workspace, None)
+        if copy and not copy.catch_up(files):
+            _close(copy)
+            copy = None
+        copy = copy or Copy(files)
+        try:
+            yield copy
+        finally:
+            self._keep(workspace, copy)
+
+    def _keep(self, workspace: str, copy: Copy) -> None:
+        if copy.expiry:
+            copy.expiry.cancel()
+        copy.expiry = threading.Timer(limits.WARM_SECONDS, self._expire, [workspace, copy])
+        copy.expiry.daemon = True
+        copy.expiry.start()
+        with self._lock:
+            surplus = self._warm.pop(workspace, None)
+            self._warm[workspace] = copy
+            if len(self._warm) > limits.WARM_SANDBOXES:
+                surplus = self._warm.pop(next(iter(self._warm)))
+        if surplus:
+            _close(surplus)
+
+    def _expire(self, workspace: str, copy: Copy) -> None:
+        with self._lock:
+            if self._warm.get(workspace) is not copy:
+                return
+            del self._warm[workspace]
+        _close(copy)
+
+
+def _close(copy: Copy) -> None:
+    if copy.expiry:
+        copy.expiry.cancel()
+    copy.sandbox.close()
+
+
+sandboxes = Sandboxes()

@@ -1,0 +1,111 @@
+"""Decides from names and sizes alone which files of an upload belong in a workspace."""
+
+import re
+import reprlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from playground.workspaces import limits
+from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.store import check_size
+
+SKIPPED = {
+    name: reason
+    for reason, names in {
+        "version control": ".git .hg .svn",
+        "an environment": ".venv .tox .nox .eggs node_modules",
+        "a cache": "__pycache__ .pytest_cache .mypy_cache .ruff_cache .ipynb_checkpoints",
+        "left by the operating system": "__MACOSX .DS_Store Thumbs.db desktop.ini",
+    }.items()
+    for name in names.split()
+}
+ENVIRONMENT_MARK = re.compile(r"(.+)/(?:pyvenv\.cfg|conda-meta/history)")
+ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # as the archive or the browser spells it
+    size: int
+    is_link: bool = False
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str  # that of a folder ends in a slash
+    reason: str
+    files: int = 1
+
+
+@dataclass(frozen=True)
+class Sifted:
+    kept: dict[str, int]  # from each path in the workspace to its entry's index
+    skipped: list[Skipped]
+    folder: str  # the enclosing folder that was taken off, if there was one
+
+
+def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
+    if len(entries) > limits.UPLOAD_ENTRIES:
+        message = f"This has {len(entries):,} files, and the limit is {limits.UPLOAD_ENTRIES:,}."
+        raise WorkspaceError("too_large", f"{message} Leave out .git and environments.")
+    paths = [_plain(entry.name) for entry in entries]
+    environments = {mark[1] for path in paths if (mark := ENVIRONMENT_MARK.fullmatch(path))}
+    kept: dict[str, int] = {}
+    skipped = Counter[tuple[str, str]]()
+    for index, (path, entry) in enumerate(zip(paths, entries, strict=True)):
+        if why := _clutter(path, environments) or _unfit(path, entry):
+            skipped[why] += 1
+            continue
+        if path in kept:
+            skipped[path, "an earlier file of the same name"] += 1
+        kept[path] = index
+    check_size(len(kept), sum(entries[index].size for index in kept.values()))
+    folder = _enclosing_folder(list(kept)) if unwrap else ""
+    return Sifted(
+        {path.removeprefix(folder): index for path, index in kept.items()},
+        [Skipped(path.removeprefix(folder), why, n) for (path, why), n in sorted(skipped.items())],
+        folder.rstrip("/"),
+    )
+
+
+def _plain(name: str) -> str:
+    path = name.replace("\\", "/")  # some Windows archivers write these
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if ABSOLUTE.match(path) or ".." in parts or not parts:
+        message = f"The path {reprlib.repr(name)} leads out of the workspace."
+        raise WorkspaceError("bad_path", f"{message} Nothing was imported.")
+    return "/".join(parts)
+
+
+def _clutter(path: str, environments: set[str]) -> tuple[str, str] | None:
+    """The outermost part of the path that is no part of a project, and why."""
+    for part in re.finditer(r"[^/]+", path):
+        is_environment = environments and path[: part.end()] in environments
+        if reason := SKIPPED[".venv"] if is_environment else SKIPPED.get(part[0]):
+            return path[: part.end() + 1], reason
+    return None
+
+
+def _unfit(path: str, entry: Entry) -> tuple[str, str] | None:
+    if path.rpartition("/")[2].startswith("._"):
+        return path, SKIPPED["__MACOSX"]
+    if not path.isprintable():
+        return ascii(path)[1:-1], "its name has an unprintable character"
+    if entry.is_link:
+        return path, "a symbolic link"
+    if entry.size > limits.FILE_BYTES:
+        return path, f"larger than {limits.FILE_BYTES // limits.MIB} MiB"
+    return None
+
+
+def _enclosing_folder(paths: list[str]) -> str:
+    """With its slash. A package stays, since its own imports need its name."""
+    top, slash, _ = paths[0].partition("/") if paths else ("", "", "")
+    folder = ""
+    # More than once, because unpacking shop.zip on Windows makes shop/shop/.
+    while slash and all(path.startswith(f"{folder}{top}/") for path in paths):
+        if f"{folder}{top}/__init__.py" in paths:
+            break
+        folder += f"{top}/"
+    return folder

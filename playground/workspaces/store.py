@@ -1,0 +1,155 @@
+"""Every change to a workspace. Each is one transaction that holds the workspace's row."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from django.db import transaction
+from django.db.models import Sum
+
+from playground.runs.validation import first_path_problem
+from playground.workspaces import limits, text
+from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.models import File, Original, Workspace
+
+
+@dataclass(frozen=True)
+class NewFile:
+    path: str
+    content: bytes
+    encoding: str = "utf-8"
+    executable: bool = False
+
+
+def find(owner: str, name: str) -> Workspace:
+    try:
+        return Workspace.objects.get(id=uuid.UUID(name), owner=owner)
+    except (ValueError, Workspace.DoesNotExist):
+        # The same words for another's workspace, whose existence is not to be learnt.
+        raise WorkspaceError("no_such_workspace", "You have no workspace with this id.") from None
+
+
+def find_file(workspace: Workspace, number: int) -> File:
+    try:
+        return workspace.files.get(id=number)
+    except File.DoesNotExist:
+        raise WorkspaceError("no_such_file", "This file has been deleted.") from None
+
+
+@transaction.atomic
+def create(owner: str, name: str, files: Sequence[NewFile], example: str = "") -> Workspace:
+    if Workspace.objects.filter(owner=owner).count() >= limits.WORKSPACES:
+        message = f"You have {limits.WORKSPACES} workspaces, which is the limit. Delete one."
+        raise WorkspaceError("too_large", message)
+    workspace = Workspace.objects.create(owner=owner, name=name, example=example)
+    _add(workspace, files)
+    Original.objects.bulk_create(
+        Original(workspace=workspace, path=file.path, content=file.content) for file in files
+    )
+    return workspace
+
+
+def rename(workspace: Workspace, name: str) -> None:
+    with _changing(workspace):
+        Workspace.objects.filter(id=workspace.id).update(name=name)
+
+
+def add(workspace: Workspace, files: Sequence[NewFile]) -> None:
+    with _changing(workspace):
+        _add(workspace, files)
+
+
+def save(workspace: Workspace, number: int, version: int, new: str, *, as_utf8: bool) -> File:
+    """Refused unless `version` is still the file's, so no save overwrites what it hasn't seen."""
+    file = find_file(workspace, number)
+    if not file.encoding:
+        raise WorkspaceError("invalid_request", f"{file.path} can't be edited.")
+    encoding = "utf-8" if as_utf8 else file.encoding
+    text.check_encodable(file.path, new, encoding)
+    content = text.encode(text.with_lf(new), bytes(file.content), file.encoding, encoding)
+    check_editable(file.path, content)
+    with _changing(workspace):
+        unchanged = workspace.files.filter(id=number, version=version)
+        if file.version != version or not unchanged.update(
+            content=content, size=len(content), encoding=encoding, version=version + 1
+        ):
+            raise WorkspaceError("changed", f"{file.path} was changed elsewhere.")
+        check_size(0, _size(workspace))
+    file.version, file.size, file.encoding = version + 1, len(content), encoding
+    return file
+
+
+def move(workspace: Workspace, old: str, new: str) -> None:
+    """Renames a file, or a folder with all that is in it."""
+    with _changing(workspace):
+        moved = _at(workspace, old)
+        for file in moved:
+            file.path = new + file.path.removeprefix(old)
+        _check_paths(workspace, [file.path for file in moved])
+        File.objects.bulk_update(moved, ["path"], batch_size=200)
+
+
+def remove(workspace: Workspace, path: str) -> None:
+    """Deletes a file, or a folder with all that is in it."""
+    with _changing(workspace):
+        workspace.files.filter(id__in=[file.id for file in _at(workspace, path)]).delete()
+
+
+def check_size(files: int, size: int) -> None:
+    if files > limits.FILES:
+        message = f"That makes {files:,} files, and a workspace holds {limits.FILES:,}."
+        raise WorkspaceError("too_large", f"{message} Leave out data and build folders.")
+    if size > limits.TOTAL_BYTES:
+        message = (
+            f"That makes {size / limits.MIB:,.1f} MiB, and a workspace holds "
+            f"{limits.TOTAL_BYTES // limits.MIB} MiB. Leave out data and build folders."
+        )
+        raise WorkspaceError("too_large", message)
+
+
+def check_editable(path: str, content: bytes) -> None:
+    if len(content) > limits.EDITABLE_BYTES:
+        most = limits.EDITABLE_BYTES // limits.MIB
+        raise WorkspaceError("too_large", f"{path} is over the editor's limit of {most} MiB.")
+
+
+@contextmanager
+def _changing(workspace: Workspace) -> Iterator[None]:
+    with transaction.atomic():
+        held = Workspace.objects.select_for_update().filter(id=workspace.id).first()
+        if held is None:
+            raise WorkspaceError("no_such_workspace", "This workspace has been deleted.")
+        yield
+        held.revision += 1
+        held.save(update_fields=["revision", "updated"])
+    workspace.refresh_from_db()
+
+
+def _add(workspace: Workspace, files: Sequence[NewFile]) -> None:
+    size = _size(workspace) + sum(len(file.content) for file in files)
+    check_size(workspace.files.count() + len(files), size)
+    _check_paths(workspace, [file.path for file in files])
+    File.objects.bulk_create(
+        File(workspace=workspace, size=len(file.content), **vars(file)) for file in files
+    )
+
+
+def _at(workspace: Workspace, path: str) -> list[File]:
+    # Compared here, because SQLite's LIKE takes Pkg/ for pkg/.
+    files = workspace.files.only("path", "workspace")
+    if found := [file for file in files if f"{file.path}/".startswith(f"{path}/")]:
+        return found
+    raise WorkspaceError("no_such_file", "This file or folder is no longer there.")
+
+
+def _check_paths(workspace: Workspace, new: Sequence[str]) -> None:
+    present = set(workspace.files.values_list("path", flat=True))
+    if taken := present.intersection(new):
+        raise WorkspaceError("bad_path", f"There is already a file named {min(taken)}.")
+    if problem := first_path_problem(present.union(new)):
+        raise WorkspaceError("bad_path", problem)
+
+
+def _size(workspace: Workspace) -> int:
+    return int(workspace.files.aggregate(total=Sum("size"))["total"] or 0)

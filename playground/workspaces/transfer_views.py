@@ -1,0 +1,87 @@
+"""The page's routes for import and export."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from django.http import HttpRequest, HttpResponse
+from django.utils.http import content_disposition_header
+from pydantic import Field
+
+from playground.api.strict import Items, Strict
+from playground.workspaces import exporting, importing, limits, store
+from playground.workspaces.endpoint import Endpoint
+from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.importing import Upload
+from playground.workspaces.sifting import Entry, Skipped, sift
+from playground.workspaces.views import Json, describe
+
+
+class Listing(Strict):
+    files: Items[tuple[str, Annotated[int, Field(ge=0)]]]  # each one's path and size
+
+    def entries(self) -> list[Entry]:
+        return [Entry(path, size) for path, size in self.files]
+
+
+class Sifting(Endpoint):
+    def post(self, request: HttpRequest) -> Json:
+        """Which files of a folder to send, so that its .venv never leaves the browser."""
+        return {"wanted": list(sift(self.read(Listing).entries(), unwrap=False).kept.values())}
+
+
+class Import(Endpoint):
+    def post(self, request: HttpRequest) -> Json:
+        importing.check_length(int(request.META.get("CONTENT_LENGTH") or 0))
+        if request.content_type == "application/zip":
+            upload = importing.read_zip(request)
+        else:
+            upload = importing.read_files(request, self.read(Listing).entries(), unwrap=True)
+        if not upload.files:
+            why = "".join(f" Skipped {one.path}: {one.reason}." for one in upload.skipped[:3])
+            raise WorkspaceError("invalid_request", f"There is no file to import.{why}")
+        name = "".join(filter(str.isprintable, request.GET.get("name", ""))).strip()
+        name = (name or upload.folder or "Imported")[: limits.NAME_CHARACTERS]
+        workspace = store.create(self.owner, name, upload.files)
+        return {"workspace": describe(workspace), **_report(upload)}
+
+
+class AddFiles(Endpoint):
+    def post(self, request: HttpRequest) -> Json:
+        """A file that the workspace already has is left as it is."""
+        upload = importing.read_files(request, self.read(Listing).entries(), unwrap=False)
+        taken = set(self.workspace.files.values_list("path", flat=True))
+        new = [file for file in upload.files if file.path not in taken]
+        twins = sorted(taken.intersection(file.path for file in upload.files))
+        skipped = [Skipped(path, "the workspace has a file of this name") for path in twins]
+        store.add(self.workspace, new)
+        report = _report(Upload(new, skipped + upload.skipped, ""))
+        return {"workspace": describe(self.workspace), **report}
+
+
+class Zip(Endpoint):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        content = exporting.as_zip(self.workspace)
+        return _download(content, f"{self.workspace.name}.zip", "application/zip")
+
+
+class Patch(Endpoint):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        content, left_out = exporting.as_patch(self.workspace)
+        response = _download(content, f"{self.workspace.name}.patch", "text/x-diff")
+        response["Hotloop-Left-Out"] = len(left_out)
+        return response
+
+
+def _report(upload: Upload) -> Json:
+    return {
+        "imported": len(upload.files),
+        "folder": upload.folder,
+        "skipped": [asdict(one) for one in upload.skipped],
+        "uneditable": [file.path for file in upload.files if not file.encoding],
+        "encodings": {f.path: f.encoding for f in upload.files if f.encoding not in ("", "utf-8")},
+    }
+
+
+def _download(content: bytes, name: str, kind: str) -> HttpResponse:
+    disposition = content_disposition_header(as_attachment=True, filename=name)
+    return HttpResponse(content, content_type=kind, headers={"Content-Disposition": disposition})

@@ -1,0 +1,123 @@
+"""The page's routes for workspaces and their files."""
+
+from typing import Any
+
+from django.db.models import Count
+from django.http import HttpRequest
+
+from playground.api.strict import Strict
+from playground.workspaces import store, text
+from playground.workspaces.endpoint import Endpoint, Name
+from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.examples import examples
+from playground.workspaces.models import Workspace
+from playground.workspaces.store import NewFile
+
+Json = dict[str, Any]
+
+FILE_FIELDS = ("id", "path", "size", "encoding", "version")
+
+
+class Creation(Strict):
+    name: Name = "Untitled"
+    example: str = ""
+
+
+class Renaming(Strict):
+    name: Name
+
+
+class Addition(Strict):
+    path: str
+    text: str = ""
+
+
+class Move(Strict):
+    path: str
+    to: str
+
+
+class Removal(Strict):
+    path: str
+
+
+class Save(Strict):
+    text: str
+    version: int
+    as_utf8: bool = False
+
+
+def describe(workspace: Workspace) -> Json:
+    return {
+        "id": workspace.id.hex,
+        "name": workspace.name,
+        "example": workspace.example,
+        "revision": workspace.revision,
+        "files": list(workspace.files.order_by("id").values(*FILE_FIELDS)),
+    }
+
+
+class Workspaces(Endpoint):
+    def get(self, request: HttpRequest) -> Json:
+        own = Workspace.objects.filter(owner=self.owner).annotate(count=Count("files"))
+        return {
+            "workspaces": [
+                {"id": one.id.hex, "name": one.name, "files": one.count, "updated": one.updated}
+                for one in own.order_by("-updated")
+            ]
+        }
+
+    def post(self, request: HttpRequest) -> Json:
+        wanted = self.read(Creation)
+        if not wanted.example:
+            return describe(store.create(self.owner, wanted.name, []))
+        if not (example := examples().get(wanted.example)):
+            raise WorkspaceError("no_such_example", f"The examples are {', '.join(examples())}.")
+        files = [NewFile(path, code.encode()) for path, code in example.files.items()]
+        return describe(store.create(self.owner, example.title, files, wanted.example))
+
+
+class OneWorkspace(Endpoint):
+    def get(self, request: HttpRequest) -> Json:
+        """Only the revision, for a tab that says it has this one."""
+        if request.GET.get("revision") == str(self.workspace.revision):
+            return {"revision": self.workspace.revision}
+        return describe(self.workspace)
+
+    def patch(self, request: HttpRequest) -> Json:
+        store.rename(self.workspace, self.read(Renaming).name)
+        return describe(self.workspace)
+
+    def delete(self, request: HttpRequest) -> Json:
+        self.workspace.delete()
+        return {}
+
+
+class Files(Endpoint):
+    def post(self, request: HttpRequest) -> Json:
+        new = self.read(Addition)
+        content = new.text.encode()
+        store.check_editable(new.path, content)
+        store.add(self.workspace, [NewFile(new.path, content)])
+        return describe(self.workspace)
+
+    def patch(self, request: HttpRequest) -> Json:
+        move = self.read(Move)
+        store.move(self.workspace, move.path, move.to)
+        return describe(self.workspace)
+
+    def delete(self, request: HttpRequest) -> Json:
+        store.remove(self.workspace, self.read(Removal).path)
+        return describe(self.workspace)
+
+
+class OneFile(Endpoint):
+    def get(self, request: HttpRequest, number: int) -> Json:
+        file = store.find_file(self.workspace, number)
+        shown = text.decode(bytes(file.content), file.encoding) if file.encoding else None
+        return {"version": file.version, "text": shown}
+
+    def put(self, request: HttpRequest, number: int) -> Json:
+        save = self.read(Save)
+        file = store.save(self.workspace, number, save.version, save.text, as_utf8=save.as_utf8)
+        return {name: getattr(file, name) for name in FILE_FIELDS}
