@@ -14,7 +14,7 @@ DTYPES = {
     "float32": torch.float32,
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
-    "int8": torch.bfloat16,  # the checkpoint is loaded as this, and the monokernel's copy is int8
+    "int8": torch.bfloat16,  # the checkpoint is loaded as this, and the engine's copy is int8
 }
 
 # A typical completion reads this many prompt tokens for each token that it writes.
@@ -42,7 +42,7 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def pick_dtype(name: str | None, device: torch.device) -> torch.dtype:
-    """The precision to load in. For `auto`, the quickest that the device has."""
+    """The precision to load in. For `auto`, the quickest that plain torch has there."""
     if name in DTYPES:
         return DTYPES[name]
     if name not in (None, "auto"):

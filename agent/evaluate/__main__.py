@@ -63,7 +63,7 @@ def _evaluate(options: argparse.Namespace, client: Client) -> None:
 
 
 def _model(client: Client) -> str:
-    models = {worker.model for worker in client.workers() if worker.state == "ready"}
+    models = {f"{w.model} in {w.dtype}" for w in client.workers() if w.state == "ready"}
     if len(models) != 1:
         found = ", ".join(sorted(models)) or "none"
         raise AgentError(f"The evaluation needs ready workers of one model, and found {found}.")

@@ -3,6 +3,7 @@
 import gc
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
@@ -16,10 +17,10 @@ from inference.bench.timing import Row, Subject
 from inference.checkpoint.config import read_architecture
 from inference.checkpoint.hub import locate, locate_default
 from inference.checkpoint.load import load_weights
-from inference.device import pick_device, pick_dtype
+from inference.device import pick_device
 from inference.engines.ceiling import measure_read_ceiling
 from inference.engines.protocol import DraftingEngine, Job
-from inference.engines.selection import best_engine, best_model
+from inference.engines.selection import best_engine, best_model, precisions
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 from inference.errors import InferenceError
 
@@ -27,25 +28,34 @@ from inference.errors import InferenceError
 def run(options: Namespace) -> Iterator[Row]:
     recordings = read_recordings(options.replay) if options.replay else []
     device = pick_device(options.device)
-    dtype = pick_dtype(options.dtype, device)
+    _refuse_contradictions(options, device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    elif "torch.compile" in (options.engine or ()):
-        raise InferenceError("no_device", "The torch.compile peer needs a GPU, for its CUDA graph.")
     ceiling = measure_read_ceiling(device)
     for shape in options.shape or [None]:
         name = shape or options.model
         if shape:
-            context = _context(SHAPES[shape], options, recordings)
-            weights = seeded_weights(SHAPES[shape], device, dtype)
+            sizes, load = SHAPES[shape], partial(seeded_weights, SHAPES[shape])
         else:
             name, folder = (name, locate(name)) if name else locate_default(device.type)
-            context = _context(read_architecture(folder), options, recordings)
-            weights = load_weights(folder, device, dtype)
-        subject = Subject(name, best_model(weights, context), bool(shape), ceiling)
-        yield from _rows(subject, options, recordings)
-        del subject, weights
+            sizes, load = read_architecture(folder), partial(load_weights, folder)
+        context = _context(sizes, options, recordings)
+        dtype = precisions(options.dtype, device, sizes)[0]
+        model = best_model(load(device, dtype), context, int8=options.dtype == "int8")
+        yield from _rows(Subject(name, model, bool(shape), ceiling), options, recordings)
+        del model
         gc.collect()
+
+
+def _refuse_contradictions(options: Namespace, device: torch.device) -> None:
+    engines, on_gpu = options.engine or (), device.type == "cuda"
+    if "torch.compile" in engines and not on_gpu:
+        raise InferenceError("no_device", "The torch.compile peer needs a GPU, for its CUDA graph.")
+    if engines and "monokernel" not in engines:
+        if options.profile:
+            raise InferenceError("no_engine", "--profile needs monokernel among --engine.")
+        if options.dtype == "int8" and on_gpu:
+            raise InferenceError("no_engine", "On a GPU, int8 needs monokernel among --engine.")
 
 
 def _context(sizes: Architecture, options: Namespace, recordings: list[Job]) -> int:

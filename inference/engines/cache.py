@@ -6,6 +6,8 @@ import torch
 
 from inference.weights import Weights
 
+BLOCK = 128
+
 
 class KVCache:
     """Keys and values for `tokens`. What lies past them is garbage, and may be NaN."""
@@ -20,7 +22,10 @@ class KVCache:
     def reusable(self, prompt: Sequence[int]) -> int:
         """How many of the prompt's tokens need no prefill. Never the last, for its logits."""
         shared = min(len(self.tokens), len(prompt) - 1)
-        return next((i for i in range(shared) if self.tokens[i] != prompt[i]), shared)
+        start = 0  # whole blocks are compared at once, since every keystroke waits for this
+        while (end := start + BLOCK) <= shared and self.tokens[start:end] == [*prompt[start:end]]:
+            start = end
+        return next((i for i in range(start, shared) if self.tokens[i] != prompt[i]), shared)
 
     def truncate(self, length: int) -> None:
         del self.tokens[length:]

@@ -1,6 +1,7 @@
 """The Llama, Qwen2 and Qwen3 forward pass in plain torch: the reference for every kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -55,6 +56,7 @@ class Model:
     def __init__(self, weights: Weights, context: int) -> None:
         self.weights = weights
         self.sizes = weights.architecture
+        self.dtype = weights.dtype  # of the weights that a pass reads
         self.context = context  # no cache that it is given may hold more
         self.turns = rotary_table(self.sizes.rotary, context, weights.device)
 
@@ -78,6 +80,12 @@ class Model:
         """[tokens, hidden] to [tokens, vocab], in float32."""
         normed = self._norm(states, self.weights.final_norm)
         return project(normed, Linear(self.weights.head)).float()
+
+    def first_layers(self, count: int) -> "Model":
+        """The start of this model, to time when whole passes would take too long."""
+        layers = self.weights.layers[:count]
+        sizes = replace(self.sizes, layers=len(layers))
+        return Model(replace(self.weights, layers=layers, architecture=sizes), self.context)
 
     def _attend(self, layer: Layer, x: Tensor, entries: Tensor, visible: Tensor | None) -> Tensor:
         """entries: [(keys, values), kv_heads, positions, head_dim], ending in room for x."""

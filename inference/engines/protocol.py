@@ -19,6 +19,7 @@ class Job:
     max_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     stop_tokens: frozenset[int] = frozenset()
+    first_tokens: frozenset[int] = frozenset()  # if there are any, the reply starts with one
     prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
     drafts: bool = True
     # For benchmarks: a recorded reply. Each token is sampled as usual, and then replaced by it.
@@ -36,7 +37,7 @@ class Job:
             )
         if 0 < len(self.script) < self.max_tokens:
             raise InferenceError("invalid_request", "A script must be as long as the reply.")
-        ids = self.prompt + self.prediction + self.script
+        ids = self.prompt + self.prediction + self.script + tuple(self.first_tokens)
         if min(ids) < 0 or max(ids) >= vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 

@@ -4,7 +4,7 @@ It is Gumbel-max with a counter-based generator, so checking a draft consumes no
 drafted token is right exactly when it equals the sampled one. The kernel's twin is sample.cuh.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -55,8 +55,13 @@ def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
     return kept
 
 
-def sample(logits: Tensor, history: Sequence[int], sampling: Sampling) -> int:
-    """The token that follows `history`. logits: [vocab] in float32."""
+def sample(
+    logits: Tensor, history: Sequence[int], sampling: Sampling, among: Collection[int] = ()
+) -> int:
+    """The token that follows `history`, and one of `among` if that has any. logits: [vocab]."""
+    if among:
+        allowed = torch.tensor(list(among), device=logits.device)
+        logits = torch.full_like(logits, -torch.inf).index_put_((allowed,), logits[allowed])
     if sampling.repetition_penalty != 1:
         logits = penalise(logits, history, sampling.repetition_penalty)
     if sampling.temperature < COLDEST:

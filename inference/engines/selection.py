@@ -5,10 +5,13 @@ import logging
 import torch
 
 from inference.architecture import Architecture
+from inference.device import pick_dtype
 from inference.engines.cache import KVCache
 from inference.engines.model import Model
 from inference.engines.monokernel.plan import Card, Plan, device_obstacle, model_obstacle
 from inference.engines.monokernel.status import KernelError
+from inference.engines.native.compiler import library
+from inference.engines.native.model import NativeModel, native_obstacle
 from inference.engines.protocol import DraftingEngine, Job
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 from inference.errors import InferenceError
@@ -19,9 +22,14 @@ log = logging.getLogger(__name__)
 FUSED_HEAD_DIMS = (16, 32, 64, 128)
 
 
-def best_model(weights: Weights, context: int) -> Model:
-    """Fused kernels on a GPU in 16 bits, and plain torch otherwise."""
+def best_model(weights: Weights, context: int, *, int8: bool = False) -> Model:
+    """Fused kernels on a GPU in 16 bits, C on a CPU in bfloat16 or int8, or else plain torch.
+
+    Keep only the model's `weights` afterwards: it may have let go of those that it doesn't read.
+    """
     sizes = weights.architecture
+    if weights.head.is_cpu and not native_obstacle(sizes, weights.dtype):
+        return NativeModel(weights, context, library(), int8=int8)
     if weights.head.is_cuda and weights.dtype.itemsize == 2 and sizes.head_dim in FUSED_HEAD_DIMS:
         try:
             from inference.engines.fused.model import FusedModel
@@ -51,6 +59,9 @@ def best_engine(
         if int8:
             raise _no_int8(obstacle)
         torch.cuda.empty_cache()
+    elif device.type == "cpu":
+        reason = on_a_cpu(native_obstacle(model.sizes, model.weights.dtype))
+        return TorchEngine(model, measure_pass_costs(model)), reason
     return TorchEngine(model, measure_pass_costs(model)), without_monokernel(obstacle)
 
 
@@ -67,17 +78,36 @@ def _tried_monokernel(model: Model, read_ceiling: float, *, int8: bool) -> Draft
 def monokernel_obstacle(
     device: torch.device, sizes: Architecture, dtype: torch.dtype, *, int8: bool
 ) -> str | None:
-    """Why the monokernel can't run, or None. With int8, which only it reads, that is an error."""
+    """Why the monokernel can't run, or None. On a GPU only it reads int8, which is then refused."""
     obstacle = device_obstacle(device) or model_obstacle(sizes, dtype)
-    if obstacle and int8:
+    if obstacle and int8 and device.type != "cpu":
         raise _no_int8(obstacle)
     return obstacle
+
+
+def precisions(name: str | None, device: torch.device, sizes: Architecture) -> list[torch.dtype]:
+    """What `--dtype` may load the checkpoint as, the best first."""
+    if device.type != "cpu" or name not in (None, "auto", "int8"):
+        return [pick_dtype(name, device)]
+    obstacle = native_obstacle(sizes, torch.bfloat16)
+    if obstacle and name == "int8":
+        message = f"On a CPU only the C kernels read int8, and {obstacle}. Leave out --dtype."
+        raise InferenceError("unsupported_dtype", message)
+    if obstacle and pick_dtype(name, device) == torch.float32:
+        return [torch.float32, torch.bfloat16]  # slower here, but better than not fitting
+    return [torch.bfloat16]
 
 
 def without_monokernel(obstacle: str) -> str:
     return f"The monokernel is not used, because {obstacle}."
 
 
+def on_a_cpu(obstacle: str | None) -> str:
+    if obstacle:
+        return f"It runs on plain torch, not the faster C kernels, because {obstacle}."
+    return "It runs on C kernels built for this processor. The monokernel needs an NVIDIA GPU."
+
+
 def _no_int8(obstacle: str) -> InferenceError:
-    message = f"Only the monokernel reads int8, and {obstacle}. Leave out --dtype."
+    message = f"On a GPU only the monokernel reads int8, and {obstacle}. Leave out --dtype."
     return InferenceError("unsupported_dtype", message)

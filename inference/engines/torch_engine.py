@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,9 +13,10 @@ from inference.engines.protocol import Job, Pass
 from inference.engines.sampling import sample
 
 # A cancel is noticed between chunks of a prompt, so a chunk should be short in time.
-PREFILL_CHUNK = {"cpu": 128, "cuda": 1024}
+PREFILL_CHUNK = {"cpu": 32, "cuda": 1024}
 TIMED_WIDTHS = (1, 2, 4, 8, 16)
-TIMED_BYTES = 256 << 20  # enough weights that a pass over them can't come from a cache
+TIMED_ROUNDS = 5
+TIMED_BYTES = 128 << 20  # enough weights that a pass over them can't come from a cache
 
 
 def _timed_forward(model: Model, tokens: Sequence[int], cache: KVCache) -> float:
@@ -41,17 +41,17 @@ def measure_pass_costs(model: Model) -> tuple[int, ...]:
 
     Eight tokens cost from one to five times one, depending on the device and the precision.
     """
-    sizes, weights, widest = model.sizes, model.weights, TIMED_WIDTHS[-1]
-    if weights.device.type == "cpu":  # where whole passes would take too long
-        layer_bytes = sizes.streamed_parameters * weights.dtype.itemsize // sizes.layers
-        layers = weights.layers[: 1 + TIMED_BYTES // layer_bytes]
-        weights = replace(weights, layers=layers, architecture=replace(sizes, layers=len(layers)))
-        model = Model(weights, widest)
-    seconds = [
-        min(_timed_forward(model, [0] * width, KVCache(weights, widest)) for _ in range(3))
-        for width in TIMED_WIDTHS
+    sizes, widest = model.sizes, TIMED_WIDTHS[-1]
+    if model.weights.device.type == "cpu":
+        layer_bytes = sizes.streamed_parameters * model.dtype.itemsize // sizes.layers
+        model = model.first_layers(1 + TIMED_BYTES // layer_bytes)
+    # Each round takes every width, so that a busy moment can't make one of them look dear.
+    rounds = [
+        [_timed_forward(model, [0] * n, KVCache(model.weights, widest)) for n in TIMED_WIDTHS]
+        for _ in range(TIMED_ROUNDS)
     ]
-    costs = np.interp(range(1, widest + 1), TIMED_WIDTHS, np.maximum.accumulate(seconds))
+    seconds = np.minimum.accumulate(np.min(rounds, axis=0)[::-1])[::-1]  # noise only ever adds
+    costs = np.interp(range(1, widest + 1), TIMED_WIDTHS, seconds)
     return tuple(round(1000 * cost / costs[0]) + extra for extra, cost in enumerate(costs))
 
 
@@ -61,7 +61,7 @@ class TorchEngine:
     def __init__(self, model: Model, pass_costs: Sequence[int] = (1,)) -> None:
         """pass_costs: of a pass over 1, 2, ... tokens. With only the first, it never drafts."""
         self.model = model
-        self.dtype = model.weights.dtype
+        self.dtype = model.dtype
         self.pass_costs = pass_costs
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
@@ -95,8 +95,9 @@ class TorchEngine:
             states = self.model.forward(history[len(cache.tokens) :] + draft, cache)
             rows = self.model.logits(states[-1 - len(draft) :])
             for logits, guess in zip(rows, [*draft, None], strict=True):
-                token = sample(logits, history + tokens, job.sampling)
                 written = len(history) + len(tokens) - len(job.prompt)
+                among = () if written else job.first_tokens
+                token = sample(logits, history + tokens, job.sampling, among)
                 tokens.append(job.script[written] if job.script else token)
                 if tokens[-1] != guess or guess in job.stop_tokens:
                     break

@@ -11,11 +11,11 @@ import torch
 from inference.checkpoint.config import read_architecture
 from inference.checkpoint.hub import locate, locate_default
 from inference.checkpoint.load import load_weights
-from inference.device import device_name, dtype_name, pick_device, pick_dtype
+from inference.device import device_name, dtype_name, pick_device
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
 from inference.engines.protocol import Engine, Job
-from inference.engines.selection import best_engine, best_model, monokernel_obstacle
+from inference.engines.selection import best_engine, best_model, monokernel_obstacle, precisions
 from inference.errors import InferenceError
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
@@ -57,9 +57,7 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     if device.type == "cuda":
         torch.cuda.set_device(device)
     architecture = read_architecture(folder)
-    dtypes = [pick_dtype(options.dtype, device)]
-    if options.dtype == "auto" and dtypes == [torch.float32]:
-        dtypes.append(torch.bfloat16)  # slower here, but better than not fitting
+    dtypes = precisions(options.dtype, device, architecture)
     int8 = options.dtype == "int8"
     packs_weights = not monokernel_obstacle(device, architecture, dtypes[0], int8=int8)
     budget = Budget(architecture, device.type, free_bytes(device), packs_weights, int8)
@@ -69,11 +67,12 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
 
     log.info(
         "Loading %s on %s in %s, with a context of %s tokens.",
-        *(info.model, info.device, dtype_name(dtype), f"{context:,}"),
+        *(info.model, info.device, "int8" if int8 else dtype_name(dtype), f"{context:,}"),
     )
-    weights = load_weights(folder, device, dtype)
+    model = best_model(load_weights(folder, device, dtype), context, int8=int8)
+    weights = model.weights
     cache = KVCache(weights, context)  # before the engine, which takes what memory is left
-    engine, reason = best_engine(best_model(weights, context), read_ceiling, int8=int8)
+    engine, reason = best_engine(model, read_ceiling, int8=int8)
     log.info("Using the %s engine. %s", engine.name, reason)
     _warm_up(engine, prompter, cache)
     # A CPU's memory is taken only when it is written, so the first cache still looks free.

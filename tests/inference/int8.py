@@ -1,10 +1,11 @@
-"""A model as the monokernel's int8 copy has it, in float32, so that anything can run it."""
+"""Models as the int8 copies have them, in float32, so that anything can run them."""
 
 from dataclasses import replace
 
 import torch
 
 from inference.quantise import to_int8
+from inference.weights import Layer, Linear, Weights
 
 
 def _rounded(weight, gain=None):
@@ -31,3 +32,16 @@ def as_int8_rounds_them(weights):
     )
     head = _rounded(weights.head, weights.final_norm)
     return replace(weights, layers=layers, final_norm=ones, head=head)
+
+
+def converted(weights, convert):
+    """In float32, with `convert` applied to each matrix but the embedding."""
+
+    def part(value):
+        if isinstance(value, Linear):
+            return Linear(convert(value.weight), part(value.bias))
+        return None if value is None else value.float()
+
+    layers = tuple(Layer(*map(part, vars(layer).values())) for layer in weights.layers)
+    rest = part(weights.embedding), layers, part(weights.final_norm), convert(weights.head)
+    return Weights(weights.architecture, *rest)

@@ -1,15 +1,12 @@
 """Builds the kernel for one plan with NVRTC, which needs no GPU, and keeps the result on disk."""
 
-import contextlib
-import hashlib
-import os
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from cuda.bindings import nvrtc
 
+from inference.engines.builds import cached_build
 from inference.engines.monokernel.plan import Plan
 from inference.engines.monokernel.status import KernelError, checked
 
@@ -71,19 +68,5 @@ def compile_kernel(plan: Plan) -> Build:
 
 
 def cached_cubin(plan: Plan) -> bytes:
-    """A cache that is damaged or can't be written only costs the time to compile."""
-    recipe = repr((_files(plan), plan.target, OPTIONS, nvrtc.nvrtcVersion()[1:]))
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = home / "hotloop" / "kernels" / hashlib.sha256(recipe.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        checksum, cubin = stored[:32], stored[32:]
-        if hashlib.sha256(cubin).digest() == checksum:
-            return cubin
-    cubin = compile_kernel(plan).cubin
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(hashlib.sha256(cubin).digest() + cubin)
-        Path(partial.name).replace(path)
-    return cubin
+    recipe = _files(plan), plan.target, OPTIONS, nvrtc.nvrtcVersion()[1:]
+    return cached_build(recipe, lambda: compile_kernel(plan).cubin)

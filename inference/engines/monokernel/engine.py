@@ -1,7 +1,9 @@
 """The engine that hands a whole job to the kernel, and reads its tokens while it runs."""
 
 import time
+from array import array
 from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -23,6 +25,13 @@ from inference.errors import InferenceError
 
 TIMEOUT_SECONDS = 5.0  # for one pass: thousands of times what it takes, since a card may be shared
 LONGEST_TAIL = 2 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
+
+
+def _bits(tokens: frozenset[int], vocab: int) -> "array[int]":
+    """A bit for each token of the vocabulary, or nothing if none is set."""
+    flags = np.zeros(vocab + -vocab % 32 if tokens else 0, dtype=bool)
+    flags[list(tokens)] = True
+    return array("i", np.packbits(flags, bitorder="little").tobytes())
 
 
 class MonokernelEngine:
@@ -93,13 +102,20 @@ class MonokernelEngine:
         launch, sampling = self._launch, job.sampling
         before = corpus_before_prompt(job, cache.capacity)
         final_length = job.final_length(cache.capacity)
-        known = np.array([*job.stop_tokens, *job.script, *before, *job.prompt], dtype=np.int32)
-        inputs = torch.from_numpy(np.pad(known, (0, final_length - len(job.prompt))))
+        bits = _bits(job.first_tokens, self.model.sizes.vocab)
+        parts = [
+            bits,
+            *(array("i", ids) for ids in (job.stop_tokens, job.script, before, job.prompt)),
+        ]
+        room = bytes(4 * (final_length - len(job.prompt)))
+        inputs = torch.frombuffer(bytearray().join([*parts, room]), dtype=torch.int32)
         inputs = inputs.to(self._device)
-        after_stops = inputs[len(job.stop_tokens) :]
-        launch.stop_tokens, launch.stop_count = inputs.data_ptr(), len(job.stop_tokens)
-        launch.script = after_stops.data_ptr() if job.script else None
-        launch.corpus = after_stops[len(job.script) :].data_ptr()
+        first_tokens, launch.stop_tokens, script, launch.corpus = accumulate(
+            (4 * len(part) for part in parts[:3]), initial=inputs.data_ptr()
+        )
+        launch.stop_count = len(job.stop_tokens)
+        launch.first_tokens = first_tokens if job.first_tokens else None
+        launch.script = script if job.script else None
         launch.prompt_start, launch.prompt_length = len(before), len(job.prompt)
         launch.final_length = final_length
         launch.cache, launch.capacity = cache.entries.data_ptr(), cache.capacity

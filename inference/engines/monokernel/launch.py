@@ -12,7 +12,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 class Launch(Structure):
     _fields_ = (
         *_fields(c_void_p, "stream stream_starts embedding biases head_gains turns"),
-        *_fields(c_void_p, "cache corpus stop_tokens script scores"),
+        *_fields(c_void_p, "cache corpus stop_tokens first_tokens script scores"),
         *_fields(c_void_p, "reply reports cancel timed_out"),
         *_fields(c_uint64, "noise_key timeout"),
         *_fields(c_int, "capacity cached prompt_start prompt_length final_length"),

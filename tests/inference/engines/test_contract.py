@@ -8,6 +8,8 @@ import torch
 from inference.bench.shapes import seeded_weights
 from inference.engines.model import Model
 from inference.engines.monokernel.plan import Card
+from inference.engines.native.compiler import library
+from inference.engines.native.model import NativeModel
 from inference.engines.protocol import Job
 from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
@@ -27,12 +29,23 @@ SAMPLINGS = {
 
 @pytest.fixture(
     scope="module",
-    params=["torch", pytest.param("monokernel-small-biased", marks=pytest.mark.gpu)],
+    params=[
+        "torch",
+        "native",
+        "native-int8",
+        pytest.param("monokernel-small-biased", marks=pytest.mark.gpu),
+    ],
 )
 def engine(request):
     if request.param == "torch":
         weights = seeded_weights(SIZES, torch.device("cpu"), torch.float32)
         return TorchEngine(Model(weights, 2048), range(1000, 1160, 10))
+    if request.param.startswith("native"):
+        weights = seeded_weights(
+            replace(SIZES, intermediate=896), torch.device("cpu"), torch.bfloat16
+        )
+        model = NativeModel(weights, 2048, library(), int8=request.param.endswith("int8"))
+        return TorchEngine(model, range(1000, 1160, 10))
     plan = plan_for("small-biased", Card.of(request.getfixturevalue("gpu")))
     return request.getfixturevalue("build_engine")(plan)
 
@@ -73,6 +86,26 @@ def test_an_end_inside_a_draft(engine, job):
         assert tokens_of(run(engine, drafting, len(PROMPT) + length - 1)) == plain[:length]
 
 
+@pytest.mark.parametrize("length", [1, 20, 100])
+def test_only_the_first_token_is_held_to_first_tokens(engine, job, length):
+    job = replace(job, prompt=random_tokens(length, SIZES.vocab), max_tokens=12)
+    free = tokens_of(run(engine, job))
+    for allowed in ({0}, {SIZES.vocab - 1, 31, 32}, set(range(SIZES.vocab)) - set(free)):
+        held = replace(job, first_tokens=frozenset(allowed))
+        first, *rest = reply = tokens_of(run(engine, held))
+        assert first in allowed
+        onward = replace(job, prompt=(*job.prompt, first), max_tokens=11)
+        cache = poisoned_cache(engine, 512)
+        list(engine.generate(replace(held, max_tokens=1), cache))
+        assert list(tokens_of(engine.generate(onward, cache))) == rest
+        # With the prompt cached, a draft comes in the very pass that writes the first token.
+        assert (
+            tokens_of(engine.generate(replace(held, drafts=True, prediction=reply), cache)) == reply
+        )
+    if not job.sampling.top_k:  # or the cut would fall elsewhere
+        assert tokens_of(run(engine, replace(job, first_tokens=frozenset({free[0], 5})))) == free
+
+
 def test_a_one_token_prompt_fills_the_cache(engine):
     cache = poisoned_cache(engine, 150)
     reply = tokens_of(engine.generate(Job((5,), 10**9, WARM), cache))
@@ -108,6 +141,7 @@ def test_only_what_the_cache_lacks_is_read(engine):
         (Job(PROMPT, 0), "room for one token"),
         (Job((1, SIZES.vocab), 5), "from 0 to 1000"),
         (Job((1, 2), 5, prediction=(-1,)), "from 0 to 1000"),
+        (Job((1, 2), 5, first_tokens=frozenset({SIZES.vocab})), "from 0 to 1000"),
         (Job((1,) * 513, 5), "513 tokens and the model holds 512"),
     ],
 )

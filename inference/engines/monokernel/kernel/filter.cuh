@@ -34,7 +34,7 @@ class Shortlist {
   FilterSpace& space = workspace<FilterSpace>();
   const int token;
   const float top;
-  u32 floor = 0;  // keys below this are out
+  u32 floor;      // keys below this are out
   u64 mass = 0;   // of what top-p takes its share from. The best token has 2^32
 
   INLINE float likelihood(float score) const { return power_of_two((score - top) * 1.44269504f); }
@@ -85,7 +85,7 @@ class Shortlist {
   template <bool WEIGH> INLINE void list() {
     constexpr int BATCH = 12, QUADS = SCORES_STRIDE / 4;
     const uint4* scores = reinterpret_cast<const uint4*>(launch.scores + token * SCORES_STRIDE);
-    const float lowest = floor ? unordered(floor) : minus_infinity();
+    const float lowest = unordered(floor);
     float total = 0;
 #pragma unroll 1
     for (int first = thread(); first < QUADS; first += BATCH * THREADS) {
@@ -131,7 +131,7 @@ class Shortlist {
       if (better == launch.top_k - 1) space.floor = space.votes[thread()] >> 32;
     }
     sync_compute();
-    floor = space.floor;
+    floor = max(space.floor, ordered(minus_infinity()) + 1);  // what is barred needs no listing
     if (launch.top_k)
       list<false>();
     else

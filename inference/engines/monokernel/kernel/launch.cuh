@@ -16,6 +16,7 @@ struct Launch {
   u32* cache;   // [LAYERS][keys, values][KV_HEADS][capacity][HEAD_DIM / 2]
   int* corpus;  // what drafts are copied from, ending in the prompt and room for the reply
   const int* stop_tokens;
+  const u32* first_tokens;  // null, or a bit for each token that the reply may start with
   const int* script;  // null, or a recorded reply that replaces each token after it is sampled
   float* scores;      // null, or [MAX_WIDTH][SCORES_STRIDE] for the logits after penalty and temperature
 

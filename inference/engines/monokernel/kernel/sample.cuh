@@ -65,6 +65,11 @@ INLINE u64 consider(const Product& product, int pair_of_tile) {
   // A NaN could pass for a vote that ends the job.
   float scores[2] = {fmaxf(product.first, minus_infinity()), fmaxf(product.second, minus_infinity())};
   if (VOCAB % 2 && id + 1 == VOCAB) scores[1] = minus_infinity();
+  if (launch.first_tokens && position + 1 == launch.prompt_length && product.real) {
+    const u32 allowed = __ldg(launch.first_tokens + id / 32) >> id % 32;
+    if (!(allowed & 1)) scores[0] = minus_infinity();
+    if (!(allowed & 2)) scores[1] = minus_infinity();
+  }
   if (launch.repetition_penalty != 1)
 #pragma unroll
     for (int i = 0; i < 2; ++i)
