@@ -1,0 +1,140 @@
+"""What the dashboard keeps. None of it holds a prompt, a task or code."""
+
+from datetime import datetime, timedelta
+
+from django.db import models
+
+
+class Ending(models.TextChoices):
+    STOP = "stop", "Finished"
+    LENGTH = "length", "Hit its token limit"
+    CANCELLED = "cancelled", "Cancelled"
+    LEFT = "left", "Client left"
+    ERROR = "error", "Failed"
+
+
+class RequestRecord(models.Model):
+    """One request. A figure is null when the request ended without it."""
+
+    request_id = models.CharField(max_length=128, unique=True)
+    ended = models.DateTimeField(db_index=True)
+    elapsed_ms = models.FloatField()
+    front = models.CharField(max_length=32)
+    kind = models.CharField(max_length=32)
+    # Names, not foreign keys: a record outlives its user and its run.
+    owner = models.CharField(max_length=128)
+    run_id = models.UUIDField(null=True)
+    worker = models.TextField(blank=True)
+    ending = models.CharField(max_length=32)
+    error = models.CharField(max_length=64, blank=True)  # the code: a message can quote the prompt
+    accepted = models.BooleanField(null=True)
+
+    # The request's `stats`.
+    model = models.TextField(blank=True)
+    engine = models.TextField(blank=True)
+    device = models.TextField(blank=True)
+    dtype = models.TextField(blank=True)
+    queue_ms = models.FloatField(null=True)
+    first_token_ms = models.FloatField(null=True)
+    decode_ms = models.FloatField(null=True)
+    tokens_per_second = models.FloatField(null=True)
+    bandwidth_share = models.FloatField(null=True)
+    passes = models.IntegerField(null=True)
+    prompt_tokens = models.IntegerField(null=True)
+    cached_tokens = models.IntegerField(null=True)
+    output_tokens = models.IntegerField(default=0)
+    accepted_draft_tokens = models.IntegerField(null=True)
+    rejected_draft_tokens = models.IntegerField(null=True)
+    prompt_cut = models.BooleanField(null=True)
+
+    class Meta:
+        indexes = (
+            models.Index(
+                fields=["run_id"], condition=models.Q(run_id__isnull=False), name="requests_of_run"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return self.request_id
+
+    @property
+    def passes_per_second(self) -> float | None:
+        return (self.passes - 1) * 1000 / self.decode_ms if self.decode_ms else None
+
+    @property
+    def tokens_per_pass(self) -> float | None:
+        return self.output_tokens / self.passes if self.passes else None
+
+
+class RunRecord(models.Model):
+    """One run of the agent, and where its time went."""
+
+    run_id = models.UUIDField(unique=True)
+    ended = models.DateTimeField(db_index=True)
+    elapsed_ms = models.FloatField()
+    front = models.CharField(max_length=32)  # server or fix
+    owner = models.CharField(max_length=128)
+    status = models.CharField(max_length=32)  # the ending's `status` or `code`
+    attempts = models.IntegerField(default=0)
+    test_runs = models.IntegerField(default=0)
+    output_tokens = models.IntegerField(default=0)
+    queue_ms = models.FloatField(default=0)
+    prefill_ms = models.FloatField(default=0)
+    decode_ms = models.FloatField(default=0)
+    tests_ms = models.FloatField(default=0)
+    spans = models.JSONField(default=list)  # of [part, attempt, start in ms, length in ms]
+
+    def __str__(self) -> str:
+        return self.run_id.hex
+
+    @property
+    def began(self) -> datetime:
+        return self.ended - timedelta(milliseconds=self.elapsed_ms)
+
+
+class Benchmark(models.Model):
+    """One measurement of a worker. These are kept for ever."""
+
+    created = models.DateTimeField()
+    finished = models.DateTimeField(null=True)
+    suite = models.IntegerField()  # results compare only within one version of the workloads
+    worker = models.TextField()
+    model = models.TextField()
+    engine = models.TextField()
+    device = models.TextField()
+    dtype = models.TextField()
+    read_ceiling = models.FloatField()  # bytes a second
+    requests_done = models.IntegerField(default=0)
+    results = models.JSONField(default=dict)  # by workload, the median of each figure
+    problem = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.model} on {self.worker}"
+
+
+class Totals(models.Model):
+    """The one row of counters behind /metrics, which retention never lowers."""
+
+    counts = models.JSONField(default=dict)
+
+    def __str__(self) -> str:
+        return "totals"
+
+    @classmethod
+    def lock(cls) -> "Totals":
+        """Whoever changes records holds this, so that on any database ids appear in order."""
+        return cls.objects.select_for_update().get_or_create(id=1)[0]
+
+
+class Block(models.Model):
+    """A stretch of request records, packed for numpy. It is only a cache, and may be deleted."""
+
+    number = models.BigIntegerField(primary_key=True)  # its records' ids, over BLOCK_RECORDS
+    layout = models.CharField(max_length=16)
+    earliest = models.FloatField()  # seconds since 1970
+    latest = models.FloatField()
+    labels = models.JSONField()
+    rows = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"block {self.number}"

@@ -1,0 +1,1 @@
+"""Watches requests and runs, and stores a record of each."""

@@ -1,0 +1,39 @@
+"""The tokens that arrived in each recent second, added up in Redis by every process."""
+
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from redis import Redis
+
+from playground.telemetry import limits
+
+
+@cache
+def connect(redis_url: str) -> Redis:
+    return Redis.from_url(
+        redis_url,
+        protocol=2,
+        socket_timeout=limits.REDIS_TIMEOUT,
+        socket_connect_timeout=limits.REDIS_TIMEOUT,
+    )
+
+
+def add(redis: Redis, tokens_by_second: Mapping[int, int]) -> None:
+    with redis.pipeline(transaction=False) as commands:
+        for second, tokens in tokens_by_second.items():
+            commands.incrby(_key(second), tokens)
+            commands.expire(_key(second), 2 * limits.PULSE_SECONDS)
+        commands.execute()
+
+
+def recent(redis: Redis) -> list[int]:
+    """Oldest first, up to the last second that every process has had the time to report."""
+    end = int(time.time() - limits.WRITE_INTERVAL)
+    counts: Any = redis.mget([_key(second) for second in range(end - limits.PULSE_SECONDS, end)])
+    return [int(count or 0) for count in counts]
+
+
+def _key(second: int) -> str:
+    return f"hotloop:telemetry:tokens:{second}"

@@ -1,0 +1,90 @@
+"""Turns observations into rows. A batch and its totals are one transaction, so both count once."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import get_args
+
+from django.db import Error, connection, transaction
+
+from inference.events import Done, Failed
+from playground.telemetry import limits
+from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
+from playground.telemetry.recording.counters import counted
+from playground.telemetry.recording.observations import (
+    Feedback,
+    Observation,
+    ObservedRequest,
+    ObservedRun,
+    Part,
+)
+
+COLUMNS = frozenset(field.name for field in RequestRecord._meta.fields)  # noqa: SLF001
+IDS_IN_A_QUERY = 500
+
+
+def save(batch: Sequence[Observation]) -> None:
+    try:
+        with transaction.atomic():
+            totals = Totals.lock()
+            counts = Counter(totals.counts)
+            for record in _add_requests([o for o in batch if isinstance(o, ObservedRequest)]):
+                counts.update(counted(record))
+            for observation in batch:
+                if isinstance(observation, Feedback):
+                    _rate(observation)
+                elif isinstance(observation, ObservedRun) and _add_run(observation):
+                    counts[f"runs/{observation.status}"] += 1
+            Totals.objects.update(counts=counts)
+    except Error:
+        connection.close()  # the next try gets a new one
+        raise
+
+
+def _add_requests(requests: Sequence[ObservedRequest]) -> Iterable[RequestRecord]:
+    for start in range(0, len(requests), IDS_IN_A_QUERY):
+        new = {seen.id: seen for seen in reversed(requests[start : start + IDS_IN_A_QUERY])}
+        stored = RequestRecord.objects.filter(request_id__in=new)
+        for request_id in stored.values_list("request_id", flat=True):
+            del new[request_id]
+        yield from RequestRecord.objects.bulk_create(map(_record, reversed(new.values())))
+
+
+def _record(seen: ObservedRequest) -> RequestRecord:
+    figures = {"ending": Ending.LEFT, "output_tokens": seen.tokens, **seen.setup}
+    if isinstance(seen.last, Done):
+        figures |= {key: value for key, value in asdict(seen.last.stats).items() if key in COLUMNS}
+        if not seen.last.stats.engine:  # it was cancelled in the queue, so these zeros are no data
+            figures |= {"prompt_tokens": None, "cached_tokens": None}
+        if not (seen.left and seen.last.finish_reason == "cancelled"):
+            figures["ending"] = seen.last.finish_reason
+    elif isinstance(seen.last, Failed):
+        figures |= {"ending": Ending.ERROR, "error": seen.last.code}
+    return RequestRecord(
+        request_id=seen.id,
+        ended=seen.ended,
+        elapsed_ms=seen.elapsed_ms,
+        front=seen.front,
+        kind=seen.kind,
+        owner=seen.owner,
+        run_id=seen.run_id,
+        worker=getattr(seen.last, "worker", ""),
+        accepted=seen.accepted,
+        **figures,
+    )
+
+
+def _rate(feedback: Feedback) -> None:
+    rated = RequestRecord.objects.filter(request_id=feedback.request_id, owner=feedback.owner)
+    if record_id := rated.values_list("id", flat=True).first():
+        rated.update(accepted=feedback.accepted)
+        Block.objects.filter(number=record_id // limits.BLOCK_RECORDS).delete()
+
+
+def _add_run(run: ObservedRun) -> bool:
+    parts = {
+        f"{part}_ms": sum(span.ms for span in run.spans if span.part == part)
+        for part in get_args(Part)
+    }
+    _, is_new = RunRecord.objects.get_or_create(run_id=run.run_id, defaults=asdict(run) | parts)
+    return bool(is_new)
