@@ -1,6 +1,6 @@
 """What a request sends back: `Queued`, any number of `Delta`, then one `Done` or one `Failed`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "cancelled"]
@@ -25,6 +25,7 @@ class Stats:
     accepted_draft_tokens: int = 0
     rejected_draft_tokens: int = 0
     prompt_cut: bool = False  # `Done.notice` says what the model didn't see
+    decode_ms: float | None = None  # the time of the passes after the first
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class Done:
     finish_reason: FinishReason
     stats: Stats
     notice: str = ""  # for the user: says what was cut from a prompt that didn't fit
+    worker: str = field(default="", compare=False)  # for the records, not for clients
 
 
 @dataclass(frozen=True)
 class Failed:
     code: str
     message: str
+    worker: str = field(default="", compare=False)  # if a worker sent this
 
 
 Event = Queued | Delta | Done | Failed

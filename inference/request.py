@@ -79,7 +79,9 @@ class Request:
     top_p: float | None = None
     stop: tuple[str, ...] = ()
     prediction: str = ""  # a text to draft from; for an edit, the original unless one is given
-    front: str = ""  # where it came in: websocket, openai, infill, lsp or agent
+    front: str = ""  # where it came in: websocket, openai, infill, lsp, agent or benchmark
+    drafts: bool = True
+    worker: str = ""  # only this worker may take it, when it has nothing else to do
 
     @property
     def urgent(self) -> bool:

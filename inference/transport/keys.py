@@ -11,11 +11,18 @@ WORKERS = f"{PREFIX}workers"  # a set of worker ids
 
 def queues_through(request: Request) -> tuple[str, ...]:
     """The queues that are served before this request's, and then its own."""
+    if request.worker:
+        return (*QUEUES, own_queue(request.worker))
     return QUEUES[:1] if request.urgent else QUEUES
 
 
+def own_queue(worker_id: str) -> str:
+    """The requests that only this worker may take."""
+    return f"{PREFIX}queue:of:{worker_id}"
+
+
 def request(request_id: str) -> str:
-    """A hash of `payload` and `submitted`, and later `claimed_until` and `cancelled`."""
+    """A hash of `payload`, `queue` and `submitted`, and later `claimed_until` and `cancelled`."""
     return f"{PREFIX}request:{request_id}"
 
 

@@ -22,10 +22,8 @@ local function append(kind, body)
 end
 
 local function dequeue()
-    for _, queue in ipairs(queues) do
-        if redis.call('LREM', queue, 1, id) == 1 then return true end
-    end
-    return false
+    local queue = redis.call('HGET', request, 'queue')
+    return queue and redis.call('LREM', queue, 1, id) == 1
 end
 """
 
@@ -40,7 +38,7 @@ end
 if redis.call('LLEN', ARGV[#ARGV]) >= {limits.MAX_QUEUED} then return 'full' end
 local ahead = 0
 for i = 3, #ARGV do ahead = ahead + redis.call('LLEN', ARGV[i]) end
-redis.call('HSET', request, 'payload', ARGV[2])
+redis.call('HSET', request, 'payload', ARGV[2], 'queue', ARGV[#ARGV])
 redis.call('RPUSH', ARGV[#ARGV], id)
 redis.call('PEXPIRE', ARGV[#ARGV], client_lease)
 if redis.call('LLEN', '{keys.DOORBELL}') <= ahead then redis.call('RPUSH', '{keys.DOORBELL}', 1) end
@@ -59,7 +57,7 @@ if dequeue() and submitted then append('withdrawn', now - submitted) end
 # Renews the client's lease. Takes the id of the last event read. Returns the request's state.
 WATCH = f"""{_PRELUDE}
 if redis.call('HEXISTS', request, 'submitted') == 0 then return 'lost' end
-for _, key in ipairs({{request, events, unpack(queues)}}) do
+for _, key in ipairs({{request, events, redis.call('HGET', request, 'queue') or nil}}) do
     redis.call('PEXPIRE', key, client_lease)
 end
 local last = redis.call('XREVRANGE', events, '+', '-', 'COUNT', 1)[1]
@@ -75,8 +73,10 @@ dequeue()
 redis.call('DEL', request, events)
 """
 
-# Returns the id, payload and waiting time of the most urgent request that is still wanted.
+# Takes the worker's own queue. Returns the id, payload and waiting time of the most urgent request
+# that is still wanted.
 CLAIM = f"""{_PRELUDE}
+table.insert(queues, ARGV[2])
 for _, queue in ipairs(queues) do
     for id in function() return redis.call('LPOP', queue) or nil end do
         local request = '{keys.request("")}' .. id

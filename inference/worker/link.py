@@ -70,9 +70,9 @@ class Link:
             commands.execute()
 
     @contextmanager
-    def next_request(self) -> Iterator[Claim | None]:
+    def next_request(self, worker_id: str = "") -> Iterator[Claim | None]:
         """Holds the most urgent request for the block. With none, it first waits a little."""
-        taken: Any = self._claim(args=[""])
+        taken: Any = self._claim(args=["", keys.own_queue(worker_id)])
         if taken:
             name, payload, queue_ms = taken
             request_id = name.decode(errors="replace")

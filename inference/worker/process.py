@@ -65,7 +65,7 @@ class Worker:
         log.info("Worker %s is ready.", self._info.id)
         while not self._link.closing.is_set():
             try:
-                with self._link.next_request() as claim:
+                with self._link.next_request(self._info.id) as claim:
                     if claim:
                         serve(runtime, claim)
             except RedisError:  # a request in hand is lost with it, and its client is told so

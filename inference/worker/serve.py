@@ -31,7 +31,7 @@ def serve(runtime: Runtime, claim: Claim) -> None:
         raise
     except Exception as error:
         ending = _failure(claim, error)
-    outbox.send(ending)
+    outbox.send(replace(ending, worker=runtime.info.id))
     if isinstance(ending, Done):
         log.info("Request %s ended (%s): %s", claim.id, ending.finish_reason, _work(ending.stats))
     else:
@@ -44,7 +44,7 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
     request = decode_request(claim.payload)
     validate(request)
     prepared = runtime.prompter.prepare(request)
-    job, reply = prepared.job, prepared.reply
+    job, reply = replace(prepared.job, drafts=request.drafts), prepared.reply
     engine = runtime.engine
     meter = Meter(engine, runtime.weights, runtime.info.read_ceiling)
     first_token_ms = None
@@ -94,6 +94,7 @@ def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
         accepted_draft_tokens=accepted,
         rejected_draft_tokens=drafted - accepted,
         prompt_cut=bool(prepared.notice),
+        decode_ms=round(meter.timed_seconds * 1000, 3) or None,
     )
     return Done(reason, stats, prepared.notice)
 

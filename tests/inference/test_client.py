@@ -78,6 +78,19 @@ async def test_completions_go_before_chats(client, link):
         await stream.aclose()
 
 
+async def test_a_request_for_one_worker_waits_for_that_worker_to_be_idle(client, link):
+    requests = [request("own", worker="w"), request("gone", worker="w"), request("chat", CHAT)]
+    streams = list(map(client.stream, requests))
+    for stream in streams:
+        await anext(stream)
+    await client.cancel("gone")
+    for worker, expected in (("w", "chat"), ("other", None), ("w", "own"), ("w", None)):
+        with link.next_request(worker) as claim:
+            assert (claim and claim.id) == expected
+    for stream in streams:
+        await stream.aclose()
+
+
 @pytest.mark.parametrize("overtakes", [False, True])
 async def test_a_cancel_in_the_queue_needs_no_worker(client, link, overtakes):
     stream = client.stream(request("a"))
