@@ -1,4 +1,4 @@
-"""The ASGI application: every request passes the gate, then goes to Django or to the websocket."""
+"""The ASGI application: every request passes the gate, then goes to Django, a front or a socket."""
 
 import os
 
@@ -6,15 +6,20 @@ from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.urls import re_path
 
-from playground.accounts.gate import Gate
-
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "playground.settings")
 pages = get_asgi_application()
 
 # These need the models.
+from playground.accounts.gate import API_ROUTES, Gate, Receive, Scope, Send  # noqa: E402
 from playground.api.consumer import ApiConsumer, no_such_socket  # noqa: E402
+from playground.fronts.routes import fronts  # noqa: E402
 from playground.telemetry import urls as telemetry  # noqa: E402
 from playground.workspaces import urls as workspaces  # noqa: E402
+
+
+async def http(scope: Scope, receive: Receive, send: Send) -> None:
+    await (fronts if API_ROUTES.fullmatch(scope["path"]) else pages)(scope, receive, send)
+
 
 sockets = URLRouter(
     [
@@ -24,4 +29,4 @@ sockets = URLRouter(
         re_path("", no_such_socket),
     ]
 )
-application = Gate(ProtocolTypeRouter({"http": pages, "websocket": sockets}))
+application = Gate(ProtocolTypeRouter({"http": http, "websocket": sockets}))

@@ -11,6 +11,22 @@ UNREAD_BYTES = 4 * MIB  # replies that wait for a slow reader; past this the soc
 UNHANDLED_FRAMES = 256  # frames that wait for us; past this we stop reading until they are done
 OPEN_REQUESTS = 128
 ID_CHARACTERS = 128
+FEEDBACK_REQUESTS = 1024  # the latest ones, whose ids `feedback` may still name
+AUTH_SECONDS = 10  # that a stranger has in which to send `auth`
+
+# One HTTP request.
+BODY_BYTES = FRAME_BYTES  # a larger one gets an error from the OpenAI and llama.cpp routes
+FATAL_BODY_BYTES = 512 * MIB  # on any route, a larger one isn't even read
+CHOICES = 128  # replies that it may ask for, over all its prompts
+
+# What `hotloop lsp` sends and keeps.
+LSP_SIDE_CHARACTERS = 200_000  # of the file, on each side of the cursor
+LSP_OTHER_FILES = 4  # open files, those edited last
+LSP_OTHER_CHARACTERS = 8000  # from the top of each
+LSP_SUGGESTIONS = 16  # the latest ones, whose acceptance can still be reported
+
+KEY_NAME_CHARACTERS = 48
+KEY_CHECK_INTERVAL = 1.0  # seconds between looks at whether a socket's key was revoked
 
 # What a run may be given. The frame's limit bounds the files' size, and agent/limits.py the task's.
 RUN_FILES = 10_000

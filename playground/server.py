@@ -1,7 +1,7 @@
 """Daphne, on a socket that the launcher holds: `python -m playground.server FD`.
 
 Stock Daphne queues without limit in both directions, and answers every refused handshake with
-"Access denied". The protocol here mends that.
+"Access denied". The classes here mend that.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from daphne.server import Server  # first, because importing it installs Twisted
 
 # isort: split
 from autobahn.websocket.types import ConnectionDeny
+from daphne.http_protocol import HTTPFactory, WebRequest
 from daphne.ws_protocol import WebSocketProtocol
 from twisted.internet import reactor
 
@@ -75,6 +76,8 @@ class BoundedProtocol(WebSocketProtocol):
             self.handshake_deferred.errback(ConnectionDeny(403, message["reason"]))
             del self.handshake_deferred
             self.server.protocol_disconnected(self)
+        elif self.state == self.STATE_OPEN and "reason" in message:
+            self.sendClose(message.get("code") or 1000, message["reason"])
         elif self.state in (self.STATE_CONNECTING, self.STATE_OPEN):
             super().handle_reply(message)
 
@@ -87,10 +90,43 @@ class BoundedProtocol(WebSocketProtocol):
             super().sendMessage(payload, *args, **kwargs)
 
 
+class BoundedRequest(WebRequest):
+    """Twisted writes a body to disk before anyone is asked whether its sender may send one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.backlog = Backlog()
+        self._body_size = 0
+        super().__init__(*args, **kwargs)
+
+    def handleContentChunk(self, data: bytes) -> None:
+        self._body_size += len(data)
+        if self._body_size > limits.FATAL_BODY_BYTES:
+            self.transport.abortConnection()
+        else:
+            super().handleContentChunk(data)
+
+    def handle_reply(self, message: dict[str, Any]) -> None:
+        if message.get("more_body") and self.channel and not self.producer:
+            self.registerProducer(self.backlog, streaming=True)
+        super().handle_reply(message)
+
+    def finish(self) -> None:
+        if self.producer:
+            self.unregisterProducer()
+        super().finish()
+
+
+class BoundedFactory(HTTPFactory):
+    def buildProtocol(self, address: Any) -> Any:
+        protocol = super().buildProtocol(address)
+        protocol.requestFactory = BoundedRequest
+        return protocol
+
+
 class PacingServer(Server):
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
-        """A message marked `paced` makes its sender wait for the client to read."""
-        if message.get("paced"):
+        """A piece of a body, or a frame marked `paced`, waits for the client to read."""
+        if message.get("paced") or message.get("more_body"):
             await protocol.backlog.wait_for_room()
         await super().handle_reply(protocol, message)
 
@@ -98,6 +134,9 @@ class PacingServer(Server):
 def serve(listener: socket.socket) -> None:
     def listen() -> None:
         server.ws_factory.protocol = BoundedProtocol
+        server.http_factory = BoundedFactory(server)
+        # Connections inherit this. Without it, a stream's second piece can wait 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         twisted: Any = reactor
         twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
 

@@ -1,13 +1,15 @@
-"""The HTTP routes. The websocket's is in asgi.py."""
+"""The HTTP routes. The websocket and the fronts, which bypass Django, are in asgi.py."""
 
 from django.urls import include, path
 
 from playground.api.health import health
+from playground.api.schema import schema
 from playground.pages.views import playground
 
 urlpatterns = [
     path("", playground),
     path("health", health),
+    path("ws/v1/schema.json", schema),
     path("", include("playground.telemetry.urls")),
     path("", include("playground.workspaces.urls")),
 ]

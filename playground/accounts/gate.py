@@ -1,42 +1,82 @@
 """One gate in front of HTTP and websockets alike, so that no route can forget the checks."""
 
+import re
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from django.conf import settings
 from django.http import parse_cookie
 
-from playground.accounts.access import refusal
+from playground.accounts.access import is_own_page, refusal
 from playground.accounts.guests import owner_of
+from playground.accounts.keys import find_key, revocations
+from playground.accounts.models import ApiKey
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-OPEN_PATH = "/health"
+UNAUTHORIZED = 4401  # the code with which a socket is closed for want of a key
+UNKNOWN_KEY = "This API key is unknown, or was revoked. `hotloop key create NAME` makes a new one."
+
+# These refuse a stranger by themselves, each in its clients' own format.
+API_ROUTES = re.compile(r"/v1(/.*)?|/infill/?")
+API_SOCKET = re.compile(r"/ws/v1/?")
+# These have nothing to hide, or Django's login in front of them.
+OPEN_ROUTES = re.compile(r"/health|/admin|/(admin|static)/.*")
+ADMIN_SOCKETS = re.compile(r"/ws/admin/.*")
 
 
 class Gate:
-    """Refuses strangers, and sets `scope["owner"]`: None for a stranger on the open path."""
+    """Refuses strangers, except on the paths above, and adds to the scope:
 
-    def __init__(self, application: Callable[[Scope, Receive, Send], Awaitable[None]]) -> None:
+    - `owner`: whose request this is, or None for a stranger
+    - `refusal`: for a stranger, a sentence that says why
+    - `local`: whether it comes from this machine's own user
+    - `staff_key`: whether a valid staff key came with it
+    """
+
+    def __init__(self, application: Application) -> None:
         self.application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = _headers(scope)
+        headers = headers_of(scope)
         peer = scope["client"][0] if scope.get("client") else None
-        reason = refusal(peer, headers, settings.HOTLOOP.public_url)
-        if reason is None:
-            owner = owner_of(parse_cookie(headers.get("cookie", "")))
-            await self.application({**scope, "owner": owner}, receive, send)
-        elif scope["type"] == "websocket":
-            await refuse_socket(receive, send, reason)
-        elif scope["path"] == OPEN_PATH:
-            await self.application({**scope, "owner": None}, receive, send)
+        not_local = refusal(peer, headers, settings.HOTLOOP.public_url)
+        secret = _bearer(headers)
+        key = await find_key(secret)
+        owner = reason = None
+        if key:
+            owner = key.owner
+        elif not_local:
+            reason = UNKNOWN_KEY if secret else not_local
         else:
-            plain_text = [(b"content-type", b"text/plain; charset=utf-8")]
-            await send({"type": "http.response.start", "status": 403, "headers": plain_text})
-            await send({"type": "http.response.body", "body": f"{reason}\n".encode()})
+            owner = owner_of(parse_cookie(headers.get("cookie", "")))
+
+        if reason and not _is_open(scope, headers):
+            await _refuse(scope, receive, send, reason)
+            return
+        admitted = {
+            "owner": owner,
+            "refusal": reason,
+            "local": not not_local,
+            "staff_key": bool(key and key.staff),
+            # Daphne takes this from a header, and routes would then see another path than we did.
+            "root_path": "",
+        }
+        is_socket = scope["type"] == "websocket"
+        async with closed_when_revoked(key, send) if key and is_socket else nullcontext():
+            await self.application(scope | admitted, receive, send)
+
+
+def closed_when_revoked(key: ApiKey, send: Send) -> AbstractAsyncContextManager[None]:
+    async def close() -> None:
+        reason = "This API key was revoked."
+        await send({"type": "websocket.close", "code": UNAUTHORIZED, "reason": reason})
+
+    return revocations.watching(key, close)
 
 
 async def refuse_socket(receive: Receive, send: Send, reason: str) -> None:
@@ -45,10 +85,33 @@ async def refuse_socket(receive: Receive, send: Send, reason: str) -> None:
     await send({"type": "websocket.close", "reason": reason})
 
 
-def _headers(scope: Scope) -> dict[str, str]:
+def headers_of(scope: Scope) -> dict[str, str]:
     """A repeated header's values are joined, so that a second Host or Origin fails its check."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]}; {value}" if name in headers else value
     return headers
+
+
+def _bearer(headers: dict[str, str]) -> str:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def _is_open(scope: Scope, headers: dict[str, str]) -> bool:
+    path = scope["path"]
+    if scope["type"] != "websocket":
+        return bool(OPEN_ROUTES.fullmatch(path) or API_ROUTES.fullmatch(path))
+    if ADMIN_SOCKETS.fullmatch(path):  # a browser sends the login's cookie from other pages too
+        return is_own_page(headers, settings.HOTLOOP.public_url)
+    return bool(API_SOCKET.fullmatch(path)) and not _bearer(headers)  # an `auth` frame may follow
+
+
+async def _refuse(scope: Scope, receive: Receive, send: Send, reason: str) -> None:
+    if scope["type"] == "websocket":
+        await refuse_socket(receive, send, reason)
+        return
+    plain_text = [(b"content-type", b"text/plain; charset=utf-8")]
+    await send({"type": "http.response.start", "status": 403, "headers": plain_text})
+    await send({"type": "http.response.body", "body": f"{reason}\n".encode()})

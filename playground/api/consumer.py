@@ -1,44 +1,95 @@
 """`/ws/v1/`. Each request runs in a task of its own, so a `cancel` is never kept waiting."""
 
 import asyncio
+from contextlib import AsyncExitStack
+from typing import Any
 
+from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 
+from hotloop.connection import LSP_AGENT
 from inference.events import Failed
 from playground import limits
-from playground.accounts.gate import Receive, Scope, Send, refuse_socket
-from playground.api.frames import CancelFrame, FrameId, GenerationFrame, RequestFrame
+from playground.accounts import gate
+from playground.accounts.gate import Receive, Scope, Send
+from playground.accounts.keys import find_key
+from playground.api.frames import (
+    AuthFrame,
+    CancelFrame,
+    FeedbackFrame,
+    FrameId,
+    GenerationFrame,
+    RequestFrame,
+)
 from playground.api.generation import Generation
 from playground.api.inference_client import inference_client
 from playground.api.parsing import FrameError, parse_frame
 from playground.api.replies import reply
 from playground.api.watch import Watch
+from playground.telemetry.feedback import record_feedback
 
 
 class ApiConsumer(AsyncWebsocketConsumer):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.owner: str | None = scope["owner"]  # a stranger has one frame in which to get one
+        self.front = "lsp" if gate.headers_of(scope).get("user-agent") == LSP_AGENT else "websocket"
+        self.frames_read = 0
         self.open: dict[FrameId, Generation | Watch] = {}
+        self.recent: dict[FrameId, str] = {}  # the requests' own ids, for feedback, oldest first
         self.tasks: set[asyncio.Task[None]] = set()
-        try:
+        async with AsyncExitStack() as self.on_exit:
+            self.on_exit.push_async_callback(self._stop_tasks)  # an error skips `disconnect`
             await super().__call__(scope, receive, send)
-        finally:  # not in `disconnect`, which an error or a shutdown skips
-            for task in self.tasks:
-                task.cancel()
-            await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    async def dispatch(self, message: dict[str, Any]) -> None:
+        """Channels' own first waits for the one thread that it shares with other sockets."""
+        await getattr(self, get_handler_name(message))(message)
+
+    async def connect(self) -> None:
+        await self.accept()
+        if not self.owner:
+            self.tasks.add(asyncio.create_task(self._wait_for_a_key()))
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        self.frames_read += 1
         try:
             frame = parse_frame(text_data)
-            if not isinstance(frame, CancelFrame):
-                self._start(frame)
+            if isinstance(frame, AuthFrame):
+                await self._authenticate(frame)
+            elif not self.owner:
+                raise FrameError("unauthorized", self.scope["refusal"], frame.id)
+            elif isinstance(frame, FeedbackFrame):
+                if request_id := self.recent.get(frame.id):
+                    record_feedback(self.owner, request_id, frame.accepted)
+            elif not isinstance(frame, CancelFrame):
+                self._start(frame, self.owner)
             elif request := self.open.get(frame.id):  # else it crossed the ending on the wire
                 await request.cancel()
         except FrameError as error:
-            # Under an open request's id, this error would pass for that request's ending.
-            frame_id = None if error.frame_id in self.open else error.frame_id
-            await self.send(reply(Failed(error.code, str(error)), frame_id, seq=0))
+            await self._refuse(error)
 
-    def _start(self, frame: RequestFrame) -> None:
+    async def _refuse(self, error: FrameError) -> None:
+        # Under an open request's id, this error would pass for that request's ending.
+        frame_id = None if error.frame_id in self.open else error.frame_id
+        await self.send(reply(Failed(error.code, str(error)), frame_id, seq=0))
+        if not self.owner:
+            await self.close(gate.UNAUTHORIZED, "This socket needs an API key.")
+
+    async def _wait_for_a_key(self) -> None:
+        await asyncio.sleep(limits.AUTH_SECONDS)
+        if not self.owner:
+            await self._refuse(FrameError("unauthorized", self.scope["refusal"]))
+
+    async def _authenticate(self, frame: AuthFrame) -> None:
+        if self.frames_read > 1:
+            raise FrameError("invalid_request", "auth must be a socket's first frame.", frame.id)
+        if key := await find_key(frame.key):
+            self.owner = key.owner
+            await self.on_exit.enter_async_context(gate.closed_when_revoked(key, self.base_send))
+        elif not self.owner:
+            raise FrameError("unauthorized", gate.UNKNOWN_KEY, frame.id)
+
+    def _start(self, frame: RequestFrame, owner: str) -> None:
         if frame.id in self.open:
             message = f"The id {frame.id!r} belongs to a request that is still open. Pick another."
             raise FrameError("duplicate_id", message)
@@ -48,15 +99,20 @@ class ApiConsumer(AsyncWebsocketConsumer):
                 "Wait for one to end, or cancel one."
             )
             raise FrameError("too_many_requests", message, frame.id)
-        self.open[frame.id] = self._request(frame, self.scope["owner"])
+        self.recent.pop(frame.id, None)
+        self.open[frame.id] = self._request(frame, owner)
         task = asyncio.create_task(self._serve(frame.id))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
     def _request(self, frame: RequestFrame, owner: str) -> Generation | Watch:
-        if isinstance(frame, GenerationFrame):
-            return Generation(inference_client(), frame.request(owner), frame.id, self.send)
-        return Watch(frame, owner, self._send_paced)
+        if not isinstance(frame, GenerationFrame):
+            return Watch(frame, owner, self._send_paced)
+        request = frame.request(frame.prompt(), owner, self.front)
+        self.recent[frame.id] = request.id
+        if len(self.recent) > limits.FEEDBACK_REQUESTS:
+            del self.recent[next(iter(self.recent))]
+        return Generation(inference_client(), request, frame.id, self.send)
 
     async def _send_paced(self, text: str) -> None:
         """At the reader's pace. A run's frames are stored, so they can wait, however many."""
@@ -68,6 +124,11 @@ class ApiConsumer(AsyncWebsocketConsumer):
         finally:
             del self.open[frame_id]
 
+    async def _stop_tasks(self) -> None:
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
+
 
 async def no_such_socket(scope: Scope, receive: Receive, send: Send) -> None:
-    await refuse_socket(receive, send, "There is no websocket at this path. Use /ws/v1/.")
+    await gate.refuse_socket(receive, send, "There is no websocket at this path. Use /ws/v1/.")

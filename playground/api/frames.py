@@ -1,51 +1,19 @@
-"""The frames that a client sends, and the requests that they stand for.
+"""The frames that a client sends, and the prompts that they stand for."""
 
-These check shapes and types. Ranges and sizes are the same for every front, so
-inference/validation.py checks those.
-"""
-
-import secrets
-import uuid
 from abc import abstractmethod
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field
-
-from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
+from inference.request import Chat, Completion, Edit, Message, SourceFile
+from playground.api.options import Options
 from playground.api.run_frames import FollowFrame, RunFrame
 from playground.api.strict import FrameId, Items, Strict
 
 
-def _as_list(stop: object) -> object:
-    return [stop] if isinstance(stop, str) else stop
-
-
-class GenerationFrame(Strict):
+class GenerationFrame(Options):
     id: FrameId
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    seed: Annotated[int, Field(ge=0, le=2**63 - 1)] | None = None
-    stop: Annotated[Items[str] | None, BeforeValidator(_as_list)] = None
-    prediction: str | None = None
 
     @abstractmethod
     def prompt(self) -> Completion | Chat | Edit: ...
-
-    def request(self, owner: str) -> Request:
-        return Request(
-            id=uuid.uuid4().hex,
-            owner=owner,
-            prompt=self.prompt(),
-            seed=secrets.randbits(63) if self.seed is None else self.seed,
-            max_tokens=self.max_tokens,
-            temperature=self.temperature,
-            top_k=self.top_k,
-            top_p=self.top_p,
-            stop=tuple(self.stop or ()),
-            prediction=self.prediction or "",
-        )
 
 
 class ContextFile(Strict):
@@ -89,8 +57,18 @@ class CancelFrame(Strict):
     id: FrameId
 
 
+class FeedbackFrame(Strict):
+    id: FrameId
+    accepted: bool
+
+
+class AuthFrame(Strict):
+    id: FrameId | None = None
+    key: str
+
+
 RequestFrame = CompleteFrame | ChatFrame | EditFrame | RunFrame | FollowFrame
-Frame = RequestFrame | CancelFrame
+Frame = RequestFrame | CancelFrame | FeedbackFrame | AuthFrame
 
 FRAME_TYPES: dict[str, type[Frame]] = {
     "complete": CompleteFrame,
@@ -99,4 +77,6 @@ FRAME_TYPES: dict[str, type[Frame]] = {
     "run": RunFrame,
     "follow": FollowFrame,
     "cancel": CancelFrame,
+    "feedback": FeedbackFrame,
+    "auth": AuthFrame,
 }

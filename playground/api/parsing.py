@@ -6,31 +6,14 @@ import reprlib
 from contextlib import suppress
 from typing import Any
 
-from pydantic import ValidationError
-
 from playground import limits
 from playground.api.frames import FRAME_TYPES, Frame, FrameId
+from playground.api.reading import UnreadableError, read_model, read_object
 
 LARGEST_ID = 2**53 - 1  # JavaScript would round a larger one
 
 # Quotes inside JSON strings are escaped, so this matches only a key.
 ID_MEMBER = re.compile(r'[{,]\s{0,99}"id"\s*:\s*("(?:[^"\\]|\\.){1,999}"|-?[0-9]{1,16})\s*[,}]')
-
-PROBLEMS = {
-    "missing": "is required",
-    "extra_forbidden": "is not a known field",
-    "string_type": "must be a string",
-    "int_type": "must be a whole number",
-    "float_type": "must be a number",
-    "finite_number": "must be a finite number",
-    "list_type": "must be a list",
-    "dict_type": "must be an object",
-    "model_type": "must be an object",
-    "literal_error": "must be {expected}",
-    "greater_than_equal": "must be at least {ge}",
-    "less_than_equal": "must be at most {le}",
-    "string_unicode": "has half of a surrogate pair in it",
-}
 
 
 class FrameError(Exception):
@@ -51,15 +34,15 @@ def parse_frame(text: str | None) -> Frame:
         found = "is missing" if kind is None else f"is {reprlib.repr(kind)}"
         message = f"type {found}, and must be one of: {', '.join(FRAME_TYPES)}."
         raise FrameError("invalid_request", message, frame_id)
-    if frame_id is None:
+    if frame_id is None and (kind != "auth" or fields.get("id") is not None):
         raise FrameError(
             "invalid_request",
             f"id must be a string of 1 to {limits.ID_CHARACTERS} characters, or a whole number.",
         )
     try:
-        return FRAME_TYPES[kind].model_validate(fields)
-    except ValidationError as error:
-        raise FrameError("invalid_request", _describe(error), frame_id) from None
+        return read_model(FRAME_TYPES[kind], fields)
+    except UnreadableError as error:
+        raise FrameError("invalid_request", str(error), frame_id) from None
 
 
 def _json_object(text: str | None) -> dict[str, Any]:
@@ -69,16 +52,9 @@ def _json_object(text: str | None) -> dict[str, Any]:
         message = f"This frame has {size:,} bytes, and the limit is {limits.FRAME_BYTES:,}."
         raise FrameError("frame_too_large", message, _find_id(text))
     try:
-        fields = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise FrameError("invalid_frame", f"This frame is not JSON. {error}.") from None
-    except RecursionError:
-        raise FrameError("invalid_frame", "This frame is nested too deeply.") from None
-    except ValueError:
-        raise FrameError("invalid_frame", "This frame has a number with too many digits.") from None
-    if not isinstance(fields, dict):
-        raise FrameError("invalid_frame", "A frame must be a JSON object.")
-    return fields
+        return read_object(text, "frame")
+    except UnreadableError as error:
+        raise FrameError("invalid_frame", str(error)) from None
 
 
 def _is_id(value: object) -> bool:
@@ -94,18 +70,3 @@ def _find_id(text: str) -> FrameId | None:
             if _is_id(frame_id := json.loads(member[1])):
                 return frame_id
     return None
-
-
-def _describe(error: ValidationError) -> str:
-    """The first few problems: a misspelt field is both unknown and missing."""
-    sentences = []
-    for problem in error.errors(include_url=False, include_input=False)[:3]:
-        steps = (f"[{s}]" if isinstance(s, int) else f".{s[:64]}" for s in problem["loc"])
-        field = "".join(steps).removeprefix(".") or "A field's name"
-        if problem["type"] == "value_error":  # a frame's own check, in its own words
-            sentences.append(str(problem["ctx"]["error"]))
-        elif wording := PROBLEMS.get(problem["type"]):
-            sentences.append(f"{field} {wording.format_map(problem.get('ctx', {}))}.")
-        else:
-            sentences.append(f"{field}: {problem['msg']}.")
-    return " ".join(sentences)

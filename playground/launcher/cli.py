@@ -43,7 +43,16 @@ def _run(words: list[str]) -> int:
         parser.print_help()
         return 0
     options = parser.parse_args(words)
-    config = Config.from_environment(options.data_dir)
+    if options.command == "lsp":
+        from playground.lsp.server import lsp
+
+        return lsp(options.url)
+    return _run_on_folder(options, Config.from_environment(options.data_dir))
+
+
+def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
+    if options.command == "key":
+        return _key(options, config)
     if options.command == "fix":
         from playground.fix.command import fix
 
@@ -61,6 +70,15 @@ def _run(words: list[str]) -> int:
     from playground.launcher.doctor import doctor
 
     return doctor(config)
+
+
+def _key(options: argparse.Namespace, config: Config) -> int:
+    from playground.launcher.database import prepare_database
+
+    prepare_database(config)
+    from playground.accounts.command import key_command  # it needs the models
+
+    return key_command(options.action, options.name, options.staff)
 
 
 def _is_django_command(word: str) -> bool:
@@ -82,6 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     fix = command("fix", "Make a project's tests pass, or do a task in it, and print the diff.")
     worker = command("worker", "Add one more inference worker to a running playground.")
     command("bench", "Measure the engines on this machine.")
+    key = command("key", "Create, list and revoke API keys.")
+    lsp = command("lsp", "Serve completions to an editor, as a language server.")
     doctor = command("doctor", "Say what this machine can do, and what to fix.")
 
     up.add_argument("--host", default="127.0.0.1", help="where to listen (default: %(default)s)")
@@ -92,6 +112,12 @@ def _parser() -> argparse.ArgumentParser:
         help="0 picks a free one (default: %(default)s)",
     )
     _add_fix_arguments(fix)
+    lsp.add_argument(
+        "--url",
+        help="the playground's address (default: $HOTLOOP_URL, else http://127.0.0.1:8000). "
+        "A key is read from $HOTLOOP_API_KEY",
+    )
+    lsp.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)  # some editors add it
     for loads_a_model in (up, worker):
         loads_a_model.add_argument(
             "--model", help="a Hugging Face name or a folder (default: one that suits the device)"
@@ -107,13 +133,25 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
             help="the most tokens in a prompt and its reply (default: what suits the memory)",
         )
-    for uses_the_folder in (up, fix, worker, doctor):
+    for uses_the_folder in (up, fix, worker, doctor, *_add_key_actions(key)):
         uses_the_folder.add_argument(
             "--data-dir",
             metavar="FOLDER",
             help="where Hotloop keeps its data (default: ~/.local/share/hotloop)",
         )
     return parser
+
+
+def _add_key_actions(key: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    key.set_defaults(name="", staff=False)
+    actions = key.add_subparsers(dest="action", required=True, metavar="ACTION")
+    create = actions.add_parser("create", help="print a new key, this once")
+    listing = actions.add_parser("list", help="print the keys' names")
+    revoke = actions.add_parser("revoke", help="end a key, and close its sockets")
+    for takes_a_name in (create, revoke):
+        takes_a_name.add_argument("name", metavar="NAME", help="whose key it is, or what it is for")
+    create.add_argument("--staff", action="store_true", help="let it read /metrics too")
+    return [create, listing, revoke]
 
 
 def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:

@@ -48,8 +48,8 @@ def _examine(config: Config) -> Iterator[Finding]:
     yield _sandbox(config)
     yield from _workers(config)
     if config.public_url:
-        text = "HOTLOOP_PUBLIC_URL is set, and this version has no logins, so nobody gets in."
-        yield Finding("fix", "Access", f"{text} Unset it, and use an ssh tunnel.")
+        text = "HOTLOOP_PUBLIC_URL is set, so programs need a key, and the playground is closed."
+        yield Finding("note", "Access", text)
 
 
 def _devices() -> Iterator[Finding]:

@@ -5,16 +5,12 @@ import socket
 import sys
 from contextlib import closing, suppress
 
-import django
-from django.core.management import call_command
-from django.db import DatabaseError, connections
-
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
 from inference.errors import InferenceError
 from playground.accounts.access import is_loopback
 from playground.config import Config
-from playground.errors import SetupError
+from playground.launcher.database import prepare_database
 from playground.launcher.listener import listen, local_address, local_url
 from playground.launcher.programs import PACKAGE_ROOT, WORKER_EXPLAINED_ITSELF, python_command
 from playground.launcher.redis_build import find_or_fetch_redis
@@ -36,7 +32,7 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
         # What fails fast comes first, so that nobody waits for a model to learn of a busy port.
         with config.folder.claimed(), listen(host, port) as listener, supervised() as supervisor:
             _warn_of_refusals(config, listener)
-            _migrate(config)
+            prepare_database(config)
             _start_redis(config, supervisor)
             with Client(config.redis_url) as client:
                 others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
@@ -58,32 +54,14 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
 
 
 def _warn_of_refusals(config: Config, listener: socket.socket) -> None:
-    host, port = listener.getsockname()[:2]
+    host = listener.getsockname()[0]
     if config.public_url:
-        cause = "HOTLOOP_PUBLIC_URL is set, so every request but /health will be refused"
+        who = "HOTLOOP_PUBLIC_URL is set, so every client needs"
     elif not is_loopback(host):
-        cause = f"Listening on {host}, but other machines will be refused everything but /health"
+        who = f"Listening on {host}. Other machines need"
     else:
         return
-    print(
-        f"{cause}: this version has no logins. To use Hotloop from another machine, start it "
-        f"on 127.0.0.1 and run there:\n  ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}",
-        file=sys.stderr,
-    )
-
-
-def _migrate(config: Config) -> None:
-    database = config.folder.database
-    try:
-        database.touch(mode=0o600)
-        django.setup()
-        call_command("migrate", verbosity=0, interactive=False)
-    except (DatabaseError, OSError) as error:
-        raise SetupError(
-            f"Can't use the database {database} ({error}). "
-            "Restore it from a back-up, or choose another --data-dir."
-        ) from error
-    connections.close_all()
+    print(f"{who} an API key, which `hotloop key create NAME` makes.", file=sys.stderr)
 
 
 def _start_redis(config: Config, supervisor: Supervisor) -> None:

@@ -55,13 +55,12 @@ def test_who_does_not(peer, headers, cause):
     [({"Origin": "http://example.com"}, "Origin"), ({"X-Forwarded-For": "127.0.0.1"}, "proxy")],
 )
 def test_the_server_says_why_it_refuses(stack, header, cause):
-    for path in ("/", "/static/hotloop/loop.svg"):
+    for path, status in (("/", 403), ("/workspaces/", 403), ("/v1/models", 401)):
         page = stack.get(path, header)
-        assert (page.status, cause in page.text) == (403, True)
-    with pytest.raises(InvalidStatus) as refused, stack.client(additional_headers=header):
-        pass
-    assert refused.value.response.status_code == 403
-    assert cause in refused.value.response.reason_phrase
+        assert (page.status, cause in page.text) == (status, True)
+    with stack.client(additional_headers=header) as client:
+        [error] = client.ask({"type": "complete", "prefix": "import"})
+        assert (error["code"], cause in error["message"]) == ("unauthorized", True)
 
 
 def test_a_wrong_socket_path_names_the_right_one(stack):
@@ -86,7 +85,9 @@ async def admits(peer):
     page.scope["client"] = socket.scope["client"] = (peer, 50000)
     status = (await page.get_response(PATIENCE))["status"]
     await page.wait(PATIENCE)
-    connected, _ = await socket.connect(PATIENCE)
+    await socket.connect(PATIENCE)
+    await socket.send_json_to({"type": "complete", "id": 1, "prefix": "", "top_p": 2})
+    connected = (await socket.receive_json_from(PATIENCE))["code"] != "unauthorized"
     await socket.disconnect(timeout=PATIENCE)
     return status, connected
 

@@ -75,8 +75,8 @@ def test_a_busy_port_is_found_before_the_model(tmp_path):
 def test_with_a_public_url_it_warns_that_nobody_gets_in(tmp_path):
     flags = ("--port=0", f"--model={tmp_path}/absent", f"--data-dir={tmp_path}")
     said = hotloop("up", *flags, HOTLOOP_PUBLIC_URL="https://example.com").stderr
-    assert "every request but /health will be refused" in said
-    assert "ssh -L" in said
+    assert "needs an API key" in said
+    assert "hotloop key create" in said
 
 
 def test_a_context_too_long_for_the_memory(tmp_path):

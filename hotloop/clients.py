@@ -1,0 +1,86 @@
+"""The two clients. `url` and `key` default to $HOTLOOP_URL and $HOTLOOP_API_KEY."""
+
+import asyncio
+import itertools
+import json
+import queue
+import threading
+from contextlib import suppress
+from typing import Any, Self
+
+from hotloop.connection import Connection
+from hotloop.replies import Failure, Reply
+from hotloop.requests import Requests
+from hotloop.streams import AsyncStream, Stream
+
+USER_AGENT = "hotloop-python"
+RUNS = ("run", "follow")
+
+
+class AsyncClient(Requests[AsyncStream]):
+    """Belongs to one event loop, on which it serves many requests at once."""
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, user_agent: str = USER_AGENT
+    ) -> None:
+        self._connection = Connection(url, key, user_agent)
+        self._ids = itertools.count(1)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _ask(self, kind: str, **fields: Any) -> AsyncStream:
+        request_id = next(self._ids)
+        inbox: asyncio.Queue[Reply | Failure] = asyncio.Queue()
+        self._connection.request(request_id, _frame(kind, request_id, fields), inbox.put_nowait)
+        return AsyncStream(request_id, inbox, self._connection.tell, kind in RUNS)
+
+
+class Client(Requests[Stream]):
+    """For code without an event loop. Any thread may call it."""
+
+    def __init__(
+        self, url: str | None = None, key: str | None = None, *, user_agent: str = USER_AGENT
+    ) -> None:
+        self._connection = Connection(url, key, user_agent)
+        self._ids = itertools.count(1)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            asyncio.run_coroutine_threadsafe(self._connection.close(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, kind: str, **fields: Any) -> Stream:
+        if self._loop.is_closed():
+            raise RuntimeError("This client is closed. Make a new one.")
+        request_id = next(self._ids)
+        inbox: queue.SimpleQueue[Reply | Failure] = queue.SimpleQueue()
+        frame = _frame(kind, request_id, fields)
+        self._loop.call_soon_threadsafe(self._connection.request, request_id, frame, inbox.put)
+        return Stream(request_id, inbox, self._tell, kind in RUNS)
+
+    def _tell(self, frame: str) -> None:
+        with suppress(RuntimeError):  # the client is closed, which ended its requests
+            self._loop.call_soon_threadsafe(self._connection.tell, frame)
+
+
+def _frame(kind: str, request_id: int, fields: dict[str, Any]) -> str:
+    # The id goes in front, where the server finds it even in a frame that is too large.
+    return json.dumps({"type": kind, "id": request_id, **fields})

@@ -1,0 +1,116 @@
+"""One websocket for many requests. The first request opens it, and the first after a loss too."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+
+from hotloop.replies import Done, Failure, Reply, RunDone, read_reply
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+UNAUTHORIZED = 4401  # the code with which the server closes a socket for want of a key
+LSP_AGENT = "hotloop-lsp"  # the server's records tell the language server by this
+
+Listener = Callable[[Reply | Failure], None]
+
+
+class Connection:
+    """Belongs to one event loop."""
+
+    def __init__(self, url: str | None, key: str | None, user_agent: str) -> None:
+        self._url = _socket_url(url or os.environ.get("HOTLOOP_URL") or DEFAULT_URL)
+        key = (key or os.environ.get("HOTLOOP_API_KEY", "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("This API key has a character in it that no key has.")
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._user_agent = user_agent
+        self._listeners: dict[int, Listener] = {}
+        self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
+        self._serving: asyncio.Task[None] | None = None
+
+    def request(self, request_id: int, frame: str, listener: Listener) -> None:
+        """`listener` gets each reply, and always an ending."""
+        self._serving = self._serving or asyncio.create_task(self._serve())
+        self._listeners[request_id] = listener
+        self.tell(frame)
+
+    def tell(self, frame: str) -> None:
+        """A frame about an earlier request, which would mean nothing on a new socket."""
+        if self._serving:
+            self._outbox.put_nowait(frame)
+
+    async def close(self) -> None:
+        """Sends what was told before."""
+        if self._serving:
+            self._outbox.put_nowait(None)
+            await self._serving
+
+    async def _serve(self) -> None:
+        failure = Failure(0, "disconnected", "The client was closed before this reply ended.")
+        try:
+            async with connect(
+                self._url,
+                additional_headers=self._headers,
+                user_agent_header=self._user_agent,
+                proxy=None if urlsplit(self._url).hostname in LOCAL_HOSTS else True,
+                compression=None,
+                max_size=None,
+            ) as socket:
+                await self._exchange(socket)
+        except (OSError, EOFError, WebSocketException) as error:
+            failure = self._explain(error)
+        finally:
+            listeners, self._listeners = self._listeners, {}
+            self._serving, self._outbox = None, asyncio.Queue()
+            for listener in listeners.values():
+                listener(failure)
+
+    async def _exchange(self, socket: ClientConnection) -> None:
+        writing = asyncio.create_task(self._write(socket))
+        try:
+            while True:
+                self._deliver(await socket.recv())
+        except ConnectionClosed as closed:
+            if closed.rcvd_then_sent or not (closed.sent and closed.sent.code == 1000):
+                raise
+        finally:
+            writing.cancel()
+
+    async def _write(self, socket: ClientConnection) -> None:
+        with suppress(ConnectionClosed):  # the reader meets it too
+            while frame := await self._outbox.get():
+                await socket.send(frame)
+            await socket.close()
+
+    def _deliver(self, message: str | bytes) -> None:
+        frame = json.loads(message)
+        if (listener := self._listeners.get(frame["id"])) and (reply := read_reply(frame)):
+            if isinstance(reply, Done | RunDone | Failure):
+                del self._listeners[frame["id"]]
+            listener(reply)
+
+    def _explain(self, error: Exception) -> Failure:
+        if isinstance(error, InvalidStatus) and error.response.status_code == 403:
+            return Failure(0, "unauthorized", error.response.reason_phrase)
+        if not isinstance(error, ConnectionClosed):
+            problem = f"Can't reach Hotloop at {self._url} ({error or 'no answer'})."
+            return Failure(0, "disconnected", f"{problem} Is `hotloop up` running there?")
+        if error.rcvd and error.rcvd.code == UNAUTHORIZED:
+            return Failure(0, "unauthorized", error.rcvd.reason)
+        return Failure(0, "disconnected", f"The connection to Hotloop was lost ({error}).")
+
+
+def _socket_url(url: str) -> str:
+    """From the address of the playground, of its OpenAI routes, or of the socket itself."""
+    parts = urlsplit(url)
+    if parts.scheme not in SCHEMES or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not an address like {DEFAULT_URL}.")
+    base = parts.path.rstrip("/").removesuffix("/v1").removesuffix("/ws")
+    return f"{SCHEMES[parts.scheme]}://{parts.netloc}{base}/ws/v1/"

@@ -1,0 +1,145 @@
+"""The frames that the server sends. Its JSON Schema is generated from these."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+
+
+class HotloopError(Exception):
+    """`code` is the server's, or `disconnected` when it can't be reached."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Stats:
+    """A generation's speed figures."""
+
+    queue_ms: float
+    first_token_ms: float | None
+    tokens_per_second: float | None
+    passes: int
+    bandwidth_share: float | None
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    accepted_draft_tokens: int
+    rejected_draft_tokens: int
+    prompt_cut: bool
+    engine: str
+    device: str
+    model: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class RunStats:
+    """A whole run's figures."""
+
+    attempts: int
+    test_runs: int
+    output_tokens: int
+    tokens_per_second: float | None
+    elapsed_ms: float
+
+
+@dataclass(frozen=True)
+class Queued:
+    """The request was taken, and `position` others wait ahead of it. A run's has its id."""
+
+    seq: int
+    position: int
+    run: str | None = None
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The next piece of text. A run's says which reply it is of, and what that rewrites."""
+
+    seq: int
+    text: str
+    tokens: int
+    attempt: int | None = None
+    place: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One finished step of a run."""
+
+    seq: int
+    phase: str
+    summary: str
+    details: list[str]
+    ok: bool
+    attempt: int
+    diff: str
+    tokens: int
+    tokens_per_second: float | None
+    elapsed_ms: float
+
+
+@dataclass(frozen=True)
+class Done:
+    """The ending of a completion, a chat or an edit. `notice` says what was cut from its prompt."""
+
+    seq: int
+    finish_reason: Literal["stop", "length", "cancelled"]
+    stats: Stats
+    notice: str | None
+
+
+@dataclass(frozen=True)
+class RunDone:
+    """The ending of a run."""
+
+    seq: int
+    finish_reason: Literal["stop", "cancelled"]
+    status: str
+    message: str
+    diff: str
+    files: dict[str, str]
+    stats: RunStats
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The ending of a request that was refused or failed. The client raises it."""
+
+    seq: int
+    code: str
+    message: str
+
+
+Reply = Queued | Delta | Step | Done | RunDone
+
+REPLY_TYPES: dict[type[Reply | Failure], str] = {
+    Queued: "queued",
+    Delta: "delta",
+    Step: "step",
+    Done: "done",
+    RunDone: "done",
+    Failure: "error",
+}
+
+
+def read_reply(frame: dict[str, Any]) -> Reply | Failure | None:
+    """None for a type that a later version added."""
+    if frame["type"] == "done":
+        if "status" in frame:
+            return _build(RunDone, frame | {"stats": _build(RunStats, frame["stats"])})
+        return _build(Done, frame | {"stats": _build(Stats, frame["stats"])})
+    kinds = (kind for kind, name in REPLY_TYPES.items() if name == frame["type"])
+    return next((_build(kind, frame) for kind in kinds), None)
+
+
+def _build(kind: type[T], values: dict[str, Any]) -> T:
+    known = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    return kind(**{name: values[name] for name in known if name in values})

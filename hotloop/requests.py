@@ -1,0 +1,62 @@
+"""What a client can ask for. Each call sends its frame at once, and returns the replies' stream."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
+
+S = TypeVar("S")
+
+
+class Message(TypedDict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Options(TypedDict, total=False):
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int
+    stop: str | list[str]
+    prediction: str
+
+
+class Requests(ABC, Generic[S]):
+    def complete(
+        self,
+        prefix: str,
+        suffix: str = "",
+        *,
+        path: str = "",
+        context: Mapping[str, str] | None = None,
+        **options: Unpack[Options],
+    ) -> S:
+        """What belongs between `prefix` and `suffix`. `context` has other files' texts, by path."""
+        files = [{"path": name, "text": text} for name, text in (context or {}).items()]
+        return self._ask(
+            "complete", prefix=prefix, suffix=suffix, path=path, context=files, **options
+        )
+
+    def chat(self, messages: str | Sequence[Message], **options: Unpack[Options]) -> S:
+        """The assistant's next message. A string is one message from the user."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return self._ask("chat", messages=list(messages), **options)
+
+    def edit(self, text: str, instruction: str, *, path: str = "", **options: Unpack[Options]) -> S:
+        """`text`, changed as `instruction` says."""
+        return self._ask("edit", text=text, instruction=instruction, path=path, **options)
+
+    def run(
+        self, files: Mapping[str, str], task: str = "", *, test_seconds: int | None = None
+    ) -> S:
+        """The agent's work on these files. Without a task, it makes their tests pass."""
+        return self._ask("run", files=dict(files), task=task, test_seconds=test_seconds)
+
+    def follow(self, run: str, after: int = -1) -> S:
+        """A run's replies after the one whose `seq` is `after`. `run` is from its `Queued`."""
+        return self._ask("follow", run=run, after=after)
+
+    @abstractmethod
+    def _ask(self, kind: str, **fields: Any) -> S: ...

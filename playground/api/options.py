@@ -1,0 +1,58 @@
+"""The settings of a generation, which every front takes, and the request that they make.
+
+These check shapes and types. inference/validation.py checks ranges and sizes, so those that stand
+here are only for the JSON Schema.
+"""
+
+import secrets
+import uuid
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from inference import limits
+from inference.request import Prompt, Request
+from playground.api.strict import Items, Strict
+
+SEEDS = 2**63
+
+
+def _as_list(stop: object) -> object:
+    return [stop] if isinstance(stop, str) else stop
+
+
+def _stated(**keywords: Any) -> Any:
+    return Field(json_schema_extra=keywords)
+
+
+StopString = Annotated[str, _stated(minLength=1, maxLength=limits.MAX_STOP_CHARACTERS)]
+StopList = Annotated[Items[StopString], _stated(maxItems=limits.MAX_STOP_STRINGS)]
+
+
+class Options(Strict):
+    max_tokens: Annotated[int, _stated(minimum=0)] | None = None
+    temperature: Annotated[float, _stated(minimum=0, maximum=limits.MAX_TEMPERATURE)] | None = None
+    top_k: Annotated[int, _stated(minimum=0)] | None = None
+    top_p: Annotated[float, _stated(minimum=0, maximum=1)] | None = None
+    seed: Annotated[int, Field(ge=0, le=SEEDS - 1)] | None = None
+    stop: Annotated[
+        StopList | None,
+        BeforeValidator(_as_list, json_schema_input_type=StopString | StopList | None),
+    ] = None
+    prediction: str | None = None
+
+    def request(self, prompt: Prompt, owner: str, front: str, choice: int = 0) -> Request:
+        """`choice` counts the replies to one prompt, each of which gets its own seed."""
+        return Request(
+            id=uuid.uuid4().hex,
+            owner=owner,
+            prompt=prompt,
+            seed=secrets.randbelow(SEEDS) if self.seed is None else (self.seed + choice) % SEEDS,
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            top_k=self.top_k,
+            top_p=self.top_p,
+            stop=tuple(self.stop or ()),
+            prediction=self.prediction or "",
+            front=front,
+        )

@@ -1,0 +1,72 @@
+"""Reads a client's JSON into a model, or says in a sentence what is wrong with it."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+Model = TypeVar("Model", bound=BaseModel)
+
+PROBLEMS = {
+    "missing": "is required",
+    "extra_forbidden": "is not a known field",
+    "string_type": "must be a string",
+    "bool_type": "must be true or false",
+    "int_type": "must be a whole number",
+    "float_type": "must be a number",
+    "finite_number": "must be a finite number",
+    "list_type": "must be a list",
+    "dict_type": "must be an object",
+    "model_type": "must be an object",
+    "literal_error": "must be {expected}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "string_unicode": "has half of a surrogate pair in it",
+}
+
+
+class UnreadableError(Exception):
+    """`field` names the first field at fault, if one is."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def read_object(text: str | bytes, noun: str) -> dict[str, Any]:
+    """`noun` is what the client calls the text: a frame, or a body."""
+    try:
+        fields = json.loads(text)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise UnreadableError(f"This {noun} is not JSON. {error}.") from None
+    except RecursionError:
+        raise UnreadableError(f"This {noun} is nested too deeply.") from None
+    except ValueError:
+        raise UnreadableError(f"This {noun} has a number with too many digits.") from None
+    if not isinstance(fields, dict):
+        raise UnreadableError(f"A {noun} must be a JSON object.")
+    return fields
+
+
+def read_model(kind: type[Model], fields: dict[str, Any]) -> Model:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        # The first few: a misspelt field is both unknown and missing.
+        problems = error.errors(include_url=False, include_input=False)[:3]
+    raise UnreadableError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
+
+
+def _field(problem: ErrorDetails) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in problem["loc"])
+    return "".join(steps).removeprefix(".")
+
+
+def _sentence(problem: ErrorDetails) -> str:
+    field = _field(problem) or "A field's name"
+    if problem["type"] == "value_error":  # a model's own check, in its own words
+        return str(problem["ctx"]["error"])
+    if wording := PROBLEMS.get(problem["type"]):
+        return f"{field} {wording.format_map(problem.get('ctx', {}))}."
+    return f"{field}: {problem['msg']}."

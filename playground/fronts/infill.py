@@ -1,0 +1,112 @@
+"""llama.cpp's `/infill`, as llama.vim and llama.vscode call it."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from inference.events import Done
+from inference.request import Completion, SourceFile
+from playground import limits
+from playground.api.reading import read_model
+from playground.api.strict import Items, Strict
+from playground.fronts.bodies import Body, in_our_terms
+from playground.fronts.exchange import Exchange
+
+
+class Chunk(Strict):
+    model_config = ConfigDict(extra="ignore")
+
+    text: str
+    filename: str | None = None
+
+
+class InfillBody(Body):
+    model_config = ConfigDict(extra="ignore")  # clients send many settings of llama.cpp's own
+
+    input_prefix: str
+    input_suffix: str = ""
+    input_extra: Items[Chunk] = Field(default_factory=list)
+    prompt: str = ""  # the cursor's line, up to the cursor
+    max_tokens: Annotated[int | None, Field(ge=0, validation_alias="n_predict")] = None
+    n_indent: int = 0
+    t_max_predict_ms: float = 0
+    n_cmpl: Annotated[int, Field(ge=1, le=limits.CHOICES)] = 1
+    response_fields: Items[str] = Field(default_factory=list)
+
+    def completion(self) -> Completion:
+        return Completion(
+            self.input_prefix + self.prompt,
+            self.input_suffix,
+            context=tuple(SourceFile(part.filename or "", part.text) for part in self.input_extra),
+            n_indent=self.n_indent,
+            t_max_predict_ms=max(self.t_max_predict_ms, 0),  # llama.cpp's "no limit" is -1
+        )
+
+
+async def infill(exchange: Exchange, fields: dict[str, Any]) -> None:
+    body = read_model(InfillBody, in_our_terms(fields))
+    completion, results = body.completion(), []
+
+    async def send_piece(index: int, text: str) -> None:
+        await exchange.event({"index": index, "content": text, "stop": False})
+
+    for index in range(body.n_cmpl):
+        if index == 0 or body.temperature:  # greedy replies would all be the same
+            request = body.request(completion, exchange.owner, "infill", index)
+            on_text = partial(send_piece, index) if body.stream else None
+            text, done = await exchange.generate(request, on_text)
+        elif body.stream:
+            await send_piece(index, text)
+        result = _result(index, "" if body.stream else text, done, exchange.worker.context)
+        results.append(_pick(result, body.response_fields) if body.response_fields else result)
+        if body.stream:
+            await exchange.event(results[-1])
+    if body.stream:
+        await exchange.end_events()
+    else:
+        await exchange.reply(results if body.n_cmpl > 1 else results[0])
+
+
+def _result(index: int, text: str, done: Done, context: int) -> dict[str, Any]:
+    stats = done.stats
+    read, read_ms = stats.prompt_tokens - stats.cached_tokens, stats.first_token_ms or 0.0
+    rate = stats.tokens_per_second or 0.0
+    return {
+        "index": index,
+        "content": text,
+        "stop": True,
+        "stop_type": "limit" if done.finish_reason == "length" else "eos",
+        "model": stats.model,
+        "tokens_evaluated": stats.prompt_tokens,
+        "tokens_cached": stats.cached_tokens,
+        "tokens_predicted": stats.output_tokens,
+        "truncated": stats.prompt_cut,
+        "notice": done.notice or None,
+        "generation_settings": {"n_ctx": context},
+        "timings": {
+            "cache_n": stats.cached_tokens,
+            **_timings("prompt", read, read / read_ms * 1000 if read_ms else 0.0),
+            **_timings("predicted", stats.output_tokens, rate),
+        },
+    }
+
+
+def _timings(phase: str, tokens: int, per_second: float) -> dict[str, float]:
+    """Clients format these as numbers, so one that wasn't measured is 0, not null."""
+    per_token_ms = 1000 / per_second if per_second else 0.0
+    return {
+        f"{phase}_n": tokens,
+        f"{phase}_ms": round(tokens * per_token_ms, 3),
+        f"{phase}_per_token_ms": round(per_token_ms, 3),
+        f"{phase}_per_second": round(per_second, 3),
+    }
+
+
+def _pick(result: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """A name such as `timings/prompt_n` reaches into an object, and stays whole as the key."""
+    flat = dict(result)
+    for outer, inner in result.items():
+        if isinstance(inner, dict):
+            flat |= {f"{outer}/{name}": value for name, value in inner.items()}
+    return {name: flat[name] for name in names if name in flat}

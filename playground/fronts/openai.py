@@ -1,0 +1,134 @@
+"""OpenAI's completions, chat completions and models."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from inference.errors import InferenceError
+from inference.events import Done
+from inference.request import Request
+from inference.validation import validate
+from playground.api.inference_client import inference_client
+from playground.api.reading import UnreadableError, read_model
+from playground.fronts.exchange import Exchange
+from playground.fronts.openai_bodies import ChatBody, CompletionBody, supported
+
+STARTED = int(time.time())
+
+
+async def completions(exchange: Exchange, fields: dict[str, Any]) -> None:
+    await Answer(exchange, read_model(CompletionBody, supported(fields))).send()
+
+
+async def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> None:
+    await Answer(exchange, read_model(ChatBody, supported(fields))).send()
+
+
+async def models(exchange: Exchange, name: str) -> None:
+    """The list, or the one model that `name` names."""
+    found = {
+        worker.model: {
+            "id": worker.model,
+            "object": "model",
+            "created": STARTED,
+            "owned_by": "hotloop",
+            "max_model_len": worker.context or None,
+        }
+        for worker in await inference_client().workers()
+        if worker.model
+    }
+    if name and name not in found:
+        raise InferenceError("not_found", "No such model is running. /v1/models lists what is.")
+    await exchange.reply(found[name] if name else {"object": "list", "data": [*found.values()]})
+
+
+class Answer:
+    """The choices for one body, written one after another."""
+
+    def __init__(self, exchange: Exchange, body: CompletionBody | ChatBody) -> None:
+        self._exchange = exchange
+        self._body = body
+        self._is_chat = isinstance(body, ChatBody)
+        self._id = f"{'chatcmpl' if self._is_chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._created = int(time.time())
+        self._endings: list[Done] = []
+        self._choices_begun = 0
+
+    async def send(self) -> None:
+        choices = []
+        for index, request in enumerate(list(self._requests())):
+            on_text = partial(self._send_chunk, index) if self._body.stream else None
+            text, done = await self._exchange.generate(request, on_text)
+            self._endings.append(done)
+            if self._body.stream:
+                await self._send_chunk(index, "", done)
+            else:
+                choices.append(self._choice(index, text, done))
+        if not self._body.stream:
+            await self._exchange.reply(self._envelope(choices) | {"usage": self._usage()})
+            return
+        if self._body.stream_options.include_usage:
+            await self._exchange.event(self._envelope([]) | {"usage": self._usage()})
+        await self._exchange.end_events("[DONE]")
+
+    def _requests(self) -> Iterator[Request]:
+        """Each prompt is checked before any is served."""
+        for prompt in self._body.prompts():
+            for choice in range(self._body.n):
+                request = self._body.request(prompt, self._exchange.owner, "openai", choice)
+                if choice == 0:
+                    _validate(request, self._body)
+                yield request
+
+    async def _send_chunk(self, index: int, text: str, done: Done | None = None) -> None:
+        await self._exchange.event(self._envelope([self._choice(index, text, done)]))
+
+    def _choice(self, index: int, text: str, done: Done | None) -> dict[str, Any]:
+        role = {"role": "assistant"} if index == self._choices_begun else {}
+        self._choices_begun = index + 1
+        choice: dict[str, Any] = {"index": index, "logprobs": None}
+        if self._is_chat:
+            choice["delta" if self._body.stream else "message"] = {**role, "content": text}
+        else:
+            choice["text"] = text
+        choice["finish_reason"] = done and done.finish_reason
+        return choice | {"notice": done.notice} if done and done.notice else choice
+
+    def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
+        kind = "chat.completion.chunk" if self._body.stream else "chat.completion"
+        served_by = self._endings[0].stats.model if self._endings else self._exchange.worker.model
+        return {
+            "id": self._id,
+            "object": kind if self._is_chat else "text_completion",
+            "created": self._created,
+            "model": served_by,
+            "choices": choices,
+        }
+
+    def _usage(self) -> dict[str, Any]:
+        replies = [done.stats for done in self._endings]
+        prompts = replies[:: self._body.n]  # a prompt counts once, however many its choices
+        predicted = replies if self._body.prediction else []
+        read = sum(stats.prompt_tokens for stats in prompts)
+        written = sum(stats.output_tokens for stats in replies)
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+            "prompt_tokens_details": {"cached_tokens": sum(s.cached_tokens for s in prompts)},
+            "completion_tokens_details": {
+                "accepted_prediction_tokens": sum(s.accepted_draft_tokens for s in predicted),
+                "rejected_prediction_tokens": sum(s.rejected_draft_tokens for s in predicted),
+            },
+        }
+
+
+def _validate(request: Request, body: CompletionBody | ChatBody) -> None:
+    try:
+        validate(request)
+    except InferenceError as error:
+        subject = str(error).split()[0]  # a sentence about one field starts with its name
+        param = subject if subject in type(body).model_fields else None
+        raise UnreadableError(str(error), param) from None
