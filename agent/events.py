@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from inference.events import Stats
+
 Phase = Literal["inspect", "plan", "edit", "test", "revise"]
 
 Status = Literal[
@@ -30,6 +32,7 @@ class Step:
     tokens: int = 0  # that the model wrote
     tokens_per_second: float | None = None
     seconds: float = 0.0
+    stats: Stats | None = None  # of the model's reply
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Journal:
             tokens=stats.output_tokens if stats else 0,
             tokens_per_second=stats.tokens_per_second if stats else None,
             seconds=round(self._last - began, 4),
+            stats=stats,
         )
         self._emit(step)
 

@@ -58,6 +58,7 @@ class Model:
             temperature=temperature,
             top_p=limits.TOP_P if temperature else None,
             prediction=question.prediction,
+            front="agent",
         )
         text, answered = "", False
         with self._watched(request.id), closing(self._client.stream(request)) as events:

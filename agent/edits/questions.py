@@ -104,7 +104,8 @@ def _gap(text: str, path: str, part: Part, gap: range) -> Completion:
     if start and (cut := part_at(path, text, start + 1)):
         start = min(cut.lines.stop, part.lines.start) - 1
     after = "".join(lines[gap.stop - 1 :][: limits.SURROUNDING_LINES])
-    return Completion("".join(lines[start : gap.start - 1]).rstrip(), f"\n{after}", path)
+    before = "".join(lines[start : gap.start - 1]).rstrip()
+    return Completion(before, f"\n{after}", path, open_ended=True)
 
 
 def _evidence(version: Version, failures: tuple[Failure, ...]) -> list[Evidence]:

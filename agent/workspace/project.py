@@ -35,14 +35,18 @@ class Project:
     @classmethod
     def from_files(
         cls,
-        files: Mapping[str, str],
+        files: Mapping[str, str | bytes],
         *,
         python: Location | None = None,
         test_seconds: float = limits.FILES_TEST_SECONDS,
     ) -> Self:
-        """`files` maps relative paths to texts. `python` runs the tests, by default our own."""
+        """`files` maps relative paths to texts or bytes. `python` runs the tests, by default ours."""
         contents = {path: _encoded(path, text) for path, text in files.items()}
-        sources = {p: s for p, data in contents.items() if (s := Source.decode(p, data, "utf-8"))}
+        sources = {
+            path: source
+            for path, data in contents.items()
+            if (source := Source.decode(path, data, "" if data is files[path] else "utf-8"))
+        }
         version = Version(sources, frozenset(contents))
         return cls(version, Path(python or sys.executable), test_seconds, files=contents)
 
@@ -58,7 +62,7 @@ class Project:
         """`python` is by default the project's own. `tests` narrows the suite to those pytest ids,
         files or folders, and `test_seconds` bounds one run of it.
         """
-        root = Path(folder).expanduser().resolve()
+        root = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path raises for ~nobody
         version, notes = read_folder(root)
         interpreter = Path(python).expanduser() if python else find_interpreter(root)
         chosen = tuple(
@@ -72,11 +76,11 @@ class Project:
         return Sandbox.from_folder(self.root, sorted(self.version.paths), python=self.python)
 
 
-def _encoded(path: str, text: str) -> bytes:
+def _encoded(path: str, text: str | bytes) -> bytes:
     if not is_inside(path):
         raise AgentError(f"{path!r} is not a plain path inside the project, such as 'pkg/a.py'.")
     try:
-        return text.encode()
+        return text if isinstance(text, bytes) else text.encode()
     except UnicodeEncodeError as error:
         raise AgentError(
             f"{path} has half of a surrogate pair at character {error.start:,}."
