@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 
 from inference.engines.cache import KVCache
+from inference.engines.sampling import sorted_ids
 from inference.errors import InferenceError
 from inference.request import Sampling
 
@@ -37,7 +38,8 @@ class Job:
             )
         if 0 < len(self.script) < self.max_tokens:
             raise InferenceError("invalid_request", "A script must be as long as the reply.")
-        ids = self.prompt + self.prediction + self.script + tuple(self.first_tokens)
+        first = sorted_ids(self.first_tokens)
+        ids = (*self.prompt, *self.prediction, *self.script, *first[:1], *first[-1:])
         if min(ids) < 0 or max(ids) >= vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 

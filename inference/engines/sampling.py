@@ -4,7 +4,8 @@ It is Gumbel-max with a counter-based generator, so checking a draft consumes no
 drafted token is right exactly when it equals the sampled one. The kernel's twin is sample.cuh.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from inference.request import Sampling
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 COLDEST = 1e-5  # below this temperature the scaled logits could overflow, so sampling is greedy
+LIKELY_NUCLEUS = 256  # tokens
 
 
 def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -49,18 +51,33 @@ def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
     if 0 < sampling.top_k < len(scores):
         kept = kept[scores >= scores.topk(sampling.top_k).values[-1]]
     if sampling.top_p < 1:
-        ranked = scores[kept].sort(descending=True).values
-        short = ranked.double().softmax(0).cumsum(0)[:-1] < sampling.top_p
-        kept = kept[scores[kept] >= ranked[short.sum()]]
+        kept = kept[scores[kept] >= _least_in_nucleus(scores[kept], sampling.top_p)]
     return kept
 
 
+def _least_in_nucleus(scores: Tensor, top_p: float) -> Tensor:
+    """Sorting a vocabulary takes milliseconds on a CPU, and its head is nearly always enough."""
+    total = scores.double().logsumexp(0)
+    for count in (min(LIKELY_NUCLEUS, len(scores)), len(scores)):
+        ranked = scores.topk(count).values
+        short = (ranked.double() - total).exp().cumsum(0) < top_p
+        if not short[-1]:
+            break
+    return ranked[short[:-1].sum()]
+
+
+@lru_cache(maxsize=64)
+def sorted_ids(tokens: frozenset[int]) -> NDArray[np.int64]:
+    """Kept, since a set that heals a token may hold half the vocabulary, and comes again."""
+    return np.sort(np.fromiter(tokens, np.int64, len(tokens)))
+
+
 def sample(
-    logits: Tensor, history: Sequence[int], sampling: Sampling, among: Collection[int] = ()
+    logits: Tensor, history: Sequence[int], sampling: Sampling, among: frozenset[int] = frozenset()
 ) -> int:
     """The token that follows `history`, and one of `among` if that has any. logits: [vocab]."""
     if among:
-        allowed = torch.tensor(list(among), device=logits.device)
+        allowed = torch.from_numpy(sorted_ids(among)).to(logits.device)
         logits = torch.full_like(logits, -torch.inf).index_put_((allowed,), logits[allowed])
     if sampling.repetition_penalty != 1:
         logits = penalise(logits, history, sampling.repetition_penalty)

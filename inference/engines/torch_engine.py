@@ -96,7 +96,7 @@ class TorchEngine:
             rows = self.model.logits(states[-1 - len(draft) :])
             for logits, guess in zip(rows, [*draft, None], strict=True):
                 written = len(history) + len(tokens) - len(job.prompt)
-                among = () if written else job.first_tokens
+                among = frozenset() if written else job.first_tokens
                 token = sample(logits, history + tokens, job.sampling, among)
                 tokens.append(job.script[written] if job.script else token)
                 if tokens[-1] != guess or guess in job.stop_tokens:

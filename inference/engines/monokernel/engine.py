@@ -3,6 +3,7 @@
 import time
 from array import array
 from collections.abc import Generator, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -19,7 +20,7 @@ from inference.engines.monokernel.plan import Plan
 from inference.engines.monokernel.program import Program
 from inference.engines.monokernel.tuning import PASS_COSTS, tuned_launch
 from inference.engines.protocol import Job, Pass
-from inference.engines.sampling import COLDEST, noise_key
+from inference.engines.sampling import COLDEST, noise_key, sorted_ids
 from inference.engines.torch_engine import prefill
 from inference.errors import InferenceError
 
@@ -27,10 +28,11 @@ TIMEOUT_SECONDS = 5.0  # for one pass: thousands of times what it takes, since a
 LONGEST_TAIL = 2 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
 
 
+@lru_cache(maxsize=64)
 def _bits(tokens: frozenset[int], vocab: int) -> "array[int]":
     """A bit for each token of the vocabulary, or nothing if none is set."""
     flags = np.zeros(vocab + -vocab % 32 if tokens else 0, dtype=bool)
-    flags[list(tokens)] = True
+    flags[sorted_ids(tokens)] = True
     return array("i", np.packbits(flags, bitorder="little").tobytes())
 
 
