@@ -26,6 +26,7 @@ class Stats:
     rejected_draft_tokens: int = 0
     prompt_cut: bool = False  # `Done.notice` says what the model didn't see
     decode_ms: float | None = None  # the time of the passes after the first
+    paused_ms: float = 0  # while completions interrupted it. No other figure includes this
 
 
 @dataclass(frozen=True)

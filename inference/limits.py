@@ -22,13 +22,18 @@ SMALLEST_DEFAULT_CONTEXT = 2048  # a default context is halved down to this when
 MIN_CONTEXT = 32
 MAX_CACHES = 4
 SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for the others
+REMEMBERED_CURSORS = 32  # whose prompts hold still while their owners type
+REMEMBERED_CHARACTERS = 2_000_000  # of files that are kept tokenised
 WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
 
 # Time, in seconds.
 DELTA_INTERVAL = 0.005
+LONGEST_PAUSE = 2.0  # for which completions may keep other work waiting,
+PROTECTED_SHARE = 0.25  # which then runs undisturbed for this share of that time
 HEARTBEAT_INTERVAL = 1.0
 WORKER_LEASE = 10.0  # a worker that is silent for this long is taken for dead
 CLIENT_LEASE = 60.0  # the same for a client, whose request is then dropped
+TYPING_LULL = 300.0  # for so long after a completion, other work leaves its KV cache alone
 WORKER_WAIT = 120.0  # how long a request waits while no worker is ready
 IDLE_WAIT = 0.25  # how often an idle worker looks up, to stop or to find Redis again
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress

@@ -1,8 +1,16 @@
-"""Completion prompts: fill-in-the-middle where the tokenizer has it, and else the prefix alone."""
+"""Completion prompts: fill-in-the-middle where the tokenizer has it, and else the prefix alone.
 
+A prompt is laid out once for a place in a file. While the user types there, the layout holds still
+and only the prompt's end changes, so the KV cache keeps all the rest.
+"""
+
+import re
+from collections import deque
 from dataclasses import dataclass
 
+from inference import limits
 from inference.request import Completion, SourceFile
+from inference.text.memo import TokenMemo
 from inference.text.tokenizer import Tokenizer
 
 PREFIX, SUFFIX, MIDDLE = "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"
@@ -11,104 +19,206 @@ MARKERS = (PREFIX, SUFFIX, MIDDLE, REPOSITORY, FILE, "<|fim_pad|>")
 END_OF_TEXT = "<|endoftext|>"
 
 SUFFIX_SHARE = 0.25  # of the room, when neither side of the cursor fits
-CUT_STEPS = 8  # the prefix loses an eighth of the room at a time, so typing rarely moves the cut
+FILES_SHARE = 0.25  # of the room, for other files, when the current one could fill it
+SHORTEST_EXCERPT = 64  # tokens of another file that are worth showing without the rest
+CUT_STEPS = 8  # the prefix loses an eighth of the room at a time, which leaves space to type in
 CHARACTERS_PER_TOKEN = 32  # far above any real text's average, so what lies past it can't fit
+USUAL_CHARACTERS_PER_TOKEN = 6  # above nearly all code's
+
+# What an editor puts after the cursor when a bracket or a quote is typed.
+_AUTO_CLOSED = re.compile(r"""[)\]}"'`:;, \t]*(?=\n|\Z)""")
+
+Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class CompletionPrompt:
-    tokens: list[int]
-    notice: str  # what was left out to make it fit
-    withheld: str  # the prefix's last character, if the model is left to write it again
+class _Place:
+    """All of a request but its prefix. Typing doesn't change it."""
+
+    owner: str
+    path: str
+    suffix: str  # what the model may see of it
+    context: tuple[SourceFile, ...]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    place: _Place
+    settled: str  # it holds while the prefix starts with this
+    head: Tokens  # the prompt up to the part that typing changes
+    start: int  # where that part starts in the prefix
+    dropped: int  # how many of that part's first tokens are cut
+    notice: str
 
 
 class CompletionFormat:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, context: int) -> None:
         self._tokenizer = tokenizer
         self._controls = tokenizer.controls
         self.fill_in_middle = {PREFIX, SUFFIX, MIDDLE} <= self._controls.keys()
         self._marks_files = self.fill_in_middle and {REPOSITORY, FILE} <= self._controls.keys()
+        self._memo = TokenMemo(tokenizer)
+        self._recent: deque[tuple[str, _Layout]] = deque(maxlen=limits.REMEMBERED_CURSORS)
 
-    def encode(self, completion: Completion, room: int) -> CompletionPrompt:
-        """At most `room` tokens. Other files go first, then the text farthest from the cursor."""
-        opening = list(self._tokenizer.opening)
-        room -= len(opening) + (len((PREFIX, SUFFIX, MIDDLE)) if self.fill_in_middle else 0)
-        reach = room * CHARACTERS_PER_TOKEN
-        withheld = "" if self.fill_in_middle else _start_of_next_token(completion.prefix)
-        before = completion.prefix.replace("\r\n", "\n").removesuffix(withheld)
-        after = completion.suffix if self.fill_in_middle else ""
-        whole_prefix, whole_suffix = self._encode(before[-reach:]), self._encode(after[:reach])
-        prefix, suffix = _cut(whole_prefix, whole_suffix, room)
-        lost_start = len(before) > reach or len(prefix) < len(whole_prefix)
-        lost_end = len(after) > reach or len(suffix) < len(whole_suffix)
+        for_reply = min(limits.COMPLETION_TOKENS, context // 4)
+        self._longest = context - for_reply // 2  # typing may take half of the reply's room
+        markers = len((PREFIX, SUFFIX, MIDDLE)) if self.fill_in_middle else 0
+        self._room = context - for_reply - len(tokenizer.opening) - markers
 
-        spare = 0 if lost_start or lost_end else room - len(prefix) - len(suffix)
-        files, kept = self._other_files(completion, spare)
-        if self.fill_in_middle:
-            marks = self._controls
-            body = [marks[PREFIX], *prefix, marks[SUFFIX], *suffix, marks[MIDDLE]]
-        else:
-            body = prefix
-        tokens = [*opening, *files, *body] or self.blank_page()
-        notice = _notice(lost_start, lost_end, len(completion.context) - kept)
-        return CompletionPrompt(tokens, notice, withheld)
+    def encode(self, owner: str, completion: Completion) -> tuple[Tokens, str]:
+        """The prompt for a completion with LF line endings, and a notice of what it leaves out."""
+        place = _Place(owner, completion.path, self._shown(completion.suffix), completion.context)
+        prefix = completion.prefix
+        layout = self._recall(place, prefix)
+        prompt = layout and self._typed_into(layout, prefix)
+        if not layout or not prompt:
+            layout = self._lay_out(place, prefix)
+            prompt = layout.head + self._end(layout, prefix)
+        self._recent.appendleft((prefix, layout))
+        return prompt or self.blank_page(), layout.notice
 
-    def _other_files(self, completion: Completion, room: int) -> tuple[list[int], int]:
-        """Those that fit whole, then the current file's heading. Also returns how many fit."""
-        start = (
-            [self._controls[REPOSITORY], *self._encode("project\n")] if self._marks_files else []
-        )
-        heading = self._file(SourceFile(completion.path, ""))
-        room -= len(start) + len(heading)
-        files, kept = [], 0
-        reach = room * CHARACTERS_PER_TOKEN  # bounds the text that is tokenised only to be dropped
-        for file in completion.context:
-            if (size := len(file.path) + len(file.text)) <= reach:
-                reach -= size
-                tokens = self._file(SourceFile(file.path, file.text + "\n"))
-                if len(tokens) <= room:
-                    files += tokens
-                    room -= len(tokens)
-                    kept += 1
-        return [*start, *files, *heading] if kept else [], kept
-
-    def _file(self, file: SourceFile) -> list[int]:
-        if self._marks_files:
-            return [self._controls[FILE], *self._encode(f"{file.path}\n{file.text}")]
-        return self._encode(f"# {file.path}\n{file.text}")
-
-    def blank_page(self) -> list[int]:
+    def blank_page(self) -> Tokens:
         """A model needs one token to start from, and in training a text follows another's end."""
         if END_OF_TEXT in self._controls:
-            return [self._controls[END_OF_TEXT]]
-        return self._encode("\n")
+            return (self._controls[END_OF_TEXT],)
+        return tuple(self._tokenizer.encode("\n"))
 
-    def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text.replace("\r\n", "\n"))
+    def _shown(self, suffix: str) -> str:
+        """The model is left to write closing brackets and quotes, since typing changes those."""
+        if not self.fill_in_middle:
+            return ""
+        closers = _AUTO_CLOSED.match(suffix)
+        return suffix[closers.end() :] if closers else suffix
+
+    def _recall(self, place: _Place, prefix: str) -> _Layout | None:
+        """Takes out the layout of an earlier request that typing has turned into this one."""
+        for index, (earlier, layout) in enumerate(self._recent):
+            settled = layout.place == place and prefix.startswith(layout.settled)
+            if settled and _typed_on(earlier, prefix):
+                del self._recent[index]
+                return layout
+        return None
+
+    def _typed_into(self, layout: _Layout, prefix: str) -> Tokens | None:
+        """The prompt in an earlier layout, if it still fits."""
+        if len(prefix) - len(layout.settled) > self._room * USUAL_CHARACTERS_PER_TOKEN:
+            return None
+        end = self._end(layout, prefix)
+        return layout.head + end if end and len(layout.head) + len(end) <= self._longest else None
+
+    def _end(self, layout: _Layout, prefix: str) -> Tokens:
+        text, place = prefix[layout.start :], layout.place
+        name = "middle" if self.fill_in_middle else "prefix"
+        return self._memo.encode(text, place.owner, name, place.path)[layout.dropped :]
+
+    def _lay_out(self, place: _Place, prefix: str) -> _Layout:
+        """Cuts what doesn't fit: other files down to their share, then far from the cursor."""
+        room, split = self._room, len(prefix)
+        if self.fill_in_middle:
+            split = _start_of_middle(prefix, longest=room // 8)
+            room -= len(self._memo.encode(prefix[split:], place.owner, "middle", place.path))
+        start, whole_prefix = self._before(place, prefix[:split])
+        suffix_read, whole_suffix = self._from_start(
+            place.suffix, room, place.owner, "suffix", place.path
+        )
+        spare = room - len(whole_prefix) - len(whole_suffix)
+        least, step = int(self._room * FILES_SHARE), max(self._room // CUT_STEPS, 1)
+        files, lost_files = self._other_files(place, max(spare, least))
+        if lost_files:  # in steps, so that they are cut alike for a cursor nearby
+            files, lost_files = self._other_files(place, max(spare - spare % step, least))
+        room -= len(files)
+
+        suffix = whole_suffix[: max(room - len(whole_prefix), int(room * SUFFIX_SHARE))]
+        excess = max(len(whole_prefix) + len(suffix) - room, 0)
+        dropped = excess + -excess % step
+        lost_end = not suffix_read or len(suffix) < len(whole_suffix)
+        notice = _notice(bool(start or dropped), lost_end, lost_files)
+        head = self._tokenizer.opening + files
+        if not self.fill_in_middle:  # the cut holds until half of what is left has been deleted
+            kept = len(whole_prefix) - dropped
+            return _Layout(place, prefix[: -kept // 2 or None], head, start, dropped, notice)
+        marks = self._controls
+        head += (marks[PREFIX], *whole_prefix[dropped:], marks[SUFFIX], *suffix, marks[MIDDLE])
+        return _Layout(place, prefix[:split], head, split, 0, notice)
+
+    def _before(self, place: _Place, text: str) -> tuple[int, Tokens]:
+        """The ids of enough of the text's end to fill the room, and where that end starts."""
+        for density in (USUAL_CHARACTERS_PER_TOKEN, CHARACTERS_PER_TOKEN):
+            # In steps, so that the tokens from an edit nearby can be used again.
+            start = max(len(text) // self._room - density, 0) * self._room
+            tokens = self._memo.encode(text[start:], place.owner, "prefix", place.path)
+            if not start or len(tokens) > self._room:
+                break
+        return start, tokens
+
+    def _from_start(self, text: str, room: int, *key: str) -> tuple[bool, Tokens]:
+        """The ids of enough of the text's start to fill the room, and whether that is all of it."""
+        for density in (USUAL_CHARACTERS_PER_TOKEN, CHARACTERS_PER_TOKEN):
+            reach = max(room, 0) * density
+            tokens = self._memo.encode(text[:reach], *key)
+            if len(text) <= reach or len(tokens) > room:
+                break
+        return len(text) <= reach, tokens
+
+    def _other_files(self, place: _Place, room: int) -> tuple[Tokens, int]:
+        """The files in order, then the current one's heading. Also counts those that aren't whole.
+
+        The small ones go in whole. The others share what is left, and lose their ends.
+        """
+        others = place.context
+        start: Tokens = ()
+        if self._marks_files:
+            start = (self._controls[REPOSITORY], *self._tokenizer.encode("project\n"))
+        heading = self._file(place.owner, SourceFile(place.path, ""), room)[1] if others else ()
+        room -= len(start) + len(heading)
+        shown: dict[int, Tokens] = {}
+        lost = len(others)
+        smallest_first = sorted(enumerate(others), key=lambda item: len(item[1].text))
+        for done, (index, file) in enumerate(smallest_first):
+            share = min(max(room // (len(others) - done), SHORTEST_EXCERPT), room)
+            text = file.text.replace("\r\n", "\n") + "\n"
+            read, tokens = self._file(place.owner, SourceFile(file.path, text), share)
+            if read and len(tokens) <= share:
+                lost -= 1
+            else:
+                tokens = self._whole_lines(tokens[: share - 1]) if share >= SHORTEST_EXCERPT else ()
+            shown[index] = tokens
+            room -= len(tokens)
+        files = tuple(token for index in sorted(shown) for token in shown[index])
+        return start + files + heading if files else (), lost
+
+    def _file(self, owner: str, file: SourceFile, room: int) -> tuple[bool, Tokens]:
+        text = f"{file.path}\n{file.text}" if self._marks_files else f"# {file.path}\n{file.text}"
+        read, tokens = self._from_start(text, room, owner, "file", file.path)
+        return read, (self._controls[FILE], *tokens) if self._marks_files else tokens
+
+    def _whole_lines(self, tokens: Tokens) -> Tokens:
+        """Ends with a line break, in at most one more token."""
+        spell = self._tokenizer.token_bytes
+        last = next((at for at in reversed(range(len(tokens))) if b"\n" in spell(tokens[at])), 0)
+        if not last or spell(tokens[last]).endswith(b"\n"):
+            return tokens[: last and last + 1]
+        return (*tokens[:last], self._tokenizer.encode("\n")[-1])
 
 
-def _start_of_next_token(prefix: str) -> str:
-    """A space joins the word after it in one token, and a line break joins the indentation.
-
-    A prompt that ended in either would tell the model that no word, or no indented line, follows.
-    """
-    if prefix.endswith(" ") and prefix != " ":
-        return " "
-    return "\n" if prefix.endswith((":\n", "{\n", ":\r\n", "{\r\n")) else ""
+def _typed_on(earlier: str, prefix: str) -> bool:
+    """Whether the prefix is the earlier one with its end deleted, or its last line changed."""
+    stem = earlier[: earlier.rfind("\n") + 1 or len(earlier) // 2]
+    return (stem != "" and prefix.startswith(stem)) or earlier.startswith(prefix)
 
 
-def _cut(prefix: list[int], suffix: list[int], room: int) -> tuple[list[int], list[int]]:
-    suffix = suffix[: max(room - len(prefix), int(room * SUFFIX_SHARE))]
-    excess = max(len(prefix) + len(suffix) - room, 0)
-    step = max(room // CUT_STEPS, 1)
-    return prefix[excess + -excess % step :], suffix
+def _start_of_middle(prefix: str, longest: int) -> int:
+    """The start of the line of code before the cursor's, so that backspace can join the two."""
+    earlier_lines = prefix[: prefix.rfind("\n") + 1].rstrip()
+    starts = (earlier_lines.rfind("\n") + 1, prefix.rfind("\n") + 1, len(prefix) - longest // 2)
+    return next(start for start in starts if len(prefix) - start <= longest)
 
 
 def _notice(lost_start: bool, lost_end: bool, lost_files: int) -> str:
     losses = {
         "the start of the file": lost_start,
         "the end of the file": lost_end,
-        f"{lost_files} of the other files": lost_files,
+        f"{lost_files} of the other files in full": lost_files,
     }
     lost = " and ".join(name for name, happened in losses.items() if happened)
     return f"The prompt was too long for the model, so it didn't see {lost}." if lost else ""

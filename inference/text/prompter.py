@@ -1,5 +1,6 @@
 """From a request to a job for an engine, and to the reader of that job's tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Prompter:
             problem = f"has {needed:,} tokens, but the model has {vocab:,}."
             raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
         self._chat = ChatTemplate(folder, self._tokenizer)
-        self._completion = CompletionFormat(self._tokenizer)
+        self._completion = CompletionFormat(self._tokenizer, context)
         self.fill_in_middle = self._completion.fill_in_middle
 
         defaults, controls = read_generation_defaults(folder), self._tokenizer.controls
@@ -62,8 +63,9 @@ class Prompter:
         else:
             prompt = list(raw.content)
         self._check_room(prompt)
-        prompt = prompt or self._completion.blank_page()
-        job = self._job(request, prompt, limits.COMPLETION_TOKENS, Sampling())
+        job = self._job(
+            request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
+        )
         return Prepared(
             job, Reply(self._tokenizer, self._stop_tokens | self._markers, request.stop)
         )
@@ -99,23 +101,22 @@ class Prompter:
 
     def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
         """The model sees and writes LF, and the reply gets the file's own line endings."""
-        # A large max_tokens is clamped: it never takes more than this from the prompt.
-        reserved = min(limits.COMPLETION_TOKENS, self._context // 4)
-        reserved = min(reserved, request.max_tokens or reserved)
-        prompt = self._completion.encode(completion, self._context - reserved)
+        prefix, suffix = _lf(completion.prefix), _lf(completion.suffix)
+        withheld = _start_of_next_token(prefix)
+        seen = replace(completion, prefix=prefix.removesuffix(withheld), suffix=suffix)
+        prompt, notice = self._completion.encode(request.owner, seen)
         request = replace(request, prediction=_lf(request.prediction))
-        job = self._job(request, prompt.tokens, limits.COMPLETION_TOKENS, Sampling())
+        job = self._job(request, prompt, limits.COMPLETION_TOKENS, Sampling())
 
-        sees_suffix = self.fill_in_middle or not completion.suffix.strip()
         reply = Reply(
             self._tokenizer,
             self._stop_tokens | self._tokenizer.control_ids,  # any marker means the code is over
             [_lf(stop) for stop in request.stop],
-            withheld=prompt.withheld,
-            trim=None if sees_suffix else SuffixTrim(completion.prefix, _lf(completion.suffix)),
-            crlf=_mostly_crlf(completion.prefix + completion.suffix),
+            withheld=withheld,
+            trim=SuffixTrim(prefix[-1000:], suffix[:1000]),
+            crlf=_mostly_crlf(completion.prefix, completion.suffix),
         )
-        return Prepared(job, reply, prompt.notice)
+        return Prepared(job, reply, notice)
 
     def _check_room(self, prompt: list[int]) -> None:
         if len(prompt) >= self._context:
@@ -125,7 +126,7 @@ class Prompter:
                 "Shorten it, or start with a model that holds more.",
             )
 
-    def _job(self, request: Request, prompt: list[int], length: int, defaults: Sampling) -> Job:
+    def _job(self, request: Request, prompt: Sequence[int], length: int, defaults: Sampling) -> Job:
         sampling = Sampling(
             temperature=defaults.temperature
             if request.temperature is None
@@ -143,13 +144,27 @@ class Prompter:
             max_tokens=min(length, self._context - len(prompt)),
             sampling=sampling,
             stop_tokens=self._stop_tokens,
-            prediction=tuple(self._tokenizer.encode(prediction)[: self._context]),
+            prediction=tuple(
+                self._tokenizer.encode(prediction)[: self._context] if prediction else ()
+            ),
         )
 
 
-def _mostly_crlf(text: str) -> bool:
-    return 2 * text.count("\r\n") > text.count("\n")
+def _mostly_crlf(*texts: str) -> bool:
+    if not any("\r" in text for text in texts):  # many times quicker than counting
+        return False
+    return sum(2 * text.count("\r\n") - text.count("\n") for text in texts) > 0
 
 
 def _lf(text: str) -> str:
-    return text.replace("\r\n", "\n")
+    return text.replace("\r\n", "\n") if "\r" in text else text
+
+
+def _start_of_next_token(prefix: str) -> str:
+    """A space joins the word after it in one token, and a line break joins the indentation.
+
+    A prompt that ended in either would tell the model that no word, or no indented line, follows.
+    """
+    if prefix.endswith(" ") and prefix != " ":
+        return " "
+    return "\n" if prefix.endswith((":\n", "{\n")) else ""

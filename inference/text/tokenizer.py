@@ -20,6 +20,7 @@ _OTHER_BYTES = sorted(set(range(0x100)) - set(_PRINTABLE_BYTES))
 # A byte-level vocabulary spells the unprintable bytes with the characters from U+0100 on.
 _FROM_BYTE_LEVEL = dict(enumerate(_OTHER_BYTES, start=0x100))
 _FIRST_SURROGATE = 0xD800
+_SHORT_TEXT = 256  # characters, which take less time to tokenise than to hand to another thread
 
 
 class Tokenizer:
@@ -42,6 +43,9 @@ class Tokenizer:
         self.largest_text_token = max(self._bytes)
         sample = self._inner.encode("a")
         self.opening = tuple(sample.ids[: sample.special_tokens_mask.index(0)])  # such as BOS
+        # SentencePiece puts a space before a text, which a continuation mustn't get.
+        adds_space = b"".join(map(self.token_bytes, self.encode("\n"))) != b"\n"
+        self._lead_in = self.encode("\n") if adds_space else []
 
         longest_first = sorted(self.controls, key=len, reverse=True)
         self._control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -51,8 +55,18 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of plain text, whatever it contains."""
+        if len(text) < _SHORT_TEXT:
+            return self._inner.encode(text, add_special_tokens=False).ids
         # Unlike `encode`, this skips the offsets and lets other threads run.
-        return list(self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        return self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of plain text that follows other text."""
+        if self._lead_in:
+            tokens = self.encode("\n" + text)
+            if tokens[: len(self._lead_in)] == self._lead_in:
+                return tokens[len(self._lead_in) :]
+        return self.encode(text)
 
     def shield(self, text: str) -> str:
         """Makes a user's text safe to put into markup.

@@ -4,7 +4,8 @@ from inference.request import Request
 
 PREFIX = "hotloop:inference:"
 
-QUEUES = (f"{PREFIX}queue:completions", f"{PREFIX}queue:chats")  # lists of ids, most urgent first
+URGENT = f"{PREFIX}queue:completions"
+QUEUES = (URGENT, f"{PREFIX}queue:chats")  # lists of ids, most urgent first
 DOORBELL = f"{PREFIX}doorbell"  # a list that idle workers block on
 WORKERS = f"{PREFIX}workers"  # a set of worker ids
 

@@ -10,7 +10,6 @@ from inference.transport import keys
 _PRELUDE = f"""
 local client_lease = {limits.CLIENT_LEASE * 1000:.0f}
 local worker_lease = {limits.WORKER_LEASE * 1000:.0f}
-local queues = {{'{"', '".join(keys.QUEUES)}'}}
 local id = ARGV[1]
 local request, events = KEYS[1], KEYS[2]
 local clock = redis.call('TIME')
@@ -73,30 +72,33 @@ dequeue()
 redis.call('DEL', request, events)
 """
 
-# Takes the worker's own queue. Returns the id, payload and waiting time of the most urgent request
-# that is still wanted.
+# Takes the queues to try, in order. Returns the id, payload, waiting time and queue of the first
+# request that is still wanted.
 CLAIM = f"""{_PRELUDE}
-table.insert(queues, ARGV[2])
-for _, queue in ipairs(queues) do
-    for id in function() return redis.call('LPOP', queue) or nil end do
+for i = 2, #ARGV do
+    for id in function() return redis.call('LPOP', ARGV[i]) or nil end do
         local request = '{keys.request("")}' .. id
         local payload, submitted = unpack(redis.call('HMGET', request, 'payload', 'submitted'))
         if payload then
             redis.call('HSET', request, 'claimed_until', now + worker_lease)
-            return {{id, payload, tostring(now - submitted)}}
+            return {{id, payload, tostring(now - submitted), ARGV[i]}}
         end
     end
 end
 return false
 """
 
+UNWANTED, WANTED, OUTRANKED = range(3)
+
 # Renews the worker's lease, then appends the events given as kinds and bodies, if there are any.
-# Returns whether the reply is still wanted.
+# Returns whether the reply is still wanted, and if so, whether an urgent request waits.
 REPORT = f"""{_PRELUDE}
-if redis.call('HEXISTS', request, 'claimed_until') == 0 then return 0 end
+local claimed, cancelled = unpack(redis.call('HMGET', request, 'claimed_until', 'cancelled'))
+if not claimed then return {UNWANTED} end
 redis.call('HSET', request, 'claimed_until', now + worker_lease)
 for i = 2, #ARGV, 2 do append(ARGV[i], ARGV[i + 1]) end
-return 1 - redis.call('HEXISTS', request, 'cancelled')
+if cancelled then return {UNWANTED} end
+return redis.call('LLEN', '{keys.URGENT}') > 0 and {OUTRANKED} or {WANTED}
 """
 
 

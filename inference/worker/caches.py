@@ -1,17 +1,25 @@
 """A few KV caches, so that going back to an earlier prompt doesn't prefill it again."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from inference import limits
 from inference.engines.cache import KVCache
+from inference.request import Chat, Raw, Request
+
+SMALL_LOSS = 32  # tokens of a prompt that aren't worth a cache of their own
 
 
 @dataclass(eq=False)
 class _Slot:
     cache: KVCache
     owner: str | None = None
+    path: str = ""
     prompt_length: int = 0
+    typed_at: float = -math.inf  # when it last served an urgent request, if none other came since
 
 
 class CachePool:
@@ -19,12 +27,15 @@ class CachePool:
 
     def __init__(self, caches: Sequence[KVCache]) -> None:
         self._slots = [_Slot(cache) for cache in caches]  # the least recently used first
+        self._reserved: KVCache | None = None
 
     @contextmanager
-    def borrow(self, owner: str, prompt: Sequence[int]) -> Iterator[KVCache]:
-        """A cache that holds the longest start of the prompt that this owner has anywhere."""
-        slot = self._choose(owner, prompt)
-        slot.owner, slot.prompt_length = owner, len(prompt)
+    def borrow(self, request: Request, prompt: Sequence[int]) -> Iterator[KVCache]:
+        """A cache that holds just the longest start of the prompt that the owner has anywhere."""
+        path = "" if isinstance(request.prompt, Chat | Raw) else request.prompt.path
+        slot = self._choose(request.owner, path, prompt)
+        slot.owner, slot.path, slot.prompt_length = request.owner, path, len(prompt)
+        slot.typed_at = time.monotonic() if request.urgent else -math.inf
         self._slots.remove(slot)
         self._slots.append(slot)
         try:
@@ -33,18 +44,39 @@ class CachePool:
             slot.cache.truncate(0)  # a pass that failed may have left anything in it
             raise
 
-    def _choose(self, owner: str, prompt: Sequence[int]) -> _Slot:
-        oldest = self._slots[0]
+    @contextmanager
+    def reserve(self, cache: KVCache | None) -> Iterator[None]:
+        """Keeps an interrupted request's cache for it, unless there is no other."""
+        self._reserved = cache
+        try:
+            yield
+        finally:
+            self._reserved = None
+
+    def _choose(self, owner: str, path: str, prompt: Sequence[int]) -> _Slot:
         own = {slot: slot.cache.reusable(prompt) for slot in self._slots if slot.owner == owner}
-        if not own:
-            oldest.cache.truncate(0)
-            return oldest
-        best = max(own, key=own.__getitem__)
-        shared = own[best]
-        if best is oldest or 2 * shared >= best.prompt_length:
-            return best
-        # It shares little, such as a system message: copy that, and keep the rest for later.
-        oldest.cache.truncate(0)
-        oldest.cache.entries[..., :shared, :] = best.cache.entries[..., :shared, :]
-        oldest.cache.tokens.extend(prompt[:shared])
-        return oldest
+        best = max(reversed(own), key=own.__getitem__, default=None)
+        shared = own[best] if best else 0
+        if best and best.cache is not self._reserved and _supersedes(best, path, shared):
+            chosen = best
+        else:
+            chosen = self._least_needed()
+        cache, held = chosen.cache, own.get(chosen, 0)
+        cache.truncate(held)
+        if best and held < shared:  # such as a system message, or the other open files
+            cache.entries[..., held:shared, :] = best.cache.entries[..., held:shared, :]
+            cache.tokens.extend(prompt[held:shared])
+        return chosen
+
+    def _least_needed(self) -> _Slot:
+        """An agent asks many things between two keys, so typists keep up to half of the caches."""
+        lately = time.monotonic() - limits.TYPING_LULL
+        typed = [slot for slot in reversed(self._slots) if slot.typed_at > lately]
+        kept = typed[: len(self._slots) // 2]
+        return min(self._slots, key=lambda slot: (slot.cache is self._reserved, slot in kept))
+
+
+def _supersedes(slot: _Slot, path: str, shared: int) -> bool:
+    """Whether the new prompt is a later version of the slot's, which then won't be asked again."""
+    loss = slot.prompt_length - shared
+    return loss <= shared and (loss <= SMALL_LOSS or (path != "" and path == slot.path))

@@ -5,23 +5,26 @@ from collections.abc import Sequence
 
 from inference import limits
 from inference.events import Delta, Event
+from inference.transport.scripts import OUTRANKED, UNWANTED
 from inference.worker.link import Claim
 
 
 class Outbox:
-    """Each send also brings back word of a cancel, so watching for one costs nothing more."""
+    """Each send also brings back word of a cancel or a keystroke, so watching costs no more."""
 
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._text = ""
         self._tokens: list[int] = []
         self._due = 0.0
+        self._sent_text = False
         self.token_count = 0
         self.wanted = True
+        self.outranked = False  # an urgent request waits
 
     def add(self, text: str, tokens: Sequence[int]) -> None:
-        """Call it after every pass, also those that add nothing. The first token goes at once."""
-        first = bool(tokens) and not self.token_count
+        """Call it after every pass. The first token goes at once, and so does the first text."""
+        first = (tokens and not self.token_count) or (text and not self._sent_text)
         self.hold(text, tokens)
         if first or time.monotonic() >= self._due:
             self.send()
@@ -33,6 +36,8 @@ class Outbox:
 
     def send(self, *then: Event) -> None:
         pending = [Delta(self._text, tuple(self._tokens))] if self._text or self._tokens else []
+        self._sent_text |= bool(self._text)
         self._text, self._tokens = "", []
-        self.wanted = self._claim.report(*pending, *then)
+        verdict = self._claim.report(*pending, *then)
+        self.wanted, self.outranked = verdict != UNWANTED, verdict == OUTRANKED
         self._due = time.monotonic() + limits.DELTA_INTERVAL

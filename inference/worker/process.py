@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 class Worker:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._link = Link(options.redis_url)
         self._info = WorkerInfo(
             f"{socket.gethostname()}-{secrets.token_hex(3)}", model=options.model or ""
         )
+        self._link = Link(options.redis_url)
         self._memory_bytes: Callable[[], int] = lambda: 0
         self._beating = threading.Lock()  # so that an older heartbeat never lands on a newer one
         self._connected = True
@@ -97,6 +97,6 @@ class Worker:
         if self._info.state == "ready":
             wait([outcome], limits.STOP_GRACE)
         with suppress(RedisError):
-            if claim := self._link.claim:
-                claim.report(STOPPED)
+            for claim in self._link.claims:
+                claim.report(replace(STOPPED, worker=self._info.id))
             self._link.withdraw(self._info.id)

@@ -1,19 +1,15 @@
-"""Serves one request, from its payload to its last event."""
+"""Serves one request, from its payload to its last event, and the urgent ones that interrupt it."""
 
 import logging
-import time
 import traceback
-from contextlib import closing
 from dataclasses import replace
 
 from redis import RedisError
 
-from inference.engines.meter import Meter
 from inference.errors import InferenceError
-from inference.events import Done, Failed, FinishReason, Stats
-from inference.transport.codec import decode_request
-from inference.validation import validate
-from inference.worker.link import STOPPED, Claim
+from inference.events import Done, Failed, Stats
+from inference.worker.generation import Generation
+from inference.worker.link import Claim
 from inference.worker.memory import is_out_of_memory
 from inference.worker.outbox import Outbox
 from inference.worker.runtime import Runtime
@@ -25,7 +21,12 @@ def serve(runtime: Runtime, claim: Claim) -> None:
     """Whatever the request does ends in an event. It raises only if Redis or the GPU is gone."""
     outbox = Outbox(claim)
     try:
-        ending = _generate(runtime, claim, outbox)
+        generation = Generation(runtime, claim, outbox)
+        while not generation.over:
+            generation.write_slice()
+            while generation.should_yield:
+                _serve_urgent(runtime, claim, generation, outbox)
+        ending = generation.finish()
     except RedisError:
         log.warning("Request %s was dropped, because Redis went away.", claim.id)
         raise
@@ -39,64 +40,11 @@ def serve(runtime: Runtime, claim: Claim) -> None:
         runtime.check_device()
 
 
-def _generate(runtime: Runtime, claim: Claim, outbox: Outbox) -> Done | Failed:
-    began = time.perf_counter()
-    request = decode_request(claim.payload)
-    validate(request)
-    prepared = runtime.prompter.prepare(request)
-    job, reply = replace(prepared.job, drafts=request.drafts), prepared.reply
-    engine = runtime.engine
-    meter = Meter(engine, runtime.weights, runtime.info.read_ceiling)
-    first_token_ms = None
-    warming = request.max_tokens == 0
-    drafted = accepted = 0
-
-    with runtime.caches.borrow(request.owner, job.prompt) as cache:
-        cached_tokens = cache.reusable(job.prompt)
-        with closing(engine.generate(job, cache)) as passes:
-            for step in passes:
-                if step.tokens and warming:
-                    break
-                if step.tokens and first_token_ms is None:
-                    first_token_ms = round((time.perf_counter() - began) * 1000, 3)
-                text, count = reply.feed(step.tokens)
-                tokens = step.tokens[:count]  # a pass can overshoot a stop string
-                if tokens:
-                    drafted += step.positions - len(job.prompt) - outbox.token_count
-                    accepted += min(count, len(step.tokens) - 1)
-                meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
-                outbox.add(text, tokens)
-                if reply.ended or not outbox.wanted or claim.closing.is_set():
-                    break
-        cache.truncate(len(job.prompt) + outbox.token_count)
-
-    reason: FinishReason = "cancelled"
-    if reply.ended or outbox.token_count == job.max_tokens:
-        reason = "stop" if reply.ended else "length"
-        outbox.hold(reply.flush())
-    elif warming and outbox.wanted and not claim.closing.is_set():
-        reason = "length"
-    elif outbox.wanted:
-        return STOPPED
-    stats = Stats(
-        queue_ms=round(claim.queue_ms, 3),
-        first_token_ms=first_token_ms,
-        tokens_per_second=meter.tokens_per_second,
-        passes=meter.passes,
-        bandwidth_share=meter.bandwidth_share,
-        prompt_tokens=len(job.prompt),
-        cached_tokens=cached_tokens,
-        output_tokens=outbox.token_count,
-        engine=engine.name,
-        device=runtime.info.device,
-        model=runtime.info.model,
-        dtype=runtime.info.dtype,
-        accepted_draft_tokens=accepted,
-        rejected_draft_tokens=drafted - accepted,
-        prompt_cut=bool(prepared.notice),
-        decode_ms=round(meter.timed_seconds * 1000, 3) or None,
-    )
-    return Done(reason, stats, prepared.notice)
+def _serve_urgent(runtime: Runtime, claim: Claim, paused: Generation, outbox: Outbox) -> None:
+    with paused.pause(), claim.link.next_urgent_request() as urgent:
+        if urgent:  # or another worker was quicker
+            serve(runtime, urgent)
+    outbox.send()
 
 
 def _work(stats: Stats) -> str:

@@ -44,3 +44,13 @@ def start_redis(redis_build):
 def own_redis(start_redis):
     with start_redis() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def qwen_folder(tmp_path_factory):
+    """A tokenizer alone, which splits text as Qwen2.5-Coder's does and has its markers."""
+    from tests.inference import seeded
+
+    folder = tmp_path_factory.mktemp("qwen")
+    seeded.write_qwen_tokenizer(folder)
+    return folder

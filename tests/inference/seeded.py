@@ -1,10 +1,14 @@
 """Small checkpoints that `transformers` writes, with a tokenizer laid out like Qwen2.5-Coder's."""
 
+import argparse
+import difflib
+import inspect
 import json
 from pathlib import Path
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+QWEN_VOCAB = 4096
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 NOT_SPECIAL = [
     *("<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|fim_pad|>"),
@@ -78,3 +82,35 @@ def write_model(folder: Path, family: str = "qwen2", shard_size: str = "1GB", **
 def edit_json(path: Path, *, without=(), **changes):
     values = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({k: v for k, v in values.items() if k not in without}))
+
+
+def write_qwen_tokenizer(folder: Path):
+    """Qwen2's normaliser and pre-tokeniser, with merges that are learned from real code."""
+    import tokenizers
+    from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+
+    steps = tokenizers.pre_tokenizers
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE())
+    inner.normalizer = tokenizers.normalizers.NFC()
+    inner.pre_tokenizer = steps.Sequence(
+        [
+            steps.Split(tokenizers.Regex(PRETOKENIZE_REGEX), "isolated"),
+            steps.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=QWEN_VOCAB - len(SPECIAL + NOT_SPECIAL),
+        initial_alphabet=steps.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    inner.train_from_iterator([source_code()], trainer)
+    inner.add_special_tokens(SPECIAL)
+    inner.add_tokens(NOT_SPECIAL)
+    inner.save(str(folder / "tokenizer.json"))
+
+
+def source_code():
+    """A few hundred kilobytes of real Python, which doesn't change when ours does."""
+    modules = (argparse, difflib, inspect)
+    return "".join(Path(module.__file__).read_text() for module in modules)

@@ -209,3 +209,16 @@ def test_without_redis(tmp_path):
         client.cancel("a")
         with pytest.raises(InferenceError, match="Redis isn't answering"):
             client.workers()
+
+
+async def test_a_full_queue_refuses_only_its_own_kind(client, server):
+    server.rpush(keys.URGENT, *range(limits.MAX_QUEUED))
+    assert [event.code for event in await rest(client.stream(request("a")))] == ["queue_full"]
+    async with aclosing(client.stream(request("b", CHAT))) as stream:
+        assert isinstance(await anext(stream), Queued)
+
+
+async def test_a_request_for_a_worker_that_is_gone_fails(client, link, monkeypatch):
+    monkeypatch.setattr(limits, "WORKER_WAIT", 0)
+    link.announce(WorkerInfo("other", "ready"))
+    assert (await rest(client.stream(request("a", worker="gone"))))[-1].code == "no_worker"

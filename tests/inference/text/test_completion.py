@@ -27,8 +27,8 @@ def sent(tokenizer, prepared, written):
 
 
 def test_one_file(coder, coder_tokenizer):
-    prepared = prepare(coder, "total = ", "\nprint(total)", "a.py")
-    expected = "<|fim_prefix|>total = <|fim_suffix|>\nprint(total)<|fim_middle|>"
+    prepared = prepare(coder, "a = 1\nb = 2\ntotal = ", "\nprint(total)", "a.py")
+    expected = "<|fim_prefix|>a = 1\n<|fim_suffix|>\nprint(total)<|fim_middle|>b = 2\ntotal ="
     assert markup(coder_tokenizer, prepared) == expected
     assert prepared.notice == ""
 
@@ -37,7 +37,7 @@ def test_several_files(coder, coder_tokenizer):
     others = (SourceFile("b.py", "b = 1"), SourceFile("c.py", "c = 2"))
     assert markup(coder_tokenizer, prepare(coder, "P", "S", "a.py", others)) == (
         "<|repo_name|>project\n<|file_sep|>b.py\nb = 1\n<|file_sep|>c.py\nc = 2\n"
-        "<|file_sep|>a.py\n<|fim_prefix|>P<|fim_suffix|>S<|fim_middle|>"
+        "<|file_sep|>a.py\n<|fim_prefix|><|fim_suffix|>S<|fim_middle|>P"
     )
 
 
@@ -114,7 +114,8 @@ def test_a_reply_that_couldnt_see_the_suffix_doesnt_repeat_it(
 def test_a_long_file_is_cut_far_from_the_cursor(coder, coder_tokenizer):
     prepared = prepare(coder, "START" + "?" * 500 + "near", "by" + "!" * 500 + "END")
     prompt = markup(coder_tokenizer, prepared)
-    assert "????near<|fim_suffix|>by!!!!" in prompt
+    assert "????<|fim_suffix|>by!!!!" in prompt
+    assert prompt.endswith("????near")
     assert "START" not in prompt
     assert "END" not in prompt
     assert "the start of the file and the end of the file" in prepared.notice
@@ -125,8 +126,8 @@ def test_other_files_are_left_out_before_the_current_one_is_cut(coder, coder_tok
     others = (SourceFile("large.py", "?" * 500), SourceFile("small.py", "a = 1"))
     prepared = prepare(coder, "!" * 100, "", "a.py", others)
     assert "small.py" in markup(coder_tokenizer, prepared)
-    assert "!" * 100 in markup(coder_tokenizer, prepared)
-    assert prepared.notice.endswith("didn't see 1 of the other files.")
+    assert markup(coder_tokenizer, prepared).count("!") == 100
+    assert prepared.notice.endswith("didn't see 1 of the other files in full.")
 
 
 def test_max_tokens_as_large_as_the_context_costs_no_prompt(coder):
@@ -150,6 +151,6 @@ def test_any_completion_fits_and_says_what_it_lost(
 ):
     files = tuple(SourceFile("b", "?" * size) for size in others)
     prepared = prepare(coder, "?" * before, "?" * after, "a", files, max_tokens=max_tokens)
-    assert min(max_tokens, 64) <= prepared.job.max_tokens <= 256 - len(prepared.job.prompt)
+    assert min(max_tokens, 32) <= prepared.job.max_tokens <= 256 - len(prepared.job.prompt)
     whole = markup(coder_tokenizer, prepared).count("?") == before + after + sum(others)
     assert whole == (prepared.notice == "")

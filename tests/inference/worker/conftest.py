@@ -1,7 +1,15 @@
+from dataclasses import replace
+
 import pytest
 
 from inference.client import Client
+from inference.engines.cache import KVCache
+from inference.engines.torch_engine import TorchEngine
+from inference.worker.caches import CachePool
+from inference.worker.options import Options
+from inference.worker.startup import start
 from tests.inference import seeded
+from tests.inference.worker.serving import Asker
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +29,29 @@ def endless_folder(tmp_path_factory):
 def client(own_redis):
     with Client(own_redis) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def loaded(endless_folder):
+    """Without drafts, whose widths depend on the machine."""
+    runtime = start(Options("", str(endless_folder), "cpu", "float32", 1024), "w", lambda _: None)
+    return replace(runtime, engine=TorchEngine(runtime.engine.model))
+
+
+@pytest.fixture
+def with_caches(loaded):
+    def with_caches(count):
+        caches = [KVCache(loaded.weights, 1024) for _ in range(count)]
+        return replace(loaded, caches=CachePool(caches))
+
+    return with_caches
+
+
+@pytest.fixture
+def runtime(with_caches):
+    return with_caches(2)
+
+
+@pytest.fixture
+def ask(runtime, client, own_redis):
+    return Asker(runtime, client, own_redis)

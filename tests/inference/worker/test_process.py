@@ -12,11 +12,11 @@ import redis
 
 from inference.client import Client
 from inference.events import Delta, Done
-from inference.request import Chat, Completion, Message, Request
+from inference.request import Chat, Message, Raw, Request
 from inference.transport import keys
 from tests.inference.seeded import SMOLLM, edit_json
 
-CODE = Completion("def area(radius):")
+CODE = Raw("def area(radius):")
 ENDLESS = 190_000
 
 

@@ -1,91 +1,24 @@
-"""Requests through a real runtime and a real Redis, served in the test's own thread."""
+"""What one request gets from the worker: its deltas, its stats, its cache and its failures."""
 
 import itertools
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 import redis
 import torch
 
 from inference import limits
-from inference.engines.cache import KVCache
-from inference.engines.torch_engine import TorchEngine
-from inference.events import Delta, Done, Failed
 from inference.request import Chat, Completion, Message, Raw, Request
 from inference.transport import keys
-from inference.worker.caches import CachePool
-from inference.worker.link import Link
-from inference.worker.options import Options
-from inference.worker.serve import serve
-from inference.worker.startup import start
+from tests.inference.worker.serving import CODE
 
-CODE = Completion("def area(radius):\n    return")
-OTHER_CODE = Completion("total = sum(len(line) for line in lines)\nprint(total)\n")
-
-
-@dataclass
-class Answer:
-    deltas: list[Delta]
-    ending: Done | Failed
-
-    @property
-    def text(self):
-        return "".join(delta.text for delta in self.deltas)
-
-    @property
-    def tokens(self):
-        return [token for delta in self.deltas for token in delta.token_ids]
-
-
-@dataclass
-class Altered:
-    """The real engine, with its passes changed on their way out."""
-
-    inner: object
-    alter: object
-    name = "altered"
-    dtype = torch.float32
-
-    def generate(self, job, cache):
-        yield from self.alter(self.inner.generate(job, cache))
+OTHER_CODE = Raw("def total(lines):\n    return sum(len(line) for line in lines)\n")
 
 
 def four_at_a_time(passes):
     while group := list(itertools.islice(passes, 4)):
         yield replace(group[-1], tokens=sum((step.tokens for step in group), ()))
-
-
-@pytest.fixture(scope="module")
-def loaded(endless_folder):
-    """Without drafts, whose widths depend on the machine."""
-    runtime = start(Options("", str(endless_folder), "cpu", "float32", 1024), "w", lambda _: None)
-    return replace(runtime, engine=TorchEngine(runtime.engine.model))
-
-
-@pytest.fixture
-def runtime(loaded):
-    return replace(loaded, caches=CachePool([KVCache(loaded.weights, 1024) for _ in range(2)]))
-
-
-@pytest.fixture
-def ask(runtime, client, own_redis):
-    link, numbers = Link(own_redis), itertools.count()
-
-    def ask(prompt=CODE, owner="ada", *, seed=0, alter=None, payload=None, **options):
-        """The requests' ids are "0", "1" and so on."""
-        options.setdefault("max_tokens", 24)
-        stream = client.stream(Request(str(next(numbers)), owner, prompt, seed, **options))
-        next(stream)
-        engine = runtime.engine
-        if alter:
-            engine = Altered(engine, alter)
-        with link.next_request() as claim:
-            serve(replace(runtime, engine=engine), replace(claim, payload=payload or claim.payload))
-        *deltas, ending = stream
-        return Answer(deltas, ending)
-
-    return ask
 
 
 def test_the_stats_describe_the_reply(ask, runtime):
@@ -101,7 +34,7 @@ def test_the_stats_describe_the_reply(ask, runtime):
 
 def test_the_first_token_goes_at_once_and_the_rest_in_batches(ask, monkeypatch):
     monkeypatch.setattr(limits, "DELTA_INTERVAL", 3600)
-    answer = ask(Completion("?" * 300))  # several chunks of prefill come first
+    answer = ask(Raw("?" * 300))  # several chunks of prefill come first
     assert [len(delta.token_ids) for delta in answer.deltas] == [1, 23]
 
 
@@ -151,8 +84,8 @@ def test_the_overshoot_of_a_stop_string_is_trimmed(ask, runtime):
     stats = grouped.ending.stats
     assert stats.output_tokens == len(single.tokens)
     prompt = runtime.prompter.prepare(Request("", "", CODE, 0)).job.prompt
-    with runtime.caches.borrow("ada", prompt) as cache:
-        assert cache.tokens == [*prompt, *single.tokens]
+    onward = ask(Raw((*prompt, *whole.tokens)))
+    assert onward.ending.stats.cached_tokens == len(prompt) + len(single.tokens)
 
 
 def test_the_stats_name_the_engine_that_ran(ask):
@@ -188,7 +121,7 @@ def test_a_cancel_ends_the_work_at_the_next_batch(ask, client, monkeypatch, afte
                 client.cancel("0")
             yield step
 
-    answer = ask(Completion("?" * 300), alter=cancel)
+    answer = ask(Raw("?" * 300), alter=cancel)
     assert len(taken) == after_passes
     assert answer.ending.finish_reason == "cancelled"
     assert answer.ending.stats.output_tokens == len(answer.tokens)
@@ -201,7 +134,7 @@ def exhaust_memory(passes):
 
 def quote_the_prompt(passes):
     yield next(passes)
-    raise KeyError(CODE.prefix)
+    raise KeyError(CODE.content)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,69 @@
+"""Keeps recent files tokenised, so that after an edit only the changed tail is tokenised again."""
+
+import re
+from collections import OrderedDict
+
+from inference import limits
+from inference.text.tokenizer import Tokenizer
+
+# No token spans the end of this match, and what is on one side has no effect on the other.
+_LAST_SEAM = re.compile(r".*(?:\S(?= )|[A-Za-z0-9](?=\n))", re.DOTALL)
+_BLOCK = 4096  # characters that are compared at once
+
+
+class TokenMemo:
+    """Nothing is shared between owners, since a quick answer would tell what another had sent."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._texts: OrderedDict[tuple[str, ...], tuple[str, tuple[int, ...]]] = OrderedDict()
+        self._characters = 0
+
+    def encode(self, text: str, owner: str, *name: str) -> tuple[int, ...]:
+        """The text's ids, worked out from the last text that this owner had under this name."""
+        key = (owner, *name)
+        old, tokens = self._forget(key)
+        if text != old:
+            tokens = self._revise(old, tokens, text)
+        self._texts[key] = text, tokens
+        self._characters += _size(key, text)
+        while self._characters > limits.REMEMBERED_CHARACTERS:
+            self._forget(next(iter(self._texts)))
+        return tokens
+
+    def _forget(self, key: tuple[str, ...]) -> tuple[str, tuple[int, ...]]:
+        if key not in self._texts:
+            return "", ()
+        self._characters -= _size(key, self._texts[key][0])
+        return self._texts.pop(key)
+
+    def _revise(self, old: str, tokens: tuple[int, ...], text: str) -> tuple[int, ...]:
+        seam = _LAST_SEAM.match(text, 0, _shared_length(old, text))
+        if seam and (kept := self._tokens_before(tokens, old[seam.end() :].encode())):
+            return tokens[:kept] + tuple(self._tokenizer.encode_continuation(text[seam.end() :]))
+        return tuple(self._tokenizer.encode(text))
+
+    def _tokens_before(self, tokens: tuple[int, ...], tail: bytes) -> int:
+        """How many come before those that spell the tail. 0 if none spell it, as after NFC."""
+        count, end = len(tokens), len(tail)
+        while end and count:
+            count -= 1
+            piece = self._tokenizer.token_bytes(tokens[count])
+            if not tail.endswith(piece, 0, end):
+                return 0
+            end -= len(piece)
+        return count
+
+
+def _size(key: tuple[str, ...], text: str) -> int:
+    return len(text) + sum(map(len, key)) + 64  # so that empty texts can't pile up
+
+
+def _shared_length(first: str, second: str) -> int:
+    length, step, most = 0, _BLOCK, min(len(first), len(second))
+    while step:
+        if length + step <= most and second.startswith(first[length : length + step], length):
+            length += step
+        else:
+            step //= 2
+    return length

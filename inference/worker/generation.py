@@ -1,0 +1,144 @@
+"""One request's work on the engine: in one slice, or in several if it is interrupted."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from inference.engines.cache import KVCache
+from inference.engines.meter import Meter
+from inference.engines.protocol import Job, Pass
+from inference.events import Done, Failed, FinishReason, Stats
+from inference.transport.codec import decode_request
+from inference.validation import validate
+from inference.worker.link import STOPPED, Claim
+from inference.worker.outbox import Outbox
+from inference.worker.runtime import Runtime
+from inference.worker.turns import Turns
+
+
+class Generation:
+    """A slice is a job whose prompt ends with what has been written, so none is written twice.
+
+    Sampling depends only on the seed and the position, so slicing doesn't change the text.
+    """
+
+    def __init__(self, runtime: Runtime, claim: Claim, outbox: Outbox) -> None:
+        self._began = time.perf_counter()
+        self._paused = 0.0
+        self._runtime, self._claim, self._outbox = runtime, claim, outbox
+        self._request = decode_request(claim.payload)
+        validate(self._request)
+        self._prepared = runtime.prompter.prepare(self._request)
+        self._reply = self._prepared.reply
+        self._job = replace(self._prepared.job, drafts=self._request.drafts)
+        self._meter = Meter(runtime.engine, runtime.weights, runtime.info.read_ceiling)
+        self._turns = Turns()
+        self._written: list[int] = []
+        self._cache: KVCache | None = None
+        self._furthest = 0  # the most tokens that a cache has held for it
+        self._cached_tokens = self._drafted = self._accepted = 0
+        self._first_token_ms: float | None = None
+        self._reason: FinishReason | None = None
+
+    @property
+    def over(self) -> bool:
+        closing = self._claim.link.closing.is_set()
+        return self._reason is not None or not self._outbox.wanted or closing
+
+    @property
+    def should_yield(self) -> bool:
+        outranked = self._outbox.outranked and not self._claim.urgent
+        return outranked and not self._turns.protected and not self.over
+
+    def write_slice(self) -> None:
+        job = self._rest_of_job()
+        with self._runtime.caches.borrow(self._request, job.prompt) as cache:
+            if self._cache is None:
+                self._cached_tokens = len(cache.tokens)
+            self._cache = cache
+            with closing(self._runtime.engine.generate(job, cache)) as passes:
+                for step in passes:
+                    self._take(step)
+                    if self.over or self.should_yield:
+                        break
+            cache.truncate(len(self._job.prompt) + len(self._written))
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        began = time.perf_counter()
+        with self._runtime.caches.reserve(self._cache):
+            yield
+        seconds = time.perf_counter() - began
+        self._paused += seconds
+        self._turns.waited(seconds)
+
+    def finish(self) -> Done | Failed:
+        if self._reason:
+            self._outbox.hold(self._reply.flush())
+        elif self._outbox.wanted:
+            return STOPPED
+        return Done(self._reason or "cancelled", self._stats(), self._prepared.notice)
+
+    def _rest_of_job(self) -> Job:
+        if not self._written:
+            return self._job
+        prompt = (*self._job.prompt, *self._written)
+        left = self._job.max_tokens - len(self._written)
+        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=frozenset())
+
+    def _take(self, step: Pass) -> None:
+        known = len(self._job.prompt) + len(self._written)
+        rereads = step.positions - step.width < self._furthest  # after its cache was taken
+        if step.tokens or step.positions > self._furthest:
+            self._turns.advanced(step.seconds)
+        else:
+            self._turns.waited(step.seconds)
+        if not step.tokens:
+            self._furthest = max(self._furthest, step.positions)
+            self._outbox.add("", ())
+            return
+        if self._request.max_tokens == 0:
+            self._reason = "length"
+            return
+        if self._first_token_ms is None:
+            seconds = time.perf_counter() - self._began - self._paused
+            self._first_token_ms = round(seconds * 1000, 3)
+
+        text, count = self._reply.feed(step.tokens)
+        tokens = step.tokens[:count]  # a pass can overshoot a stop string
+        self._outbox.add(text, tokens)
+        self._written += tokens
+        self._furthest = known + count - 1
+        self._drafted += step.positions - known
+        self._accepted += min(count, len(step.tokens) - 1)
+        if rereads:
+            self._meter.passes += 1  # most of its time was prefill
+        else:
+            self._meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
+        if self._reply.ended:
+            self._reason = "stop"
+        elif len(self._written) == self._job.max_tokens:
+            self._reason = "length"
+
+    def _stats(self) -> Stats:
+        meter, info = self._meter, self._runtime.info
+        return Stats(
+            queue_ms=round(self._claim.queue_ms, 3),
+            first_token_ms=self._first_token_ms,
+            tokens_per_second=meter.tokens_per_second,
+            passes=meter.passes,
+            bandwidth_share=meter.bandwidth_share,
+            prompt_tokens=len(self._job.prompt),
+            cached_tokens=self._cached_tokens,
+            output_tokens=self._outbox.token_count,
+            engine=self._runtime.engine.name,
+            device=info.device,
+            model=info.model,
+            dtype=info.dtype,
+            decode_ms=round(meter.timed_seconds * 1000, 3) or None,
+            paused_ms=round(self._paused * 1000, 3),
+            accepted_draft_tokens=self._accepted,
+            rejected_draft_tokens=self._drafted - self._accepted,
+            prompt_cut=bool(self._prepared.notice),
+        )

@@ -1,0 +1,75 @@
+"""Requests through a real runtime and a real Redis, served in the test's own thread."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import torch
+
+from inference.events import Delta, Done, Failed
+from inference.request import Raw, Request
+from inference.worker.link import Link
+from inference.worker.serve import serve
+
+CODE = Raw("def area(radius):\n    return")
+
+
+@dataclass
+class Answer:
+    deltas: list[Delta]
+    ending: Done | Failed
+
+    @classmethod
+    def of(cls, stream):
+        *deltas, ending = stream
+        return cls(deltas, ending)
+
+    @property
+    def text(self):
+        return "".join(delta.text for delta in self.deltas)
+
+    @property
+    def tokens(self):
+        return [token for delta in self.deltas for token in delta.token_ids]
+
+    @property
+    def prefilled(self):
+        return self.ending.stats.prompt_tokens - self.ending.stats.cached_tokens
+
+
+@dataclass
+class Altered:
+    """The real engine, with its passes changed on their way out."""
+
+    inner: object
+    alter: object
+    name = "altered"
+    dtype = torch.float32
+
+    def generate(self, job, cache):
+        yield from self.alter(self.inner.generate(job, cache))
+
+
+class Asker:
+    def __init__(self, runtime, client, redis_url):
+        self.runtime, self.link = runtime, Link(redis_url)
+        self._client, self._numbers = client, itertools.count()
+
+    def __call__(self, prompt=CODE, owner="ada", *, alter=None, payload=None, **options):
+        stream = self.submit(prompt, owner, **options)
+        self.serve_next(alter, payload)
+        return Answer.of(stream)
+
+    def submit(self, prompt=CODE, owner="ada", *, seed=0, **options):
+        """The requests' ids are "0", "1" and so on."""
+        options.setdefault("max_tokens", 24)
+        stream = self._client.stream(
+            Request(str(next(self._numbers)), owner, prompt, seed, **options)
+        )
+        next(stream)
+        return stream
+
+    def serve_next(self, alter=None, payload=None):
+        engine = Altered(self.runtime.engine, alter) if alter else self.runtime.engine
+        with self.link.next_request() as claim:
+            served = replace(claim, payload=payload or claim.payload)
+            serve(replace(self.runtime, engine=engine), served)
