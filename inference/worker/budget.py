@@ -1,6 +1,6 @@
 """Decides, before anything is loaded, which precision and context fit in the free memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -16,7 +16,7 @@ class Budget:
     device_type: str
     free_bytes: int
     packs_weights: bool = False  # the monokernel keeps a copy in its own order, if there is room
-    int8: bool = False  # that copy is int8, and there is no doing without it
+    int8: bool = False  # passes read an int8 copy, on any device, so there is no doing without it
 
     def fit(self, dtypes: list[torch.dtype], context: int | None) -> tuple[torch.dtype, int]:
         """The first of the precisions that fits, and the context asked for or the best default."""
@@ -30,7 +30,11 @@ class Budget:
 
     def needed_bytes(self, dtype: torch.dtype, context: int, *, packed: bool = False) -> int:
         sizes = self.architecture
-        values = sizes.parameters + context * sizes.cache_values_per_position
+        cache = context * sizes.cache_values_per_position
+        values = sizes.parameters + cache
+        if self.int8 and self.device_type == "cpu":
+            # Once the copy is made, all but the embedding is let go, and the cache takes its place.
+            values = max(sizes.parameters, sizes.vocab * sizes.hidden + cache)
         copy = sizes.streamed_parameters * (1 if self.int8 else dtype.itemsize * packed)
         return values * dtype.itemsize + copy + limits.WORKING_BYTES[self.device_type]
 
@@ -50,13 +54,14 @@ class Budget:
         remedies = ["Free some memory", "choose a smaller --model"]
         if self.needed_bytes(dtype, limits.SMALLEST_DEFAULT_CONTEXT // 2) <= self.free_bytes:
             remedies.append("a shorter --context")
-        if self.needed_bytes(torch.bfloat16, context) <= self.free_bytes:
+        if replace(self, int8=False).needed_bytes(torch.bfloat16, context) <= self.free_bytes:
             remedies.append("--dtype bfloat16")
         memory = "GPU memory" if self.device_type == "cuda" else "memory"
+        precision = "int8" if self.int8 else dtype_name(dtype)
         return InferenceError(
             "out_of_memory",
             f"This model needs {self.needed_bytes(dtype, context) / 1e9:.1f} GB of {memory} in "
-            f"{dtype_name(dtype)} with a context of {context:,} tokens, and "
+            f"{precision} with a context of {context:,} tokens, and "
             f"{self.free_bytes / 1e9:.1f} GB is free. {', or '.join(remedies)}.",
         )
 

@@ -34,6 +34,13 @@ def test_an_int8_copy_takes_half_the_room_and_is_never_left_out(free, context):
     assert budget.fit([torch.bfloat16], None) == (torch.bfloat16, context)
 
 
+def test_on_a_cpu_bfloat16_is_held_once_and_int8_peaks_while_it_is_made():
+    assert Budget(MODEL, "cpu", 5.6 * GB).fit([torch.bfloat16], None)[1] == 8192
+    assert Budget(MODEL, "cpu", 5.7 * GB, int8=True).fit([torch.bfloat16], None)[1] == 8192
+    with pytest.raises(InferenceError, match=r"5\.7 GB of memory in int8 .* --dtype bfloat16"):
+        Budget(MODEL, "cpu", 5.6 * GB, int8=True).fit([torch.bfloat16], None)
+
+
 def test_what_was_asked_for_is_never_shrunk():
     with pytest.raises(InferenceError) as refusal:
         Budget(MODEL, "cpu", 9 * GB).fit([torch.float32], 8192)
