@@ -1,106 +1,182 @@
-"""What the worker's host code and Redis add to the first token of one more key.
+"""The wait for the first token after one more key: in the worker, and at a websocket client.
 
-    python -m tests.benchmarks.keystroke
+    python -m tests.benchmarks.keystroke --shape qwen2.5-1.5b     # seeded weights, on a GPU
+    python -m tests.benchmarks.keystroke --model NAME --device cpu
 
-It types into real code, with real tokenizers and a real Redis. The engine runs a tiny seeded model,
-and its time is left out.
+It types real code, a character at a time. First it runs a worker in this process, to tell the
+engine's time from the host's. Then it starts `hotloop up`, alone and with other work going on.
 """
 
-import shutil
-import statistics
+import argparse
+import gc
+import json
+import random
 import tempfile
+import threading
 import time
 import uuid
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from inference.checkpoint.hub import locate
+import numpy as np
+import torch
+from huggingface_hub import snapshot_download
+
+from inference.bench.shapes import SHAPES
 from inference.client import Client
 from inference.request import Completion, Request
-from inference.text.tokenizer import Tokenizer
 from inference.worker.link import Link
 from inference.worker.options import Options
 from inference.worker.serve import serve
 from inference.worker.startup import start
 from playground.launcher.redis_server import private_redis
-from tests.inference import seeded
+from tests.benchmarks.whole_stack import PROJECT, TIED, write_checkpoint
+from tests.inference.seeded import source_code
+from tests.playground.stack import MODEL, running_stack
 
-KEYS = 300
-CONTEXT = 16384
-SOURCE = seeded.source_code()
+SOURCE = source_code()
+CURSOR = SOURCE.index("\n", 4500)
+SUFFIX = SOURCE[SOURCE.index("\n", 8000) :][:1000]
+REPLY_TOKENS = 8
+PAUSE = (0.02, 0.04)  # seconds between a reply and the next key
+ESSAY = [{"role": "user", "content": SOURCE[:3000]}]
+OTHER_WORK = {
+    "alone": None,
+    "while an agent runs": {"type": "run", "files": PROJECT},
+    "while a chat is written without a break": {
+        "type": "chat",
+        "messages": ESSAY,
+        "temperature": 100,
+        "max_tokens": 4000,
+    },
+}
 
 
 class TimedEngine:
-    """The real engine, which notes how long each pass kept its caller waiting."""
+    """The real engine, which notes how long its caller waited for the first token."""
 
     def __init__(self, engine):
         self._engine, self.name, self.dtype = engine, engine.name, engine.dtype
-        self.seconds = []
+        self.first_token_ms = None
 
     def generate(self, job, cache):
         began = time.perf_counter()
         for step in self._engine.generate(job, cache):
-            self.seconds.append(time.perf_counter() - began)
+            if step.tokens and self.first_token_ms is None:
+                self.first_token_ms = (time.perf_counter() - began) * 1e3
             yield step
-            began = time.perf_counter()
 
 
-def timed(function, seconds):
-    def call(*arguments):
-        began = time.perf_counter()
-        result = function(*arguments)
-        seconds.append(time.perf_counter() - began)
-        return result
-
-    return call
+def prefixes(keys):
+    """The first only fills the cache."""
+    pauses = random.Random(0)
+    for end in range(CURSOR, CURSOR + keys + 1):
+        time.sleep(pauses.uniform(*PAUSE))
+        yield SOURCE[:end]
 
 
-def one_key(runtime, client, link, completion):
-    """Milliseconds to take the request, of host work, and to send the first delta."""
-    stream = client.stream(Request(uuid.uuid4().hex, "typist", completion, 0, max_tokens=1))
-    next(stream)
-    engine, reports = TimedEngine(runtime.engine), []
-    link.report = timed(lambda *arguments: Link.report(link, *arguments), reports)
-    began = time.perf_counter()
-    with link.next_request() as claim:
-        claimed = time.perf_counter() - began
-        serve(replace(runtime, engine=engine), claim)
-    *_, done = stream
-    host = done.stats.first_token_ms - sum(engine.seconds) * 1e3
-    prefilled = done.stats.prompt_tokens - done.stats.cached_tokens
-    return claimed * 1e3, host, reports[0] * 1e3, prefilled
+def report(title, rows):
+    print(f"{title:<48}{'median':>8}{'99%':>8}{'most':>8}")
+    for name in rows[0]:
+        figures = np.percentile([row[name] for row in rows[1:]], [50, 99, 100])
+        print(f"  {name:<46}{''.join(f'{figure:8.2f}' for figure in figures)}", flush=True)
 
 
-def report(name, folder, url):
-    runtime = start(Options("", str(folder), "cpu", "float32", CONTEXT), "worker", lambda _: None)
-    tokenizer, link = Tokenizer(folder), Link(url)
-    for size in (1000, 8000):
-        tokens = tokenizer.encode(SOURCE)[:size]
-        text = b"".join(map(tokenizer.token_bytes, tokens)).decode()
-        cursor = len(text) * 3 // 4 if runtime.info.fill_in_middle else len(text)
-        suffix = text[cursor:][text[cursor:].find("\n") :]
-        with Client(url) as client:
-            runs = [
-                one_key(runtime, client, link, Completion(SOURCE[:end], suffix, "a.py"))
-                for end in range(cursor, cursor + KEYS + 1)
-            ]
-        claim, host, send, prefilled = zip(*runs[1:], strict=True)
-        print(
-            f"{name}, {size:,} tokens: {statistics.median(host):.2f} ms of host work, "
-            f"{statistics.median(claim):.2f} ms to take the request from Redis and "
-            f"{statistics.median(send):.2f} ms to send the first delta, at the median. "
-            f"At most {max(prefilled)} tokens were prefilled."
-        )
+def in_this_process(runtime, url, keys):
+    link = Link(url)
+    with Client(url) as client:
+        for prefix in prefixes(keys):
+            prompt = Completion(prefix, SUFFIX, "a.py")
+            stream = client.stream(Request(uuid.uuid4().hex, "typist", prompt, 0, REPLY_TOKENS))
+            next(stream)
+            engine = TimedEngine(runtime.engine)
+            with link.next_request() as claim:
+                serve(replace(runtime, engine=engine), claim)
+            *_, done = stream
+            yield {
+                "the engine, ms": engine.first_token_ms,
+                "the worker's own code, ms": done.stats.first_token_ms - engine.first_token_ms,
+                "prompt tokens": done.stats.prompt_tokens,
+            }
+
+
+def at_the_websocket(socket, keys):
+    for prefix in prefixes(keys):
+        frame = {"type": "complete", "id": 1, "prefix": prefix, "suffix": SUFFIX, "path": "a.py"}
+        sent = time.perf_counter()
+        socket.send(json.dumps(frame | {"max_tokens": REPLY_TOKENS}))
+        while (reply := json.loads(socket.recv()))["type"] == "queued":
+            pass
+        waited = time.perf_counter() - sent
+        while reply["type"] == "delta":
+            reply = json.loads(socket.recv())
+        if reply["type"] == "error":
+            raise SystemExit(reply["message"])
+        stats = reply["stats"]
+        yield {
+            "at the client, ms": waited * 1e3,
+            "in the queue, ms": stats["queue_ms"],
+            "in the worker, ms": stats["first_token_ms"],
+            "tokens prefilled": stats["prompt_tokens"] - stats["cached_tokens"],
+        }
+
+
+@contextmanager
+def repeating(stack, frame):
+    """Sends the frame on a socket of its own, and again whenever its work ends."""
+    over, endings = threading.Event(), []
+
+    def repeat(client):
+        while frame and not over.is_set():
+            client.send(frame, id="other")
+            endings.append(client.finish("other")[-1])
+
+    with stack.client() as client:
+        thread = threading.Thread(target=repeat, args=[client], daemon=True)
+        thread.start()
+        yield
+        over.set()
+        while thread.is_alive():
+            client.send({"type": "cancel", "id": "other"})
+            thread.join(1)
+    if frame:
+        written = sum((ending.get("stats") or {}).get("output_tokens", 0) for ending in endings)
+        errors = {ending["message"] for ending in endings if ending["type"] == "error"}
+        print(f"  The other work wrote {written:,} tokens in {len(endings)} replies.", *errors)
+
+
+def measure(folder, model, device, keys):
+    runtime = start(Options("", model, device), "worker", lambda _: None)
+    print(f"{runtime.info.engine} in {runtime.info.dtype} on {runtime.info.device}, {keys} keys")
+    with private_redis(folder) as url:
+        report("In this process", list(in_this_process(runtime, url, keys)))
+    del runtime
+    gc.unfreeze()
+    gc.collect()
+    torch.cuda.empty_cache()
+    flags = (f"--model={model}", f"--device={device}")
+    with running_stack(folder, *flags) as stack, stack.client() as client:
+        for name, frame in OTHER_WORK.items():
+            with repeating(stack, frame):
+                report(f"Websocket, {name}", list(at_the_websocket(client.socket, keys)))
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name, private_redis(Path(name)) as url:
-        folder = Path(name) / "model"
-        seeded.write_model(folder, vocab_size=49152, max_position_embeddings=CONTEXT)
-        shutil.copy(locate(seeded.SMOLLM) / "tokenizer.json", folder)
-        report("Prefix only", folder, url)
-        seeded.write_qwen_tokenizer(folder)
-        report("Fill-in-the-middle", folder, url)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--model", help="a hub name, or a folder's absolute path")
+    source.add_argument("--shape", choices=TIED)
+    parser.add_argument("--tokenizer", help=f"a folder, for --shape (default: {MODEL}'s)")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--keys", type=int, default=300)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if options.shape:
+            files = options.tokenizer or snapshot_download(MODEL, allow_patterns="tokenizer*.json")
+            write_checkpoint(folder / "model", SHAPES[options.shape], files)
+        measure(folder, options.model or str(folder / "model"), options.device, options.keys)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from inference.errors import InferenceError
 from inference.request import Chat, Completion, Message, Request, SourceFile
 from inference.text.prompter import Prompter
+from inference.text.prompter import Prompter
 from inference.text.tokenizer import Tokenizer
 from tests.inference.seeded import NOT_SPECIAL, SPECIAL, edit_json
 
@@ -70,11 +71,16 @@ def test_a_message_adds_no_control_token(coder, coder_tokenizer, text):
     assert spell(coder_tokenizer, job.prompt) == f"user\n{text.strip()}\nassistant\n"
 
 
+@pytest.fixture(scope="module")
+def roomy(coder_folder):
+    return Prompter(coder_folder, vocab=448, context=4096)
+
+
 @seeded
 @given(hostile)
-def test_no_part_of_a_completion_adds_a_control_token(coder, coder_tokenizer, text):
+def test_no_part_of_a_completion_adds_a_control_token(roomy, coder_tokenizer, text):
     completion = Completion(text, text, text, (SourceFile(text, text),))
-    job = coder.prepare(Request("id", "owner", completion, 0, max_tokens=1, prediction=text)).job
+    job = roomy.prepare(Request("id", "owner", completion, 0, max_tokens=1, prediction=text)).job
     assert controls_in(coder_tokenizer, job.prompt + job.prediction) == [
         *("<|repo_name|>", "<|file_sep|>", "<|file_sep|>"),
         *("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"),
