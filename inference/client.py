@@ -102,14 +102,14 @@ class AsyncClient:
                     "start another worker.",
                 )
             yield Queued(position)
-            async with aclosing(self._follow(request.id)) as events:
+            async with aclosing(self._follow(request.id, request.worker)) as events:
                 async for event in events:
                     yield event
         finally:
             if not duplicate:
                 await asyncio.shield(self._forget(request.id))
 
-    async def _follow(self, request_id: str) -> AsyncGenerator[Event, None]:
+    async def _follow(self, request_id: str, worker: str) -> AsyncGenerator[Event, None]:
         """Reads events to the last, and about once a second checks that more can still come."""
         last_read = b"0-0"
         checked = attended = time.monotonic()
@@ -125,7 +125,7 @@ class AsyncClient:
                     return
             if time.monotonic() - checked >= limits.HEARTBEAT_INTERVAL:
                 checked = time.monotonic()
-                if await self._is_attended(request_id, last_read):
+                if await self._is_attended(request_id, worker, last_read):
                     attended = checked
                 elif checked - attended >= limits.WORKER_WAIT:
                     raise InferenceError(
@@ -134,7 +134,7 @@ class AsyncClient:
                         "If one is still loading its model, try again; if not, start one.",
                     )
 
-    async def _is_attended(self, request_id: str, last_read: bytes) -> bool:
+    async def _is_attended(self, request_id: str, worker: str, last_read: bytes) -> bool:
         """Whether a worker has the request or could take it. Raises if it can never finish."""
         state = await self._watch(*scripts.call(request_id, last_read))
         if state == b"orphaned":
@@ -147,7 +147,9 @@ class AsyncClient:
                 "This request is gone: Redis restarted, or its reply went unread for "
                 f"{limits.CLIENT_LEASE:g} seconds. Try again.",
             )
-        return state == b"running" or any(w.state == "ready" for w in await self.workers())
+        return state == b"running" or any(
+            info.state == "ready" and worker in ("", info.id) for info in await self.workers()
+        )
 
     async def _forget(self, request_id: str) -> None:
         with suppress(RedisError):  # the keys expire by themselves

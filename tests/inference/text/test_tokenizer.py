@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from inference.errors import InferenceError
 from inference.request import Chat, Completion, Message, Request, SourceFile
 from inference.text.prompter import Prompter
-from inference.text.prompter import Prompter
 from inference.text.tokenizer import Tokenizer
 from tests.inference.seeded import NOT_SPECIAL, SPECIAL, edit_json
 
