@@ -38,6 +38,32 @@ RUN_TEST_SECONDS = 300  # the most that it may ask for one run of its tests
 UNFINISHED_RUNS = 32  # of one owner
 RUNS_AT_ONCE = 4  # in one Celery worker
 
+# Workspaces.
+WORKSPACES = 500  # of one owner
+WORKSPACE_NAME_CHARACTERS = 100
+WORKSPACE_FILES = 10_000
+WORKSPACE_BYTES = 100 * MIB
+IMPORTED_FILE_BYTES = 20 * MIB  # an import skips a larger file
+EDITABLE_BYTES = 4 * MIB  # a larger file is kept, and not opened
+WORKSPACE_JSON_BYTES = 32 * MIB  # of one request: a file's text, or the listing of a folder
+RUNS_LISTED = 200
+
+# An import. These count what it goes on to skip, such as .git and .venv.
+UPLOAD_BYTES = 256 * MIB
+UPLOAD_ENTRIES = 200_000
+
+# Run and Run tests, in one web process.
+PROGRAMS = 8
+PROGRAMS_PER_OWNER = 3
+WARM_SANDBOXES = 4  # kept after their runs, so that the next run needn't start pytest
+WARM_SECONDS = 300.0
+WARM_CHANGE_BYTES = MIB  # when more than this has changed, a new copy is quicker
+PROGRAM_INPUT_CHARACTERS = 1_000_000
+PROGRAM_ARGUMENT_CHARACTERS = 10_000
+OUTPUT_INTERVAL = 0.02  # seconds between batches of output
+OUTPUT_BATCH_CHARACTERS = 64_000
+FAILURES_LISTED = 200
+
 # A run at work. Plain numbers are seconds.
 RUN_FLUSH_INTERVAL = 0.02  # its events are stored and sent in batches this far apart
 RUN_CANCEL_INTERVAL = 0.1

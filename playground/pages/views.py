@@ -7,8 +7,8 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_safe
 
+from playground import limits
 from playground.accounts.guests import remember_guest
-from playground.workspaces import limits
 from playground.workspaces.examples import examples
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.db import connection
 
+from playground import limits
 from playground.accounts.gate import Receive, Scope, Send
-from playground.workspaces import limits
 from playground.workspaces.endpoint import parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.execution import Job, execute

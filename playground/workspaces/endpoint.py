@@ -7,8 +7,9 @@ from django.utils.cache import add_never_cache_headers
 from django.views import View
 from pydantic import StringConstraints, ValidationError
 
+from playground import limits
 from playground.api.strict import Strict
-from playground.workspaces import limits, store
+from playground.workspaces import store
 from playground.workspaces.errors import WorkspaceError
 
 Shape = TypeVar("Shape", bound=Strict)
@@ -16,7 +17,10 @@ Shape = TypeVar("Shape", bound=Strict)
 Name = Annotated[
     str,
     StringConstraints(
-        strip_whitespace=True, min_length=1, max_length=limits.NAME_CHARACTERS, pattern=r"^\P{Cc}*$"
+        strip_whitespace=True,
+        min_length=1,
+        max_length=limits.WORKSPACE_NAME_CHARACTERS,
+        pattern=r"^\P{Cc}*$",
     ),
 ]
 
@@ -38,9 +42,9 @@ class Endpoint(View):
 
     def read(self, shape: type[Shape]) -> Shape:
         """The body's first line, which is JSON. An upload's files follow it."""
-        line = self.request.readline(limits.JSON_BYTES + 1)
-        if len(line) > limits.JSON_BYTES:
-            most = limits.JSON_BYTES // limits.MIB
+        line = self.request.readline(limits.WORKSPACE_JSON_BYTES + 1)
+        if len(line) > limits.WORKSPACE_JSON_BYTES:
+            most = limits.WORKSPACE_JSON_BYTES // limits.MIB
             raise WorkspaceError("too_large", f"This request is over the limit of {most} MiB.")
         return parse(shape, line)
 

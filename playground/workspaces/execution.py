@@ -10,17 +10,18 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agent.sandbox import SandboxError, TestReport
+from playground import limits
 from playground.api.strict import Strict
 from playground.runs.work import sandbox_problem
-from playground.workspaces import limits, store
+from playground.workspaces import store
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.sandboxes import sandboxes
 
 
 class Job(Strict):
     script: str | None = None  # without one, the tests
-    arguments: Annotated[str, Field(max_length=limits.ARGUMENT_CHARACTERS)] = ""
-    input: Annotated[str, Field(max_length=limits.INPUT_CHARACTERS)] = ""
+    arguments: Annotated[str, Field(max_length=limits.PROGRAM_ARGUMENT_CHARACTERS)] = ""
+    input: Annotated[str, Field(max_length=limits.PROGRAM_INPUT_CHARACTERS)] = ""
 
 
 def execute(

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-from playground.workspaces import limits, text
+from playground import limits
+from playground.workspaces import text
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.sifting import Entry, Skipped, sift
 from playground.workspaces.store import NewFile

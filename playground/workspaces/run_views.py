@@ -7,10 +7,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from playground import limits
 from playground.api.strict import Strict
 from playground.runs.models import Run
 from playground.runs.work import sandbox_problem
-from playground.workspaces import limits, text
+from playground.workspaces import text
 from playground.workspaces.endpoint import Endpoint
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.views import Json

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from django.conf import settings
 
 from agent.sandbox import Sandbox
-from playground.workspaces import limits
+from playground import limits
 from playground.workspaces.errors import WorkspaceError
 
 
@@ -37,11 +37,11 @@ class Sandboxes:
     @contextmanager
     def place_for(self, owner: str) -> Iterator[None]:
         with self._lock:
-            if self._running[owner] >= limits.RUNNING_PER_OWNER:
-                message = f"You are running {limits.RUNNING_PER_OWNER} programs. Stop one first."
+            if self._running[owner] >= limits.PROGRAMS_PER_OWNER:
+                message = f"You are running {limits.PROGRAMS_PER_OWNER} programs. Stop one."
                 raise WorkspaceError("busy", message)
-            if self._running.total() >= limits.RUNNING:
-                message = f"This server is running {limits.RUNNING} programs. Try again soon."
+            if self._running.total() >= limits.PROGRAMS:
+                message = f"This server is running {limits.PROGRAMS} programs. Try again soon."
                 raise WorkspaceError("busy", message)
             self._running[owner] += 1
         try:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from playground.workspaces import limits
+from playground import limits
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.store import check_size
 
@@ -94,8 +94,8 @@ def _unfit(path: str, entry: Entry) -> tuple[str, str] | None:
         return ascii(path)[1:-1], "its name has an unprintable character"
     if entry.is_link:
         return path, "a symbolic link"
-    if entry.size > limits.FILE_BYTES:
-        return path, f"larger than {limits.FILE_BYTES // limits.MIB} MiB"
+    if entry.size > limits.IMPORTED_FILE_BYTES:
+        return path, f"larger than {limits.IMPORTED_FILE_BYTES // limits.MIB} MiB"
     return None
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from django.db import transaction
 from django.db.models import Sum
 
+from playground import limits
 from playground.runs.validation import first_path_problem
-from playground.workspaces import limits, text
+from playground.workspaces import text
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import File, Original, Workspace
 
@@ -97,13 +98,13 @@ def remove(workspace: Workspace, path: str) -> None:
 
 
 def check_size(files: int, size: int) -> None:
-    if files > limits.FILES:
-        message = f"That makes {files:,} files, and a workspace holds {limits.FILES:,}."
+    if files > limits.WORKSPACE_FILES:
+        message = f"That makes {files:,} files, and a workspace holds {limits.WORKSPACE_FILES:,}."
         raise WorkspaceError("too_large", f"{message} Leave out data and build folders.")
-    if size > limits.TOTAL_BYTES:
+    if size > limits.WORKSPACE_BYTES:
         message = (
             f"That makes {size / limits.MIB:,.1f} MiB, and a workspace holds "
-            f"{limits.TOTAL_BYTES // limits.MIB} MiB. Leave out data and build folders."
+            f"{limits.WORKSPACE_BYTES // limits.MIB} MiB. Leave out data and build folders."
         )
         raise WorkspaceError("too_large", message)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from charset_normalizer import from_bytes
 
 from agent.workspace.source import Source
-from playground.workspaces import limits
+from playground import limits
 from playground.workspaces.errors import WorkspaceError
 
 BOM = "\ufeff"

@@ -7,8 +7,9 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 from pydantic import Field
 
+from playground import limits
 from playground.api.strict import Items, Strict
-from playground.workspaces import exporting, importing, limits, store
+from playground.workspaces import exporting, importing, store
 from playground.workspaces.endpoint import Endpoint
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.importing import Upload
@@ -40,7 +41,7 @@ class Import(Endpoint):
             why = "".join(f" Skipped {one.path}: {one.reason}." for one in upload.skipped[:3])
             raise WorkspaceError("invalid_request", f"There is no file to import.{why}")
         name = "".join(filter(str.isprintable, request.GET.get("name", ""))).strip()
-        name = (name or upload.folder or "Imported")[: limits.NAME_CHARACTERS]
+        name = (name or upload.folder or "Imported")[: limits.WORKSPACE_NAME_CHARACTERS]
         workspace = store.create(self.owner, name, upload.files)
         return {"workspace": describe(workspace), **_report(upload)}
 
