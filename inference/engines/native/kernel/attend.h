@@ -52,7 +52,8 @@ static void attend(const Query *queries, int count, const Bfloat *keys, const Bf
   _Alignas(64) float rows[TILE_TOKENS * MAX_HEAD_DIM];
   float sums[TILE_TOKENS];
   for (int q = 0; q < count; q++) interleave(rows + q * head_dim, queries[q].query, head_dim);
-  dots(false, count, (Words *)keys, length, (Words *)rows, loads, scores, stride);
+  Prefetch fetch = {(char *)keys + AHEAD, sizeof(Words)};
+  dots(false, count, (Words *)keys, length, (Words *)rows, loads, scores, stride, &fetch);
   for (int q = 0; q < count; q++) sums[q] = soften(scores + q * stride, queries[q].visible, length);
 
   memset(rows, 0, count * head_dim * sizeof(float));

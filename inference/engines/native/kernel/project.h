@@ -9,9 +9,9 @@
 
 #define TILE_TOKENS 4
 #define TILE_ROWS 4
-#define TASK_BYTES (96 << 10)  // of weights: they stay in the L2 cache while the tokens go by
-#define TASK_ROWS 12           // a task has a multiple of these, so that every tile is full
-#define AHEAD 2048             // bytes by which prefetching leads the next tile
+#define TASK_BYTES (192 << 10)             // of weights
+#define BAND_ROWS (LANES == 16 ? 4 : 12)  // all tokens meet these in turn, in whole tiles
+#define AHEAD 2048                         // bytes by which prefetching leads the next band
 
 typedef struct {
   const void *weights;  // [rows, columns]
@@ -25,6 +25,12 @@ typedef struct {
   void *values;   // floats for bfloat16, and 16-bit integers for int8
   float *scales;  // of those integers
 } Inputs;
+
+// One run of memory that is fetched while others are multiplied: `pace` bytes for each load.
+typedef struct {
+  const char *next;
+  int pace;
+} Prefetch;
 
 // Puts values in the order in which `bfloat_half` gives weights.
 INLINE void interleave(float *restrict into, const float *restrict values, int count) {
@@ -66,14 +72,15 @@ static void set_input(Inputs inputs, const Matrix *matrix, int token, const floa
 // `rows` by `tokens` dot products, in registers: the first three arguments are constants. A row
 // of weights has `loads` vectors, and a row of inputs twice as many.
 INLINE void tile(bool int8, int rows, int tokens, const Words *weights, const Words *inputs,
-                 int loads, float *sums, size_t stride) {
+                 int loads, float *sums, size_t stride, Prefetch *fetch) {
   Floats floats[TILE_ROWS][TILE_TOKENS] = {0};
   Ints ints[TILE_ROWS][TILE_TOKENS] = {0};
-  const char *ahead = (const char *)(weights + rows * loads) + AHEAD;
-  for (int k = 0; k < loads; k++) {
-    // The rows are read side by side, but those to come are fetched as one run of memory.
+  const char *ahead = fetch->next;
+  const size_t pace = rows * fetch->pace;
+  fetch->next += loads * pace;
+  for (int k = 0; k < loads; k++, ahead += pace) {
     UNROLLED for (int byte = 0; byte < rows * 4 * LANES; byte += 64)
-      __builtin_prefetch(ahead + (size_t)k * rows * 4 * LANES + byte, 0, 2);
+      __builtin_prefetch(ahead + byte, 0, 2);
     UNROLLED for (int odd = 0; odd < 2; odd++)
       UNROLLED for (int t = 0; t < tokens; t++)
         UNROLLED for (int r = 0; r < rows; r++) {
@@ -91,25 +98,25 @@ INLINE void tile(bool int8, int rows, int tokens, const Words *weights, const Wo
 }
 
 INLINE void strip(bool int8, int tokens, const Words *weights, int rows, const Words *inputs,
-                  int loads, float *sums, size_t stride) {
+                  int loads, float *sums, size_t stride, Prefetch *fetch) {
   // As many as the registers hold: 32 with AVX-512, and otherwise 16.
   const int step = LANES == 16 || tokens <= 2 ? TILE_ROWS : int8 ? 2 : 3;
   int r = 0;
   for (; r + step <= rows; r += step)
-    tile(int8, step, tokens, weights + (size_t)r * loads, inputs, loads, sums + r, stride);
+    tile(int8, step, tokens, weights + (size_t)r * loads, inputs, loads, sums + r, stride, fetch);
   for (; r < rows; r++)
-    tile(int8, 1, tokens, weights + (size_t)r * loads, inputs, loads, sums + r, stride);
+    tile(int8, 1, tokens, weights + (size_t)r * loads, inputs, loads, sums + r, stride, fetch);
 }
 
 // sums[t * stride + r] becomes row r times input t, for up to TILE_TOKENS inputs.
 static void dots(bool int8, int tokens, const Words *weights, int rows, const Words *inputs,
-                 int loads, float *sums, size_t stride) {
+                 int loads, float *sums, size_t stride, Prefetch *fetch) {
   UNROLLED for (int constant = 1; constant <= TILE_TOKENS; constant++) {
     if (tokens != constant) continue;
     if (int8)
-      strip(true, constant, weights, rows, inputs, loads, sums, stride);
+      strip(true, constant, weights, rows, inputs, loads, sums, stride, fetch);
     else
-      strip(false, constant, weights, rows, inputs, loads, sums, stride);
+      strip(false, constant, weights, rows, inputs, loads, sums, stride, fetch);
   }
 }
 
@@ -117,13 +124,19 @@ static void dots(bool int8, int tokens, const Words *weights, int rows, const Wo
 static void project(Member *me, const Matrix *matrix, Inputs inputs, int tokens, float *outputs) {
   const bool int8 = matrix->scales;
   const int loads = matrix->columns / ((int8 ? 4 : 2) * LANES);
-  const int task_rows = parts(TASK_BYTES, loads * sizeof(Words) * TASK_ROWS) * TASK_ROWS;
+  const int task_rows = parts(TASK_BYTES, loads * sizeof(Words) * BAND_ROWS) * BAND_ROWS;
+  // The next band comes in evenly over all the tokens' turns, so memory is busy throughout.
+  const int pace = parts(sizeof(Words), parts(tokens, TILE_TOKENS));
   STAGE(me, task, parts(matrix->rows, task_rows)) {
     const int first = task * task_rows, end = least(first + task_rows, matrix->rows);
-    for (int t = 0; t < tokens; t += TILE_TOKENS)
-      dots(int8, least(TILE_TOKENS, tokens - t), (Words *)matrix->weights + (size_t)first * loads,
-           end - first, (Words *)inputs.values + (size_t)2 * t * loads, loads,
-           outputs + (size_t)t * matrix->rows + first, matrix->rows);
+    for (int r = first; r < end; r += BAND_ROWS) {
+      const Words *band = (Words *)matrix->weights + (size_t)r * loads;
+      Prefetch fetch = {(char *)(band + BAND_ROWS * loads) + AHEAD, pace};
+      for (int t = 0; t < tokens; t += TILE_TOKENS)
+        dots(int8, least(TILE_TOKENS, tokens - t), band, least(BAND_ROWS, end - r),
+             (Words *)inputs.values + (size_t)2 * t * loads, loads,
+             outputs + (size_t)t * matrix->rows + r, matrix->rows, &fetch);
+    }
     for (int t = 0; t < tokens; t++) {
       float *row = outputs + (size_t)t * matrix->rows;
       if (int8)
