@@ -39,7 +39,7 @@ class Loop:
         for attempt in plan.tries():
             if attempt.note:
                 self._journal.step("revise", attempt.note)
-            for version in self._editor.make(attempt):
+            for version in self._editor.make(attempt, plan.disagreed):
                 verdict = self._test(version, kept)
                 if verdict.kind != "fails":
                     return verdict

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -28,6 +29,7 @@ class Try:
     method: Method = "rewrite"
     temperature: float = 0.0
     line: int | None = None  # the one to write, or for a rewrite, the one to point at
+    column: int = 0  # the line is written from here on
     depth: int = 0  # the failed tries that it builds on
     note: str = ""  # tells the user of a change of course
 
@@ -40,6 +42,7 @@ class Plan:
         self._task = task
         self._repairable: tuple[Try, Trial] | None = None
         self._disputed: set[tuple[Place, int | None]] = set()  # the model wrote another line there
+        self._rests_of_lines: deque[Try] = deque()
         self.mending = bool(kept.outcome.failures)
         if self.mending:
             self.places = rank(kept.version, kept.outcome, task)
@@ -51,10 +54,14 @@ class Plan:
 
     def learn(self, failed: Try, trial: Trial) -> None:
         """A try that failed may be nearly right, so the next repair starts from it."""
-        if failed.method == "line":
-            self._disputed.add((failed.places[0], failed.line))
-        elif failed.depth < limits.REPAIR_DEPTH:
+        if failed.method != "line" and failed.depth < limits.REPAIR_DEPTH:
             self._repairable = failed, trial
+
+    def disagreed(self, attempt: Try, column: int | None) -> None:
+        """The model left the old line, perhaps before its mistake. So it is led on past there."""
+        self._disputed.add((attempt.places[0], attempt.line))
+        if column:
+            self._rests_of_lines.append(replace(attempt, column=column, note=""))
 
     def _whole_task(self) -> Iterator[Try]:
         first = Try(self._kept, tuple(self.places))
@@ -71,6 +78,8 @@ class Plan:
             due, number = heapq.heappop(turns)
             if (tries := next(rounds[number - 1], None)) is not None:
                 yield from tries
+                while self._rests_of_lines:
+                    yield self._rests_of_lines.popleft()
                 yield from self._repairs()
                 heapq.heappush(turns, (due + number, number))
 

@@ -3,8 +3,8 @@
 import re
 from difflib import SequenceMatcher
 
-from agent import syntax
-from agent.edits import checks, splice
+from agent import limits, syntax
+from agent.edits import checks, splice, words
 from agent.edits.extract import Extract, end_of_answer, extract, without_examples
 from agent.edits.fragment import Fragment
 from agent.edits.imports import import_modules
@@ -13,7 +13,6 @@ from agent.places.outline import Part
 from agent.task import Task
 from agent.workspace.source import split_lines
 
-ALIKE = 0.6  # a line this similar to the old one is a new version of it, and not an addition
 _CODE_LINE = re.compile(r"\n([ \t]*[^#\s].*)")
 
 
@@ -68,20 +67,25 @@ def new_line(reply: str, old: str) -> tuple[str, bool]:
     return match[1].rstrip(), match.end() < len(reply)
 
 
-def fit_line(text: str, part: Part, number: int, reply: str) -> list[str]:
-    """The model wrote a line without seeing the old one: it goes in that one's place, or above."""
+def fit_line(text: str, part: Part, number: int, reply: str, given: str = "") -> list[str]:
+    """A line written without sight of the old one goes in its place, whole or in part.
+
+    Unless it goes on from the old one's `given` start, it is also tried above that.
+    """
     old = old_line(text, part, number)
-    line, _ = new_line(reply, old)
+    line, _ = new_line(given + reply, old)
     outermost = len(part.margin) + (part.kind == "function")
     if line in ("", old) or len(syntax.indentation(line)) < outermost:
         raise RejectedReply("changes nothing")
     at = number - part.lines.start + 1
-    spans = [range(at, at + 1)] if old else []
-    alike = SequenceMatcher(None, old.strip(), line.strip()).ratio() >= ALIKE
-    spans.insert(alike, range(at, at))
+    lines = [line, *words.partly_changed(old, line)] if old else []
+    ways = [(range(at, at + 1), new) for new in lines]
+    if not given:
+        alike = SequenceMatcher(None, old.strip(), line.strip()).ratio() >= limits.ALIKE
+        ways.insert(len(ways) * alike, (range(at, at), line))
 
     original, texts, reasons = part.of(text), [], []
-    for code in (splice.replace_lines(original, span, line) for span in spans):
+    for code in (splice.replace_lines(original, span, new) for span, new in ways):
         try:
             checks.check_code(Fragment(original), Fragment(code), Task())
             texts.append(import_modules(line, splice.replace_lines(text, part.lines, code)))

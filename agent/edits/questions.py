@@ -3,7 +3,7 @@
 import ast
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent import limits, prompts, syntax
 from agent.edits import fit
@@ -63,12 +63,18 @@ def rewrite_question(
     )
 
 
-def line_question(text: str, path: str, part: Part, number: int) -> Question:
-    """The old line is only a draft: it speeds up a reply that agrees, and sways none."""
+def line_question(text: str, path: str, part: Part, number: int, given: str) -> Question:
+    """The model goes on from `given`, the old line's start with the line break before it.
+
+    The rest is only a draft: it speeds up a reply that agrees, and sways none.
+    """
     old = fit.old_line(text, part, number)
-    prompt = _gap(text, path, part, range(number, number + bool(old)))
+    gap = _gap(text, path, part, range(number, number + bool(old)))
     return Question(
-        prompt, limits.LINE_TOKENS, f"\n{old}\n", lambda reply: fit.new_line(reply, old)[1]
+        replace(gap, prefix=gap.prefix + given),
+        limits.LINE_TOKENS,
+        f"\n{old}\n".removeprefix(given),
+        lambda reply: fit.new_line(given + reply, old)[1],
     )
 
 

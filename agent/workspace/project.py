@@ -40,7 +40,7 @@ class Project:
         python: Location | None = None,
         test_seconds: float = limits.FILES_TEST_SECONDS,
     ) -> Self:
-        """`files` maps relative paths to texts or bytes. `python` runs the tests, by default ours."""
+        """`files` maps relative paths to contents. `python` runs the tests, by default our own."""
         contents = {path: _encoded(path, text) for path, text in files.items()}
         sources = {
             path: source

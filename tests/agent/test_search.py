@@ -176,3 +176,31 @@ def test_a_long_docstring_is_read_and_kept_but_not_copied():
 def test_leave_to_add_tests_is_no_leave_to_change_the_old_ones():
     assert "test_prices.py" not in run(FILES, task="Fix net and add a test").said("plan")
     assert "test_net in test_prices.py" in run(FILES, task="test_net is wrong").said("plan")
+
+
+AREA = {
+    "a.py": "def area(w, h, gap):\n    return w * h + gap * 2  # framed\n",
+    "test_a.py": "from a import area\ndef test_area():\n    assert area(3, 4, 5) == 2\n",
+}
+MENDED_AREA = {"a.py": AREA["a.py"].replace("+", "-")}
+
+
+def test_one_right_change_is_taken_from_a_line_with_a_wrong_one_too():
+    done = run(AREA, completions=["\n    return w * h - gap * 4\n"], attempts=2)
+    assert done.result.changes == MENDED_AREA
+    assert "+    return w * h - gap * 2  # framed" in done.steps("edit")[-1].diff
+
+
+def test_a_line_is_taken_up_again_after_the_word_where_the_model_left_it():
+    replies = ["\n    return max(w, h\n", " / 7\n", " h - gap * 2\n"]
+    done = run(AREA, completions=replies, attempts=4)
+    asked = [request.prompt.prefix.rpartition("\n")[2] for request in done.model.requests[1:]]
+    assert asked == ["def area(w, h, gap):", "    return w", "    return w *"]
+    assert done.model.requests[-1].prediction.startswith(" h + gap")
+    assert done.result.status == "passed"
+
+
+def test_a_model_that_lengthens_the_last_word_still_moves_on():
+    done = run(AREA, completions=["\n    return 0\n", *["idth\n"] * 3], attempts=5)
+    lengths = [len(request.prompt.prefix) for request in done.model.requests[1:]]
+    assert lengths == sorted(set(lengths))

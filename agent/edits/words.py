@@ -1,0 +1,47 @@
+"""Compares two versions of a line word by word, since a mistake is often one word."""
+
+import re
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+from agent import limits
+
+# With the space before it. An operator of several characters is one word.
+_WORD = re.compile(r"\s*(?:\w+|(?:\*\*|//|<<|>>|[-+*/%&|^<>=!:])=?|\S)")
+
+
+def differ(old: str, new: str) -> bool:
+    return _words(old) != _words(new)
+
+
+def unjudged(old: str, new: str, start: int) -> int | None:
+    """Once a reply leaves the old line, it says nothing of the words after that one.
+
+    Returns their column, which is past `start`, or None if they are only closing marks.
+    """
+    before = _words(old)
+    ends = list(accumulate(map(len, before)))[_shared(before, _words(new)) :]
+    column = next((end for end in ends if end > start), None)
+    return column if column and "".join(before)[column:].strip(" )]}:,'\"") else None
+
+
+def partly_changed(old: str, new: str) -> list[str]:
+    """The old line with just one of the new one's changes, and first just one word of them."""
+    before, after = _words(old), _words(new)
+    first = _shared(before, after)
+    changes = [(first, first + 1, first, first + 1)] if 0 < first < len(after) else []
+    matcher = SequenceMatcher(None, before, after, autojunk=False)
+    if first or matcher.ratio() >= limits.ALIKE:
+        changes += [code[1:] for code in matcher.get_opcodes() if code[0] != "equal"]
+    comment = old[len("".join(before)) :]
+    lines = ("".join([*before[:a], *after[c:d], *before[b:], comment]) for a, b, c, d in changes)
+    return [line for line in dict.fromkeys(lines) if line not in (old, new)][: limits.PARTIAL_LINES]
+
+
+def _words(line: str) -> list[str]:
+    return _WORD.findall(line.partition("\n")[0].partition("  #")[0])
+
+
+def _shared(before: list[str], after: list[str]) -> int:
+    pairs = enumerate(zip(before, after, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(before), len(after)))
