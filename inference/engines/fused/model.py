@@ -8,7 +8,7 @@ from torch import Tensor
 from inference.engines.cache import KVCache
 from inference.engines.fused import rowwise
 from inference.engines.fused.attend import attend
-from inference.engines.fused.project import NARROW, project
+from inference.engines.fused.project import NARROW, Normed, add_projection, empty_normed, project
 from inference.engines.fused.rotate import rotate_and_cache
 from inference.engines.fused.where import FIELDS, describe
 from inference.engines.model import Model
@@ -28,6 +28,7 @@ class FusedModel(Model):
         self._where, self._tokens = self._inputs[:FIELDS], self._inputs[FIELDS:]
         self._counts = torch.arange(NARROW + 1, device=weights.device)[:, None].repeat(1, 2)
         self._states = weights.embedding.new_zeros(max(widths), self.sizes.hidden)
+        self._half_normed = empty_normed(self._states, self.sizes.norm_eps)
         self._passes = self._build_passes(sorted(widths, reverse=True))
         self.logits(self._states[:1])
 
@@ -47,9 +48,8 @@ class FusedModel(Model):
     def logits(self, states: Tensor) -> Tensor:
         if len(states) > NARROW:
             return super().logits(states)
-        norm = self.weights.final_norm, self.sizes.norm_eps
-        where = self._counts[len(states)]
-        return project(where, states, Linear(self.weights.head), norm, dtype=torch.float32)
+        where, normed = self._counts[len(states)], self._normed(states, self.weights.final_norm)
+        return project(where, normed, Linear(self.weights.head), dtype=torch.float32)
 
     def _build_passes(self, widths: Sequence[int]) -> dict[int, Callable[[], None]]:
         """Widest first, so that the others fit in the memory that it used."""
@@ -66,26 +66,31 @@ class FusedModel(Model):
         """Rows past the real tokens hold garbage, which never reaches another row or the cache."""
         where, anchor, x = self._where, self._states, self._states[:width]
         torch.index_select(self.weights.embedding, 0, self._tokens[:width], out=x)
-        for index, layer in enumerate(self.weights.layers):
-            qkv = self._project_normed(x, layer.attention_norm, layer.qkv)
+        layers = self.weights.layers
+        normed = self._normed(x, layers[0].attention_norm)
+        next_gains = [*(layer.attention_norm for layer in layers[1:]), self.weights.final_norm]
+        for index, (layer, next_gain) in enumerate(zip(layers, next_gains, strict=True)):
+            qkv = self._project(normed, layer.qkv)
             rotate_and_cache(where, anchor, qkv, self.turns, layer, index, self.sizes)
-            self._project_onto(x, attend(where, anchor, qkv, index, self.sizes), layer.output)
-            gated = self._project_normed(x, layer.mlp_norm, layer.gate_up, gated=True)
-            self._project_onto(x, gated, layer.down)
+            attended = attend(where, anchor, qkv, index, self.sizes)
+            normed = self._add_and_norm(x, attended, layer.output, layer.mlp_norm)
+            gated = self._project(normed, layer.gate_up, gated=True)
+            normed = self._add_and_norm(x, gated, layer.down, next_gain)
 
-    def _project_normed(
-        self, x: Tensor, gain: Tensor, linear: Linear, *, gated: bool = False
-    ) -> Tensor:
-        if len(x) <= NARROW:
-            return project(self._where, x, linear, (gain, self.sizes.norm_eps), gated=gated)
-        normed = rowwise.norm(x, gain, self.sizes.norm_eps)
-        product = torch.nn.functional.linear(normed, linear.weight, linear.bias)
+    def _normed(self, x: Tensor, gain: Tensor) -> Normed:
+        return Normed(rowwise.norm(x, gain, self.sizes.norm_eps))
+
+    def _project(self, x: Normed, linear: Linear, *, gated: bool = False) -> Tensor:
+        if len(x.values) <= NARROW:
+            return project(self._where, x, linear, gated=gated)
+        product = torch.nn.functional.linear(x.values, linear.weight, linear.bias)
         return rowwise.gate(product) if gated else product
 
-    def _project_onto(self, residual: Tensor, x: Tensor, linear: Linear) -> None:
+    def _add_and_norm(self, residual: Tensor, x: Tensor, linear: Linear, gain: Tensor) -> Normed:
         if len(x) <= NARROW:
-            project(self._where, x, linear, onto=residual)
-            return
+            add_projection(self._where, x, linear, residual, gain, self._half_normed)
+            return self._half_normed
         residual.addmm_(x, linear.weight.T)
         if linear.bias is not None:
             residual += linear.bias
+        return self._normed(residual, gain)

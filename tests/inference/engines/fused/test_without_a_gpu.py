@@ -72,7 +72,7 @@ def compiled_for(target, kernel, bound, constants):
 def test_every_kernel_compiles_and_fits(name):
     *target, shared_bytes = TARGETS[name]
     recorded = launches(target[0])
-    assert len({kernel for kernel, _, _ in recorded}) == 6
+    assert len({kernel for kernel, _, _ in recorded}) == 7
     for launch in recorded:
         compiled = compiled_for(target, *launch)
         assert compiled.metadata.shared <= shared_bytes, compiled.name
