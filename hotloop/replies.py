@@ -24,6 +24,8 @@ class Stats:
 
     queue_ms: float
     first_token_ms: float | None
+    decode_ms: float | None
+    paused_ms: float
     tokens_per_second: float | None
     passes: int
     bandwidth_share: float | None

@@ -1,6 +1,7 @@
 """What the owner chose through the environment. Nothing else reads these variables."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,16 @@ from pathlib import Path
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 
+USUAL_PORTS = (("http", ":80"), ("https", ":443"))
+ON, OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+
 
 @dataclass(frozen=True)
 class Config:
     folder: DataFolder
     external_redis_url: str | None
-    public_url: str | None
+    public_origin: str | None  # of HOTLOOP_PUBLIC_URL, as a browser spells it
+    guests: bool  # whether other machines get in without a key
     sandbox_python: str | None  # the environment that runs see; ours, unless this names one
 
     @classmethod
@@ -29,7 +34,8 @@ class Config:
         return cls(
             folder=folder,
             external_redis_url=os.environ.get("REDIS_URL") or None,
-            public_url=os.environ.get("HOTLOOP_PUBLIC_URL") or None,
+            public_origin=_origin(os.environ.get("HOTLOOP_PUBLIC_URL", "").strip()),
+            guests=_switch("HOTLOOP_GUESTS"),
             sandbox_python=program_path(python) if python else None,
         )
 
@@ -43,6 +49,24 @@ class Config:
     @property
     def redis_url(self) -> str:
         return self.external_redis_url or self.folder.redis_url
+
+
+def _origin(url: str) -> str | None:
+    if not url:
+        return None
+    if not (parts := re.fullmatch(r"(https?)://([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?/?", url.lower())):
+        raise SetupError(
+            f"HOTLOOP_PUBLIC_URL is {url!r}. It must be like https://example.com, with no path."
+        )
+    scheme, host, port = parts.groups("")
+    return f"{scheme}://{host}{'' if (scheme, port) in USUAL_PORTS else port}"
+
+
+def _switch(name: str) -> bool:
+    value = os.environ.get(name, "").strip().lower()
+    if value not in (*ON, *OFF):
+        raise SetupError(f"{name} is {value!r}. It must be 1 or 0.")
+    return value in ON
 
 
 def program_path(name: str) -> str:

@@ -26,6 +26,7 @@ LSP_OTHER_CHARACTERS = 8000  # from the top of each
 LSP_SUGGESTIONS = 16  # the latest ones, whose acceptance can still be reported
 
 KEY_NAME_CHARACTERS = 48
+SIGN_IN_AGE = timedelta(days=30)  # of a browser that signed in with a key
 KEY_CHECK_INTERVAL = 1.0  # seconds between looks at whether a socket's key was revoked
 
 # What a run may be given. The frame's limit bounds the files' size, and agent/limits.py the task's.

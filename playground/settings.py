@@ -17,6 +17,7 @@ _assets = _package if (_package / "templates").is_dir() else _package.parent
 
 SECRET_KEY = HOTLOOP.folder.secret_key()
 ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
+CSRF_TRUSTED_ORIGINS = [HOTLOOP.public_origin] if HOTLOOP.public_origin else []
 ROOT_URLCONF = "playground.urls"
 USE_I18N = False
 TIME_ZONE = "UTC"

@@ -2,6 +2,7 @@
 
 from django.urls import include, path
 
+from playground.accounts.views import login
 from playground.api.health import health
 from playground.api.schema import schema
 from playground.pages.views import playground
@@ -9,6 +10,7 @@ from playground.pages.views import playground
 urlpatterns = [
     path("", playground),
     path("health", health),
+    path("login", login),
     path("ws/v1/schema.json", schema),
     path("", include("playground.telemetry.urls")),
     path("", include("playground.workspaces.urls")),

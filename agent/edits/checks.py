@@ -28,11 +28,17 @@ def check_text(old: str, new: str, task: Task) -> None:
     before, after = ([line.strip() for line in text.split("\n")] for text in (old, new))
     if not new.strip():
         raise RejectedReply("is empty")
-    for line in after:
-        if line not in before and _ELISION.search(line):
-            raise RejectedReply(f"drops code, with {line!r} in its place")
+    if line := elision(old, new):
+        raise RejectedReply(f"drops code, with {line!r} in its place")
     if not task.may_remove:
         _check_size(sum(map(bool, before)), sum(map(bool, after)), "lines")
+
+
+def elision(old: str, new: str) -> str | None:
+    """The first new line that says something like "the rest is unchanged"."""
+    before = set(map(str.strip, old.split("\n")))
+    added = (line for line in map(str.strip, new.split("\n")) if line not in before)
+    return next(filter(_ELISION.search, added), None)
 
 
 def check_code(old: Fragment, new: Fragment, task: Task) -> None:

@@ -3,23 +3,22 @@
 import ipaddress
 import re
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 FORWARDING_HEADERS = frozenset(
     {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
 )
 HOST = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:.]+)\]|(?P<plain>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
-ADVICE = "Send an API key from `hotloop key`, or open the playground through an ssh tunnel."
+ADVICE = "Send an API key from `hotloop key`, or sign in with one at /login."
 
 
-def refusal(peer: str | None, headers: Mapping[str, str], public_url: str | None) -> str | None:
+def refusal(peer: str | None, headers: Mapping[str, str], public_origin: str | None) -> str | None:
     """Why this request is not from this machine's own user, or None when it is.
 
     `headers` has lower-case names. No sentence quotes them, so each is safe in a status line.
     """
-    if public_url:
-        return "HOTLOOP_PUBLIC_URL is set, so every request needs an API key from `hotloop key`."
+    if public_origin:
+        return f"HOTLOOP_PUBLIC_URL is set, so no request counts as local. {ADVICE}"
     if not peer or not is_loopback(peer):
         return f"Without a key, Hotloop serves only the machine that it runs on. {ADVICE}"
     if any(name in FORWARDING_HEADERS or name.startswith("x-forwarded-") for name in headers):
@@ -35,13 +34,12 @@ def refusal(peer: str | None, headers: Mapping[str, str], public_url: str | None
     return None
 
 
-def is_own_page(headers: Mapping[str, str], public_url: str | None) -> bool:
+def is_own_page(headers: Mapping[str, str], public_origin: str | None) -> bool:
     """Whether a request comes from one of Hotloop's pages, or from no page at all."""
-    host = headers.get("host", "")
-    own = [f"http://{host}", f"https://{host}"]
-    if public_url:
-        own.append("{0.scheme}://{0.netloc}".format(urlsplit(public_url)))
-    return headers.get("origin", own[0]).lower() in map(str.lower, own)
+    if (origin := headers.get("origin")) is None or origin.lower() == public_origin:
+        return True
+    own = [f"{scheme}://{headers.get('host', '').lower()}" for scheme in ("http", "https")]
+    return origin.lower() in own and public_origin not in own  # its other scheme is not ours
 
 
 def is_loopback(address: str) -> bool:

@@ -6,12 +6,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from django.conf import settings
-from django.http import parse_cookie
 
-from playground.accounts.access import is_own_page, refusal
-from playground.accounts.guests import owner_of
-from playground.accounts.keys import find_key, revocations
+from playground.accounts.access import is_own_page
+from playground.accounts.keys import revocations
 from playground.accounts.models import ApiKey
+from playground.accounts.visitors import bearer, identify
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
@@ -19,23 +18,19 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 UNAUTHORIZED = 4401  # the code with which a socket is closed for want of a key
-UNKNOWN_KEY = "This API key is unknown, or was revoked. `hotloop key create NAME` makes a new one."
 
 # These refuse a stranger by themselves, each in its clients' own format.
 API_ROUTES = re.compile(r"/v1(/.*)?|/infill/?")
 API_SOCKET = re.compile(r"/ws/v1/?")
 # These have nothing to hide, or Django's login in front of them.
-OPEN_ROUTES = re.compile(r"/health|/admin|/(admin|static)/.*")
+OPEN_ROUTES = re.compile(r"/health|/login|/admin|/(admin|static)/.*")
 ADMIN_SOCKETS = re.compile(r"/ws/admin/.*")
 
 
 class Gate:
-    """Refuses strangers, except on the paths above, and adds to the scope:
+    """Refuses strangers, except on the paths above.
 
-    - `owner`: whose request this is, or None for a stranger
-    - `refusal`: for a stranger, a sentence that says why
-    - `local`: whether it comes from this machine's own user
-    - `staff_key`: whether a valid staff key came with it
+    It adds to the scope each field of `Visitor`, and `staff_key`: whether `key` is a staff one.
     """
 
     def __init__(self, application: Application) -> None:
@@ -44,24 +39,13 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
         peer = scope["client"][0] if scope.get("client") else None
-        not_local = refusal(peer, headers, settings.HOTLOOP.public_url)
-        secret = _bearer(headers)
-        key = await find_key(secret)
-        owner = reason = None
-        if key:
-            owner = key.owner
-        elif not_local:
-            reason = UNKNOWN_KEY if secret else not_local
-        else:
-            owner = owner_of(parse_cookie(headers.get("cookie", "")))
-
-        if reason and not _is_open(scope, headers):
-            await _refuse(scope, receive, send, reason)
+        visitor = await identify(peer, headers)
+        key = visitor.key
+        if visitor.refusal and not _is_open(scope, headers):
+            await _refuse(scope, receive, send, visitor.refusal)
             return
         admitted = {
-            "owner": owner,
-            "refusal": reason,
-            "local": not not_local,
+            **vars(visitor),
             "staff_key": bool(key and key.staff),
             # Daphne takes this from a header, and routes would then see another path than we did.
             "root_path": "",
@@ -94,24 +78,21 @@ def headers_of(scope: Scope) -> dict[str, str]:
     return headers
 
 
-def _bearer(headers: dict[str, str]) -> str:
-    scheme, _, secret = headers.get("authorization", "").partition(" ")
-    return secret.strip() if scheme.lower() == "bearer" else ""
-
-
 def _is_open(scope: Scope, headers: dict[str, str]) -> bool:
     path = scope["path"]
     if scope["type"] != "websocket":
         return bool(OPEN_ROUTES.fullmatch(path) or API_ROUTES.fullmatch(path))
     if ADMIN_SOCKETS.fullmatch(path):  # a browser sends the login's cookie from other pages too
-        return is_own_page(headers, settings.HOTLOOP.public_url)
-    return bool(API_SOCKET.fullmatch(path)) and not _bearer(headers)  # an `auth` frame may follow
+        return is_own_page(headers, settings.HOTLOOP.public_origin)
+    return bool(API_SOCKET.fullmatch(path)) and not bearer(headers)  # an `auth` frame may follow
 
 
 async def _refuse(scope: Scope, receive: Receive, send: Send, reason: str) -> None:
     if scope["type"] == "websocket":
         await refuse_socket(receive, send, reason)
         return
-    plain_text = [(b"content-type", b"text/plain; charset=utf-8")]
-    await send({"type": "http.response.start", "status": 403, "headers": plain_text})
+    status, headers = 403, [(b"content-type", b"text/plain; charset=utf-8")]
+    if scope["path"] == "/" and "text/html" in headers_of(scope).get("accept", ""):
+        status, headers = 302, [*headers, (b"location", b"/login")]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": f"{reason}\n".encode()})

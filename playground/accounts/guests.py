@@ -15,13 +15,12 @@ from playground import limits
 
 COOKIE = "hotloop_guest"
 TOKEN = re.compile(r"[0-9a-f]{64}")
-LOCAL_OWNER = "local"
 
 
-def owner_of(cookies: Mapping[str, str]) -> str:
-    """The guest that these cookies name, or the one identity that clients without any share."""
+def guest_of(cookies: Mapping[str, str]) -> str | None:
+    """The owner that these cookies name, if they name one."""
     token = _token(cookies)
-    return f"guest-{hashlib.sha256(token.encode()).hexdigest()[:32]}" if token else LOCAL_OWNER
+    return f"guest-{hashlib.sha256(token.encode()).hexdigest()[:32]}" if token else None
 
 
 def remember_guest(request: HttpRequest, response: HttpResponse) -> None:

@@ -5,10 +5,11 @@ import hashlib
 import logging
 import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
+from django.core.signing import BadSignature, TimestampSigner
 from django.db import DatabaseError, connection
 
 from playground import limits
@@ -17,6 +18,7 @@ from playground.accounts.models import ApiKey
 log = logging.getLogger(__name__)
 
 PREFIX = "hl_"
+COOKIE = "hotloop_key"
 SHAPE = re.compile(rf"{PREFIX}[0-9a-f]{{48}}")
 
 # A thread of its own keeps its connection open, and never waits behind a slow page.
@@ -31,8 +33,22 @@ def create_key(name: str, staff: bool) -> str:
 
 
 async def find_key(secret: str) -> ApiKey | None:
-    found = await _read([_digest(secret)]) if SHAPE.fullmatch(secret) else []
-    return found[0] if found else None
+    return next(iter(await _read([_digest(secret)])), None) if SHAPE.fullmatch(secret) else None
+
+
+def signed_in_with(key: ApiKey) -> str:
+    """A cookie's value. It is no key itself, and the database alone can't make one."""
+    return str(TimestampSigner(salt=COOKIE).sign(key.digest))
+
+
+async def find_signed_in(cookies: Mapping[str, str]) -> ApiKey | None:
+    if COOKIE not in cookies:
+        return None
+    try:
+        digest = TimestampSigner(salt=COOKIE).unsign(cookies[COOKIE], limits.SIGN_IN_AGE)
+    except BadSignature:
+        return None
+    return next(iter(await _read([digest])), None)
 
 
 class Revocations:

@@ -13,6 +13,7 @@ from playground import limits
 from playground.accounts import gate
 from playground.accounts.gate import Receive, Scope, Send
 from playground.accounts.keys import find_key
+from playground.accounts.visitors import UNKNOWN_KEY
 from playground.api.frames import (
     AuthFrame,
     CancelFrame,
@@ -87,7 +88,7 @@ class ApiConsumer(AsyncWebsocketConsumer):
             self.owner = key.owner
             await self.on_exit.enter_async_context(gate.closed_when_revoked(key, self.base_send))
         elif not self.owner:
-            raise FrameError("unauthorized", gate.UNKNOWN_KEY, frame.id)
+            raise FrameError("unauthorized", UNKNOWN_KEY, frame.id)
 
     def _start(self, frame: RequestFrame, owner: str) -> None:
         if frame.id in self.open:

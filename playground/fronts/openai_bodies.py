@@ -74,15 +74,19 @@ def _without_llama_samplers(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"top_k": 0, "top_p": 1}
 
 
-def _text(content: object, field: str) -> str:
-    match content:
-        case str():
-            return content
-        case [*parts] if all(isinstance(part, dict) for part in parts):
-            texts = [part.get("text") if part.get("type") == "text" else None for part in parts]
-            if all(isinstance(text, str) for text in texts):
-                return "".join(texts)
+def _text(content: Any, field: str) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        return "".join(part["text"] for part in content)
     raise ValueError(f"{field} must be a string, or a list of parts whose type is text.")
+
+
+def _is_text_part(part: object) -> bool:
+    match part:
+        case {"type": "text", "text": str()}:
+            return True
+    return False
 
 
 def _prediction(prediction: object) -> str:
@@ -92,11 +96,11 @@ def _prediction(prediction: object) -> str:
     raise ValueError('prediction must be like {"type": "content", "content": "…"}.')
 
 
-def _prompts(prompt: object) -> list[str | tuple[int, ...]]:
+def _prompts(prompt: Any) -> list[str | tuple[int, ...]]:
     def are_ids(items: object) -> bool:
         return isinstance(items, list) and set(map(type, items)) == {int}
 
-    prompts = prompt if isinstance(prompt, list) and not are_ids(prompt) else [prompt]
+    prompts: list[Any] = prompt if isinstance(prompt, list) and not are_ids(prompt) else [prompt]
     if not prompts or not all(isinstance(one, str) or are_ids(one) for one in prompts):
         raise ValueError("prompt must be a string, a list of token ids, or a list of either.")
     return [one if isinstance(one, str) else tuple(one) for one in prompts]

@@ -47,9 +47,10 @@ def _examine(config: Config) -> Iterator[Finding]:
     yield _redis(config)
     yield _sandbox(config)
     yield from _workers(config)
-    if config.public_url:
-        text = "HOTLOOP_PUBLIC_URL is set, so programs need a key, and the playground is closed."
-        yield Finding("note", "Access", text)
+    if config.guests:
+        yield Finding("note", "Access", "HOTLOOP_GUESTS is on, so nobody needs a key.")
+    elif config.public_origin:
+        yield Finding("note", "Access", "HOTLOOP_PUBLIC_URL is set, so every client needs a key.")
 
 
 def _devices() -> Iterator[Finding]:

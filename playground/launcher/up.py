@@ -31,7 +31,7 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
     try:
         # What fails fast comes first, so that nobody waits for a model to learn of a busy port.
         with config.folder.claimed(), listen(host, port) as listener, supervised() as supervisor:
-            _warn_of_refusals(config, listener)
+            _say_who_gets_in(config, listener)
             prepare_database(config)
             _start_redis(config, supervisor)
             with Client(config.redis_url) as client:
@@ -53,15 +53,16 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
     return 0
 
 
-def _warn_of_refusals(config: Config, listener: socket.socket) -> None:
+def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
     host = listener.getsockname()[0]
-    if config.public_url:
-        who = "HOTLOOP_PUBLIC_URL is set, so every client needs"
-    elif not is_loopback(host):
-        who = f"Listening on {host}. Other machines need"
+    if config.guests:
+        said = "HOTLOOP_GUESTS is on, so whoever reaches this server may use it and run code on it."
+    elif config.public_origin or not is_loopback(host):
+        who = "Every client" if config.public_origin else "A client on another machine"
+        said = f"{who} needs an API key, which `hotloop key create NAME` makes."
     else:
         return
-    print(f"{who} an API key, which `hotloop key create NAME` makes.", file=sys.stderr)
+    print(said, file=sys.stderr)
 
 
 def _start_redis(config: Config, supervisor: Supervisor) -> None:

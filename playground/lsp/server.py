@@ -24,7 +24,7 @@ TRIGGERS = [".", "(", "[", ",", "=", " "]
 class Features:
     def __init__(self, server: LanguageServer, client: AsyncClient) -> None:
         self._server = server
-        self._suggester = Suggester(client, self._warn)
+        self._suggester = Suggester(client, self._warn, self._log)
         self._touched: dict[str, None] = {}  # the open files' URIs, the last to be edited last
         self._shows_inline = False
 
@@ -57,8 +57,9 @@ class Features:
         prefix, suffix = self._split(uri, cursor)
         if self._shows_inline or not (suggestion := await self._suggest(uri, prefix, suffix)):
             return types.CompletionList(is_incomplete=not self._shows_inline, items=[])
-        word = WORD.findall(prefix[: -cursor.character - 1 : -1])[0][::-1]
-        start = types.Position(cursor.line, cursor.character - width(word, self._encoding))
+        line = prefix[max(prefix.rfind("\n"), prefix.rfind("\r")) + 1 :]
+        word = WORD.findall(line[::-1])[0][::-1]
+        start = types.Position(cursor.line, width(line.removesuffix(word), self._encoding))
         text = word + suggestion.text
         item = types.CompletionItem(
             label=text.strip().splitlines()[0],
@@ -83,7 +84,8 @@ class Features:
         return self._server.workspace.position_encoding or "utf-16"
 
     def _text(self, uri: str) -> str:
-        return self._server.workspace.text_documents[uri].source if uri in self._touched else ""
+        """Only of an open file: pygls would read any other from the disk."""
+        return self._server.workspace.get_text_document(uri).source if uri in self._touched else ""
 
     def _split(self, uri: str, position: types.Position) -> tuple[str, str]:
         text = self._text(uri)
@@ -99,13 +101,16 @@ class Features:
 
     def _path(self, uri: str) -> str:
         workspace = self._server.workspace
-        path, root = PurePath(workspace.text_documents[uri].path), workspace.root_path
+        path, root = PurePath(workspace.get_text_document(uri).path), workspace.root_path
         inside = root and path.is_relative_to(root)
         return (path.relative_to(root) if inside else path).as_posix()
 
     def _warn(self, message: str) -> None:
         shown = types.ShowMessageParams(types.MessageType.Warning, f"Hotloop: {message}")
         self._server.window_show_message(shown)
+
+    def _log(self, message: str) -> None:
+        self._server.window_log_message(types.LogMessageParams(types.MessageType.Info, message))
 
 
 def lsp(url: str | None) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hotloop import AsyncClient, AsyncStream, HotloopError
+from hotloop import AsyncClient, AsyncStream, Done, HotloopError
 from playground import limits
 
 
@@ -14,9 +14,12 @@ class Suggestion:
 
 
 class Suggester:
-    def __init__(self, client: AsyncClient, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: AsyncClient, warn: Callable[[str], None], log: Callable[[str], None]
+    ) -> None:
         self._client = client
         self._warn = warn
+        self._log = log
         self._warned_of = ""
         self._latest: AsyncStream | None = None
         self._offered: dict[int, AsyncStream] = {}  # by number, oldest first
@@ -46,6 +49,8 @@ class Suggester:
             if is_latest := self._latest is stream:
                 self._latest = None
         self._warned_of = ""
+        if isinstance(done := await stream.wait(), Done) and done.notice:
+            self._log(f"{path}: {done.notice}")
         return self._offer(stream, text) if is_latest and text.strip() else None
 
     def accept(self, number: int) -> None:

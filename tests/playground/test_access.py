@@ -8,7 +8,10 @@ from channels.testing import HttpCommunicator, WebsocketCommunicator
 from websockets.exceptions import InvalidStatus
 
 from playground.accounts.access import refusal
+from playground.accounts.visitors import identify
 from playground.asgi import application
+from playground.config import Config
+from playground.errors import SetupError
 from tests.playground.stack import MODEL, PATIENCE
 
 LOCAL = {"host": "localhost:8000"}
@@ -98,8 +101,54 @@ async def test_another_machine_is_refused_though_it_claims_localhost():
 
 
 async def test_with_a_public_url_even_loopback_is_refused(settings):
-    settings.HOTLOOP = dataclasses.replace(settings.HOTLOOP, public_url="https://example.com")
+    settings.HOTLOOP = dataclasses.replace(settings.HOTLOOP, public_origin="https://example.com")
     assert await admits("127.0.0.1") == (403, False)
+
+
+@pytest.mark.parametrize(
+    ("guests", "headers", "owner"),
+    [
+        (False, {}, None),
+        (True, {}, "guest"),
+        (True, {"authorization": "Bearer anything"}, "guest"),
+        (True, {"cookie": f"hotloop_guest={'0' * 64}", "origin": "https://example.com"}, "guest-"),
+        (True, {"origin": "http://example.com"}, None),
+        (True, {"origin": "https://example.org"}, None),
+    ],
+)
+async def test_guests_get_in_only_when_they_are_on_and_never_as_local(
+    settings, guests, headers, owner
+):
+    changes = {"public_origin": "https://example.com", "guests": guests}
+    settings.HOTLOOP = dataclasses.replace(settings.HOTLOOP, **changes)
+    visitor = await identify("127.0.0.1", {"host": "example.com", **headers})
+    assert (visitor.owner and visitor.owner[:6], visitor.local) == (owner, False)
+
+
+@pytest.mark.parametrize(
+    ("url", "origin"),
+    [
+        ("HTTPS://Example.com:443/", "https://example.com"),
+        ("http://[::1]:8000", "http://[::1]:8000"),
+    ],
+)
+def test_a_public_url_is_spelt_as_a_browser_would(monkeypatch, url, origin):
+    monkeypatch.setenv("HOTLOOP_PUBLIC_URL", url)
+    assert Config.from_environment().public_origin == origin
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("HOTLOOP_PUBLIC_URL", "example.com"),
+        ("HOTLOOP_PUBLIC_URL", "https://example.com/hotloop"),
+        ("HOTLOOP_GUESTS", "maybe"),
+    ],
+)
+def test_a_bad_setting_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(SetupError, match=name):
+        Config.from_environment()
 
 
 def visit(stack, cookie=None):

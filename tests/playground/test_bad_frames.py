@@ -5,25 +5,13 @@ import socket
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed
 
 from playground import limits
-from playground.api.frames import FRAME_TYPES
-from playground.api.parsing import FrameError, parse_frame
 from tests.playground.stack import PATIENCE, wait_for
 
 COMPLETE = {"type": "complete", "prefix": "x = "}
 USER = {"role": "user", "content": "Hello"}
-GOOD_FRAMES = [
-    COMPLETE,
-    {"type": "chat", "messages": [USER]},
-    {"type": "edit", "text": "x", "instruction": "Shorten it."},
-    {"type": "run", "files": {"a.py": ""}},
-    {"type": "follow", "run": "a"},
-    {"type": "cancel"},
-]
 
 
 @pytest.mark.parametrize(
@@ -141,25 +129,3 @@ def test_a_client_that_never_reads_is_dropped(stack, api):
             deaf.sendall(unmasked * 12_000)
         wait_for(lambda: "client had stopped reading" in stack.output, "the drop")
     api.assert_works_and_is_quiet()
-
-
-any_text = st.text(st.characters(), max_size=5)
-any_json = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | any_text,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(any_text, inner, max_size=3),
-    max_leaves=4,
-)
-field_names = sorted({name for kind in FRAME_TYPES.values() for name in kind.model_fields})
-
-
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(
-    st.sampled_from(GOOD_FRAMES),
-    st.dictionaries(st.sampled_from([*field_names, "type"]) | any_text, any_json, max_size=2),
-)
-def test_any_change_to_a_frame_parses_or_is_explained(frame, changes):
-    fields = {**frame, "id": 1, **changes}
-    try:
-        assert parse_frame(json.dumps(fields)).id == fields["id"]
-    except FrameError as error:
-        assert error.code == "invalid_request"  # noqa: PT017

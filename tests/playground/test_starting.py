@@ -72,7 +72,7 @@ def test_a_busy_port_is_found_before_the_model(tmp_path):
     assert message.startswith(f"Port {port} is already in use.")
 
 
-def test_with_a_public_url_it_warns_that_nobody_gets_in(tmp_path):
+def test_with_a_public_url_it_says_that_keys_are_needed(tmp_path):
     flags = ("--port=0", f"--model={tmp_path}/absent", f"--data-dir={tmp_path}")
     said = hotloop("up", *flags, HOTLOOP_PUBLIC_URL="https://example.com").stderr
     assert "needs an API key" in said

@@ -1,0 +1,171 @@
+"""The real servers and the real worker, around an engine that writes what a test tells it to."""
+
+import itertools
+import re
+import sqlite3
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
+import redis
+
+from inference.engines.protocol import Pass
+from inference.text.tokenizer import Tokenizer
+from inference.transport import keys
+from inference.worker import startup
+from inference.worker.options import Options
+from inference.worker.process import Worker
+from playground.config import Config
+from playground.data_folder import DataFolder
+from playground.launcher.listener import listen, local_url
+from playground.launcher.programs import PACKAGE_ROOT, python_environment
+from playground.launcher.redis_server import private_redis
+from playground.launcher.up import _celery, _daphne
+from tests.inference import seeded
+from tests.playground.stack import PATIENCE, Stack, hotloop, wait_for
+
+CONTEXT = 2048
+VOCAB = seeded.SIZES["vocab_size"]
+CONTROL = re.compile(r"(<\|\w+\|>)")
+
+
+class Model:
+    """An engine with Qwen2.5-Coder's control tokens, whose other tokens are one byte each."""
+
+    name = "steered"
+
+    def __init__(self, folder):
+        self.tokenizer = Tokenizer(folder)
+        spelt = {self.tokenizer.token_bytes(token): token for token in range(VOCAB)}
+        self._byte_tokens = [spelt[bytes([byte])] for byte in range(256)]
+        self.dtype = None
+        self.busy = False
+        self.says("")
+
+    def says(self, text, *, after="", groups=(1,), then=None):
+        """Its next replies. `after` is the user's prefix, whose end it may be asked to write again.
+
+        `groups` are the sizes of its passes. `then` is an error to raise, or "waits" to hang on.
+        """
+        self._script = text, after.replace("\r\n", "\n").encode(), groups, then
+        self.jobs = []
+
+    def read(self):
+        """The last prompt, with each control token in «»."""
+        names = {token: f"«{name}»".encode() for name, token in self.tokenizer.controls.items()}
+        spell = self.tokenizer.token_bytes
+        return b"".join(names.get(t) or spell(t) for t in self.jobs[-1].prompt).decode()
+
+    def read_before_cursor(self):
+        return re.sub(r"«<\|fim_suffix\|>».*«<\|fim_middle\|>»", "", self.read(), flags=re.DOTALL)
+
+    def generate(self, job, cache):
+        text, after, groups, then = self._script
+        job.check(VOCAB, CONTEXT)
+        self.jobs.append(job)
+        tokens = self._tokens(text if then else f"{text}<|endoftext|>", self._unseen(after))
+        unwritten, length = iter(tokens[: job.max_tokens]), len(job.prompt)
+        self.busy = True
+        try:
+            for size in itertools.cycle(groups):
+                if not (group := tuple(itertools.islice(unwritten, size))):
+                    break
+                length += len(group)
+                yield Pass(group, len(group), length - 1, 0.001)
+            if isinstance(then, Exception):
+                raise then
+            while then:
+                time.sleep(0.005)
+                yield Pass((), 1, length, 0.005)
+        finally:
+            self.busy = False
+
+    def _unseen(self, prefix):
+        if not prefix:
+            return b""
+        seen, ends = self.read_before_cursor().encode(), range(len(prefix), -1, -1)
+        return prefix[next(end for end in ends if seen.endswith(prefix[:end][-40:])) :]
+
+    def _tokens(self, text, start):
+        tokens = [self._byte_tokens[byte] for byte in start]
+        for part in CONTROL.split(text):
+            control = self.tokenizer.controls.get(part)
+            tokens += [control] if control else [self._byte_tokens[b] for b in part.encode()]
+        return tokens
+
+
+class Steered(Stack):
+    def __init__(self, url, data, log, celery, model):
+        self.url, self.address = url, url.removeprefix("http://")
+        self.data, self._log, self.process, self.model = data, log, celery, model
+        self._redis = redis.Redis.from_url(DataFolder(data).redis_url)
+
+    def waiting(self):
+        """How many requests are queued."""
+        return sum(map(self._redis.llen, keys.QUEUES))
+
+    def last_records(self, count):
+        """The front and the acceptance of the latest requests that the telemetry has stored."""
+        query = "SELECT front, accepted FROM telemetry_requestrecord ORDER BY id DESC LIMIT ?"
+        with closing(sqlite3.connect(DataFolder(self.data).database)) as database:
+            return database.execute(query, [count]).fetchall()[::-1]
+
+    def key(self, *words):
+        done = hotloop("key", *words, "--data-dir", self.data)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+
+@contextmanager
+def steered_stack(folder):
+    data, log = folder / "data", folder / "output.txt"
+    seeded.write_model(folder, max_position_embeddings=CONTEXT)
+    seeded.write_tokenizer(folder)
+    assert hotloop("key", "list", "--data-dir", data).returncode == 0  # which makes the database
+    environment = python_environment() | {
+        "HOTLOOP_DATA_DIR": str(data),
+        "DJANGO_SETTINGS_MODULE": "playground.settings",
+    }
+    with ExitStack() as running:
+        redis_url = running.enter_context(private_redis(data))
+        listener = running.enter_context(listen("127.0.0.1", 0))
+        output = running.enter_context(log.open("w"))
+        for program in (_daphne(listener), _celery(Config.from_environment(str(data)))):
+            process = subprocess.Popen(
+                program.command,
+                cwd=PACKAGE_ROOT,
+                env=environment,
+                pass_fds=program.pass_fds,
+                stdout=output,
+                stderr=output,
+            )
+            running.callback(process.wait, PATIENCE)
+            running.callback(process.terminate)
+        model = running.enter_context(_worker(folder, redis_url))
+        stack = Steered(local_url(listener), data, log, process, model)
+        wait_for(lambda: stack.get("/health").status == 200, "the worker")
+        yield stack
+
+
+@contextmanager
+def _worker(folder, redis_url):
+    options, model = Options(redis_url, str(folder), "cpu", "float32", CONTEXT), Model(folder)
+    runtime = startup.start(options, "steered", lambda info: None)
+    model.dtype = runtime.engine.dtype
+    worker = Worker(options)
+
+    def start(options, worker_id, announce):
+        return replace(runtime, engine=model, info=replace(runtime.info, id=worker_id))
+
+    thread = threading.Thread(target=worker.run)
+    with patch.object(startup, "start", start):
+        thread.start()
+        wait_for(lambda: worker._info.state == "ready", "the worker")
+    try:
+        yield model
+    finally:
+        worker._link.closing.set()
+        thread.join()

@@ -1,0 +1,142 @@
+"""API keys, from `hotloop key` to each front. A forwarding header makes a client a stranger."""
+
+import re
+from urllib.parse import urlencode
+
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from hotloop import Client, HotloopError
+from tests.playground.fronts.ways import post, posting
+from tests.playground.stack import PATIENCE, hotloop, wait_for
+
+AFAR = {"X-Forwarded-For": "127.0.0.1"}
+COMPLETE = {"type": "complete", "prefix": "x ="}
+UNKNOWN = "hl_" + "0" * 48
+
+
+def bearing(key, **headers):
+    return {**AFAR, "Authorization": f"Bearer {key}", **headers}
+
+
+def closing_code(client):
+    with pytest.raises(ConnectionClosed) as closed:  # noqa: PT012
+        while True:
+            client.socket.recv(PATIENCE)
+    return closed.value.rcvd.code
+
+
+def sign_in(server, key):
+    """The response to the form, and the cookies that a browser then holds."""
+    form = server.get("/login", AFAR)
+    cookie = form.headers["Set-Cookie"].split(";")[0]
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form.text)[1]
+    body = urlencode({"csrfmiddlewaretoken": token, "key": f" {key}\n"}).encode()
+    headers = {**AFAR, "Cookie": cookie, "Content-Type": "application/x-www-form-urlencoded"}
+    with posting(server, "/login", body, headers) as connection:
+        response = connection.getresponse()
+    given = [each.split(";")[0] for each in response.headers.get_all("Set-Cookie", [])]
+    return response, {**AFAR, "Cookie": "; ".join([cookie, *given])}
+
+
+@pytest.fixture(scope="module")
+def key(steered):
+    return steered.key("create", "laptop")
+
+
+@pytest.mark.parametrize("path", ["/v1/completions", "/infill"])
+def test_a_route_needs_a_valid_key_and_takes_it_from_any_origin(steered, model, key, path):
+    body = {"prompt": "x ="} | ({"input_prefix": ""} if path == "/infill" else {})
+    foreign = bearing(key, Origin="https://example.com")
+    statuses = [post(steered, path, body, h)[0] for h in (AFAR, bearing(UNKNOWN), foreign)]
+    assert statuses == [401, 401, 200]
+    assert post(steered, path, body, {"Authorization": f"Bearer {UNKNOWN}"})[0] == 200
+
+
+def test_a_socket_takes_its_key_from_a_header_or_a_first_frame(steered, model, key):
+    with steered.client(additional_headers=bearing(key)) as client:
+        client.assert_works_and_is_quiet()
+    with steered.client(origin="https://example.com") as client:
+        client.send({"type": "auth", "key": key})
+        client.assert_works_and_is_quiet()
+        assert "first frame" in client.ask({"type": "auth", "key": key})[0]["message"]
+    with steered.client() as client:  # on this machine, an unknown key is ignored
+        client.send({"type": "auth", "key": UNKNOWN})
+        client.assert_works_and_is_quiet()
+
+
+@pytest.mark.parametrize("frame", [COMPLETE, {"type": "auth", "key": UNKNOWN}, {}])
+def test_a_stranger_has_one_frame(steered, model, key, frame):
+    model.says("")
+    with steered.client(additional_headers=AFAR) as client:
+        client.send(frame, id=1)
+        assert client.next(1)["code"] == ("unauthorized" if frame else "invalid_request")
+        assert closing_code(client) == 4401
+    assert model.jobs == []
+
+
+def test_an_unknown_key_fails_the_handshake(steered):
+    with pytest.raises(InvalidStatus) as refused, steered.client(additional_headers=bearing("x")):
+        pass
+    assert "unknown, or was revoked" in refused.value.response.reason_phrase
+
+
+def test_a_browser_signs_in_with_a_key(steered, model, key):
+    page = steered.get("/", {**AFAR, "Accept": "text/html"})
+    assert (page.status, page.headers["Location"]) == (302, "/login")
+    refused, cookies = sign_in(steered, UNKNOWN)
+    assert (refused.status, steered.get("/", cookies).status) == (403, 403)
+
+    response, cookies = sign_in(steered, key)
+    assert "HttpOnly" in response.headers["Set-Cookie"]
+    assert key not in cookies["Cookie"]
+    assert steered.get("/", cookies).status == 200
+    with steered.client(additional_headers=cookies, origin=steered.url) as client:
+        client.assert_works_and_is_quiet()
+    with steered.client(additional_headers=cookies, origin="https://example.com") as client:
+        assert client.ask(COMPLETE)[0]["code"] == "unauthorized"
+    assert steered.get("/", {**AFAR, "Cookie": cookies["Cookie"][:-2]}).status == 403
+
+
+def test_revoking_a_key_closes_its_sockets_and_no_others(steered, model, key):
+    doomed = steered.key("create", "doomed", "--staff")
+    _, cookies = sign_in(steered, doomed)
+    model.says("", then="waits")
+    with (
+        steered.client(additional_headers=bearing(doomed)) as by_header,
+        steered.client(additional_headers=AFAR) as by_frame,
+        steered.client(additional_headers=cookies) as by_cookie,
+        steered.client(additional_headers=bearing(key)) as other,
+        Client(steered.url, doomed) as library,
+    ):
+        by_frame.send({"type": "auth", "key": doomed})
+        stream = library.complete("x =")
+        wait_for(lambda: model.busy, "the work to start")
+        steered.key("revoke", "doomed")
+        assert [*map(closing_code, (by_header, by_frame, by_cookie))] == [4401] * 3
+        with pytest.raises(HotloopError, match="revoked"):
+            stream.wait()
+        model.says("")
+        other.assert_works_and_is_quiet()
+    statuses = steered.get("/v1/models", bearing(doomed)).status, steered.get("/", cookies).status
+    assert statuses == (401, 403)
+
+
+def test_a_key_is_shown_once_and_kept_nowhere(steered, key):
+    assert steered.get("/v1/models", bearing(key)).status == 200
+    assert re.fullmatch(r"laptop  created [\d :-]+ UTC", steered.key("list"))
+    kept = [path.read_bytes() for path in steered.data.iterdir() if path.is_file()]
+    assert not any(key[3:].encode() in data for data in [*kept, steered.output.encode()])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("create", "laptop"), "There is a key named laptop already."),
+        (("create", "my laptop"), "A key's name has"),
+        (("revoke", "absent"), "There is no key named absent."),
+    ],
+)
+def test_the_command_says_what_is_wrong(steered, key, words, cause):
+    done = hotloop("key", *words, "--data-dir", steered.data)
+    assert (done.returncode, done.stdout, done.stderr.startswith(cause)) == (1, "", True)

@@ -1,0 +1,12 @@
+"""Named to run last, when most of its minute has gone by."""
+
+import time
+
+import pytest
+
+
+@pytest.mark.parametrize("way", ["socket", "lsp", "openai"])
+def test_a_client_that_was_idle_for_a_minute_still_works(steered, model, way):
+    time.sleep(max(steered.idle.since + 62 - time.monotonic(), 0))
+    model.says(" 1", after="" if way == "openai" else "x =")
+    assert steered.idle.asks[way]() == " 1"
