@@ -14,14 +14,16 @@ from inference.checkpoint.hub import locate
 from inference.checkpoint.load import load_weights
 from inference.engines.cache import KVCache
 from inference.engines.model import Model
+from inference.engines.native.compiler import library
+from inference.engines.native.model import NativeModel
 from tests.inference.int8 import as_int8_rounds_them
 
 MODULES = ("argparse", "calendar", "configparser", "difflib", "fractions", "heapq", "tarfile")
 TOKENS = 512  # from the middle of each
 
 
-def perplexity(weights, texts):
-    model = Model(weights, TOKENS)
+def perplexity(model, texts):
+    weights = model.weights
     losses = [
         torch.nn.functional.cross_entropy(
             model.logits(model.forward(text[:-1], KVCache(weights, TOKENS))), torch.tensor(text[1:])
@@ -37,8 +39,16 @@ def main(name):
     sources = (inspect.getsource(importlib.import_module(module)) for module in MODULES)
     texts = [ids[len(ids) // 2 :][:TOKENS] for ids in (tokenizer.encode(s).ids for s in sources)]
     weights = load_weights(folder, torch.device("cpu"), torch.float32)
-    exact, rounded = perplexity(weights, texts), perplexity(as_int8_rounds_them(weights), texts)
-    print(f"{name}: perplexity {exact:.3f}, and {rounded:.3f} in int8 ({rounded / exact - 1:+.2%})")
+    exact = perplexity(Model(weights, TOKENS), texts)
+    print(f"{name}: perplexity {exact:.3f} in float32")
+    narrow = load_weights(folder, torch.device("cpu"), torch.bfloat16)
+    models = {
+        "the monokernel's int8 weights, in float32": Model(as_int8_rounds_them(weights), TOKENS),
+        "the C kernels in int8": NativeModel(narrow, TOKENS, library(), int8=True),
+    }
+    for how, model in models.items():
+        rounded = perplexity(model, texts)
+        print(f"{rounded:.3f} with {how} ({rounded / exact - 1:+.2%})")
 
 
 if __name__ == "__main__":
