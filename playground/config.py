@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from playground.data_folder import DataFolder
@@ -11,6 +12,8 @@ from playground.errors import SetupError
 
 USUAL_PORTS = (("http", ":80"), ("https", ":443"))
 ON, OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+RETENTION_DAYS = 30
+MOST_RETENTION_DAYS = 36500
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Config:
     public_origin: str | None  # of HOTLOOP_PUBLIC_URL, as a browser spells it
     guests: bool  # whether other machines get in without a key
     sandbox_python: str | None  # the environment that runs see; ours, unless this names one
+    retention: timedelta  # of speed records. Zero keeps them for ever
 
     @classmethod
     def from_environment(cls, data_dir: str | None = None) -> "Config":
@@ -37,6 +41,7 @@ class Config:
             public_origin=_origin(os.environ.get("HOTLOOP_PUBLIC_URL", "").strip()),
             guests=_switch("HOTLOOP_GUESTS"),
             sandbox_python=program_path(python) if python else None,
+            retention=_retention(os.environ.get("HOTLOOP_RETENTION_DAYS") or str(RETENTION_DAYS)),
         )
 
     def export(self) -> None:
@@ -67,6 +72,15 @@ def _switch(name: str) -> bool:
     if value not in (*ON, *OFF):
         raise SetupError(f"{name} is {value!r}. It must be 1 or 0.")
     return value in ON
+
+
+def _retention(days: str) -> timedelta:
+    if not (days.strip().isdecimal() and int(days) <= MOST_RETENTION_DAYS):
+        raise SetupError(
+            f"HOTLOOP_RETENTION_DAYS is {days!r}. Set it to a whole number of days up to "
+            f"{MOST_RETENTION_DAYS:,}, or to 0 to keep speed records for ever."
+        )
+    return timedelta(days=int(days))
 
 
 def program_path(name: str) -> str:

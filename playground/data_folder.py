@@ -26,6 +26,11 @@ class DataFolder:
         return self.path / "hotloop.sqlite3"
 
     @property
+    def address(self) -> Path:
+        """Holds the URL at which the server last listened."""
+        return self.path / "address"
+
+    @property
     def redis_build(self) -> Path:
         """Where Redis is unpacked on a machine that has none."""
         return self.path / "redis"

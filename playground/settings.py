@@ -8,6 +8,7 @@ from django.utils.log import CallbackFilter
 
 from playground import limits
 from playground.config import Config
+from playground.telemetry.dashboard import theme
 
 HOTLOOP = Config.from_environment()
 
@@ -23,8 +24,12 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [
+    "unfold",  # before the admin, whose templates it replaces
+    "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_ace",
     "playground.accounts",
@@ -39,7 +44,11 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "playground.pages.policy.content_security_policy",
+    "playground.telemetry.dashboard.policy.admin_policy",
+    "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 
@@ -47,7 +56,27 @@ TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
     }
+]
+
+# The dashboard, and its logins.
+UNFOLD = theme.UNFOLD
+LOGIN_REDIRECT_URL = "/admin/"
+# Cookies know no ports, so on localhost the usual name is shared with every other Django site.
+SESSION_COOKIE_NAME = "hotloop_session"
+SESSION_COOKIE_SECURE = (HOTLOOP.public_origin or "").startswith("https:")
+PASSWORD_RESET_TIMEOUT = 24 * 3600  # of a link that signs its user in
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
 ]
 
 DATABASES = {

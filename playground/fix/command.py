@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from agent import AgentError, Budget, Project, Result, apply, run_agent
@@ -14,6 +15,7 @@ from playground.fix.options import Options
 from playground.fix.progress import Progress
 from playground.fix.report import print_json, print_plainly
 from playground.launcher.supervisor import stop_on_signals
+from playground.telemetry.recording.command import recorded
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
@@ -62,9 +64,8 @@ def _solve(
     budget = Budget(attempts=options.max_attempts, seconds=options.max_seconds)
     _cancel_on_signals(cancel)
     with ModelHost(config, options.model, progress, cancel) as model:
-        return run_agent(
-            project, model, options.task, emit=progress.show, budget=budget, cancel=cancel
-        )
+        run = partial(run_agent, project, task=options.task, budget=budget, cancel=cancel)
+        return recorded(config, run, model, progress.show)
 
 
 def _cancel_on_signals(cancel: threading.Event) -> None:

@@ -53,6 +53,8 @@ def _run(words: list[str]) -> int:
 def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
     if options.command == "key":
         return _key(options, config)
+    if options.command == "admin":
+        return _admin(options.name, config)
     if options.command == "fix":
         from playground.fix.command import fix
 
@@ -81,6 +83,16 @@ def _key(options: argparse.Namespace, config: Config) -> int:
     return key_command(options.action, options.name, options.staff)
 
 
+def _admin(name: str, config: Config) -> int:
+    from playground.launcher.database import prepare_database
+
+    prepare_database(config)
+    from playground.telemetry.sign_in import link  # it needs the models
+
+    print(link(name))
+    return 0
+
+
 def _is_django_command(word: str) -> bool:
     return word.isidentifier() and bool(find_spec(f"django.core.management.commands.{word}"))
 
@@ -101,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     worker = command("worker", "Add one more inference worker to a running playground.")
     command("bench", "Measure the engines on this machine.")
     key = command("key", "Create, list and revoke API keys.")
+    admin = command("admin", "Print a link that signs you in to the dashboard, once.")
     lsp = command("lsp", "Serve completions to an editor, as a language server.")
     doctor = command("doctor", "Say what this machine can do, and what to fix.")
 
@@ -112,6 +125,13 @@ def _parser() -> argparse.ArgumentParser:
         help="0 picks a free one (default: %(default)s)",
     )
     _add_fix_arguments(fix)
+    admin.add_argument(
+        "name",
+        metavar="NAME",
+        nargs="?",
+        default="admin",
+        help="the user, who is made if there is none (default: %(default)s)",
+    )
     lsp.add_argument(
         "--url",
         help="the playground's address (default: $HOTLOOP_URL, else http://127.0.0.1:8000). "
@@ -133,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
             help="the most tokens in a prompt and its reply (default: what suits the memory)",
         )
-    for uses_the_folder in (up, fix, worker, doctor, *_add_key_actions(key)):
+    for uses_the_folder in (up, fix, worker, admin, doctor, *_add_key_actions(key)):
         uses_the_folder.add_argument(
             "--data-dir",
             metavar="FOLDER",

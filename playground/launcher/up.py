@@ -41,6 +41,7 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
                 _try_sandbox(config)
                 supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
             supervisor.wait_until(lambda: _is_healthy(listener))
+            _show_dashboard(config, local_url(listener))
             print(f"Ready: {local_url(listener)}", flush=True)
             supervisor.keep_alive()
     except ProgramEndedError as error:
@@ -63,6 +64,13 @@ def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
     else:
         return
     print(said, file=sys.stderr)
+
+
+def _show_dashboard(config: Config, url: str) -> None:
+    from playground.telemetry.sign_in import greeting  # it needs the models
+
+    config.folder.address.write_text(url)
+    print(greeting(), flush=True)
 
 
 def _start_redis(config: Config, supervisor: Supervisor) -> None:

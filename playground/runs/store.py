@@ -15,6 +15,7 @@ from playground.runs import frames, stream
 from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Body, Frame
 from playground.runs.models import Run, RunFile, RunFrame, State
+from playground.telemetry.recording.runs import record_ending
 from playground.workspaces.models import Workspace
 
 CANCELLED_IN_QUEUE = frames.ending(Result("cancelled", "The run was cancelled before it began."))
@@ -121,4 +122,5 @@ def _write(run: Run, bodies: Sequence[Body]) -> None:
     if last.is_ending:
         outcome = last.body.get("status") or last.body["code"]
         row.update(state=State.ENDED, outcome=outcome, ended=Now())
+        transaction.on_commit(partial(record_ending, run.id, run.owner, run.created, outcome))
     transaction.on_commit(partial(stream.publish, run.id.hex, new))

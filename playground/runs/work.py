@@ -14,6 +14,8 @@ from playground.runs import frames, store
 from playground.runs.frames import Body
 from playground.runs.models import Run
 from playground.runs.recorder import Recorder
+from playground.telemetry.recording.runs import RunWatch
+from playground.telemetry.recording.writer import writer
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +35,11 @@ def sandbox_problem() -> str | None:
 
 def work_on(run: Run, shutdown: threading.Event) -> None:
     recorder = Recorder(run.id.hex, shutdown)
+    queued_ms = (run.started - run.created).total_seconds() * 1000
+    watch = RunWatch(writer(), run.id, run.owner, "server", queued_ms)
     try:
         with recorder.recording():
-            ending = _attempt(run, recorder)
+            ending = _attempt(run, recorder, watch)
     except AgentError as error:
         ending = frames.error("run_failed", str(error))
     except Exception:
@@ -43,10 +47,11 @@ def work_on(run: Run, shutdown: threading.Event) -> None:
         ending = CRASHED
     if shutdown.is_set() and ending.get("status") == "cancelled":
         ending = STOPPED
+    watch.finish(ending.get("status") or ending["code"])
     store.append(run.id.hex, [ending])
 
 
-def _attempt(run: Run, recorder: Recorder) -> Body:
+def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:
     if reason := sandbox_problem():
         return frames.error("sandbox_off", f"Running code is off on this server. {reason}")
     files = {file.path: bytes(file.content).decode() for file in run.files.all()}
@@ -58,9 +63,9 @@ def _attempt(run: Run, recorder: Recorder) -> Body:
     with Client(settings.HOTLOOP.redis_url) as client:
         result = run_agent(
             project,
-            client,
+            watch.client(client),
             run.task,
-            emit=recorder.add,
+            emit=watch.emit(recorder.add),
             cancel=recorder.stop,
             owner=run.owner,
             seed=run.id.time_low,  # random bits, so starting a failed run again tries other things

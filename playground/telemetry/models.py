@@ -1,7 +1,5 @@
 """What the dashboard keeps. None of it holds a prompt, a task or code."""
 
-from datetime import datetime, timedelta
-
 from django.db import models
 
 
@@ -37,6 +35,7 @@ class RequestRecord(models.Model):
     queue_ms = models.FloatField(null=True)
     first_token_ms = models.FloatField(null=True)
     decode_ms = models.FloatField(null=True)
+    paused_ms = models.FloatField(null=True)
     tokens_per_second = models.FloatField(null=True)
     bandwidth_share = models.FloatField(null=True)
     passes = models.IntegerField(null=True)
@@ -75,8 +74,9 @@ class RunRecord(models.Model):
     front = models.CharField(max_length=32)  # server or fix
     owner = models.CharField(max_length=128)
     status = models.CharField(max_length=32)  # the ending's `status` or `code`
+    model = models.TextField(blank=True)
+    engine = models.TextField(blank=True)
     attempts = models.IntegerField(default=0)
-    test_runs = models.IntegerField(default=0)
     output_tokens = models.IntegerField(default=0)
     queue_ms = models.FloatField(default=0)
     prefill_ms = models.FloatField(default=0)
@@ -87,16 +87,13 @@ class RunRecord(models.Model):
     def __str__(self) -> str:
         return self.run_id.hex
 
-    @property
-    def began(self) -> datetime:
-        return self.ended - timedelta(milliseconds=self.elapsed_ms)
-
 
 class Benchmark(models.Model):
     """One measurement of a worker. These are kept for ever."""
 
     created = models.DateTimeField()
     finished = models.DateTimeField(null=True)
+    alive_until = models.DateTimeField()  # its thread renews this, unless the server has stopped
     suite = models.IntegerField()  # results compare only within one version of the workloads
     worker = models.TextField()
     model = models.TextField()

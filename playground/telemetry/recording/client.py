@@ -45,7 +45,7 @@ class RecordingClient(AsyncClient):
         try:
             async with aclosing(super().stream(request)) as stream:
                 async for event in stream:
-                    if isinstance(event, Failed) and getattr(event, "worker", ""):
+                    if isinstance(event, Failed) and event.worker:
                         seen.setup = await self._setup_of(event.worker)
                     self._writer.see(seen, event)
                     events.put_nowait(event)

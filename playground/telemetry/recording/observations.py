@@ -47,8 +47,9 @@ class ObservedRun:
     front: str
     owner: str
     status: str
+    model: str = ""
+    engine: str = ""
     attempts: int = 0
-    test_runs: int = 0
     output_tokens: int = 0
     spans: tuple[Span, ...] = ()
 

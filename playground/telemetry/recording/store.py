@@ -68,7 +68,7 @@ def _record(seen: ObservedRequest) -> RequestRecord:
         kind=seen.kind,
         owner=seen.owner,
         run_id=seen.run_id,
-        worker=getattr(seen.last, "worker", ""),
+        worker=seen.last.worker if seen.last else "",
         accepted=seen.accepted,
         **figures,
     )

@@ -1,0 +1,132 @@
+"""Why some requests ran slower than others: another set-up, more work, or the same work slowly.
+
+Speed is passes a second times tokens a pass. A pass costs more with a longer context or more
+drafts. The first token costs more with more of the prompt to read. What those leave unexplained
+is put down to the device.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from playground.telemetry import limits
+from playground.telemetry.analysis.figures import (
+    CACHE_HITS,
+    CONTEXT,
+    FIRST_TOKEN,
+    PASSES,
+    PROMPT,
+    SHARE,
+    SPEED,
+    TOKENS_PER_PASS,
+    UNCACHED,
+    WIDTH,
+    Figure,
+    Shift,
+)
+from playground.telemetry.analysis.table import Column, Table
+from playground.telemetry.analysis.units import show
+
+SETUP = {"model": "model", "engine": "engine", "dtype": "precision", "device": "device"}
+# What makes work alike, each with the size under which it makes no difference.
+PASS_WORK = {"context": 256, "width": 1}
+PROMPT_WORK = {"uncached_tokens": 4, "prompt_tokens": 256}
+DEVICE = "Look for another program on the device, or for throttling."
+UNKNOWN = "No one cause stands out in the records."
+
+
+def of_speed(before: Table, after: Table) -> list[str]:
+    found = list(_setup_changes(before, after))
+    passes = PASSES.shift(before, after)
+    if passes.worsening >= limits.CONTRIBUTES and not found:
+        found += _slower_passes(before, after, passes)
+    if (gain := TOKENS_PER_PASS.shift(before, after)).worsening >= limits.CONTRIBUTES:
+        steady = " Passes are no slower." if passes.worsening < limits.CONTRIBUTES else ""
+        found.append(f"Drafts gained less: tokens per pass went {gain}.{steady}")
+    return [*found, *_workers(SPEED, before, after)] or [UNKNOWN]
+
+
+def of_first_token(before: Table, after: Table) -> list[str]:
+    found = list(_setup_changes(before, after))
+    same_setup = not found
+    uncached = UNCACHED.shift(before, after)
+    if uncached.ratio >= limits.CONTRIBUTES:
+        found.append(f"There was more of the prompt to read: {uncached} tokens.")
+        if (hits := CACHE_HITS.shift(before, after)).worsening >= limits.CONTRIBUTES:
+            found.append(f"Less of it was in a KV cache: hits went {hits}.")
+    if (prompt := PROMPT.shift(before, after)).ratio >= limits.CONTRIBUTES:
+        found.append(f"Prompts are longer: {prompt} tokens.")
+    unexplained = _like_for_like(FIRST_TOKEN, PROMPT_WORK, before, after)
+    if unexplained is None:
+        unexplained = FIRST_TOKEN.shift(before, after).ratio / max(uncached.ratio, prompt.ratio, 1)
+    if same_setup and unexplained >= limits.SLOWER:
+        found.append(f"The same work took {unexplained:.1f} times as long. {DEVICE}")
+    return [*found, *_workers(FIRST_TOKEN, before, after)] or [UNKNOWN]
+
+
+def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
+    unexplained = _like_for_like(PASSES, PASS_WORK, before, after)
+    context, width = CONTEXT.shift(before, after), WIDTH.shift(before, after)
+    more_work = unexplained is None or passes.worsening / unexplained >= limits.CONTRIBUTES
+    longer = context.ratio >= limits.SLOWER and (context.now or 0) > PASS_WORK["context"]
+    wider = width.ratio >= limits.SLOWER
+    if more_work and longer:
+        yield f"Contexts are longer, {context} tokens, so passes/s went {passes}."
+    if more_work and wider:
+        yield f"Each pass checked more tokens, {width}, so passes/s went {passes}."
+    if unexplained is None and not (longer or wider):
+        unexplained = passes.worsening
+    if (unexplained or 0) >= limits.CONTRIBUTES:
+        yield (
+            f"The same passes took {unexplained:.1f} times as long, and the share of the ceiling "
+            f"went {SHARE.shift(before, after)}. {DEVICE}"
+        )
+
+
+def _setup_changes(before: Table, after: Table) -> Iterator[str]:
+    for column, noun in SETUP.items():
+        was, now = _commonest(before, column), _commonest(after, column)
+        if was and now and was != now:
+            yield f"The {noun} changed from {was} to {now}."
+
+
+def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:
+    serving = list(after.tally("worker"))[: limits.LISTED_GROUPS]
+    earlier = before.tally("worker")
+    if earlier and serving and earlier.keys().isdisjoint(serving):
+        yield f"The worker was restarted or replaced: it is now {serving[0]}."
+    for worker in serving:
+        own = after.matches("worker", worker)
+        shift = figure.shift(after.take(~own), after.take(own))
+        if min(own.sum(), (~own).sum()) >= limits.COMPARED_REQUESTS and (
+            shift.worsening >= limits.SLOWER
+        ):
+            yield (
+                f"Worker {worker} is a slow one: {show(shift.now, figure.unit)}, against "
+                f"{show(shift.was, figure.unit)} on the others."
+            )
+
+
+def _commonest(table: Table, column: str) -> str | None:
+    return next(iter(table.tally(column)), None)
+
+
+def _like_for_like(
+    figure: Figure, work: Mapping[str, int], before: Table, after: Table
+) -> float | None:
+    """How many times worse it is among requests of like size, or None if too few have a like."""
+    was, now = _size_classes(before, work), _size_classes(after, work)
+    logs, counts = [], []
+    for size in np.intersect1d(was, now):
+        shift = figure.shift(before.take(was == size), after.take(now == size))
+        logs.append(np.log(shift.worsening))
+        counts.append(np.count_nonzero(now == size))
+    return float(np.exp(np.average(logs, weights=counts))) if sum(counts) > len(now) / 2 else None
+
+
+def _size_classes(table: Table, work: Mapping[str, int]) -> Column:
+    """One number for each request. Those that share it are within half an octave in each size."""
+    classes = np.zeros(len(table))
+    for column, least in work.items():
+        classes = classes * 100 + np.floor(2 * np.log2(np.fmax(table[column], least)))
+    return classes

@@ -1,0 +1,91 @@
+"""The figures that the dashboard shows, and how each is summed up over many requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from playground.telemetry.analysis.table import Column, Table
+from playground.telemetry.analysis.units import Unit, show
+
+
+def percentiles(values: Column, ranks: Sequence[float]) -> list[float | None]:
+    """What `numpy.nanpercentile` gives. numpy sorts with SIMD, several times as fast as that."""
+    ordered = np.sort(values)
+    count = int(np.searchsorted(ordered, ordered.dtype.type("nan")))
+    if not count:
+        return [None] * len(ranks)
+    found: list[float | None] = []
+    for rank in ranks:
+        index, beyond = divmod(rank / 100 * (count - 1), 1)
+        low, high = float(ordered[int(index)]), float(ordered[min(int(index) + 1, count - 1)])
+        found.append(low + (high - low) * beyond)
+    return found
+
+
+@dataclass(frozen=True)
+class Figure:
+    column: str
+    label: str
+    unit: Unit
+    better: int = 0  # 1 when more is better, and -1 when less is
+    over: str = ""  # with this column, the figure is one sum over another, and not a median
+
+    def of(self, table: Table) -> float | None:
+        if not self.over:
+            return percentiles(table[self.column], [50])[0]
+        above, below = table[self.column], table[self.over]
+        known = ~np.isnan(above + below)
+        total = below[known].sum(dtype=np.float64)
+        return float(above[known].sum(dtype=np.float64) / total) if total else None
+
+    def shift(self, before: Table, after: Table) -> "Shift":
+        return Shift(self, self.of(before), self.of(after))
+
+
+@dataclass(frozen=True)
+class Shift:
+    figure: Figure
+    was: float | None
+    now: float | None
+
+    @property
+    def ratio(self) -> float:
+        """1 when either side is unknown."""
+        if self.was is None or self.now is None or self.was == self.now:
+            return 1.0
+        return self.now / self.was if self.was else np.inf
+
+    @property
+    def worsening(self) -> float:
+        """How many times worse it has become."""
+        if self.figure.better < 0:
+            return self.ratio
+        return 1 / self.ratio if self.ratio else np.inf
+
+    @property
+    def reversed(self) -> "Shift":
+        return Shift(self.figure, self.now, self.was)
+
+    def __str__(self) -> str:
+        return f"from {show(self.was, self.figure.unit)} to {show(self.now, self.figure.unit)}"
+
+
+SPEED = Figure("tokens_per_second", "Tokens/s, with drafts", "number", 1)
+PASSES = Figure("passes_per_second", "Passes/s", "number", 1)
+CEILING = Figure("ceiling", "Passes/s at the ceiling", "number")
+TOKENS_PER_PASS = Figure("output_tokens", "Tokens per pass", "number", 1, over="passes")
+SHARE = Figure("bandwidth_share", "Share of the ceiling", "share", 1)
+FIRST_TOKEN = Figure("first_token_ms", "First token", "ms", -1)
+QUEUE = Figure("queue_ms", "Queue time", "ms", -1)
+PAUSED = Figure("paused_ms", "Time interrupted", "ms", -1)
+CACHE_HITS = Figure("cached_tokens", "Cache hits", "share", 1, over="prompt_tokens")
+ACCEPTANCE = Figure("accepted", "Suggestions accepted", "share", 1, over="requests")
+DRAFTS_KEPT = Figure("accepted_draft_tokens", "Drafted tokens kept", "share", 1, "drafted_tokens")
+FAILURES = Figure("failed", "Failed", "share", -1, over="requests")
+PROMPT = Figure("prompt_tokens", "Prompt tokens", "count")
+UNCACHED = Figure("uncached_tokens", "Prompt tokens to read", "count")
+OUTPUT = Figure("output_tokens", "Output tokens", "count")
+CONTEXT = Figure("context", "Context", "count")
+WIDTH = Figure("width", "Tokens checked in a pass", "number")
+WORK = Figure("work_ms", "Time on a worker", "ms", over="requests")

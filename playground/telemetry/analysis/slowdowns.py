@@ -1,0 +1,92 @@
+"""What got slower, and when. Each kind of request is judged apart, so a new mix is no slowdown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from playground.telemetry import limits
+from playground.telemetry.analysis import causes, waiting
+from playground.telemetry.analysis.cuts import cuts
+from playground.telemetry.analysis.figures import FIRST_TOKEN, PAUSED, QUEUE, SPEED, Figure, Shift
+from playground.telemetry.analysis.table import Table
+
+WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED)
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    kind: str
+    by_agent: bool
+    shift: Shift
+    before: Table
+    after: Table
+    until: float | None  # when it was over, in seconds since 1970
+    causes: tuple[str, ...] = ()
+
+    @property
+    def since(self) -> float:
+        return float(self.after["ended"][0])
+
+
+@dataclass(frozen=True)
+class Findings:
+    slowdowns: list[Slowdown]  # those that go on first, and then the worst
+    unlisted: int
+    compared: bool  # whether any kind had enough requests to tell
+
+
+def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
+    """Those of the chosen requests that lasted past `start`. Any request can make others wait."""
+    found, compared = [], False
+    for kind, by_agent, group in _groups(chosen):
+        for figure in WATCHED:
+            series = _sample(group.having(figure.column))
+            compared |= len(series) >= 2 * limits.COMPARED_REQUESTS
+            for shift, before, after, until in _steps_down(figure, series):
+                if (until or series["ended"][-1]) >= start:
+                    found.append(Slowdown(kind, by_agent, shift, before, after, until))
+    found.sort(key=lambda slow: (slow.until is not None, -slow.shift.worsening))
+    listed = [
+        replace(slow, causes=explain(slow.shift.figure, slow.before, slow.after, everything))
+        for slow in found[: limits.LISTED_SLOWDOWNS]
+    ]
+    return Findings(listed, len(found) - len(listed), compared)
+
+
+def is_slower(shift: Shift) -> bool:
+    gap = abs((shift.now or 0) - (shift.was or 0))
+    return shift.worsening >= limits.SLOWER and gap >= limits.NOTABLE_MS.get(shift.figure.column, 0)
+
+
+def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
+    if figure in (QUEUE, PAUSED):
+        return tuple(waiting.causes(before, after, everything))
+    return tuple((causes.of_speed if figure is SPEED else causes.of_first_token)(before, after))
+
+
+def _groups(table: Table) -> Iterator[tuple[str, bool, Table]]:
+    by_agent = table.matches("front", "agent")
+    for kind in table.tally("kind").keys() - {"benchmark"}:
+        of_kind = table.matches("kind", kind)
+        yield kind, False, table.take(of_kind & ~by_agent)
+        yield kind, True, table.take(of_kind & by_agent)
+
+
+def _sample(table: Table) -> Table:
+    """All of the latest, so that a fresh slowdown shows at once, and some of the others."""
+    older = max(0, len(table) - limits.SAMPLED_REQUESTS)
+    step = max(1, -(-older // limits.SAMPLED_REQUESTS))
+    return table.take(np.concatenate([np.arange(0, older, step), np.arange(older, len(table))]))
+
+
+def _steps_down(
+    figure: Figure, series: Table
+) -> Iterator[tuple[Shift, Table, Table, float | None]]:
+    edges = [0, *cuts(series[figure.column]), len(series)]
+    levels = [series.take(slice(*pair)) for pair in pairwise(edges)]
+    for number, (before, after) in enumerate(pairwise(levels)):
+        if is_slower(shift := figure.shift(before, after)):
+            mended = (t for t in levels[number + 2 :] if not is_slower(figure.shift(before, t)))
+            yield shift, before, after, next((float(t["ended"][0]) for t in mended), None)

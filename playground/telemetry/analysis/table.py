@@ -1,0 +1,81 @@
+"""Request records as numpy columns, oldest first. A column is made when it is first asked for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[Any]
+
+# A figure that a request lacks is NaN, and so is whatever is worked out from it.
+DERIVED: dict[str, Callable[["Table"], Column]] = {
+    "passes_per_second": lambda t: (t["passes"] - 1) * 1000 / t["decode_ms"],
+    "ceiling": lambda t: t["passes_per_second"] / t["bandwidth_share"],
+    "context": lambda t: t["prompt_tokens"] + t["output_tokens"] / 2,
+    "uncached_tokens": lambda t: t["prompt_tokens"] - t["cached_tokens"],
+    "drafted_tokens": lambda t: t["accepted_draft_tokens"] + t["rejected_draft_tokens"],
+    "width": lambda t: 1 + t["drafted_tokens"] / t["passes"],
+    "work_ms": lambda t: np.fmax(t["first_token_ms"], 0) + np.fmax(t["decode_ms"], 0),
+    "waiting_ms": lambda t: np.fmax(t["queue_ms"], 0) + np.fmax(t["paused_ms"], 0),
+    "submitted": lambda t: t["ended"] - (t["waiting_ms"] + t["work_ms"]) / 1000,
+    "failed": lambda t: t.matches("ending", "error").astype(np.float32),
+    "requests": lambda t: np.ones(len(t), np.float32),
+}
+
+
+class Table:
+    """A text column holds numbers, which index its `labels`."""
+
+    def __init__(
+        self, size: int, read: Callable[[str], Column], labels: Callable[[str], Sequence[str]]
+    ) -> None:
+        self._size = size
+        self._read = read
+        self._columns: dict[str, Column] = {}
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                self._columns[name] = DERIVED[name](self) if name in DERIVED else self._read(name)
+        return self._columns[name]
+
+    def take(self, rows: Column | slice) -> "Table":
+        """`rows` is a slice, a mask, or row numbers."""
+        if isinstance(rows, slice):
+            size = len(range(self._size)[rows])
+        else:
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            size = len(rows)
+        return Table(size, lambda name: self[name][rows], self.labels)
+
+    def between(self, start: float, end: float) -> "Table":
+        """Those that ended from `start` to just before `end`, in seconds since 1970."""
+        return self.take(slice(*np.searchsorted(self["ended"], [start, end])))
+
+    def matches(self, name: str, label: str) -> Column:
+        labels = self.labels(name)
+        return np.equal(self[name], labels.index(label) if label in labels else -1)
+
+    def where(self, **wanted: str) -> "Table":
+        table = self
+        for name, label in wanted.items():
+            table = table.take(table.matches(name, label))
+        return table
+
+    def having(self, name: str) -> "Table":
+        return self.take(~np.isnan(self[name]))
+
+    def thinned(self, most: int) -> "Table":
+        """At most this many, evenly spread."""
+        return self.take(slice(None, None, max(1, -(-self._size // most))))
+
+    def tally(self, name: str, weights: Column | None = None) -> dict[str, float]:
+        """How often each text occurs, or its rows' weight: the largest first, and no blank."""
+        labels, sums = self.labels(name), np.bincount(self[name], weights)
+        order = np.argsort(-sums, kind="stable")[: np.count_nonzero(sums)]
+        return {labels[code]: sums[code].item() for code in order if labels[code]}

@@ -1,0 +1,51 @@
+"""Why requests waited longer: more of them, longer ones, or fewer workers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from playground.telemetry import limits
+from playground.telemetry.analysis.figures import OUTPUT, WORK
+from playground.telemetry.analysis.table import Table
+from playground.telemetry.analysis.units import show
+
+IDLE_SECONDS = 60  # a longer gap counts as this long, or a quiet night would hide a busy day
+MOST = 0.5
+
+
+def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
+    """`before` and `after` are those that waited. The causes are sought among all beside them."""
+    earlier, later = _beside(before, everything), _beside(after, everything)
+    was, now = earlier.tally("worker"), later.tally("worker")
+    if len(now) < len(was):
+        yield f"Fewer workers served: from {len(was)} to {len(now)}."
+    if was and now and was.keys().isdisjoint(now):
+        yield "The worker was restarted or replaced, and requests wait while a model loads."
+    rates = _per_minute(earlier), _per_minute(later)
+    if rates[1] >= rates[0] * limits.SLOWER:
+        yield f"More requests came: from {show(rates[0])} to {show(rates[1])} a minute."
+    if (work := WORK.shift(earlier, later)).ratio >= limits.SLOWER:
+        output = OUTPUT.shift(earlier, later)
+        longer = f" Replies went {output} tokens." if output.ratio >= limits.SLOWER else ""
+        yield f"Each request held a worker for longer: {work}.{longer}"
+    yield from _busiest(later)
+
+
+def _beside(waiters: Table, everything: Table) -> Table:
+    last = np.nextafter(waiters["ended"][-1], np.inf)
+    return everything.between(waiters["submitted"][0], last)
+
+
+def _per_minute(table: Table) -> float:
+    seconds = np.minimum(np.diff(np.sort(table["submitted"])), IDLE_SECONDS).sum()
+    return float(60 * (len(table) - 1) / max(seconds, 1))
+
+
+def _busiest(table: Table) -> Iterator[str]:
+    work = table["work_ms"]
+    if not (total := work.sum(dtype=np.float64)):
+        return
+    owner, spent = next(iter(table.tally("owner", work).items()), ("", 0))
+    kind, of_kind = next(iter(table.tally("kind", work).items()))
+    whose = f", and {show(spent / total, 'share')} to {owner}" if spent / total > MOST else ""
+    yield f"{show(of_kind / total, 'share')} of the workers' time went to {kind} requests{whose}."

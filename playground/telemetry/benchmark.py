@@ -1,0 +1,136 @@
+"""Measures one worker with real requests, on a thread, and keeps the result."""
+
+import logging
+import statistics
+import threading
+import uuid
+from contextlib import suppress
+
+from django.conf import settings
+from django.db import DatabaseError, connection, transaction
+from django.utils import timezone
+
+from inference.client import Client
+from inference.events import Done, Failed, Stats
+from inference.request import Request
+from inference.status import WorkerInfo
+from playground.telemetry import fleet, limits
+from playground.telemetry.models import Benchmark, Totals
+from playground.telemetry.recording.blocking import RecordedClient
+from playground.telemetry.recording.writer import writer
+from playground.telemetry.workloads import SUITE, WORKLOADS, Workload
+
+log = logging.getLogger(__name__)
+
+REQUESTS = len(WORKLOADS) * limits.BENCHMARK_REPEATS
+SERVER_STOPPED = "The web server stopped during this benchmark."
+WORKER_LEFT = "The worker went away during this benchmark."
+
+
+class BenchmarkError(Exception):
+    """Its message is for the operator."""
+
+
+def start(worker_id: str) -> None:
+    worker = next((each for each in fleet.ready_workers() if each.id == worker_id), None)
+    if worker is None:
+        raise BenchmarkError("That worker isn't ready, or has gone. Choose one that is listed.")
+    end_lost()
+    with transaction.atomic():
+        Totals.lock()
+        if Benchmark.objects.filter(worker=worker.id, finished=None).exists():
+            raise BenchmarkError("That worker is being measured already.")
+        benchmark = Benchmark.objects.create(
+            created=timezone.now(),
+            alive_until=timezone.now() + limits.BENCHMARK_LEASE,
+            suite=SUITE,
+            worker=worker.id,
+            model=worker.model,
+            engine=worker.engine,
+            device=worker.device,
+            dtype=worker.dtype,
+            read_ceiling=worker.read_ceiling,
+        )
+    threading.Thread(target=Measurement(benchmark.id, worker).run, daemon=True).start()
+
+
+def end_lost() -> None:
+    lost = Benchmark.objects.filter(finished=None, alive_until__lt=timezone.now())
+    if lost.exists():  # looking takes no lock
+        lost.update(finished=timezone.now(), problem=SERVER_STOPPED)
+
+
+class Measurement:
+    def __init__(self, benchmark_id: int, worker: WorkerInfo) -> None:
+        self._row = Benchmark.objects.filter(id=benchmark_id)
+        self._worker = worker
+        self._over = threading.Event()
+        self._request_id = ""
+        self._sent = 0
+
+    def run(self) -> None:
+        with Client(settings.HOTLOOP.redis_url) as client:
+            watcher = threading.Thread(target=self._watch, args=[client], daemon=True)
+            watcher.start()
+            results, problem = {}, ""
+            try:
+                recorded = RecordedClient(client, writer())
+                results = {each.name: self._measure(recorded, each) for each in WORKLOADS}
+            except BenchmarkError as error:
+                problem = str(error)
+            except Exception:
+                log.exception("A benchmark failed")
+                problem = "The benchmark failed. The web server's log says why."
+            self._over.set()
+            watcher.join()
+        self._row.update(finished=timezone.now(), results=results, problem=problem)
+        connection.close()
+
+    def _measure(self, client: RecordedClient, workload: Workload) -> dict[str, float | None]:
+        runs = [_figures(self._ask(client, workload)) for _ in range(limits.BENCHMARK_REPEATS)]
+        known = {name: [run[name] or 0 for run in runs if run[name]] for name in runs[0]}
+        medians = {name: statistics.median(each) if each else None for name, each in known.items()}
+        speeds = known["tokens_per_second"]
+        spread = (max(speeds) - min(speeds)) / statistics.median(speeds) if speeds else None
+        return medians | {"spread": spread}
+
+    def _ask(self, client: RecordedClient, workload: Workload) -> Stats:
+        self._request_id = uuid.uuid4().hex
+        request = Request(
+            id=self._request_id,
+            owner="benchmark",
+            prompt=workload.prompt("abcdefghijklmnopqrstuvwxyz"[self._sent], self._worker.context),
+            seed=0,
+            max_tokens=limits.BENCHMARK_TOKENS,
+            temperature=0,
+            front="benchmark",
+            drafts=workload.drafts,
+            worker=self._worker.id,
+        )
+        *_, ending = client.stream(request)
+        if isinstance(ending, Failed):
+            raise BenchmarkError(ending.message)
+        if not isinstance(ending, Done) or ending.finish_reason == "cancelled":
+            raise BenchmarkError(WORKER_LEFT)
+        self._sent += 1
+        self._row.update(requests_done=self._sent)
+        return ending.stats
+
+    def _watch(self, client: Client) -> None:
+        """A request for one worker would wait for ever once that worker has gone."""
+        while not self._over.wait(limits.BENCHMARK_RENEW_INTERVAL):
+            with suppress(DatabaseError):
+                self._row.update(alive_until=timezone.now() + limits.BENCHMARK_LEASE)
+            if all(worker.id != self._worker.id for worker in fleet.ready_workers()):
+                client.cancel(self._request_id)
+        connection.close()
+
+
+def _figures(stats: Stats) -> dict[str, float | None]:
+    return {
+        "tokens_per_second": stats.tokens_per_second,
+        "tokens_per_pass": stats.output_tokens / stats.passes if stats.passes else None,
+        "bandwidth_share": stats.bandwidth_share,
+        "first_token_ms": stats.first_token_ms,
+        "prompt_tokens": stats.prompt_tokens,
+    }

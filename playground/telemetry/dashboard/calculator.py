@@ -1,0 +1,103 @@
+"""The ceiling calculator's page. Its figures are projections, and it says so."""
+
+from dataclasses import replace
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+
+from playground.telemetry import fleet
+from playground.telemetry.ceiling import GIGA, Projection
+from playground.telemetry.dashboard.page import page
+from playground.telemetry.dashboard.plots import Plot, Series
+from playground.telemetry.dashboard.waterfall import Piece
+
+SHAPE = ("active", "total", "layers", "kv_heads", "head_dim")
+MODELS = {
+    "Qwen2.5-1.5B": (1.54, 1.54, 28, 2, 128),
+    "Qwen2.5-7B": (7.07, 7.62, 28, 4, 128),
+    "Llama 3.1 70B": (69.5, 70.6, 80, 8, 128),
+    "Qwen3-30B-A3B, mixture of experts": (3.04, 30.5, 48, 4, 128),
+    "Mixtral 8x7B, mixture of experts": (12.7, 46.7, 32, 8, 128),
+}
+CARDS = {  # the maker's peak GB/s, and GB
+    "RTX 4090": (1008, 24),
+    "RTX 5090": (1792, 32),
+    "A100 SXM": (2039, 80),
+    "H100 SXM": (3350, 80),
+    "H200": (4800, 141),
+}
+CONTEXTS = [2**power for power in range(7, 18)]
+CARD_COUNTS = (1, 2, 4, 8)
+
+
+def _number(label: str, least: float, most: float, hint: str = "", **options: Any) -> forms.Field:
+    kind = forms.IntegerField if isinstance(least, int) else forms.FloatField
+    return kind(label=label, min_value=least, max_value=most, help_text=hint, **options)
+
+
+class Calculator(forms.Form):
+    active = _number("Active parameters, billions", 0.001, 1e6, "That one token reads")
+    total = _number("All parameters, billions", 0.001, 1e6, "For the memory", required=False)
+    bits = _number("Bits a weight", 1.0, 64, "16 for bfloat16, 8 for int8", initial=16)
+    context = _number("Context, tokens", 0, 10**9, initial=2048)
+    layers = _number("Layers", 1, 10**4)
+    kv_heads = _number("KV heads", 1, 10**4)
+    head_dim = _number("Head size", 1, 10**5)
+    kv_bits = _number("Bits a KV value", 1.0, 64, initial=16)
+    bandwidth = _number("Bandwidth of a card, GB/s", 0.001, 1e9)
+    memory = _number("Memory of a card, GB", 0.001, 1e9, "Optional", required=False)
+    cards = _number("Cards", 1, 4096, initial=1)
+    split = forms.ChoiceField(
+        choices=[("tensor", "Each layer across all"), ("layers", "Some layers on each")],
+        label="Split",
+    )
+    exchange_us = _number("Microseconds an exchange", 0.0, 1e6, "Between cards", initial=0)
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        given["total"] = given.get("total") or given.get("active")
+        if given.get("active") and given["total"] < given["active"]:
+            self.add_error("total", "A model has at least as many parameters as are active.")
+
+
+def calculator(request: HttpRequest) -> HttpResponse:
+    form = Calculator(request.GET or None, label_suffix="")
+    measured = {
+        f"{worker.device}, as {worker.id} measured it": (round(worker.read_ceiling / GIGA, 1), "")
+        for worker in fleet.ready_workers()
+    }
+    cards = measured | {f"{name}, the maker's peak": sizes for name, sizes in CARDS.items()}
+    presets = {
+        "model": {name: dict(zip(SHAPE, sizes, strict=True)) for name, sizes in MODELS.items()},
+        "card": {name: {"bandwidth": rate, "memory": size} for name, (rate, size) in cards.items()},
+    }
+    results = _results(Projection(**form.cleaned_data)) if form.is_valid() else {}
+    fields = list(form)
+    return page(
+        request,
+        "ceiling",
+        "Ceiling calculator",
+        presets=presets,
+        sections=[("model", fields[:8]), ("card", fields[8:])],
+        **results,
+    )
+
+
+def _results(given: Projection) -> dict[str, Any]:
+    times = {"weights": given.weights_ms, "cache": given.cache_ms, "exchanges": given.exchange_ms}
+    speeds = [replace(given, context=context).tokens_per_second for context in CONTEXTS]
+    return {
+        "projection": given,
+        "parts": [Piece(part, ms, ms / given.pass_ms) for part, ms in times.items()],
+        "by_cards": [replace(given, cards=n) for n in sorted({*CARD_COUNTS, given.cards})],
+        "plot": Plot(
+            "projection",
+            "Projected ceiling against context",
+            "Tokens/s without drafts, by tokens of context",
+            "number",
+            CONTEXTS,
+            [Series("Projection", speeds)],
+            "tokens",
+        ),
+    }

@@ -1,0 +1,96 @@
+"""The first page, and the socket that keeps it fresh."""
+
+import asyncio
+import json
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.contrib.sessions.backends.db import SessionStore
+from django.db import DatabaseError
+from django.db.models import Count, Sum
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from playground.runs.models import Run, State
+from playground.telemetry import fleet, limits
+from playground.telemetry.dashboard.page import page
+from playground.telemetry.dashboard.selection import Selection
+from playground.telemetry.dashboard.summary import summary
+from playground.telemetry.models import RequestRecord
+
+SECTIONS = ("now", "workers", "runs", "latest")
+STAFF_ONLY = "Only staff may watch. Sign in at /admin/."
+SIGNED_OUT = 4403  # the code with which the socket closes
+
+
+def live(request: HttpRequest) -> HttpResponse:
+    day = Selection.read({}, ())
+    return page(request, "live", "Live", live=snapshot(), **summary(day, day.requests()))
+
+
+def snapshot() -> dict[str, Any]:
+    """Each section's HTML, and the tokens of each recent second."""
+    now = fleet.look()
+    latest = list(RequestRecord.objects.order_by("-ended")[: limits.LIVE_ROWS])
+    given = {
+        "fleet": now,
+        "records": latest,
+        "timed": next((record for record in latest if record.tokens_per_second), None),
+        "now_seconds": limits.NOW_SECONDS,
+        **_open_runs(),
+    }
+    sections = {name: render_to_string(f"dashboard/live/{name}.html", given) for name in SECTIONS}
+    return {"sections": sections, "tokens": now.tokens if now else []}
+
+
+def _open_runs() -> dict[str, Any]:
+    running, queued = (Run.objects.filter(state=state) for state in (State.RUNNING, State.QUEUED))
+    oldest = (running | queued).order_by("created").values("id", "owner", "state", "created")
+    runs = list(oldest[: limits.LIVE_ROWS])
+    for run in runs:
+        run["age_ms"] = (timezone.now() - run["created"]).total_seconds() * 1000
+        asked = RequestRecord.objects.filter(run_id=run["id"])
+        run.update(asked.aggregate(tries=Count("*"), tokens=Sum("output_tokens", default=0)))
+    return {"runs": runs, "running": running.count(), "queued": queued.count()}
+
+
+class LiveConsumer(AsyncWebsocketConsumer):
+    """The gate has checked the Origin. The session is checked again before each frame."""
+
+    _pushing: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        if await _aside(self._is_staff):
+            await self.accept()
+            self._pushing = asyncio.create_task(self._push())
+        else:
+            await self.close(reason=STAFF_ONLY)
+
+    async def disconnect(self, code: int) -> None:
+        if self._pushing:
+            self._pushing.cancel()
+
+    async def _push(self) -> None:
+        while True:
+            with suppress(DatabaseError):  # the page says when frames stop coming
+                if not await _aside(self._is_staff):
+                    await self.close(SIGNED_OUT, STAFF_ONLY)
+                    return
+                await self.send(json.dumps(await _aside(snapshot)))
+            await asyncio.sleep(limits.LIVE_INTERVAL)
+
+    def _is_staff(self) -> bool:
+        session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
+        user = get_user(SimpleNamespace(session=session))
+        return bool(user.is_active and user.is_staff)
+
+
+async def _aside(work: Any) -> Any:
+    """Not on the one thread that the other sockets share for the database."""
+    return await database_sync_to_async(work, thread_sensitive=False)()

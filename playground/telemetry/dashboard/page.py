@@ -1,0 +1,39 @@
+"""Renders a page inside the admin's frame, and refuses an address that makes no sense."""
+
+from collections.abc import Callable
+from functools import wraps
+from http import HTTPStatus
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+View = Callable[..., HttpResponse]
+
+
+class PageError(Exception):
+    """Its message is shown in place of the page."""
+
+    def __init__(self, message: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def page(request: HttpRequest, template: str, title: str, **given: Any) -> HttpResponse:
+    context = {**admin.site.each_context(request), "title": title, **given}
+    return render(request, f"dashboard/{template}.html", context)
+
+
+def for_staff(view: View) -> View:
+    @wraps(view)
+    def explained(request: HttpRequest, **parts: Any) -> HttpResponse:
+        try:
+            return view(request, **parts)
+        except PageError as error:
+            response = page(request, "refusal", "Nothing to show", reason=str(error))
+            response.status_code = error.status
+            return response
+
+    guarded: View = admin.site.admin_view(explained)
+    return guarded

@@ -1,0 +1,108 @@
+"""The list of requests, and each one's own page."""
+
+from datetime import timedelta
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from playground.telemetry import limits
+from playground.telemetry.analysis import blocks, figures
+from playground.telemetry.analysis.slowdowns import explain, is_slower
+from playground.telemetry.dashboard.page import PageError, page
+from playground.telemetry.dashboard.paging import one_page
+from playground.telemetry.dashboard.selection import REQUEST_FILTERS, Selection, read_choice
+from playground.telemetry.dashboard.waterfall import parts_of_request
+from playground.telemetry.models import RequestRecord, RunRecord
+
+# Each order's title, and the sign that puts its first request lowest.
+ORDERS = {
+    "ended": ("Latest", -1),
+    "tokens_per_second": ("Lowest tokens/s", 1),
+    "first_token_ms": ("Slowest first token", -1),
+    "queue_ms": ("Longest queue", -1),
+    "paused_ms": ("Longest interrupted", -1),
+}
+COMPARED = (
+    *(figures.SPEED, figures.PASSES, figures.TOKENS_PER_PASS, figures.SHARE, figures.CEILING),
+    *(figures.FIRST_TOKEN, figures.QUEUE, figures.PAUSED, figures.PROMPT, figures.CACHE_HITS),
+    *(figures.OUTPUT, figures.DRAFTS_KEPT),
+)
+JUDGED = (figures.SPEED, figures.FIRST_TOKEN)
+TICK = 1e-5  # seconds: stored times are no finer
+
+
+def request_list(request: HttpRequest) -> HttpResponse:
+    if wanted := request.GET.get("id", "").strip():
+        return redirect("dashboard:request", _find(wanted).request_id)
+    selection = Selection.read(request.GET, REQUEST_FILTERS)
+    sort = read_choice(request.GET, "sort", ORDERS)
+    requests = selection.requests()
+    table = requests.current
+    listed = one_page(request, range(len(table)))
+    rows = np.argsort(ORDERS[sort][1] * table[sort])[listed.object_list]
+    ids = table["id"][rows].tolist()
+    records = RequestRecord.objects.in_bulk(ids)
+    return page(
+        request,
+        "requests",
+        "Requests",
+        **selection.request_form(requests),
+        sort=sort,
+        orders={name: title for name, (title, _) in ORDERS.items()},
+        listed=listed,
+        records=[records[key] for key in ids if key in records],
+    )
+
+
+def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
+    record = _find(request_id)
+    ended = record.ended.timestamp()
+    recent = blocks.load(ended - limits.PEER_AGE.total_seconds(), ended + TICK)
+    is_own = recent["id"] == record.id
+    own = recent.take(is_own)
+    peers = recent.take(~is_own).where(kind=record.kind, front=record.front)
+    peers = peers.take(slice(-limits.PEERS, None))
+    if len(peers) < limits.FEWEST_PEERS:
+        peers = peers.take(slice(0))
+    shifts = [figure.shift(peers, own) for figure in COMPARED]
+    return page(
+        request,
+        "request",
+        f"Request {record.request_id[:8]}",
+        record=record,
+        parts=parts_of_request(record),
+        peers=len(peers),
+        shifts=[(shift, shift.figure.better and is_slower(shift)) for shift in shifts],
+        slowdowns=[
+            (shift, explain(shift.figure, peers, own, recent))
+            for shift in shifts
+            if shift.figure in JUDGED and is_slower(shift)
+        ],
+        has_run=RunRecord.objects.filter(run_id=record.run_id).exists(),
+        **_waited_for(record),
+    )
+
+
+def _find(request_id: str) -> RequestRecord:
+    record: RequestRecord | None = RequestRecord.objects.filter(request_id=request_id).first()
+    if record is None:
+        raise PageError(
+            f"No request {request_id} is recorded. It may not have ended yet, or may be older "
+            "than records are kept.",
+            HTTPStatus.NOT_FOUND,
+        )
+    return record
+
+
+def _waited_for(record: RequestRecord) -> dict[str, Any]:
+    """The longest of the requests that its worker finished while it was open."""
+    if (record.queue_ms or 0) + (record.paused_ms or 0) < limits.NOTABLE_MS["queue_ms"]:
+        return {}
+    submitted = record.ended - timedelta(milliseconds=record.elapsed_ms)
+    others = RequestRecord.objects.filter(ended__gt=submitted, ended__lt=record.ended)
+    others = others.filter(worker=record.worker) if record.worker else others.exclude(worker="")
+    longest = others.order_by("-output_tokens")[: limits.LIVE_ROWS]
+    return {"waited": True, "ahead": others.count(), "records": longest}

@@ -1,0 +1,126 @@
+"""The period and the filters that an address asks for."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from playground.telemetry import limits
+from playground.telemetry.analysis import blocks
+from playground.telemetry.analysis.table import Table
+from playground.telemetry.dashboard.page import PageError
+
+PERIODS = {
+    "15m": ("Last 15 minutes", timedelta(minutes=15)),
+    "1h": ("Last hour", timedelta(hours=1)),
+    "6h": ("Last 6 hours", timedelta(hours=6)),
+    "24h": ("Last 24 hours", timedelta(days=1)),
+    "7d": ("Last 7 days", timedelta(days=7)),
+    "30d": ("Last 30 days", timedelta(days=30)),
+    "all": ("All that is kept", timedelta(days=36500)),
+}
+DEFAULT_PERIOD = "24h"
+YEARS = range(1970, 3000)
+REQUEST_FILTERS = {
+    "model": "Model",
+    "engine": "Engine",
+    "kind": "Kind",
+    "owner": "User",
+    "front": "Front",
+    "worker": "Worker",
+    "ending": "Ending",
+}
+RUN_FILTERS = {"model": "Model", "engine": "Engine", "owner": "User", "status": "Status"}
+
+
+@dataclass(frozen=True)
+class Requests:
+    """The filtered ones of the period, and of as long again before it."""
+
+    current: Table
+    previous: Table
+    both: Table
+    unfiltered: Table
+
+
+@dataclass(frozen=True)
+class Selection:
+    start: datetime
+    end: datetime
+    period: str = ""  # empty when the address gave the times
+    filters: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, query: Mapping[str, str], names: Iterable[str]) -> "Selection":
+        filters = {name: query[name] for name in names if query.get(name)}
+        if query.get("from"):
+            start = _moment(query["from"])
+            end = _moment(query["to"]) if query.get("to") else timezone.now()
+            if start >= end:
+                raise PageError("The period must begin before it ends.")
+            return cls(start, end, "", filters)
+        period = query.get("period") or DEFAULT_PERIOD
+        if period not in PERIODS:
+            raise PageError(f"There is no period {period!r}. Choose from {', '.join(PERIODS)}.")
+        end = _moment(query["to"]) if query.get("to") else timezone.now()
+        return cls(end - PERIODS[period][1], end, "" if query.get("to") else period, filters)
+
+    @property
+    def previous(self) -> "Selection":
+        return Selection(self.start - (self.end - self.start), self.start, "", self.filters)
+
+    def query(self, **changes: Any) -> str:
+        """The query string that asks for this again."""
+        times = {"from": self.start.isoformat(), "to": self.end.isoformat()}
+        return urlencode(
+            ({"period": self.period} if self.period else times) | self.filters | changes
+        )
+
+    def narrow(self, records: QuerySet) -> QuerySet:
+        return records.filter(ended__gte=self.start, ended__lt=self.end, **self.filters)
+
+    def requests(self) -> Requests:
+        earlier, start, end = (t.timestamp() for t in (self.previous.start, self.start, self.end))
+        unfiltered = blocks.load(earlier, end)
+        both = unfiltered.where(**self.filters)
+        return Requests(both.between(start, end), both.between(earlier, start), both, unfiltered)
+
+    def form(
+        self, titles: Mapping[str, str], choices: Mapping[str, Iterable[str]]
+    ) -> dict[str, Any]:
+        """For filters.html. Each filter's `choices` come with the commonest first."""
+        menus = []
+        for name, title in titles.items():
+            chosen = self.filters.get(name, "")
+            listed = {*list(choices[name])[: limits.LISTED_CHOICES], chosen} - {""}
+            menus.append(
+                {"name": name, "title": title, "chosen": chosen, "choices": sorted(listed)}
+            )
+        periods = {name: title for name, (title, _) in PERIODS.items()}
+        return {"selection": self, "menus": menus, "periods": periods}
+
+    def request_form(self, requests: Requests) -> dict[str, Any]:
+        period = requests.unfiltered.between(self.start.timestamp(), self.end.timestamp())
+        return self.form(REQUEST_FILTERS, {name: period.tally(name) for name in REQUEST_FILTERS})
+
+
+def read_choice(query: Mapping[str, str], name: str, choices: Iterable[str]) -> str:
+    """The first is the default."""
+    known = list(choices)
+    if (chosen := query.get(name) or known[0]) not in known:
+        raise PageError(f"{name} can't be {chosen!r}. Choose from {', '.join(known)}.")
+    return chosen
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.year not in YEARS:
+        raise PageError(f"{text!r} is not a time. Write one like 2026-03-01T14:30Z.")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

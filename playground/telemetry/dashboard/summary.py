@@ -1,0 +1,72 @@
+"""The headline figures of a period, and what got slower in it."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from playground.telemetry import limits
+from playground.telemetry.analysis.figures import (
+    FAILURES,
+    FIRST_TOKEN,
+    PASSES,
+    QUEUE,
+    SHARE,
+    SPEED,
+    Shift,
+    percentiles,
+)
+from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns, is_slower
+from playground.telemetry.analysis.table import Table
+from playground.telemetry.analysis.units import show
+from playground.telemetry.dashboard.selection import Requests, Selection
+
+
+@dataclass(frozen=True)
+class Tile:
+    shift: Shift  # from the period before
+    note: str
+
+    @property
+    def trend(self) -> str:
+        if is_slower(self.shift):
+            return "worse"
+        return "better" if is_slower(self.shift.reversed) else ""
+
+
+def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
+    """For summary.html."""
+    findings = find_slowdowns(requests.both, requests.unfiltered, selection.start.timestamp())
+    return {
+        "count": len(requests.current),
+        "tiles": _tiles(requests.current, requests.previous),
+        "findings": findings,
+        "slowdowns": [(slow, _queries(slow, selection)) for slow in findings.slowdowns],
+        "needed": 2 * limits.COMPARED_REQUESTS,
+        "slower": limits.SLOWER,
+    }
+
+
+def _tiles(current: Table, previous: Table) -> list[Tile]:
+    tiles = []
+    for figure in (SPEED, PASSES, SHARE, FIRST_TOKEN, QUEUE):
+        rank, side = (95, "over") if figure.better < 0 else (5, "under")
+        median, tail = percentiles(current[figure.column], [50, rank])
+        note = "" if tail is None else f"median; 5% {side} {show(tail, figure.unit)}"
+        tiles.append(Tile(Shift(figure, figure.of(previous), median), note))
+    failed = f"{current['failed'].sum():,.0f} of {len(current):,} requests"
+    return [*tiles, Tile(FAILURES.shift(previous, current), failed if len(current) else "")]
+
+
+def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
+    """For the charts around it, and for its worst requests."""
+    first, since, last = (
+        datetime.fromtimestamp(moment, UTC)
+        for moment in (slow.before["ended"][0], slow.since, slow.after["ended"][-1])
+    )
+    filters = (
+        selection.filters | {"kind": slow.kind} | ({"front": "agent"} if slow.by_agent else {})
+    )
+    last += timedelta(seconds=1)
+    around = Selection(max(first, since - 3 * (last - since)), last, "", filters)
+    during = Selection(since, last, "", filters)
+    return {"charts": around.query(), "requests": during.query(sort=slow.shift.figure.column)}

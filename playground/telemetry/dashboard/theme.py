@@ -1,0 +1,40 @@
+"""django-unfold's settings: the menu, and the playground's warm palette."""
+
+WEIGHTS = (50, 100, 200, 300, 400, 500, 600, 700, 800, 900, 950)
+BASE = "faf8f4 f3efe8 e6dfd4 d3cabc a1968a 756a5f 5c534a 453e37 2d2823 1b1815 12100e"
+PRIMARY = "fff5ec ffe8d3 ffcda5 ffab6d ff8a3d f2701f c7380a a62e0b 85270f 6c2310 3a0e06"
+
+PAGES = (
+    ("Live", "bolt", "/admin/"),
+    ("Charts", "monitoring", "/admin/charts/"),
+    ("Requests", "list", "/admin/requests/"),
+    ("Agent", "waterfall_chart", "/admin/runs/"),
+    ("Benchmarks", "speed", "/admin/benchmarks/"),
+    ("Ceiling calculator", "calculate", "/admin/ceiling/"),
+)
+USERS = {
+    "title": "Users",
+    "icon": "group",
+    "link": "/admin/auth/user/",
+    "permission": lambda request: request.user.has_perm("auth.view_user"),
+}
+PLAYGROUND = {"title": "Playground", "icon": "code", "link": "/", "active": False}
+
+
+def _shades(colours: str) -> dict[str, str]:
+    return {str(w): f"#{colour}" for w, colour in zip(WEIGHTS, colours.split(), strict=True)}
+
+
+UNFOLD = {
+    "SITE_TITLE": "Hotloop",
+    "SITE_HEADER": "Hotloop",
+    "SITE_ICON": "/static/hotloop/loop.svg",
+    "SITE_FAVICONS": [{"rel": "icon", "href": "/static/hotloop/loop.svg"}],
+    "COLORS": {"base": _shades(BASE), "primary": _shades(PRIMARY)},
+    "SIDEBAR": {
+        "navigation": [
+            {"items": [{"title": title, "icon": icon, "link": url} for title, icon, url in PAGES]},
+            {"separator": True, "items": [USERS, PLAYGROUND]},
+        ]
+    },
+}

@@ -1,0 +1,98 @@
+"""Watches one run of the agent, and splits its time into queue, prefill, decode and tests."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from uuid import UUID
+
+from agent.events import Event, Step
+from agent.model import ModelClient
+from inference.events import Done
+from playground.telemetry.recording.blocking import RecordedClient
+from playground.telemetry.recording.observations import ObservedRequest, ObservedRun, Part, Span
+from playground.telemetry.recording.writer import Writer, writer
+
+TEST_PHASES = ("inspect", "test")
+
+
+class RunWatch:
+    """Give the agent its `client` and its `emit`, and call `finish` however the run ends."""
+
+    def __init__(
+        self, writer: Writer, run_id: UUID, owner: str, front: str, queued_ms: float = 0
+    ) -> None:
+        self._writer = writer
+        self._run_id = run_id
+        self._owner = owner
+        self._front = front
+        self._began = time.monotonic() - queued_ms / 1000
+        self._spans = [Span("queue", 0, 0, queued_ms)]
+        self.requests: list[ObservedRequest] = []
+
+    def client(self, client: ModelClient) -> ModelClient:
+        recorded = RecordedClient(client, self._writer, self._run_id)
+        self.requests = recorded.requests
+        return recorded
+
+    def emit(self, onward: Callable[[Event], None]) -> Callable[[Event], None]:
+        def emit(event: Event) -> None:
+            if isinstance(event, Step) and event.phase in TEST_PHASES:
+                ms = event.seconds * 1000
+                start = self._offset(time.monotonic()) - ms
+                self._spans.append(Span("tests", event.attempt, start, ms))
+            onward(event)
+
+        return emit
+
+    def finish(self, status: str) -> None:
+        spans = list(self._spans)
+        for attempt, seen in enumerate(self.requests, 1):
+            spans += self._spans_of(seen, attempt)
+        spans.sort(key=lambda span: span.start_ms)
+        stats = [seen.last.stats for seen in self.requests if isinstance(seen.last, Done)]
+        served = next((each for each in stats if each.engine), None)
+        self._writer.add(
+            ObservedRun(
+                self._run_id,
+                ended=datetime.now(UTC),
+                elapsed_ms=round(self._offset(time.monotonic()), 1),
+                front=self._front,
+                owner=self._owner,
+                status=status,
+                model=served.model if served else "",
+                engine=served.engine if served else "",
+                attempts=len(self.requests),
+                output_tokens=sum(seen.tokens for seen in self.requests),
+                spans=tuple(
+                    Span(span.part, span.attempt, round(span.start_ms, 1), round(span.ms, 1))
+                    for span in spans
+                    if span.ms
+                ),
+            )
+        )
+
+    def _spans_of(self, seen: ObservedRequest, attempt: int) -> Iterator[Span]:
+        if not isinstance(seen.last, Done):
+            return
+        stats = seen.last.stats
+        parts: dict[Part, float] = {
+            "queue": stats.queue_ms + stats.paused_ms,
+            "prefill": stats.first_token_ms or 0,
+            "decode": stats.decode_ms or 0,
+        }
+        # Back from its end: `hotloop fix` loads its model inside its first request.
+        start = self._offset(seen.began) + max(0, seen.elapsed_ms - sum(parts.values()))
+        for part, ms in parts.items():
+            yield Span(part, attempt, start, ms)
+            start += ms
+
+    def _offset(self, moment: float) -> float:
+        return (moment - self._began) * 1000
+
+
+def record_ending(run_id: UUID, owner: str, created: datetime, status: str) -> None:
+    """For a run that nobody watched to its end. A watched one's record came first, and stays."""
+    now = datetime.now(UTC)
+    elapsed_ms = max(0, (now - created).total_seconds() * 1000)
+    spans = (Span("queue", 0, 0, elapsed_ms),) if status == "cancelled" else ()
+    writer().add(ObservedRun(run_id, now, elapsed_ms, "server", owner, status, spans=spans))

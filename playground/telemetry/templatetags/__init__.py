@@ -1,0 +1,1 @@
+"""Filters for the dashboard's templates."""

@@ -1,0 +1,57 @@
+"""Writes figures, times and names in templates."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from django import template
+from django.utils.html import format_html, json_script
+
+from playground.telemetry.analysis.runs import SOLVED, UNJUDGED
+from playground.telemetry.analysis.units import show
+from playground.telemetry.dashboard.plots import Plot
+from playground.telemetry.models import Ending
+
+register = template.Library()
+register.filter("show", show)
+
+GUEST_CHARACTERS = 14
+
+
+@register.filter
+def when(moment: datetime | float) -> str:
+    """In UTC, until static/dashboard/format.js writes it in the browser's zone."""
+    if not isinstance(moment, datetime):
+        moment = datetime.fromtimestamp(moment, UTC)
+    iso, plain = moment.isoformat(timespec="seconds"), f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    html: str = format_html('<time datetime="{}" title="{}">{}</time>', iso, plain, plain)
+    return html
+
+
+@register.filter
+def percent(share: float) -> str:
+    """For a style."""
+    return f"{share:.3%}"
+
+
+@register.filter
+def who(owner: str) -> str:
+    """A guest's name is a long hash."""
+    return owner[:GUEST_CHARACTERS] if owner.startswith("guest-") else owner
+
+
+@register.filter
+def ending(value: str) -> str:
+    return str(dict(Ending.choices).get(value, value))
+
+
+@register.filter
+def status_badge(status: str) -> str:
+    tone = "good" if status == SOLVED else "" if status in UNJUDGED else "bad"
+    html: str = format_html('<span class="badge {}">{}</span>', tone, status)
+    return html
+
+
+@register.filter
+def points(plot: Plot) -> str:
+    html: str = json_script(asdict(plot))
+    return html
