@@ -86,6 +86,7 @@ class Step:
     tokens: int
     tokens_per_second: float | None
     elapsed_ms: float
+    stats: Stats | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,8 @@ def read_reply(frame: dict[str, Any]) -> Reply | Failure | None:
         if "status" in frame:
             return _build(RunDone, frame | {"stats": _build(RunStats, frame["stats"])})
         return _build(Done, frame | {"stats": _build(Stats, frame["stats"])})
+    if frame["type"] == "step" and frame.get("stats"):
+        return _build(Step, frame | {"stats": _build(Stats, frame["stats"])})
     kinds = (kind for kind, name in REPLY_TYPES.items() if name == frame["type"])
     return next((_build(kind, frame) for kind in kinds), None)
 

@@ -19,8 +19,12 @@ def playground(request: HttpRequest) -> HttpResponse:
     given = {
         "csrfCookie": settings.CSRF_COOKIE_NAME,
         "uploadBytes": limits.UPLOAD_BYTES,
-        "tasks": {name: example.task for name, example in examples().items()},
+        "examples": {
+            name: {"kind": example.kind, "summary": example.summary, "task": example.task}
+            for name, example in examples().items()
+        },
     }
-    response = render(request, "playground.html", {"given": given, "examples": examples()})
+    context = {"given": given, "examples": examples(), "key": request.scope["key"]}
+    response = render(request, "playground.html", context)
     remember_guest(request, response)
     return response

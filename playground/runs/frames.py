@@ -1,7 +1,7 @@
 """What a run sends. Stored runs hold these for ever, so fields may be added, and never changed."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
@@ -91,6 +91,7 @@ def _step(step: Step) -> Body:
         "tokens": step.tokens,
         "tokens_per_second": _rounded(step.tokens_per_second),
         "elapsed_ms": _rounded(step.seconds * 1000),
+        "stats": asdict(step.stats) if step.stats else None,
     }
 
 

@@ -54,9 +54,8 @@ def work_on(run: Run, shutdown: threading.Event) -> None:
 def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:
     if reason := sandbox_problem():
         return frames.error("sandbox_off", f"Running code is off on this server. {reason}")
-    files = {file.path: bytes(file.content).decode() for file in run.files.all()}
     project = Project.from_files(
-        files,
+        run.given_files(),
         python=settings.HOTLOOP.sandbox_python,
         test_seconds=run.test_seconds or FILES_TEST_SECONDS,
     )

@@ -1,0 +1,121 @@
+// The timeline's entries. Each draws its body only once it is open, so a long run stays light.
+
+import { parsePatch } from "../diff/rows.js";
+import { diffView } from "../diff/view.js";
+import { Highlighter } from "../editor/highlight.js";
+import { element, setText } from "../ui/dom.js";
+import { count, duration, rate } from "../ui/format.js";
+import { LineSplitter, Rows } from "../ui/lines.js";
+import { Feed, oncePerFrame } from "../ui/pacing.js";
+
+class Entry {
+  #title = element("span", "entry-title");
+  #time = element("small");
+  #ms = 0;
+  #waiting = []; // functions that each give a part of the body
+  #paint = oncePerFrame(() => this.#draw());
+  #wasChosen = false;
+  body = element("div", "entry-body");
+
+  constructor(label, title) {
+    const summary = element("summary", "", element("b", "", label), this.#title, this.#time);
+    summary.onclick = () => (this.#wasChosen = true);
+    this.root = element("details", { className: "entry", ontoggle: this.#paint }, summary, this.body);
+    this.retitle(title);
+  }
+
+  retitle(title) {
+    setText(this.#title, title);
+  }
+
+  /** Opens or closes it, unless the reader has. */
+  unfold(isOpen) {
+    if (!this.#wasChosen) this.root.open = isOpen;
+  }
+
+  /** `tone` is "busy", "good", "bad", "void" or "plain". */
+  mark(tone, ms = 0) {
+    this.root.dataset.tone = tone;
+    this.#ms += ms;
+    if (ms) setText(this.#time, duration(this.#ms));
+  }
+
+  include(part) {
+    this.#waiting.push(part);
+    this.#paint();
+  }
+
+  #draw() {
+    if (this.root.open) this.body.append(...this.#waiting.splice(0).flatMap((part) => part()));
+  }
+}
+
+const LABELS = { inspect: "Inspect", plan: "Plan", revise: "Revise" };
+
+/** A step that is no part of a try. */
+export class StepEntry extends Entry {
+  constructor({ phase, summary, details, ok, elapsed_ms }) {
+    super(LABELS[phase] ?? phase, summary);
+    this.mark(phase !== "inspect" ? "plain" : ok ? "good" : "bad", elapsed_ms);
+    this.root.classList.toggle("bare", !details.length);
+    if (details.length) this.include(() => listOf(details, phase === "plan" ? "ol" : "ul"));
+  }
+}
+
+/** One reply of the model: as it is written, then its diff, then its tests. */
+export class TryEntry extends Entry {
+  #place;
+  #reply = "";
+  #feed = null;
+  #view = element("div", "code reply");
+
+  constructor(attempt, place) {
+    super(`Try ${attempt}`, place);
+    this.attempt = attempt;
+    this.#place = place;
+    this.mark("busy");
+    this.include(() => this.#showReply());
+  }
+
+  write(text) {
+    this.#reply += text;
+    this.#feed?.push(text);
+  }
+
+  edited({ ok, summary, diff, tokens, tokens_per_second, elapsed_ms }) {
+    this.mark(ok ? "plain" : "void", elapsed_ms);
+    const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
+    const note = () => element("p", "note", count(tokens, "token") + speed);
+    if (!ok || !this.#place) this.retitle(summary);
+    if (!diff) return this.include(note);
+    this.#feed?.discard();
+    this.#reply = "";
+    this.#view.hidden = true;
+    this.include(() => [...parsePatch(diff).map(({ rows, path }) => diffView(rows, path)), note()]);
+  }
+
+  tested({ ok, summary, details, elapsed_ms }) {
+    this.mark(ok ? "good" : "bad", elapsed_ms);
+    this.include(() => [element("p", ok ? "good" : "bad", summary), listOf(details, "ul")]);
+  }
+
+  #showReply() {
+    const rows = new Rows(this.#view);
+    const highlighter = new Highlighter("python");
+    const lines = new LineSplitter((line, isWhole) => {
+      rows.add(element("div", "", ...highlighter.line(line, isWhole)), isWhole);
+    });
+    this.#feed = new Feed((text) => lines.write(text));
+    this.#feed.push(this.#reply);
+    return this.#view;
+  }
+}
+
+/** Each line is a name, a colon and what there is to say of it. */
+function listOf(lines, tag) {
+  const item = (line) => {
+    const [, name, rest] = /^(.*?): (.*)$/s.exec(line) ?? [, "", line];
+    return element("li", "", name && element("code", "", name), name && " ", rest);
+  };
+  return element(tag, "details", ...lines.map(item));
+}

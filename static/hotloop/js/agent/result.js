@@ -1,0 +1,159 @@
+// How a run ended, and its changes to accept or reject file by file.
+
+import { merge } from "../diff/hunks.js";
+import { parsePatch } from "../diff/rows.js";
+import { diffSize, diffView } from "../diff/view.js";
+import { rewrite } from "../editor/rewrite.js";
+import { Refusal, call } from "../server/http.js";
+import { choose } from "../ui/dialogs.js";
+import { button, element } from "../ui/dom.js";
+import { count, duration, rate } from "../ui/format.js";
+import { reporting, toast } from "../ui/toasts.js";
+
+export const OUTCOMES = {
+  passed: ["Solved", "good"],
+  already_passing: ["Nothing to mend", "good"],
+  unverified: ["Done, but unverified", "warn"],
+  failed: ["Not solved", "bad"],
+  no_tests: ["No tests", "warn"],
+  missing_dependency: ["A package is missing", "warn"],
+  cancelled: ["Stopped", "warn"],
+};
+const DECIDED = { accepted: "Accepted", rejected: "Rejected" };
+
+const plain = (text) => text.replace(/^\ufeff/, "").replace(/\r\n?/g, "\n");
+
+export class Result {
+  #run;
+  #texts;
+  #parts;
+  #controls = new Map(); // by path
+  #all = element("div", "actions");
+  #isBusy = false;
+
+  /** `parts` has the `workspace`, the `editor`, and `onAccepted`, for when all is decided. */
+  constructor(run, { status, message, stats, diff = "", files = {} }, parts) {
+    this.#run = run;
+    this.#texts = new Map(Object.entries(files));
+    this.#parts = parts;
+    const [title, tone] = OUTCOMES[status] ?? ["The run failed", "bad"];
+    this.root = element(
+      "section",
+      { className: "result", ariaLabel: "Result", tabIndex: -1 },
+      element("h3", tone, title),
+      stats && element("p", "totals", totals(stats)),
+      element("p", "note", message),
+      ...parsePatch(diff).map((file) => this.#file(file)),
+      this.#all,
+    );
+    this.root.dataset.tone = tone;
+    this.title = title;
+    this.#showDecisions();
+  }
+
+  get hasChanges() {
+    return this.#texts.size > 0;
+  }
+
+  get #undecided() {
+    return [...this.#texts.keys()].filter((path) => !Object.hasOwn(this.#run.decisions, path));
+  }
+
+  #file({ path, rows }) {
+    const { workspace, editor } = this.#parts;
+    const line = rows.find(({ kind }) => kind === "added")?.number;
+    const open = () => workspace.fileAt(path) && editor.open(workspace.fileAt(path), { line });
+    const controls = element("span", "decision");
+    if (this.#texts.has(path)) this.#controls.set(path, controls);
+    const head = element("header", "", button(path, open, "link"), diffSize(rows), controls);
+    return element("div", { className: "change", role: "group", ariaLabel: path }, head, diffView(rows, path));
+  }
+
+  #showDecisions() {
+    const hadFocus = this.root.contains(document.activeElement);
+    const open = this.#undecided;
+    const pair = (paths, suffix, emphasis) => [
+      button(`Reject${suffix}`, () => this.#decide(paths, "rejected")),
+      button(`Accept${suffix}`, () => this.#decide(paths, "accepted"), emphasis),
+    ];
+    for (const [path, controls] of this.#controls) {
+      const made = this.#run.decisions[path];
+      if (open.includes(path)) {
+        controls.replaceChildren(...pair([path], "", open.length > 1 ? "" : "primary"));
+      } else {
+        const again = made === "rejected" && button("Accept after all", () => this.#decide([path], "accepted"), "link");
+        controls.replaceChildren(element("span", made, DECIDED[made]), again || "");
+      }
+    }
+    this.#all.replaceChildren(...(open.length > 1 ? pair(open, " all", "primary") : []));
+    if (hadFocus) this.root.focus({ preventScroll: true });
+  }
+
+  #decide = reporting(async (paths, decision) => {
+    if (this.#isBusy) return;
+    this.#isBusy = true;
+    try {
+      for (const path of paths) {
+        if (decision === "accepted" && !(await this.#apply(path))) continue;
+        await call("PATCH", this.#route, { path, decision });
+        this.#run.decisions = { ...this.#run.decisions, [path]: decision };
+      }
+    } finally {
+      this.#isBusy = false;
+      this.#showDecisions();
+    }
+    const isAnyAccepted = Object.values(this.#run.decisions).includes("accepted");
+    if (isAnyAccepted && !this.#undecided.length) this.#parts.onAccepted();
+  });
+
+  get #route() {
+    return this.#parts.workspace.route(`runs/${this.#run.id}`);
+  }
+
+  /** Adds the agent's change to the file as it is now. Returns false if the person backs out. */
+  async #apply(path) {
+    const { workspace, editor } = this.#parts;
+    const theirs = plain(this.#texts.get(path));
+    const { text: base } = await call("GET", `${this.#route}?${new URLSearchParams({ path })}`);
+    const file = workspace.fileAt(path);
+    if (!file) {
+      if (base && !(await askToBringBack(path))) return false;
+      await editor.open(await workspace.create(path, theirs), { focus: false });
+      return true;
+    }
+    if (!file.encoding) throw new Refusal("not_text", `${path} is no longer a file of text.`);
+    const buffer = await workspace.buffer(file);
+    const merged = () => merge(base, buffer.text, theirs, "agent");
+    const choice = merged().conflicts ? await askAboutCollision(path) : "merge";
+    if (!choice) return false;
+    if (choice === "merge" && buffer.text !== base && buffer.text !== theirs) {
+      toast(`${path} now has the agent's change, and what you typed meanwhile.`);
+    }
+    const row = rewrite(buffer.session, choice === "theirs" ? theirs : merged().text);
+    await editor.open(file, { line: row === null ? null : row + 1, focus: false });
+    await buffer.sync();
+    return true;
+  }
+}
+
+function totals({ elapsed_ms, attempts, output_tokens, tokens_per_second }) {
+  const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
+  const written = attempts ? [count(attempts, "try", "tries"), count(output_tokens, "token") + speed] : [];
+  return [duration(elapsed_ms), ...written].join(" · ");
+}
+
+function askAboutCollision(path) {
+  const text =
+    "You have changed some of the same lines since the run began. Keep both puts the two versions " +
+    "side by side between markers. Either way, one undo takes it back.";
+  const answers = [
+    ["Use the agent's file", "theirs"],
+    ["Keep both", "both", "primary"],
+  ];
+  return choose(`Your changes to ${path} collide with the agent's`, [element("p", "", text)], answers);
+}
+
+function askToBringBack(path) {
+  const text = element("p", "", "It was renamed or deleted after the run began.");
+  return choose(`${path} is no longer there`, [text], [["Make it again", true, "primary"]]);
+}

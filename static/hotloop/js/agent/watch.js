@@ -1,0 +1,101 @@
+// Follows one run on /ws/v1/, through lost connections, and feeds its timeline and the speed panel.
+
+import { isEnding } from "../server/socket.js";
+import { count } from "../ui/format.js";
+import { Timeline } from "./timeline.js";
+
+/** `run` is as the server lists it. One that is yet to start has only its `task`. */
+export class Watch {
+  /** Whether it waits for the connection to come back. */
+  isCutOff = false;
+  hasEnded = false;
+  #parts;
+  #request = null;
+  #seq = -1;
+  #gauge = null;
+  #replies = []; // the stats of each
+  #stopAsked = false;
+
+  /** `parts` has the `socket`, the `speed` panel, and the listeners `onStart` and `onEnd`. */
+  constructor(run, parts) {
+    this.run = run;
+    this.#parts = parts;
+    this.timeline = new Timeline(run.task);
+  }
+
+  start(workspace) {
+    this.#open({ type: "run", task: this.run.task, workspace });
+  }
+
+  follow() {
+    this.#open({ type: "follow", run: this.run.id, after: this.#seq });
+  }
+
+  stop() {
+    this.#stopAsked = true;
+    this.#request.cancel();
+    this.timeline.say("Stopping…");
+  }
+
+  #open(frame) {
+    this.isCutOff = false;
+    this.#request = this.#parts.socket.request(frame, (reply) => this.#take(reply));
+    if (this.#stopAsked) this.stop();
+  }
+
+  #take(frame) {
+    if (isEnding(frame)) return this.#end(frame);
+    this.#seq = frame.seq;
+    if (frame.type === "queued" && !this.run.id) {
+      Object.assign(this.run, { id: frame.run, created: new Date().toISOString() });
+      this.#parts.onStart();
+    }
+    this.#measure(frame);
+    this.timeline.take(frame);
+  }
+
+  #measure({ type, seq, phase, position, tokens, stats }) {
+    const gauge = () => (this.#gauge ??= this.#parts.speed.gauge("Agent"));
+    // Stored frames come as fast as they can be read, which is not the model's speed.
+    const isLive = seq > this.run.last_seq;
+    if (type === "queued" && isLive && position) gauge().queued(position);
+    if (type === "delta" && isLive) gauge().add(tokens);
+    if (type === "step" && phase === "edit") gauge();
+    if (type === "step") this.#endGauge(stats);
+    if (stats) this.#replies.push(stats);
+  }
+
+  #endGauge(stats) {
+    this.#gauge?.end(stats);
+    this.#gauge = null;
+  }
+
+  #end(frame) {
+    this.#endGauge();
+    if (frame.code === "offline" && this.run.id) {
+      this.isCutOff = true;
+      this.timeline.say("Reconnecting. The run goes on meanwhile…");
+      return;
+    }
+    this.hasEnded = true;
+    if (frame.stats?.tokens_per_second) {
+      const label = `Agent, ${count(frame.stats.attempts, "try", "tries")}`;
+      this.#parts.speed.showTotal(label, { ...averages(this.#replies), ...frame.stats });
+    }
+    this.run.outcome = frame.status ?? frame.code;
+    this.#parts.onEnd(frame);
+  }
+}
+
+/** The figures that a run's `done` lacks, from those of its replies. */
+function averages(replies) {
+  const sum = (value) => replies.reduce((total, stats) => total + (value(stats) ?? 0), 0);
+  const decodeMs = sum((stats) => stats.decode_ms);
+  if (!decodeMs) return {};
+  return {
+    passes: sum((stats) => stats.passes),
+    first_token_ms: sum((stats) => stats.first_token_ms) / replies.length,
+    queue_ms: sum((stats) => stats.queue_ms) / replies.length,
+    bandwidth_share: sum((stats) => stats.bandwidth_share * stats.decode_ms) / decodeMs,
+  };
+}

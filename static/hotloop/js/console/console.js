@@ -1,0 +1,134 @@
+// Run and Run tests: each is a socket of its own to the sandbox, for as long as the program runs.
+
+import { socketUrl } from "../server/http.js";
+import { button, byId, element, setText } from "../ui/dom.js";
+import { duration, whole } from "../ui/format.js";
+import { showPane } from "../ui/layout.js";
+import { keepField } from "../ui/storage.js";
+import { reporting } from "../ui/toasts.js";
+import { Output } from "./output.js";
+
+const LOST = { type: "error", message: "The connection was lost, which stopped the program." };
+
+export class Console {
+  #workspace;
+  #editor;
+  #status;
+  #output = new Output((path, line, label) => this.#link(path, line, label));
+  #socket = null;
+  #marked = [];
+
+  constructor(workspace, editor, status) {
+    this.#workspace = workspace;
+    this.#editor = editor;
+    this.#status = status;
+    keepField(byId("arguments"), `${workspace.id}.arguments`);
+    keepField(byId("program-input"), `${workspace.id}.input`);
+    byId("run").onclick = () => this.runFile();
+    byId("run-tests").onclick = () => (showPane("code"), this.runTests());
+    byId("stop-program").onclick = () => this.#stop();
+    status.on("change", () => this.#showControls());
+    editor.on("open", () => this.#showControls());
+  }
+
+  runFile() {
+    if (byId("run").disabled) return;
+    const { path } = this.#editor.file;
+    const job = { script: path, arguments: byId("arguments").value, input: byId("program-input").value };
+    this.#start(job, `Running ${path}…`);
+  }
+
+  runTests() {
+    if (!byId("run-tests").disabled) this.#start({}, "Running the tests…");
+  }
+
+  /** It takes the place of a program that is still running. */
+  #start = reporting(async (job, title) => {
+    await this.#workspace.flush();
+    this.#socket?.close();
+    const socket = new WebSocket(socketUrl(`/ws/workspaces/${this.#workspace.id}/execute`));
+    this.#socket = socket;
+    const take = (frame) => {
+      if (this.#socket !== socket) return;
+      if (frame.type === "output") this.#output.push(frame.text);
+      else this.#ended(frame);
+    };
+    socket.onopen = () => socket.send(JSON.stringify(job));
+    socket.onmessage = ({ data }) => take(JSON.parse(data));
+    socket.onclose = () => take(LOST);
+    this.#output.clear();
+    this.#showFailures([]);
+    this.#show("running", title);
+  });
+
+  #stop() {
+    if (this.#socket.readyState === WebSocket.OPEN) return this.#socket.send("stop");
+    this.#socket.close();
+    this.#ended({ type: "error", message: "The run was stopped." });
+  }
+
+  #ended({ type, message, reason, seconds, exit_code, passed, counts, failures }) {
+    this.#socket = null;
+    if (type === "error") return this.#show("bad", message);
+    const time = duration(1000 * seconds);
+    if (!counts) {
+      const text = reason || `Exited with status ${exit_code} after ${time}`;
+      return this.#show(exit_code === 0 ? "good" : "bad", text);
+    }
+    const parts = Object.entries(counts).sort();
+    const tally = parts.map(([outcome, n]) => `${whole(n)} ${outcome.replace("_", " ")}`).join(", ");
+    const summary = tally ? `${tally} in ${time}` : "No tests were found. Name a file test_*.py.";
+    this.#showFailures(failures);
+    this.#show(passed ? "good" : "bad", reason ? `${reason} ${tally}` : summary);
+  }
+
+  #show(state, text) {
+    byId("console").dataset.state = state;
+    setText(byId("console-summary"), text);
+    byId("console-summary").title = text;
+    this.#showControls();
+  }
+
+  #showControls() {
+    const isOff = Boolean(this.#status.sandboxProblem);
+    const stop = byId("stop-program");
+    byId("run-tests").disabled = isOff;
+    byId("run").disabled = isOff || !this.#editor.file?.path.endsWith(".py");
+    if (!this.#socket && document.activeElement === stop) byId("run-tests").focus();
+    stop.hidden = !this.#socket;
+  }
+
+  #showFailures(failures) {
+    const places = failures.map(({ frames }) =>
+      frames.findLast(({ path }) => this.#workspace.fileAt(path)),
+    );
+    const rows = failures.map(({ test, message }, at) => {
+      const { path, line } = places[at] ?? {};
+      const link = path && this.#link(path, line, `${path}:${line}`);
+      const head = element("div", "", element("b", "", test.split("::").slice(1).join("::") || test), link);
+      return element("li", "", head, element("p", { title: message }, message.split("\n")[0]));
+    });
+    byId("failures").replaceChildren(...rows);
+    byId("failures").hidden = !rows.length;
+    this.#mark(failures.map(({ message }, at) => ({ ...places[at], message })));
+  }
+
+  /** Marks the failing lines in the editor's gutter. */
+  #mark = reporting(async (places) => {
+    for (const session of this.#marked) session.clearAnnotations();
+    const marked = (this.#marked = []);
+    for (const [path, here] of Map.groupBy(places, (place) => place.path)) {
+      const file = this.#workspace.fileAt(path);
+      if (!file?.encoding) continue;
+      const { session } = await this.#workspace.buffer(file);
+      if (marked !== this.#marked) return;
+      marked.push(session);
+      session.setAnnotations(here.map((one) => ({ row: one.line - 1, type: "error", text: one.message })));
+    }
+  });
+
+  #link(path, line, label) {
+    const file = this.#workspace.fileAt(path.replace(/^\.\//, ""));
+    return file && button(label, () => this.#editor.open(file, { line }), "link");
+  }
+}
