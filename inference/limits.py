@@ -16,6 +16,9 @@ CHAT_TOKENS = 2048
 EDIT_GROWTH = 2  # an edit may have this many times the original's tokens,
 EDIT_EXTRA_TOKENS = 1024  # and this many more
 
+# The most tokens in a completion's prompt, unless --context is given. A typist waits for them all.
+COMPLETION_PROMPT_TOKENS = {"cpu": 2048}
+
 # The worker's memory.
 DEFAULT_CONTEXT = {"cpu": 8192, "cuda": 32768}  # or the model's own, if that is less
 SMALLEST_DEFAULT_CONTEXT = 2048  # a default context is halved down to this when memory is short

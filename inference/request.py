@@ -29,6 +29,7 @@ class Completion:
     path: str = ""
     context: tuple[SourceFile, ...] = ()
     open_ended: bool = False  # it may go on past the cursor's line or block, up to the suffix
+    # Unless it is open-ended:
     n_indent: int = 0  # it ends before a line with fewer leading spaces and tabs than this
     t_max_predict_ms: float = 0  # it ends at the first line break this long after its first token
 

@@ -25,6 +25,11 @@ CUT_STEPS = 8  # the prefix loses an eighth of the room at a time, which leaves 
 CHARACTERS_PER_TOKEN = 32  # far above any real text's average, so what lies past it can't fit
 USUAL_CHARACTERS_PER_TOKEN = 6  # above nearly all code's
 
+SLASH_COMMENTS = (
+    *(".c", ".cc", ".cpp", ".cs", ".cu", ".dart", ".go", ".h", ".hpp", ".java", ".js", ".jsx"),
+    *(".kt", ".mjs", ".php", ".rs", ".scala", ".swift", ".ts", ".tsx", ".zig"),
+)
+
 # What an editor puts after the cursor when a bracket or a quote is typed.
 _AUTO_CLOSED = re.compile(r"""[)\]}"'`:;, \t]*(?=\n|\Z)""")
 
@@ -52,7 +57,7 @@ class _Layout:
 
 
 class CompletionFormat:
-    def __init__(self, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, context: int, longest: int) -> None:
         self._tokenizer = tokenizer
         self._controls = tokenizer.controls
         self.fill_in_middle = {PREFIX, SUFFIX, MIDDLE} <= self._controls.keys()
@@ -61,6 +66,7 @@ class CompletionFormat:
         self._recent: deque[tuple[str, _Layout]] = deque(maxlen=limits.REMEMBERED_CURSORS)
 
         for_reply = min(limits.COMPLETION_TOKENS, context // 4)
+        context = min(context, longest + for_reply)
         self._longest = context - for_reply // 2  # typing may take half of the reply's room
         markers = len((PREFIX, SUFFIX, MIDDLE)) if self.fill_in_middle else 0
         self._room = context - for_reply - len(tokenizer.opening) - markers
@@ -75,13 +81,20 @@ class CompletionFormat:
             layout = self._lay_out(place, prefix)
             prompt = layout.head + self._end(layout, prefix)
         self._recent.appendleft((prefix, layout))
-        return prompt or self.blank_page(), layout.notice
+        return prompt, layout.notice
 
     def blank_page(self) -> Tokens:
         """A model needs one token to start from, and in training a text follows another's end."""
         if END_OF_TEXT in self._controls:
             return (self._controls[END_OF_TEXT],)
         return tuple(self._tokenizer.encode("\n"))
+
+    def headings(self, completion: Completion) -> list[str]:
+        """The lines of plain text that set the prompt's files apart, if it has any."""
+        if self._marks_files or not completion.context:
+            return []
+        paths = {completion.path, *(file.path for file in completion.context)}
+        return [f"\n{_heading(path)}" for path in paths if path]
 
     def _shown(self, suffix: str) -> str:
         """The model is left to write closing brackets and quotes, since typing changes those."""
@@ -188,7 +201,7 @@ class CompletionFormat:
         return start + files + heading if files else (), lost
 
     def _file(self, owner: str, file: SourceFile, room: int) -> tuple[bool, Tokens]:
-        text = f"{file.path}\n{file.text}" if self._marks_files else f"# {file.path}\n{file.text}"
+        text = (f"{file.path}\n" if self._marks_files else _heading(file.path)) + file.text
         read, tokens = self._from_start(text, room, owner, "file", file.path)
         return read, (self._controls[FILE], *tokens) if self._marks_files else tokens
 
@@ -199,6 +212,10 @@ class CompletionFormat:
         if not last or spell(tokens[last]).endswith(b"\n"):
             return tokens[: last and last + 1]
         return (*tokens[:last], self._tokenizer.encode("\n")[-1])
+
+
+def _heading(path: str) -> str:
+    return f"{'//' if path.lower().endswith(SLASH_COMMENTS) else '#'} {path}\n"
 
 
 def _typed_on(earlier: str, prefix: str) -> bool:
@@ -221,4 +238,4 @@ def _notice(lost_start: bool, lost_end: bool, lost_files: int) -> str:
         f"{lost_files} of the other files in full": lost_files,
     }
     lost = " and ".join(name for name, happened in losses.items() if happened)
-    return f"The prompt was too long for the model, so it didn't see {lost}." if lost else ""
+    return f"The prompt was too long, so the model didn't see {lost}." if lost else ""

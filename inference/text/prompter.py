@@ -13,9 +13,11 @@ from inference.request import Chat, Completion, Edit, Message, Raw, Request, Sam
 from inference.text.chat import ChatTemplate
 from inference.text.completion import CHARACTERS_PER_TOKEN, MARKERS, CompletionFormat
 from inference.text.edit import CodeBlock, EditFormat
+from inference.text.healing import Healer, Healing
 from inference.text.reply import Reply
-from inference.text.suffix import SuffixTrim
 from inference.text.tokenizer import Tokenizer
+from inference.text.trims.choice import completion_trims
+from inference.text.trims.stops import StopStrings
 
 # Checkpoints often declare only some of the tokens with which their model ends a turn.
 TURN_ENDS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>")
@@ -29,14 +31,16 @@ class Prepared:
 
 
 class Prompter:
-    def __init__(self, folder: Path, vocab: int, context: int) -> None:
+    def __init__(self, folder: Path, vocab: int, context: int, longest: int | None = None) -> None:
+        """longest: the most tokens in a completion's prompt, if that is to be less than fits."""
         self._context = context
         self._tokenizer = Tokenizer(folder)
         if (needed := self._tokenizer.largest_text_token + 1) > vocab:
             problem = f"has {needed:,} tokens, but the model has {vocab:,}."
             raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
         self._chat = ChatTemplate(folder, self._tokenizer)
-        self._completion = CompletionFormat(self._tokenizer, context)
+        self._completion = CompletionFormat(self._tokenizer, context, longest or context)
+        self._healer = Healer(self._tokenizer)
         self.fill_in_middle = self._completion.fill_in_middle
 
         defaults, controls = read_generation_defaults(folder), self._tokenizer.controls
@@ -45,6 +49,8 @@ class Prompter:
         ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
         self._stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
         self._markers = frozenset(controls[name] for name in MARKERS if name in controls)
+        self._marker_names = [name for name in (*MARKERS, *TURN_ENDS) if name in controls]
+        self._code_ends = self._stop_tokens | self._tokenizer.control_ids
 
     def prepare(self, request: Request) -> Prepared:
         if isinstance(request.prompt, Chat):
@@ -66,15 +72,14 @@ class Prompter:
         job = self._job(
             request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
         )
-        return Prepared(
-            job, Reply(self._tokenizer, self._stop_tokens | self._markers, request.stop)
-        )
+        ends = self._stop_tokens | self._markers
+        return Prepared(job, Reply(self._tokenizer, ends, [StopStrings(request.stop)]))
 
     def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
         prompt = self._chat.encode(chat.messages)
         self._check_room(prompt)
         job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
-        return Prepared(job, Reply(self._tokenizer, self._stop_tokens, request.stop))
+        return Prepared(job, Reply(self._tokenizer, self._stop_tokens, [StopStrings(request.stop)]))
 
     def _prepare_edit(self, request: Request, edit: Edit) -> Prepared:
         form = EditFormat(edit)
@@ -90,32 +95,32 @@ class Prompter:
             )
         request = replace(request, prediction=form.as_reply(request.prediction or edit.text))
         length = limits.EDIT_GROWTH * original + limits.EDIT_EXTRA_TOKENS
-        reply = Reply(
-            self._tokenizer,
-            self._stop_tokens,
-            [_lf(stop) for stop in request.stop],
-            trim=CodeBlock(form),
-            crlf=_mostly_crlf(edit.text),
-        )
+        stops = StopStrings([_lf(stop) for stop in request.stop])
+        crlf = _mostly_crlf(edit.text)
+        reply = Reply(self._tokenizer, self._stop_tokens, [stops, CodeBlock(form)], crlf=crlf)
         return Prepared(self._job(request, prompt, length, Sampling()), reply)
 
     def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
         """The model sees and writes LF, and the reply gets the file's own line endings."""
-        prefix, suffix = _lf(completion.prefix), _lf(completion.suffix)
-        withheld = _start_of_next_token(prefix)
-        seen = replace(completion, prefix=prefix.removesuffix(withheld), suffix=suffix)
-        prompt, notice = self._completion.encode(request.owner, seen)
-        request = replace(request, prediction=_lf(request.prediction))
-        job = self._job(request, prompt, limits.COMPLETION_TOKENS, Sampling())
-
-        reply = Reply(
-            self._tokenizer,
-            self._stop_tokens | self._tokenizer.control_ids,  # any marker means the code is over
-            [_lf(stop) for stop in request.stop],
-            withheld=withheld,
-            trim=SuffixTrim(prefix[-1000:], suffix[:1000]),
-            crlf=_mostly_crlf(completion.prefix, completion.suffix),
+        prefix = _lf(completion.prefix).removeprefix("\ufeff")
+        others = tuple(f for f in completion.context if not f.path or f.path != completion.path)
+        seen = replace(completion, prefix=prefix, suffix=_lf(completion.suffix), context=others)
+        whole, notice = self._completion.encode(request.owner, seen)
+        prompt, tail = self._healer.split(whole)
+        if request.prediction:
+            retyped = self._healer.spell(tail).decode(errors="ignore")
+            request = replace(request, prediction=retyped + _lf(request.prediction))
+        job = self._job(
+            request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
         )
+        healing = Healing(self._healer, tail)
+        # With the tail as a draft, a pass that only writes it again gets the next token too.
+        job = replace(job, first_tokens=healing.required, prediction=job.prediction or tail)
+
+        markers = [*self._marker_names, *self._completion.headings(seen)]
+        trims = completion_trims(seen, [_lf(stop) for stop in request.stop], markers)
+        crlf = _mostly_crlf(completion.prefix, completion.suffix)
+        reply = Reply(self._tokenizer, self._code_ends, trims, healing=healing, crlf=crlf)
         return Prepared(job, reply, notice)
 
     def _check_room(self, prompt: list[int]) -> None:
@@ -158,13 +163,3 @@ def _mostly_crlf(*texts: str) -> bool:
 
 def _lf(text: str) -> str:
     return text.replace("\r\n", "\n") if "\r" in text else text
-
-
-def _start_of_next_token(prefix: str) -> str:
-    """A space joins the word after it in one token, and a line break joins the indentation.
-
-    A prompt that ended in either would tell the model that no word, or no indented line, follows.
-    """
-    if prefix.endswith(" ") and prefix != " ":
-        return " "
-    return "\n" if prefix.endswith((":\n", "{\n")) else ""

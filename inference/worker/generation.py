@@ -60,7 +60,8 @@ class Generation:
             with closing(self._runtime.engine.generate(job, cache)) as passes:
                 for step in passes:
                     self._take(step)
-                    if self.over or self.should_yield:
+                    strayed = step.tokens and self._reply.required
+                    if strayed or self.over or self.should_yield:
                         break
             cache.truncate(len(self._job.prompt) + len(self._written))
 
@@ -84,8 +85,14 @@ class Generation:
         if not self._written:
             return self._job
         prompt = (*self._job.prompt, *self._written)
-        left = self._job.max_tokens - len(self._written)
-        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=frozenset())
+        left = self._tokens_left
+        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=self._reply.required)
+
+    @property
+    def _tokens_left(self) -> int:
+        """Those that only write the prompt's end again take room, but aren't part of the reply."""
+        room = self._runtime.info.context - len(self._job.prompt) - len(self._written)
+        return min(self._job.max_tokens - self._outbox.token_count, room)
 
     def _take(self, step: Pass) -> None:
         known = len(self._job.prompt) + len(self._written)
@@ -101,14 +108,14 @@ class Generation:
         if self._request.max_tokens == 0:
             self._reason = "length"
             return
-        if self._first_token_ms is None:
-            seconds = time.perf_counter() - self._began - self._paused
-            self._first_token_ms = round(seconds * 1000, 3)
 
         text, count = self._reply.feed(step.tokens)
-        tokens = step.tokens[:count]  # a pass can overshoot a stop string
+        self._written += step.tokens[:count]  # a pass can overshoot a stop string
+        tokens = tuple(self._written[self._reply.retyped + self._outbox.token_count :])
+        if tokens and self._first_token_ms is None:
+            seconds = time.perf_counter() - self._began - self._paused
+            self._first_token_ms = round(seconds * 1000, 3)
         self._outbox.add(text, tokens)
-        self._written += tokens
         self._furthest = known + count - 1
         self._drafted += step.positions - known
         self._accepted += min(count, len(step.tokens) - 1)
@@ -118,7 +125,7 @@ class Generation:
             self._meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
         if self._reply.ended:
             self._reason = "stop"
-        elif len(self._written) == self._job.max_tokens:
+        elif not self._tokens_left:
             self._reason = "length"
 
     def _stats(self) -> Stats:

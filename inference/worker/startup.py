@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from inference import limits
 from inference.checkpoint.config import read_architecture
 from inference.checkpoint.hub import locate, locate_default
 from inference.checkpoint.load import load_weights
@@ -28,7 +29,7 @@ from inference.worker.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-WARM_UP_CODE = "def add(a, b):\n    return a + b\n\n"
+WARM_UP_CODE = "def add(a, b):\n    return a + b\n\n" * 4 + "total = "  # heals the commonest tail
 LONG_WARM_UP_TOKENS = 1500
 
 
@@ -62,7 +63,8 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     packs_weights = not monokernel_obstacle(device, architecture, dtypes[0], int8=int8)
     budget = Budget(architecture, device.type, free_bytes(device), packs_weights, int8)
     dtype, context = budget.fit(dtypes, options.context)
-    prompter = Prompter(folder, architecture.vocab, context)
+    longest = options.context or limits.COMPLETION_PROMPT_TOKENS.get(device.type)
+    prompter = Prompter(folder, architecture.vocab, context, longest)
     read_ceiling = measure_read_ceiling(device)
 
     log.info(
@@ -97,7 +99,7 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
 
 def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:
     """Runs the engine greedy and sampled, so that no request waits for a library to load."""
-    greedy = Request("warm-up", "", Completion(WARM_UP_CODE * 4), seed=0, max_tokens=2)
+    greedy = Request("warm-up", "", Completion(WARM_UP_CODE), seed=0, max_tokens=2)
     for request in (greedy, replace(greedy, temperature=1.0, top_k=20, top_p=0.9)):
         cache.truncate(0)
         list(engine.generate(prompter.prepare(request).job, cache))

@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,6 +40,7 @@ CURSOR = SOURCE.index("\n", 4500)
 SUFFIX = SOURCE[SOURCE.index("\n", 8000) :][:1000]
 REPLY_TOKENS = 8
 PAUSE = (0.02, 0.04)  # seconds between a reply and the next key
+CLOCK_SLACK = 1e-4  # seconds: the worker starts its clock a little after ours
 ESSAY = [{"role": "user", "content": SOURCE[:3000]}]
 OTHER_WORK = {
     "alone": None,
@@ -54,18 +55,22 @@ OTHER_WORK = {
 
 
 class TimedEngine:
-    """The real engine, which notes how long its caller waited for the first token."""
+    """The real engine, which notes how long each pass kept its caller waiting."""
 
     def __init__(self, engine):
         self._engine, self.name, self.dtype = engine, engine.name, engine.dtype
-        self.first_token_ms = None
+        self._waits = []
 
     def generate(self, job, cache):
         began = time.perf_counter()
-        for step in self._engine.generate(job, cache):
-            if step.tokens and self.first_token_ms is None:
-                self.first_token_ms = (time.perf_counter() - began) * 1e3
-            yield step
+        with closing(self._engine.generate(job, cache)) as passes:
+            for step in passes:
+                self._waits.append((began, time.perf_counter()))
+                yield step
+                began = time.perf_counter()
+
+    def milliseconds_until(self, moment):
+        return sum(end - start for start, end in self._waits if end <= moment) * 1e3
 
 
 def prefixes(keys):
@@ -92,11 +97,14 @@ def in_this_process(runtime, url, keys):
             next(stream)
             engine = TimedEngine(runtime.engine)
             with link.next_request() as claim:
+                began = time.perf_counter()
                 serve(replace(runtime, engine=engine), claim)
             *_, done = stream
+            whole = done.stats.first_token_ms
+            in_engine = engine.milliseconds_until(began + whole / 1e3 + CLOCK_SLACK)
             yield {
-                "the engine, ms": engine.first_token_ms,
-                "the worker's own code, ms": done.stats.first_token_ms - engine.first_token_ms,
+                "the engine, ms": in_engine,
+                "the worker's own code, ms": whole - in_engine,
                 "prompt tokens": done.stats.prompt_tokens,
             }
 

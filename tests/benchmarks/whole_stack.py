@@ -28,16 +28,16 @@ from tests.playground.stack import MODEL, running_stack
 REQUESTS = 7
 TIED = [name for name, sizes in SHAPES.items() if sizes.tied_embeddings]
 CODE = Path(__file__).read_text()
-COMPLETE = {"type": "complete", "prefix": f"{CODE[:900]}\nx = a"}
+CHAT = {"type": "chat", "messages": [{"role": "user", "content": CODE[:900]}]}
 EDIT = {"type": "edit", "text": CODE[:900], "instruction": "Add type hints."}
 PROJECT = {
     "calc.py": "def add(a, b):\n    return a - b\n",
     "test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(1, 2) == 3\n",
 }
 WORKLOADS = {
-    "no repeats, 500 tokens": COMPLETE | {"temperature": 100, "max_tokens": 500},
-    "one token repeated, 500 tokens": COMPLETE | {"max_tokens": 500},
-    "one token repeated, 4,000 tokens": COMPLETE | {"max_tokens": 4000},
+    "no repeats, 500 tokens": CHAT | {"temperature": 100, "max_tokens": 500},
+    "one token repeated, 500 tokens": CHAT | {"max_tokens": 500},
+    "one token repeated, 4,000 tokens": CHAT | {"max_tokens": 4000},
     "an edit, one token repeated, 500 tokens": EDIT | {"max_tokens": 500},
 }
 
@@ -63,8 +63,7 @@ def write_checkpoint(folder, sizes, tokenizer):
 
 
 def stream(socket, **fields):
-    """The reply's stats, the tokens/s that arrived after the first delta, and the wait for that."""
-    sent = time.perf_counter()
+    """The reply's stats, and the tokens/s that arrived after the first delta."""
     socket.send(json.dumps({"type": "complete", "id": 1, **fields}))
     arrivals = []
     while (reply := json.loads(socket.recv()))["type"] != "done":
@@ -76,15 +75,15 @@ def stream(socket, **fields):
     if sum(tokens) != reply["stats"]["output_tokens"]:
         raise SystemExit("Tokens were lost on the way.")
     seconds = arrivals[-1][0] - arrivals[0][0]
-    return reply["stats"], sum(tokens[1:]) / seconds if seconds else 0, arrivals[0][0] - sent
+    return reply["stats"], sum(tokens[1:]) / seconds if seconds else 0
 
 
 def report_speed(socket):
     for name, fields in WORKLOADS.items():
         runs = [stream(socket, seed=seed, **fields) for seed in range(REQUESTS)]
         runs = [run for run in runs if run[1]]
-        shares = [received / stats["tokens_per_second"] for stats, received, _ in runs]
-        engine = statistics.median(stats["tokens_per_second"] for stats, _, _ in runs)
+        shares = [received / stats["tokens_per_second"] for stats, received in runs]
+        engine = statistics.median(stats["tokens_per_second"] for stats, _ in runs)
         print(
             f"{name}: {runs[0][0]['engine']} wrote {engine:,.0f} tokens/s, and the client got "
             f"{statistics.median(shares):.1%} of that (lowest {min(shares):.1%})"
@@ -99,17 +98,6 @@ def report_agent(socket):
     print(f"The agent: {reply.get('stats') or reply['message']}")
 
 
-def report_keystrokes(socket):
-    text = CODE * 2
-    runs = [stream(socket, prefix=text[:end], max_tokens=8) for end in range(4000, 4101)][1:]
-    inside = statistics.median(stats["first_token_ms"] for stats, _, _ in runs)
-    outside = statistics.median(wait for _, _, wait in runs) * 1e3
-    print(
-        f"One more key after {runs[0][0]['prompt_tokens']:,} tokens: the first token took "
-        f"{inside:.1f} ms in the worker, and {outside:.1f} ms at the client"
-    )
-
-
 def used_bytes():
     query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return int(subprocess.check_output(query)) << 20
@@ -117,7 +105,7 @@ def used_bytes():
 
 def report_memory(socket, sizes, used_before):
     """After a prompt that fills the context, so that torch has kept its largest temporaries."""
-    stats, _, _ = stream(socket, prefix=CODE * 40, max_tokens=64)
+    stats, _ = stream(socket, prefix=CODE * 40, max_tokens=64)
     weights = 2 * sizes.parameters
     caches = 2 * sizes.cache_values_per_position * sizes.context * limits.MAX_CACHES
     print(
@@ -143,7 +131,6 @@ def main():
         with running_stack(folder, *flags) as stack, stack.client() as client:
             print(stack.output)
             report_speed(client.socket)
-            report_keystrokes(client.socket)
             report_memory(client.socket, sizes, used_before)
             report_agent(client.socket)
 

@@ -48,9 +48,10 @@ def own_redis(start_redis):
 
 @pytest.fixture(scope="session")
 def qwen_folder(tmp_path_factory):
-    """A tokenizer alone, which splits text as Qwen2.5-Coder's does and has its markers."""
+    """No weights, but a tokenizer that splits text and marks it as Qwen2.5-Coder's does."""
     from tests.inference import seeded
 
     folder = tmp_path_factory.mktemp("qwen")
     seeded.write_qwen_tokenizer(folder)
+    (folder / "config.json").write_text("{}")
     return folder

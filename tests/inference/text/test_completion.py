@@ -1,4 +1,4 @@
-"""Completion prompts, and what is made of the model's reply to them."""
+"""Completion prompts: their layout, their markers, and what is cut from them."""
 
 import json
 
@@ -6,29 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inference.request import Completion, Request, Sampling, SourceFile
+from inference.request import Sampling, SourceFile
 from inference.text.prompter import Prompter
-
-
-def prepare(prompter, *parts, **options):
-    return prompter.prepare(Request("id", "owner", Completion(*parts), seed=7, **options))
-
-
-def markup(tokenizer, prepared):
-    names = {token: name.encode() for name, token in tokenizer.controls.items()}
-    parts = (names.get(token) or tokenizer.token_bytes(token) for token in prepared.job.prompt)
-    return b"".join(parts).decode()
-
-
-def sent(tokenizer, prepared, written):
-    """What the user gets, if the model writes `written`."""
-    text, _ = prepared.reply.feed(tokenizer.encode_markup(written))
-    return text + prepared.reply.flush()
+from tests.inference.text.completing import markup, prepare, sent, spell
 
 
 def test_one_file(coder, coder_tokenizer):
     prepared = prepare(coder, "a = 1\nb = 2\ntotal = ", "\nprint(total)", "a.py")
-    expected = "<|fim_prefix|>a = 1\n<|fim_suffix|>\nprint(total)<|fim_middle|>b = 2\ntotal ="
+    expected = "<|fim_prefix|>a = 1\n<|fim_suffix|>\nprint(total)<|fim_middle|>b = 2\ntotal = "
     assert markup(coder_tokenizer, prepared) == expected
     assert prepared.notice == ""
 
@@ -47,25 +32,18 @@ def test_without_fill_in_the_middle_the_prompt_ends_at_the_cursor(smollm, smollm
     assert markup(smollm_tokenizer, prepared) == "# b.py\nb = 1\n# a.py\nf("
 
 
+def test_a_heading_is_a_comment_in_its_files_language(smollm, smollm_tokenizer):
+    prepared = prepare(smollm, "f(", "", "a.ts", (SourceFile("b.js", "let b"),))
+    assert markup(smollm_tokenizer, prepared) == "// b.js\nlet b\n// a.ts\nf("
+
+
+def test_the_current_file_among_the_others_is_left_out(coder):
+    stale = (SourceFile("a.py", "old"),)
+    assert prepare(coder, "new", "", "a.py", stale).job == prepare(coder, "new", "", "a.py").job
+
+
 def test_an_empty_prefix(smollm, smollm_tokenizer):
     assert markup(smollm_tokenizer, prepare(smollm, "")) == "<|endoftext|>"
-
-
-@pytest.mark.parametrize(
-    ("prefix", "prompt", "written", "expected"),
-    [
-        ("x = ", "x =", " a + b", "a + b"),
-        ("if x:\n    ", "if x:\n   ", " pass", "pass"),
-        ("def f():\n", "def f():", "\n    pass\n", "    pass\n"),
-        ("x = 1\n", "x = 1\n", "\ny = 2", "\ny = 2"),
-    ],
-)
-def test_a_prompt_doesnt_end_inside_the_next_token(
-    smollm, smollm_tokenizer, prefix, prompt, written, expected
-):
-    prepared = prepare(smollm, prefix)
-    assert markup(smollm_tokenizer, prepared) == prompt
-    assert sent(smollm_tokenizer, prepared, written) == expected
 
 
 def test_completions_are_greedy_whatever_the_checkpoint_prefers(coder_copy):
@@ -77,8 +55,14 @@ def test_completions_are_greedy_whatever_the_checkpoint_prefers(coder_copy):
 def test_the_model_sees_lf_and_the_reply_has_crlf(coder, coder_tokenizer):
     windows = prepare(coder, "def area(r):\r\n", "\r\n", prediction="a\r\n", stop=("\r\n\r\n",))
     assert windows.job == prepare(coder, "def area(r):\n", "\n", prediction="a\n").job
-    assert windows.job.prediction == tuple(coder_tokenizer.encode("a\n"))
-    assert sent(coder_tokenizer, windows, "a\nb\r\nc\n\nd") == "a\r\nb\r\nc"
+    assert spell(coder_tokenizer, windows.job.prediction) == "\na\n"
+    assert sent(coder_tokenizer, windows, " a\n b\r\n c\n\n d") == " a\r\n b\r\n c"
+
+
+def test_a_file_with_lf_gets_no_cr_and_the_model_no_byte_order_mark(smollm, smollm_tokenizer):
+    prepared = prepare(smollm, "\ufeffdef area(r):\n")
+    assert markup(smollm_tokenizer, prepared) == "def area(r):\n"
+    assert sent(smollm_tokenizer, prepared, " a\r\n b") == " a\n b"
 
 
 @pytest.mark.parametrize("marker", ["<|fim_pad|>", "<|file_sep|>", "<|endoftext|>", "<|im_end|>"])
@@ -87,28 +71,32 @@ def test_any_marker_ends_a_completion(coder, coder_tokenizer, marker):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "suffix", "written", "expected"),
+    ("prefix", "path", "written", "expected"),
     [
-        ("total = sum(", ")\n", "xs)\nprint(total)", "xs"),
-        ("total = sum(", ")\n", "len(x) for x in xs) / n", "len(x) for x in xs"),
-        ("total = sum(", ") / 2\n", "\n    xs\n)\n", "\n    xs\n"),
-        ("f(", ", b)\n", "g(a, b), b)", "g(a, b)"),
-        ("f(", ", b)\n", "a)", "a"),
-        ('print("', '")', 'hi")\n', "hi"),
-        ("if ", ":\n    pass", " xs[1:]:\n    go()", "xs[1:]"),
-        ("x =", "  # why\n", " 1\ny = 2", " 1"),
-        ("    a =", "\n    return a\n", " 1\n    return ab\n    return a\nb", " 1\n    return ab"),
-        ("    a =", "\n    return a\n", " 1\n    return a", " 1"),
-        ("    a =", "\n\n\ndef g():\n", " 1\n\n\ndef g():\n    pass", " 1"),
-        ("a = 1\n", "print(b)\n", "b = 2\nprint(b)\nc = 3", "b = 2\n"),
-        ("void f() {", "\n}\n", "\nif (a) {\n}\n}\nint b;", "\nif (a) {\n}"),
-        ("a =", "\nb = 2", " 1\nb =", " 1\nb ="),
+        ("a", "a.py", "b<|fim_middle|>c", "b"),
+        ("a", "a.py", " <| b", " <| b"),
+        ('END = "<|im_end|>"\nx =', "a.py", ' "<|im_end|>"', ' "<|im_end|>"'),
+        ("a", "a.py", " = 1\n```\nThis code sets a.", " = 1\n"),
+        ("Run", "README.md", " this:\n```\nls", " this:\n```\nls"),
     ],
 )
-def test_a_reply_that_couldnt_see_the_suffix_doesnt_repeat_it(
-    smollm, smollm_tokenizer, prefix, suffix, written, expected
+def test_a_marker_that_is_spelled_out_ends_it_too_unless_it_belongs(
+    coder, coder_tokenizer, prefix, path, written, expected
 ):
-    assert sent(smollm_tokenizer, prepare(smollm, prefix, suffix), written) == expected
+    prepared = prepare(coder, prefix, "", path, open_ended=True)
+    assert sent(coder_tokenizer, prepared, coder_tokenizer.shield(written)) == expected
+
+
+def test_a_files_heading_never_leaks(smollm, smollm_tokenizer):
+    prepared = prepare(smollm, "a =", "", "a.py", (SourceFile("b.py", "b = 1"),), open_ended=True)
+    assert sent(smollm_tokenizer, prepared, " 2\n# b.py\nb = 1") == " 2"
+
+
+def test_a_prompt_may_be_held_to_less_than_the_context(smollm_folder):
+    prepared = prepare(Prompter(smollm_folder, 49152, 8192, 512), "a = 1\n" * 500, max_tokens=8192)
+    assert 400 < len(prepared.job.prompt) <= 512
+    assert len(prepared.job.prompt) + prepared.job.max_tokens == 8192
+    assert "the start of the file" in prepared.notice
 
 
 def test_a_long_file_is_cut_far_from_the_cursor(coder, coder_tokenizer):

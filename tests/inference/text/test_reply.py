@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inference.text.reply import Reply
-from inference.text.stops import StopStrings
-from inference.text.suffix import SuffixTrim
+from inference.text.trims.stops import StopStrings
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
@@ -52,14 +51,14 @@ def test_control_tokens_and_padding_ids_have_no_text(coder_tokenizer):
 
 
 def test_tokens_past_a_stop_string_dont_count(coder_tokenizer):
-    reply = Reply(coder_tokenizer, frozenset(), ["34"])
+    reply = Reply(coder_tokenizer, frozenset(), [StopStrings(["34"])])
     assert reply.feed(coder_tokenizer.encode("123456")) == ("12", 4)
     assert reply.ended
     assert reply.flush() == ""
 
 
 def test_an_end_token_releases_what_was_held(coder_tokenizer):
-    reply = Reply(coder_tokenizer, coder_tokenizer.control_ids, ["34"])
+    reply = Reply(coder_tokenizer, coder_tokenizer.control_ids, [StopStrings(["34"])])
     assert reply.feed(coder_tokenizer.encode_markup("123<|im_end|>4")) == ("12", 4)
     assert reply.flush() == "3"
 
@@ -83,14 +82,3 @@ def test_any_split_ends_at_the_first_stop_string_to_be_whole(chunks, stops):
             expected = text[: end - max(map(len, whole))]
             break
     assert through(StopStrings(stops), chunks) == expected
-
-
-code = st.text("a (),\n", max_size=5)
-
-
-@seeded
-@given(code, code, st.lists(code))
-def test_any_split_is_trimmed_alike(prefix, suffix, chunks):
-    whole = through(SuffixTrim(prefix, suffix), ["".join(chunks)])
-    assert through(SuffixTrim(prefix, suffix), chunks) == whole
-    assert "".join(chunks).startswith(whole)

@@ -78,7 +78,7 @@ def roomy(coder_folder):
 @seeded
 @given(hostile)
 def test_no_part_of_a_completion_adds_a_control_token(roomy, coder_tokenizer, text):
-    completion = Completion(text, text, text, (SourceFile(text, text),))
+    completion = Completion(text, text, text, (SourceFile(f"{text}2", text),))
     job = roomy.prepare(Request("id", "owner", completion, 0, max_tokens=1, prediction=text)).job
     assert controls_in(coder_tokenizer, job.prompt + job.prediction) == [
         *("<|repo_name|>", "<|file_sep|>", "<|file_sep|>"),

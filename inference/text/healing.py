@@ -1,0 +1,89 @@
+"""Heals the token that the cursor splits.
+
+A prompt that ends in ` ret` tells the model that the word is not ` return`, which would have been
+one token. So the prompt's last tokens are taken back, and the reply must begin by writing them
+again, alone or as the start of a longer token.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import lru_cache
+
+from inference.text.tokenizer import Tokenizer
+
+MOST_TAKEN_BACK = 3  # tokens
+REMEMBERED_TAILS = 256
+
+Tokens = tuple[int, ...]
+
+
+class Healer:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._ids = sorted(range(tokenizer.largest_text_token + 1), key=tokenizer.token_bytes)
+        self._pieces = list(map(tokenizer.token_bytes, self._ids))
+        # The engines remember a set that they have seen, and one may hold half the vocabulary.
+        self.choices = lru_cache(REMEMBERED_TAILS)(self._choices)
+
+    def split(self, prompt: Tokens) -> tuple[Tokens, Tokens]:
+        """What stays of the prompt, and the longest tail that could begin some longer token."""
+        kept, end = prompt[:-MOST_TAKEN_BACK], prompt[-MOST_TAKEN_BACK:]
+        end, indented = self._as_if_code_followed(end)
+        for start in range(len(end) - 1 if indented else 0, len(end)):
+            tail = end[start:]
+            if all(map(self._tokenizer.token_bytes, tail)) and self.choices(tail) != {tail[0]}:
+                return kept + end[:start], tail
+        return kept + end, ()
+
+    def spell(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(map(self._tokenizer.token_bytes, tokens))
+
+    def _choices(self, tail: Tokens) -> frozenset[int]:
+        """The tokens that cover the whole tail, and the tail's own first.
+
+        No other shorter one is allowed: it would lead to a spelling that the model has never seen.
+        """
+        text = self.spell(tail)
+        start, stop = (bisect_left(self._pieces, bound) for bound in (text, text + b"\xff"))
+        return frozenset([tail[0], *self._ids[start:stop]])
+
+    def _as_if_code_followed(self, end: Tokens) -> tuple[Tokens, bool]:
+        """White space is split differently before a word, which takes its last blank for itself.
+
+        Also says whether it ends in such a blank. Then the indentation before that stands as typed.
+        """
+        start = len(end)
+        while start and self._tokenizer.token_bytes(end[start - 1]).isspace():
+            start -= 1
+        space = self.spell(end[start:])
+        if not space:
+            return end, False
+        encode = self._tokenizer.encode_continuation
+        *before, word = encode(f"{space.decode()}x")
+        blank = self._tokenizer.token_bytes(word)[:-1].decode()
+        tokens = (*before, *(encode(blank) if blank else ()))
+        if self.spell(tokens) != space:
+            return end, False
+        return end[:start] + tokens, space.endswith((b" ", b"\t"))
+
+
+class Healing:
+    """Follows one reply until it has written the tail again."""
+
+    def __init__(self, healer: Healer, tail: Tokens) -> None:
+        self._healer = healer
+        self.tail = tail  # what is still to be written
+        self.retyped = 0  # tokens that added nothing to what the user has
+        self.required = healer.choices(tail) if tail else frozenset()  # of the next token
+
+    def take(self, token: int) -> bytes | None:
+        """What the token adds past the tail, or None if it strays and must be chosen again."""
+        choices = self._healer.choices(self.tail)
+        if token not in choices:
+            self.required = choices
+            return None
+        self.required = frozenset()
+        added = self._healer.spell([token])[len(self._healer.spell(self.tail)) :]
+        self.tail = self.tail[1:] if token == self.tail[0] else ()
+        self.retyped += not added
+        return added

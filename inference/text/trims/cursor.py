@@ -1,0 +1,58 @@
+"""The lines around the cursor, which tell what kind of completion fits there."""
+
+from dataclasses import dataclass
+from typing import Self
+
+REACH = 4000  # characters that are looked at on each side
+LINE_REACH = 400  # and on each side of the cursor's own line, which is read a character at a time
+TAB = 4  # columns
+TRIPLE_QUOTES = ('"""', "'''")
+
+
+@dataclass(frozen=True)
+class Cursor:
+    above: str  # the lines before the cursor's
+    typed: str  # its line, up to the cursor
+    rest: str  # its line from there on, without the white space at the end
+    below: str  # the lines after it
+    in_long_string: bool  # its line starts between triple quotes
+
+    @classmethod
+    def between(cls, prefix: str, suffix: str) -> Self:
+        above, _, typed = prefix[-REACH:].rpartition("\n")
+        rest, _, below = suffix[:REACH].partition("\n")
+        inside = opens_long_string(prefix[: len(prefix) - len(typed)])
+        return cls(above, typed[-LINE_REACH:], rest[:LINE_REACH].rstrip(), below, inside)
+
+    @property
+    def nearby(self) -> str:
+        return f"{self.above}\n{self.typed}{self.rest}\n{self.below}"
+
+    @property
+    def inside_line(self) -> bool:
+        """Whether there is code on both sides of it."""
+        return bool(self.rest and self.typed.strip())
+
+    @property
+    def before_line(self) -> bool:
+        """Whether all of its line's code is after it, so that a reply must end in a line break."""
+        return bool(self.rest and not self.typed.strip())
+
+    @property
+    def next_line(self) -> str:
+        """The line of code that will follow the reply's last, if that is a line of its own."""
+        if self.rest:
+            return self.typed + self.rest if self.before_line else ""
+        return next((line.rstrip() for line in self.below.split("\n") if line.strip()), "")
+
+
+def margin(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def indent(line: str) -> int:
+    return len(margin(line).expandtabs(TAB))
+
+
+def opens_long_string(text: str) -> bool:
+    return any(text.count(quotes) % 2 for quotes in TRIPLE_QUOTES)

@@ -1,0 +1,30 @@
+"""A completion's prompt as text, and what the user gets for a given reply of the model."""
+
+from inference.request import Completion, Request
+
+CURSOR = "‸"
+
+
+def prepare(prompter, *parts, open_ended=False, n_indent=0, t_max_predict_ms=0, **options):
+    limits = {"open_ended": open_ended, "n_indent": n_indent, "t_max_predict_ms": t_max_predict_ms}
+    return prompter.prepare(Request("id", "owner", Completion(*parts, **limits), 7, **options))
+
+
+def spell(tokenizer, tokens):
+    names = {token: name.encode() for name, token in tokenizer.controls.items()}
+    return b"".join(names.get(token) or tokenizer.token_bytes(token) for token in tokens).decode()
+
+
+def tail(prepared):
+    """What healing took back from the prompt."""
+    return prepared.reply._healing.tail
+
+
+def markup(tokenizer, prepared):
+    return spell(tokenizer, prepared.job.prompt + tail(prepared))
+
+
+def sent(tokenizer, prepared, written):
+    """What the user gets, if the model writes `written` at the cursor."""
+    text, _ = prepared.reply.feed([*tail(prepared), *tokenizer.encode_markup(written)])
+    return text + prepared.reply.flush()
