@@ -108,7 +108,8 @@ class Front:
             yield
             with connection.getresponse() as response:
                 for sent in objects_of(response):
-                    yield _take(answer, sent)
+                    _note_ending(answer, sent)
+                    yield text_in(sent)
 
     def _lsp(self, answer, prefix, suffix, options):
         editor, lines = self._editor, prefix.split("\n")
@@ -130,14 +131,15 @@ class Front:
                 yield item.text_edit.new_text[column - item.text_edit.range.start.character :]
 
 
-def _take(answer, sent):
-    """Notes an ending, and returns the text."""
-    if "error" in sent:
-        answer.error = sent["error"]["code"]
-        return ""
+def text_in(sent):
+    part = sent["choices"][0] if "choices" in sent else sent
+    part = part.get("delta") or part.get("message") or part
+    return "" if "error" in sent else part["text" if "text" in part else "content"]
+
+
+def _note_ending(answer, sent):
     part = sent["choices"][0] if "choices" in sent else sent
     finish = part.get("finish_reason") or part.get("stop_type")
     answer.finish = {"eos": "stop", "limit": "length"}.get(finish, finish)
     answer.notice = part.get("notice") or ""
-    part = part.get("delta") or part.get("message") or part
-    return part["text"] if "text" in part else part["content"]
+    answer.error = sent["error"]["code"] if "error" in sent else ""
