@@ -33,7 +33,7 @@ PREFIX = "".join(f"def scale_{n}(values):\n    return sum(values) * {n}\n\n\n" f
 PREFIX += "def total(values):\n    return sum("
 SUFFIX = ")\n"
 QUESTION = "What is the capital of France?"
-OPTIONS = {"max_tokens": 4, "temperature": 0}
+CHAT_OPTIONS = {"max_tokens": 1, "temperature": 0}
 
 
 def timed(pieces):
@@ -45,9 +45,9 @@ def timed(pieces):
     return first * 1000, (time.perf_counter() - began) * 1000
 
 
-async def ask_directly(client, prompt):
+async def ask_directly(client, prompt, **options):
     began, first = time.perf_counter(), None
-    async for event in client.stream(Request(uuid.uuid4().hex, "local", prompt, 0, **OPTIONS)):
+    async for event in client.stream(Request(uuid.uuid4().hex, "local", prompt, 0, **options)):
         now = (time.perf_counter() - began) * 1000
         if isinstance(event, Delta) and event.text and first is None:
             first = now
@@ -57,14 +57,14 @@ async def ask_directly(client, prompt):
 
 
 def over_the_socket(client, frame):
-    client.send(frame, id=1, **OPTIONS)
+    client.send(frame, id=1)
     while (reply := client.next(1))["type"] not in ("done", "error"):
         yield reply.get("text")
 
 
 def over_http(stack, path, body, headers=None):
     """On a new connection each time, as curl and so llama.vim do."""
-    with posting(stack, path, body | OPTIONS, headers) as connection:
+    with posting(stack, path, body, headers) as connection:
         yield from map(text_in, objects_of(connection.getresponse()))
 
 
@@ -109,7 +109,7 @@ def fronts(stack, running):
     text = partial(
         over_http, stack, "/v1/completions", {"prompt": PREFIX, "suffix": SUFFIX, "stream": True}
     )
-    chat = {"messages": said(QUESTION), "stream": True}
+    chat = {"messages": said(QUESTION), "stream": True, **CHAT_OPTIONS}
     infill = {"input_prefix": PREFIX, "input_suffix": SUFFIX}
     return {
         "/ws/v1/": ("completion", True, partial(over_the_socket, socket, complete)),
@@ -137,7 +137,8 @@ def measure(stack, rounds):
         ways = fronts(stack, running)
         asks = {name: lambda ask=ask: timed(ask()) for name, (_, _, ask) in ways.items()}
         asks["completion"] = lambda: loop.run(ask_directly(client, Completion(PREFIX, SUFFIX)))
-        asks["chat"] = lambda: loop.run(ask_directly(client, Chat((Message("user", QUESTION),))))
+        chat = Chat((Message("user", QUESTION),))
+        asks["chat"] = lambda: loop.run(ask_directly(client, chat, **CHAT_OPTIONS))
         times, shuffled = {name: [] for name in asks}, random.Random(0)
         for _ in range(WARM_UP_ROUNDS + rounds):
             for name in shuffled.sample(sorted(asks), len(asks)):

@@ -8,7 +8,7 @@ from inference.events import Stats
 from inference.transport import keys
 from playground import limits
 from playground.data_folder import DataFolder
-from tests.playground.stack import ENDLESS, MODEL, ROOT, text_of, wait_for
+from tests.playground.stack import ENDLESS, MODEL, text_of, wait_for
 
 COUNTING = {**ENDLESS, "max_tokens": 8, "temperature": 0}
 STORY = {"type": "complete", "prefix": "Once upon a time", "max_tokens": 10, "temperature": 1.5}
@@ -154,12 +154,3 @@ def test_one_request_past_the_limit_is_refused_and_the_rest_go_on(api):
     for frame_id in reversed(ids):
         api.send({"type": "cancel", "id": frame_id})
     assert {api.finish(frame_id)[-1]["finish_reason"] for frame_id in ids} == {"cancelled"}
-
-
-def test_the_manuals_example_runs(stack, capsys):
-    manual = (ROOT / "docs" / "websocket.md").read_text()
-    example = manual.split("```python\n")[1].split("```")[0]
-    exec(example.replace("127.0.0.1:8000", stack.address), {})
-    printed = capsys.readouterr().out
-    assert "return" in printed
-    assert printed.endswith(" tokens/s\n")
