@@ -20,6 +20,7 @@ MOST_RETENTION_DAYS = 36500
 class Config:
     folder: DataFolder
     external_redis_url: str | None
+    database_url: str | None  # of PostgreSQL. Without it, SQLite in the folder
     public_origin: str | None  # of HOTLOOP_PUBLIC_URL, as a browser spells it
     guests: bool  # whether other machines get in without a key
     sandbox_python: str | None  # the environment that runs see; ours, unless this names one
@@ -38,6 +39,7 @@ class Config:
         return cls(
             folder=folder,
             external_redis_url=os.environ.get("REDIS_URL") or None,
+            database_url=os.environ.get("DATABASE_URL", "").strip() or None,
             public_origin=_origin(os.environ.get("HOTLOOP_PUBLIC_URL", "").strip()),
             guests=_switch("HOTLOOP_GUESTS"),
             sandbox_python=program_path(python) if python else None,

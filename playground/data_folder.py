@@ -66,22 +66,26 @@ class DataFolder:
             ) from error
 
     def secret_key(self) -> str:
-        """Django's secret key, made on first use."""
+        """Django's secret key, made on first use. Once the database has one, this is its copy."""
         file = self.path / "secret-key"
         if not file.exists():
-            self.create()
-            # Written aside with mode 0600 and then renamed, so that nobody reads half a key.
-            with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as draft:
-                draft.write(secrets.token_urlsafe(48))
-                draft.flush()
-                os.fsync(draft.fileno())
-            Path(draft.name).replace(file)
+            self.keep_secret_key(secrets.token_urlsafe(48))
         return file.read_text().strip()
+
+    def keep_secret_key(self, key: str) -> None:
+        self.create()
+        # Written aside with mode 0600 and then renamed, so that nobody reads half a key.
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as draft:
+            draft.write(key)
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(self.path / "secret-key")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one server. The system lets go when this process ends, however."""
         self.create()
+        (self.path / "up.lock").touch(mode=0o600)
         with (self.path / "up.lock").open("a+") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

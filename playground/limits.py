@@ -73,6 +73,12 @@ RUN_LEASE = timedelta(seconds=15)  # a worker that is silent for this long is ta
 RUN_DELIVERY = timedelta(seconds=2)  # a task not begun by then, with a thread free, is sent again
 RUN_SWEEP_INTERVAL = 1.0
 
+# The database, for each process.
+DATABASE_CONNECTIONS = 16  # to PostgreSQL
+DATABASE_WAIT = 20  # seconds, for a connection, or for SQLite's lock
+
+DRAIN_SECONDS = 20  # that work in flight gets after SIGTERM
+
 # Following one.
 REPLAY_PAGE_FRAMES = 500
 FOLLOW_WAIT = 1.0  # on Redis, before the database is asked whether something was missed

@@ -6,8 +6,10 @@ Stock Daphne queues without limit in both directions, and answers every refused 
 
 import asyncio
 import logging
+import signal
 import socket
 import sys
+import time
 from typing import Any
 
 from daphne.server import Server  # first, because importing it installs Twisted's asyncio reactor
@@ -19,11 +21,16 @@ from daphne.ws_protocol import WebSocketProtocol
 from twisted.internet import reactor
 
 from playground import limits
-from playground.asgi import application
+from playground.asgi import application  # which sets Django up
+
+# isort: split
+from playground.api.inference_client import inference_client
 
 log = logging.getLogger("playground.server")
 
 CATCH_UP_SECONDS = 0.005
+STOP_POLL_SECONDS = 0.1
+GOING_AWAY = {"type": "websocket.close", "code": 1000, "reason": "This server is stopping."}
 
 
 class Backlog:
@@ -130,6 +137,27 @@ class PacingServer(Server):
             await protocol.backlog.wait_for_room()
         await super().handle_reply(protocol, message)
 
+    def stop_soon(self, patience: float) -> None:
+        inference_client().draining = True
+        self._stopping = asyncio.create_task(self._stop_when_idle(time.monotonic() + patience))
+
+    async def _stop_when_idle(self, deadline: float) -> None:
+        busy = True
+        while busy:
+            working = inference_client().in_flight or self._open(WebRequest)
+            busy = bool(working) and time.monotonic() < deadline
+            await asyncio.sleep(STOP_POLL_SECONDS)  # the last one lets endings reach their sockets
+        for protocol in self._open(WebSocketProtocol):
+            protocol.handle_reply(GOING_AWAY)
+        await asyncio.sleep(STOP_POLL_SECONDS)
+        self.stop()
+
+    def _open(self, kind: type) -> list[Any]:
+        connections = self.connections.items()
+        return [
+            c for c, state in connections if isinstance(c, kind) and "disconnected" not in state
+        ]
+
 
 def serve(listener: socket.socket) -> None:
     def listen() -> None:
@@ -139,11 +167,15 @@ def serve(listener: socket.socket) -> None:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         twisted: Any = reactor
         twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        loop = asyncio.get_event_loop()
+        loop.add_signal_handler(signal.SIGTERM, server.stop_soon, limits.DRAIN_SECONDS)
+        loop.add_signal_handler(signal.SIGINT, server.stop_soon, 0)
 
     server = PacingServer(
         application,
         endpoints=["adopted"],
         ready_callable=listen,
+        signal_handlers=False,
         websocket_timeout=-1,
         websocket_max_message_size=limits.FATAL_FRAME_BYTES,
         websocket_max_frame_size=limits.FATAL_FRAME_BYTES,

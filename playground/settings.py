@@ -8,13 +8,12 @@ from django.utils.log import CallbackFilter
 
 from playground import limits
 from playground.config import Config
+from playground.databases import describe_database
 from playground.telemetry.dashboard import theme
 
 HOTLOOP = Config.from_environment()
 
-# A wheel has templates/ and static/ inside this package, and a checkout has them beside it.
-_package = Path(__file__).parent
-_assets = _package if (_package / "templates").is_dir() else _package.parent
+_assets = Path(__file__).parents[1]
 
 SECRET_KEY = HOTLOOP.folder.secret_key()
 ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
@@ -34,6 +33,7 @@ INSTALLED_APPS = [
     "django_ace",
     "playground.accounts",
     "playground.api",
+    "playground.installation",
     "playground.pages",
     "playground.runs",
     "playground.telemetry",
@@ -79,18 +79,7 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword")
 ]
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": HOTLOOP.folder.database,
-        "OPTIONS": {
-            "init_command": "PRAGMA journal_mode=WAL",
-            # Take the write lock up front: SQLite fails, not waits, when a reader turns writer.
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 20,
-        },
-    }
-}
+DATABASES = {"default": describe_database(HOTLOOP)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Files are served from where they lie, so an installation has no collectstatic step. Their names

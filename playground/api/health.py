@@ -42,6 +42,8 @@ async def health(request: HttpRequest) -> JsonResponse:
 
 
 def _status(workers: list[WorkerInfo]) -> str:
+    if inference_client().draining:
+        return "stopping"
     if any(worker.state == "ready" for worker in workers):
         return "ok"
     return "loading" if workers else "no_worker"

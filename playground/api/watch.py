@@ -5,9 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
+from django.db import OperationalError
+
 from inference.events import Failed
 from playground.api.replies import INTERNAL_ERROR, encode, reply
 from playground.api.run_frames import FollowFrame, RunFrame
+from playground.databases import storage_failure
 from playground.runs import following
 from playground.runs.errors import RunRefusedError
 
@@ -55,6 +58,8 @@ class Watch:
             return await following.find(owner, frame.run, self._last_seq)
         except RunRefusedError as error:
             return Failed(error.code, str(error))
+        except OperationalError as error:
+            return Failed(**storage_failure(error))
         except Exception:
             log.exception("A run could not be started or found")
             return INTERNAL_ERROR

@@ -13,6 +13,7 @@ from playground.fix.options import Options
 from playground.launcher.programs import become, python_command, worker_command
 
 DTYPES = ("auto", "bfloat16", "float16", "float32", "int8")
+PARTS = ("web", "runs", "inference")
 WORKER_FLAGS = ("model", "dtype", "device", "context")
 
 
@@ -63,7 +64,7 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
     if options.command == "up":
         from playground.launcher.up import up
 
-        return up(config, options.host, options.port, worker)
+        return up(config, options.host, options.port, worker, options.only)
     if options.command == "worker":
         from playground.launcher.redis_server import require_redis
 
@@ -123,6 +124,13 @@ def _parser() -> argparse.ArgumentParser:
         type=_whole_number(0, 65535, "from 0 to 65535"),
         default=8000,
         help="0 picks a free one (default: %(default)s)",
+    )
+    up.add_argument(
+        "--only",
+        nargs="+",
+        choices=PARTS,
+        default=PARTS,
+        help="this machine's parts, when others share its REDIS_URL and DATABASE_URL",
     )
     _add_fix_arguments(fix)
     admin.add_argument(

@@ -13,6 +13,7 @@ from agent.sandbox import best_isolation, self_test
 from inference.client import Client
 from playground.config import Config
 from playground.errors import SetupError
+from playground.launcher.database import check_database
 from playground.launcher.programs import python_command, python_environment
 from playground.launcher.redis_build import can_fetch_redis, find_redis, install_advice
 from playground.launcher.redis_server import redis_problem, require_redis
@@ -44,6 +45,7 @@ def _examine(config: Config) -> Iterator[Finding]:
     yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
     yield from _devices()
     yield _data_folder(config)
+    yield _database(config)
     yield _redis(config)
     yield _sandbox(config)
     yield from _workers(config)
@@ -99,6 +101,16 @@ def _data_folder(config: Config) -> Finding:
         return Finding("fix", "Data", f"Can't write to {path}. Choose another with --data-dir.")
     free = shutil.disk_usage(nearest).free
     return Finding("ok" if free > LOW_DISK_BYTES else "note", "Data", f"{path}, {_gib(free)} free")
+
+
+def _database(config: Config) -> Finding:
+    if not config.database_url:
+        return Finding("ok", "Database", "SQLite, in the data folder.")
+    try:
+        check_database(config)
+    except SetupError as error:
+        return Finding("fix", "Database", str(error))
+    return Finding("ok", "Database", "The PostgreSQL that DATABASE_URL names answers.")
 
 
 def _redis(config: Config) -> Finding:

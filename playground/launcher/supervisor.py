@@ -9,11 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from playground import limits
 from playground.launcher.programs import python_environment
 
 RESTART_DELAYS = (0.5, 1, 2, 4, 8)  # seconds; one more death in a row ends everything
 STEADY_SECONDS = 120  # a child that lived this long starts again from the first delay
-STOP_SECONDS = 5
+STOP_SECONDS = 5  # for a child to end in, beyond what it may take to drain
 POLL_SECONDS = 0.1
 
 # Every child joins this shell's process group. It waits on a pipe that only we hold, so when we
@@ -54,9 +55,12 @@ class Supervisor:
     def __init__(self, group: int) -> None:
         self._group = group
         self._children: list[Child] = []
+        self._stop_signal = signal.SIGTERM  # which also ends a child that is starting, in silence
+        self._patience: float = STOP_SECONDS
 
     def start(self, program: Program) -> None:
         if program.log:
+            program.log.touch(mode=0o600)
             program.log.write_bytes(b"")
         self._children.append(Child(program, self._spawn(program)))
 
@@ -78,12 +82,20 @@ class Supervisor:
                     self._revive(child, status)
             time.sleep(POLL_SECONDS)
 
+    def stop_for(self, number: int, _: object) -> None:
+        """A signal's handler. After SIGTERM children finish their work, and else they drop it."""
+        if number == signal.SIGTERM:
+            self._patience = STOP_SECONDS + limits.DRAIN_SECONDS
+        else:
+            self._stop_signal = signal.SIGINT
+        raise KeyboardInterrupt
+
     def stop(self) -> None:
         """Last started, first stopped, so that no program sees what it needs go away."""
         for child in reversed(self._children):
-            child.process.terminate()
+            child.process.send_signal(self._stop_signal)
             with suppress(subprocess.TimeoutExpired):
-                child.process.wait(STOP_SECONDS)
+                child.process.wait(self._patience)
             child.process.kill()
             child.process.wait()
 

@@ -3,7 +3,8 @@
 import http.client
 import socket
 import sys
-from contextlib import closing, suppress
+from collections.abc import Collection
+from contextlib import ExitStack, closing, suppress
 
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
@@ -24,25 +25,21 @@ from playground.launcher.supervisor import (
 )
 
 
-def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
+def up(
+    config: Config, host: str, port: int, worker_command: list[str], parts: Collection[str]
+) -> int:
     stop_on_signals()
     config.export()
     worker = Program("The inference worker", worker_command)
     try:
         # What fails fast comes first, so that nobody waits for a model to learn of a busy port.
-        with config.folder.claimed(), listen(host, port) as listener, supervised() as supervisor:
-            _say_who_gets_in(config, listener)
-            prepare_database(config)
-            _start_redis(config, supervisor)
-            with Client(config.redis_url) as client:
-                others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
-                for program in (worker, _celery(config), _daphne(listener)):
-                    supervisor.start(program)
-                _try_sandbox(config)
-                supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
-            supervisor.wait_until(lambda: _is_healthy(listener))
-            _show_dashboard(config, local_url(listener))
-            print(f"Ready: {local_url(listener)}", flush=True)
+        with ExitStack() as held:
+            held.enter_context(config.folder.claimed())
+            listener = held.enter_context(listen(host, port)) if "web" in parts else None
+            supervisor = held.enter_context(supervised())
+            _start(config, supervisor, worker if "inference" in parts else None, listener, parts)
+            stop_on_signals(supervisor.stop_for)
+            print(f"Ready: {local_url(listener) if listener else ', '.join(parts)}", flush=True)
             supervisor.keep_alive()
     except ProgramEndedError as error:
         if not (error.program is worker and error.status == WORKER_EXPLAINED_ITSELF):
@@ -52,6 +49,37 @@ def up(config: Config, host: str, port: int, worker_command: list[str]) -> int:
         with suppress(OSError):  # after a hang-up there is no terminal
             print("Stopped.", file=sys.stderr)
     return 0
+
+
+def _start(
+    config: Config,
+    supervisor: Supervisor,
+    worker: Program | None,
+    listener: socket.socket | None,
+    parts: Collection[str],
+) -> None:
+    """They stop in the opposite order, so a run that is finishing can still be followed."""
+    uses_database = listener or "runs" in parts
+    if listener:
+        _say_who_gets_in(config, listener)
+    if uses_database:
+        prepare_database(config)
+    _start_redis(config, supervisor)
+    with Client(config.redis_url) as client:
+        others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
+        if worker:
+            supervisor.start(worker)
+        if listener:
+            supervisor.start(_daphne(listener))
+        if "runs" in parts:
+            supervisor.start(_celery(config))
+        if uses_database:
+            _try_sandbox(config)
+        if worker:
+            supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
+    if listener:
+        supervisor.wait_until(lambda: _answers(listener, needs_a_worker=bool(worker)))
+        _show_dashboard(config, local_url(listener))
 
 
 def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
@@ -69,6 +97,7 @@ def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
 def _show_dashboard(config: Config, url: str) -> None:
     from playground.telemetry.sign_in import greeting  # it needs the models
 
+    config.folder.address.touch(mode=0o600)
     config.folder.address.write_text(url)
     print(greeting(), flush=True)
 
@@ -112,11 +141,11 @@ def _worker_ids(client: Client, *states: str) -> set[str]:
         return set()
 
 
-def _is_healthy(listener: socket.socket) -> bool:
+def _answers(listener: socket.socket, *, needs_a_worker: bool) -> bool:
     """Ask the way a client would, which proves the web server, Redis and a worker at once."""
     with closing(http.client.HTTPConnection(*local_address(listener), timeout=2)) as connection:
         try:
             connection.request("GET", "/health")
-            return connection.getresponse().status == http.HTTPStatus.OK
+            return connection.getresponse().status == http.HTTPStatus.OK or not needs_a_worker
         except (OSError, http.client.HTTPException):
             return False

@@ -18,12 +18,13 @@ from playground.runs.work import sandbox_problem, work_on
 
 log = logging.getLogger(__name__)
 
-_shutdown = threading.Event()
+_draining = threading.Event()  # no run begins
+_shutdown = threading.Event()  # those that have begun are stopped
 
 
 @app.task(name="hotloop.run", ignore_result=True)
 def run_agent(run_id: str) -> None:
-    if not _shutdown.is_set() and (run := store.claim(run_id)):
+    if not _draining.is_set() and (run := store.claim(run_id)):
         work_on(run, _shutdown)
 
 
@@ -47,12 +48,15 @@ def _start_sweeping(sender: Any, **_: Any) -> None:
 
 
 @signals.worker_shutting_down.connect
-def _stop_runs(**_: Any) -> None:
-    _shutdown.set()
+def _stop_runs(sig: str = "", **_: Any) -> None:
+    _draining.set()
+    timer = threading.Timer(limits.DRAIN_SECONDS if sig == "SIGTERM" else 0, _shutdown.set)
+    timer.daemon = True
+    timer.start()
 
 
 def _sweep(threads: int) -> None:
-    while not _shutdown.wait(limits.RUN_SWEEP_INTERVAL):
+    while not _draining.wait(limits.RUN_SWEEP_INTERVAL):
         try:
             store.end_abandoned()
             # A run that waits while a thread is idle has lost its message, with Redis or a worker.

@@ -34,6 +34,7 @@ def sandbox_problem() -> str | None:
 
 
 def work_on(run: Run, shutdown: threading.Event) -> None:
+    log.info("Run %s began.", run)
     recorder = Recorder(run.id.hex, shutdown)
     queued_ms = (run.started - run.created).total_seconds() * 1000
     watch = RunWatch(writer(), run.id, run.owner, "server", queued_ms)
@@ -49,6 +50,7 @@ def work_on(run: Run, shutdown: threading.Event) -> None:
         ending = STOPPED
     watch.finish(ending.get("status") or ending["code"])
     store.append(run.id.hex, [ending])
+    log.info("Run %s ended: %s.", run, ending.get("status") or ending["code"])
 
 
 def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:

@@ -1,7 +1,9 @@
 """What this app's views share: JSON in, JSON out, and refusals that name their cause."""
 
+from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.cache import add_never_cache_headers
 from django.views import View
@@ -9,6 +11,7 @@ from pydantic import StringConstraints, ValidationError
 
 from playground import limits
 from playground.api.strict import Strict
+from playground.databases import storage_failure
 from playground.workspaces import store
 from playground.workspaces.errors import WorkspaceError
 
@@ -36,6 +39,8 @@ class Endpoint(View):
             answer = super().dispatch(request, **route)
         except WorkspaceError as error:
             answer = JsonResponse({"code": error.code, "message": str(error)}, status=error.status)
+        except OperationalError as error:
+            answer = JsonResponse(storage_failure(error), status=HTTPStatus.SERVICE_UNAVAILABLE)
         response = JsonResponse(answer) if isinstance(answer, dict) else answer
         add_never_cache_headers(response)
         return response

@@ -11,4 +11,10 @@ os.environ["HOTLOOP_DATA_DIR"] = _folder
 for _name in ("REDIS_URL", "HOTLOOP_PUBLIC_URL"):
     os.environ.pop(_name, None)
 
+from tests.playground.databases import database_environment  # noqa: E402
+
+os.environ.update(database_environment(_folder))
+
 from playground.settings import *  # noqa: E402, F403
+
+del os.environ["DATABASE_URL"]  # each stack gets its own

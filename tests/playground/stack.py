@@ -4,7 +4,7 @@ import http.client
 import json
 import os
 import re
-import sqlite3
+import signal
 import subprocess
 import sys
 import time
@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from websockets.sync.client import connect
 
-from playground.data_folder import DataFolder
+from tests.playground.databases import database_environment, query
 from tests.playground.projects import STUCK, run_on
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,6 +38,8 @@ def wait_for(condition, what):
 
 def hotloop(*words, wrapper=(), **environment):
     """Run a command that ends by itself."""
+    if folder := re.search(r"--data-dir[=\0]([^\0]*)", "\0".join(map(str, words))):
+        environment = database_environment(folder[1]) | environment
     return subprocess.run(
         [*wrapper, *HOTLOOP, *map(str, words)],
         env={**os.environ, **environment},
@@ -136,10 +138,11 @@ class Stack:
         with connect(url, proxy=None, open_timeout=PATIENCE, max_queue=None, **options) as socket:
             yield Client(socket)
 
+    def query(self, sql, *values):
+        return query(self.data, sql, *values)
+
     def stored_run(self, run_id):
-        with closing(sqlite3.connect(DataFolder(self.data).database)) as database:
-            database.row_factory = sqlite3.Row
-            return database.execute("SELECT * FROM runs_run WHERE id = ?", [run_id]).fetchone()
+        return next(iter(self.query("SELECT * FROM runs_run WHERE id = ?", run_id)), None)
 
     def start_stuck_run(self, client, frame_id):
         """Its `queued` frame, once a Celery worker has taken it."""
@@ -161,7 +164,7 @@ class Stack:
 
 
 @contextmanager
-def running_stack(folder, *flags, wrapper=(), **environment):
+def running_stack(folder, *flags, wrapper=(), command=HOTLOOP, **environment):
     """`hotloop up`, started in `folder` on a free port, with its data in `folder/data`.
 
     On the CPU, because tests act in the middle of replies that a GPU would already have finished.
@@ -170,14 +173,14 @@ def running_stack(folder, *flags, wrapper=(), **environment):
     log = folder / "output.txt"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*wrapper, *HOTLOOP, "up", *flags],
+            [*wrapper, *command, "up", *flags],
             cwd=folder,
-            env={**os.environ, **environment},
+            env={**os.environ, **database_environment(folder / "data"), **environment},
             stdout=output,
             stderr=output,
         )
     try:
         yield Stack(process, folder / "data", log)
     finally:
-        process.terminate()
+        process.send_signal(signal.SIGINT)
         process.wait(PATIENCE)

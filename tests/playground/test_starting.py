@@ -3,9 +3,7 @@
 import json
 import shutil
 import socket
-import sqlite3
 import stat
-from contextlib import closing
 
 import pytest
 from celery import Celery
@@ -16,6 +14,7 @@ from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from playground.launcher.redis_build import find_or_fetch_redis
 from playground.launcher.redis_server import private_redis, redis_problem
+from tests.playground.databases import query, sqlite_only
 from tests.playground.stack import MODEL, hotloop, wait_for
 
 CHECKPOINT = ["*.json", "model.safetensors"]
@@ -41,13 +40,21 @@ def test_it_names_the_model_and_the_engine_before_the_address(stack):
     assert address.startswith("http://127.0.0.1:")
 
 
-def test_the_data_is_private_and_the_database_is_migrated(stack):
-    folder = DataFolder(stack.data)
-    for path in (folder.path, folder.path / "secret-key", folder.database, folder.redis_socket):
+def test_the_data_is_private(stack):
+    for path in (stack.data, *stack.data.iterdir()):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
-    with closing(sqlite3.connect(folder.database)) as database:
-        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-        assert database.execute("SELECT count(*) FROM django_migrations").fetchone()[0] > 0
+
+
+@sqlite_only
+def test_sqlite_is_in_wal_mode(stack):
+    assert stack.query("PRAGMA journal_mode") == [{"journal_mode": "wal"}]
+
+
+def test_a_database_from_a_newer_version_is_left_alone(tmp_path):
+    assert hotloop("key", "list", "--data-dir", tmp_path).returncode == 0
+    columns = "django_migrations (app, name, applied)"
+    query(tmp_path, f"INSERT INTO {columns} VALUES ('runs', '9999_future', CURRENT_TIMESTAMP)")
+    assert refusal(tmp_path).startswith("A newer Hotloop has upgraded this database (runs.9999")
 
 
 def test_celery_answers_on_the_private_redis(stack):
@@ -108,6 +115,7 @@ def test_a_data_folder_in_a_home_that_does_not_exist():
     assert refusal("~no-such-user/data").startswith("Can't find the data folder")
 
 
+@sqlite_only
 def test_a_damaged_database_is_reported_and_kept(tmp_path):
     database = DataFolder(tmp_path).database
     database.write_text("not a database " * 100)

@@ -1,4 +1,4 @@
-"""However `hotloop up` ends, no process stays; whichever child dies, it comes back."""
+"""However `hotloop up` ends, no process stays; a child that keeps dying ends it."""
 
 import signal
 import sys
@@ -11,7 +11,7 @@ from playground.launcher.supervisor import Program, ProgramEndedError, supervise
 from tests.playground.stack import ENDLESS, PATIENCE, is_alive, running_stack, wait_for
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_launcher(tmp_path, ending):
     with running_stack(tmp_path) as stack, stack.client() as client:
         client.send(ENDLESS, id=1)
@@ -34,18 +34,6 @@ def test_a_redis_that_it_was_given_is_used_and_left_running(tmp_path, redis_url)
         # It may hold a password, and anyone can read a command line.
         assert not any(redis_url in " ".join(child.cmdline()) for child in stack.descendants())
     assert redis_problem(redis_url) is None
-
-
-def test_each_child_is_restarted_and_requests_work_again(tmp_path):
-    with running_stack(tmp_path) as stack:
-        for word in ("playground.server", "celery", "-server", "inference.worker"):
-            victim = stack.child(word)
-            victim.kill()
-            wait_for(lambda w=word, v=victim: stack.child(w) not in (None, v), f"a new {word}")
-            wait_for(lambda: stack.get("/health").status == 200, "health")
-            with stack.client() as client:
-                client.assert_works_and_is_quiet()
-    assert stack.output.count("Restarting it") == 4
 
 
 def test_a_child_that_keeps_dying_ends_everything(tmp_path, monkeypatch, capsys):

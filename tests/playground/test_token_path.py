@@ -14,6 +14,7 @@ from playground.launcher.listener import listen, local_url
 from playground.launcher.programs import python_command, python_environment
 from playground.launcher.redis_server import private_redis
 from tests.playground import fast_run
+from tests.playground.databases import database_environment
 from tests.playground.projects import PASSING, follow, run_on
 from tests.playground.stack import PATIENCE, Client, hotloop, text_of
 
@@ -28,7 +29,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("HOTLOOP_DATA_DIR", str(tmp_path))
         process = subprocess.Popen(
             python_command("playground.server", str(listener.fileno())),
-            env=python_environment(),
+            env=python_environment() | database_environment(tmp_path),
             pass_fds=[listener.fileno()],
         )
         try:

@@ -2,11 +2,11 @@
 
 import itertools
 import re
-import sqlite3
+import signal
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -25,6 +25,7 @@ from playground.launcher.programs import PACKAGE_ROOT, python_environment
 from playground.launcher.redis_server import private_redis
 from playground.launcher.up import _celery, _daphne
 from tests.inference import seeded
+from tests.playground.databases import database_environment
 from tests.playground.stack import PATIENCE, Stack, hotloop, wait_for
 
 CONTEXT = 2048
@@ -110,8 +111,7 @@ class Steered(Stack):
     def last_records(self, count):
         """The front and the acceptance of the latest requests that the telemetry has stored."""
         query = "SELECT front, accepted FROM telemetry_requestrecord ORDER BY id DESC LIMIT ?"
-        with closing(sqlite3.connect(DataFolder(self.data).database)) as database:
-            return database.execute(query, [count]).fetchall()[::-1]
+        return [tuple(row.values()) for row in reversed(self.query(query, count))]
 
     def key(self, *words):
         done = hotloop("key", *words, "--data-dir", self.data)
@@ -126,6 +126,7 @@ def steered_stack(folder):
     seeded.write_tokenizer(folder)
     assert hotloop("key", "list", "--data-dir", data).returncode == 0  # which makes the database
     environment = python_environment() | {
+        **database_environment(data),
         "HOTLOOP_DATA_DIR": str(data),
         "DJANGO_SETTINGS_MODULE": "playground.settings",
     }
@@ -143,7 +144,7 @@ def steered_stack(folder):
                 stderr=output,
             )
             running.callback(process.wait, PATIENCE)
-            running.callback(process.terminate)
+            running.callback(process.send_signal, signal.SIGINT)
         model = running.enter_context(_worker(folder, redis_url))
         stack = Steered(local_url(listener), data, log, process, model)
         wait_for(lambda: stack.get("/health").status == 200, "the worker")

@@ -1,0 +1,83 @@
+"""Hotloop as `pip install` leaves it, outside the checkout, among modules with our names."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.playground.browsing import Guest
+from tests.playground.databases import database_environment
+from tests.playground.projects import BROKEN, write
+from tests.playground.stack import ROOT, running_stack
+
+OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
+SHIPPED = ("agent", "inference", "playground", "static", "templates")
+HOSTILE = "raise SystemExit('imported the user\\'s module')\n"
+
+
+def pip(python, *words):
+    subprocess.run([python, "-m", "pip", *words, *OFFLINE], check=True)
+
+
+def installed(folder, what):
+    """A new environment that borrows our dependencies, but not our editable install."""
+    venv.create(folder)
+    [site] = folder.glob("lib/python*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    pip(folder / "bin/python", "install", "--ignore-installed", what)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip(sys.executable, "wheel", "--wheel-dir", folder, ROOT)
+    return installed(folder / "env", next(folder.glob("*.whl")))
+
+
+@pytest.fixture
+def from_git(tmp_path_factory):
+    return installed(tmp_path_factory.mktemp("git"), f"git+{ROOT.as_uri()}")
+
+
+def test_the_wheel_has_every_file_and_takes_only_its_own_names(from_wheel):
+    [site] = from_wheel.glob("lib/python*/site-packages")
+    tracked = subprocess.check_output(["git", "ls-files", *SHIPPED], cwd=ROOT, text=True).split()
+    assert {Path(name).suffix for name in tracked} >= {".cu", ".h", ".jinja", ".js", ".toml"}
+    assert [name for name in tracked if not (site / "hotloop/_server" / name).exists()] == []
+    names = {path.name for path in site.iterdir()} - {"dependencies.pth", "__pycache__"}
+    assert all("hotloop" in name for name in names), names
+
+
+def test_a_users_modules_come_first_even_without_an_init_file(from_wheel, tmp_path):
+    def imported(code):
+        command = [from_wheel / "bin/python", "-c", code]
+        return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+
+    assert imported("import agent; print(agent.__file__)").startswith(str(from_wheel))
+    write(tmp_path, {"agent/own.py": "WHOSE = 'mine'\n", "inference.py": "WHOSE = 'mine too'\n"})
+    code = "import hotloop, agent.own, inference; print(agent.own.WHOSE, inference.WHOSE)"
+    assert imported(code) == "mine mine too"
+
+
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_it_serves_the_page_and_a_completion_and_fixes_a_project(request, source, tmp_path):
+    command = [request.getfixturevalue(source) / "bin/hotloop"]
+    write(tmp_path, {f"{name}.py": HOSTILE for name in SHIPPED})
+    with running_stack(tmp_path, command=command) as stack, stack.client() as client:
+        for path in ("/", "/static/hotloop/js/main.js", "/admin/login/"):
+            assert stack.get(path).status == 200
+        assert Guest().ask(stack, "POST", "/workspaces/", example="1-bug").json()["files"]
+        client.assert_works_and_is_quiet()
+        fix = subprocess.run(
+            [*command, "fix", write(tmp_path / "project", BROKEN), "--json", "--data-dir=data"],
+            cwd=tmp_path,
+            env={"PATH": "/usr/bin:/bin", **database_environment(stack.data)},
+            capture_output=True,
+            check=False,
+        )
+    assert json.loads(fix.stdout)["status"] == "passed", fix.stderr

@@ -1,0 +1,137 @@
+"""Each kind of process is killed in mid-work, and the disk fills. test_run_faults.py has Celery."""
+
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
+
+from tests.playground.browsing import Guest
+from tests.playground.databases import sqlite_only
+from tests.playground.projects import PASSING, follow, run_on
+from tests.playground.stack import ENDLESS, PATIENCE, running_stack, text_of, wait_for
+
+LONG = {**ENDLESS, "max_tokens": 150, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def victim(tmp_path_factory):
+    with running_stack(tmp_path_factory.mktemp("victim")) as running:
+        yield running
+    assert "Traceback" not in running.output, running.output
+
+
+def kill_and_recover(stack, word):
+    killed = stack.child(word)
+    killed.kill()
+    wait_for(lambda: stack.child(word) not in (None, killed), f"a new {word}")
+    wait_for(lambda: stack.get("/health").status == 200, "health")
+
+
+def test_the_workers_successor_finishes_its_reply_and_its_queue(victim):
+    with victim.client() as client:
+        whole = text_of(client.ask(LONG))
+        client.send(LONG, id="writing")
+        begun = client.until_writing("writing")
+        client.send(LONG, id="queued", max_tokens=5)
+        queued = [client.next("queued")]
+        kill_and_recover(victim, "inference.worker")
+        replies = client.finish("writing", begun)
+        assert (text_of(replies), replies[-1]["stats"]["output_tokens"]) == (whole, 150)
+        assert whole.startswith(text_of(client.finish("queued", queued)) or "nothing")
+        client.assert_works_and_is_quiet()
+
+
+def test_losing_redis_tells_each_client_once_and_loses_nothing_saved(victim):
+    guest = Guest()
+    route = guest.new_file(victim, "saved = True\n")
+    with victim.client() as client:
+        client.send(ENDLESS, id="writing")
+        begun = {"writing": client.until_writing("writing")}
+        client.send(ENDLESS, id="queued")
+        begun["queued"] = [client.next("queued")]
+        kill_and_recover(victim, "-server")
+        for name, replies in begun.items():
+            assert client.finish(name, replies)[-1]["type"] == "error"
+        client.assert_works_and_is_quiet()
+    assert guest.read(victim, route) == "saved = True\n"
+
+
+def test_a_killed_web_server_loses_no_save_and_no_run_and_its_reply_is_dropped(victim):
+    guest = Guest()
+    route = guest.new_file(victim, "x = 0\n")
+    with suppress(ConnectionClosed), victim.client() as client:
+        run = victim.start_stuck_run(client, "run")["run"]
+        client.send(ENDLESS, id=1)
+        client.until_writing(1)
+        assert guest.ask(victim, "PUT", route, text="x = 1\n", version=1).status == 200
+        kill_and_recover(victim, "playground.server")
+    assert guest.read(victim, route) == "x = 1\n"
+    with victim.client() as client:
+        client.assert_works_and_is_quiet()
+        client.send(follow(run), id="run")
+        first = client.next("run")
+        client.send({"type": "cancel", "id": "run"})
+        assert client.finish("run", [first])[-1]["status"] == "cancelled"
+    assert "Restarting it in" in victim.output
+
+
+def test_logs_name_requests_and_hold_no_code_or_keys(victim):
+    secret = "hl_" + "s3cr3t" * 6
+    with victim.client(additional_headers={"Authorization": f"Bearer {secret}"}) as client:
+        client.ask({"type": "complete", "prefix": "private_name = ", "max_tokens": 2})
+        run = client.ask(run_on({**PASSING, "private_name.py": "private_name = 1\n"}))[0]["run"]
+    latest = "SELECT request_id FROM telemetry_requestrecord WHERE output_tokens = 2"
+    request = wait_for(lambda: victim.query(latest), "its record")[-1]["request_id"]
+
+    def logs():
+        return victim.output + "".join(path.read_text() for path in victim.data.glob("*.log"))
+
+    wait_for(lambda: request in logs() and run in logs(), "the ids")
+    assert secret not in logs()
+    assert "private_name" not in logs()
+
+
+def test_sigterm_lets_work_finish_and_takes_no_more(victim):
+    """It is the last to use this stack."""
+    slow = {"test_slow.py": "import time\n\n\ndef test_slow():\n    time.sleep(2)\n"}
+    with victim.client() as client:
+        client.send(run_on(slow), id="run")
+        queued = client.next("run")
+        wait_for(lambda: victim.stored_run(queued["run"])["state"] == "running", "the run")
+        victim.process.send_signal(signal.SIGTERM)
+        client.send(ENDLESS, id="writing")
+        begun = client.until_writing("writing")
+        assert client.finish("run", [queued])[-1]["status"] == "already_passing"
+        wait_for(lambda: victim.get("/health").json()["status"] == "stopping", "the drain")
+        assert "stopping" in client.ask(LONG)[-1]["message"]
+        client.send({"type": "cancel", "id": "writing"})
+        assert client.finish("writing", begun)[-1]["type"] == "done"
+        with pytest.raises(ConnectionClosedOK, match="stopping"):
+            client.next("nothing")
+    assert victim.process.wait(PATIENCE) == 0
+
+
+@sqlite_only
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap makes the small disk")
+def test_a_save_on_a_full_disk_is_refused_and_spoils_nothing(tmp_path):
+    disk = ("--size", str(16 << 20), "--tmpfs", str(tmp_path / "data"))
+    wrapper = ("bwrap", "--die-with-parent", "--dev-bind", "/", "/", *disk)
+    guest, big = Guest(), "x = 1\n" * 200_000
+    with running_stack(tmp_path, "--only=web", wrapper=wrapper) as stack:
+        route = guest.new_file(stack, "x = 0\n")
+        [inside] = psutil.Process(stack.process.pid).children()
+        filler = Path(f"/proc/{inside.pid}/root{stack.data}/filler")
+        filler.write_bytes(bytes(shutil.disk_usage(filler.parent).free - 300_000))
+
+        refused = guest.ask(stack, "PUT", route, text=big, version=1)
+        assert refused.status == 503
+        assert "disk is full" in refused.json()["message"]
+        assert guest.read(stack, route) == "x = 0\n"
+
+        filler.unlink()
+        assert guest.ask(stack, "PUT", route, text=big, version=1).status == 200
+        assert guest.read(stack, route) == big
