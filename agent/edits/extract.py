@@ -5,6 +5,7 @@ Small models wrap it in more: the class around a method, copies of its neighbour
 
 import ast
 import re
+import sys
 from dataclasses import dataclass
 
 from agent import syntax
@@ -20,10 +21,11 @@ class Extract:
     preamble: tuple[str, ...] = ()  # statements that it needs at the top of the file
 
 
-def extract(reply: Fragment, part: Part, file: ast.Module, task: Task) -> Extract:
+def extract(reply: Fragment, part: Part, path: str, file: ast.Module, task: Task) -> Extract:
     """The part's new definition, and what else in the reply it uses and the file lacks."""
     owner = part.name.rpartition(".")[0].rpartition(".")[2]
     statements = [inner for node in reply.body for inner in _unwrapped(node, owner)]
+    statements = [node for node in statements if not _imports_from(node, path)]
     known = {name for node in file.body for name in bound_names(node)}
     known |= {n for node in file.body for i in _unwrapped(node, owner) for n in bound_names(i)}
     fresh = [node for node in statements if bound_names(node) - known]
@@ -90,6 +92,14 @@ def _asked_for(
     if named or (by_task and task.may_remove):
         return list(dict.fromkeys([*named[:1], *by_task]))
     raise RejectedReply(f"doesn't define {part.short_name or 'anything new'}")
+
+
+def _imports_from(node: ast.stmt, path: str) -> bool:
+    """A model that has seen the test tends to copy its import into the module itself."""
+    if not isinstance(node, ast.ImportFrom) or node.module in (None, *sys.stdlib_module_names):
+        return False
+    module = path.removesuffix(".py").removesuffix("/__init__").removeprefix("src/")
+    return node.module == (module.rpartition("/")[2] if node.level else module.replace("/", "."))
 
 
 def _unwrapped(node: ast.stmt, owner: str) -> list[ast.stmt]:

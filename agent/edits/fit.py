@@ -27,7 +27,7 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, men
     try:
         new = Fragment(reply)
         if part.kind in ("function", "new"):
-            taken = extract(new, part, file, task)
+            taken = extract(new, part, path, file, task)
         else:
             taken = Extract(without_examples(new, original) if mending else reply)
         if part.kind == "new":

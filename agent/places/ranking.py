@@ -14,7 +14,7 @@ from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_test, is_test_setting
 
 # What each clue is worth. Executed lines are worth from 0 to 1, as `Outcome.suspicion` says.
-MISSING = 3.0
+MISSING = 6.0  # above all the others together, since code that needs it can't pass before it
 PLACEHOLDER = 1.0
 RAISED = 0.6
 CALLER = 0.3

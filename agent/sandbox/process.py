@@ -47,6 +47,13 @@ class Stream:
         return bool(data)
 
 
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """A default time-out, which Celery sets at times, would reach the other side as errors."""
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(True)
+    return ours, theirs
+
+
 class PrimedProcess:
     """It lives while our end of its socket is open, so it cleans up even if we are killed."""
 
@@ -69,7 +76,7 @@ class PrimedProcess:
             name = environment.root.name if environment.root else ""
             self.project_folder = scratch / "copy" / (name or "project")
             self._log = resources.enter_context(tempfile.TemporaryFile())
-            self._socket, theirs = socket.socketpair()
+            self._socket, theirs = _socket_pair()
             resources.enter_context(self._socket)
             with theirs:
                 self._process = subprocess.Popen(
@@ -107,7 +114,7 @@ class PrimedProcess:
         )
         with ExitStack() as ours:
             selector = ours.enter_context(selectors.PollSelector())
-            leash, their_leash = socket.socketpair()  # the run ends when we let go of it
+            leash, their_leash = _socket_pair()  # the run ends when we let go of it
             ours.enter_context(leash)
             with their_leash, ExitStack() as theirs:
                 descriptors = [their_leash.fileno()]

@@ -204,3 +204,15 @@ def test_a_model_that_lengthens_the_last_word_still_moves_on():
     done = run(AREA, completions=["\n    return 0\n", *["idth\n"] * 3], attempts=5)
     lengths = [len(request.prompt.prefix) for request in done.model.requests[1:]]
     assert lengths == sorted(set(lengths))
+
+
+def test_a_missing_function_comes_before_a_placeholder_and_never_imports_itself():
+    files = {
+        "pkg/a.py": "def whole():\n    raise NotImplementedError\n",
+        "pkg/b.py": "",
+        "test_all.py": "from pkg import a, b\ndef test_a(): assert a.whole() == 2\n"
+        "def test_b(): assert b.half() == 1\n",
+    }
+    half, whole = "def half():\n    return 1\n", "def whole():\n    return 2\n"
+    done = run(files, f"from pkg.b import half\n\n{half}", whole)
+    assert done.result.changes == {"pkg/a.py": whole, "pkg/b.py": half}

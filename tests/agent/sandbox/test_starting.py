@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -125,3 +126,12 @@ def test_the_walls_hold_for_an_ordinary_user(machine):
             check=False,
         )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_default_time_out_for_sockets_does_not_reach_the_sandbox():
+    socket.setdefaulttimeout(60)
+    try:
+        with Sandbox({"test_a.py": b"def test_a(): pass"}) as sandbox:
+            assert [sandbox.run_tests().passed for _ in range(3)] == [True] * 3
+    finally:
+        socket.setdefaulttimeout(None)
