@@ -23,7 +23,7 @@ def describe_database(config: Config) -> dict[str, Any]:
             "init_command": "PRAGMA journal_mode=WAL",
             # Take the write lock up front: SQLite fails, not waits, when a reader turns writer.
             "transaction_mode": "IMMEDIATE",
-            "timeout": limits.DATABASE_WAIT,
+            "timeout": limits.SQLITE_WAIT,
         },
     }
 
@@ -40,9 +40,10 @@ def _postgresql(url: str) -> dict[str, Any]:
             "DATABASE_URL must be like postgresql://USER:PASSWORD@HOST/NAME, with special "
             "characters percent-encoded. Unset it to use SQLite."
         )
-    pool = {"min_size": 1, "max_size": limits.DATABASE_CONNECTIONS, "timeout": limits.DATABASE_WAIT}
+    wait = limits.POSTGRESQL_WAIT
+    pool = {"min_size": 1, "max_size": limits.POSTGRESQL_CONNECTIONS, "timeout": wait}
     given: Any = parsed.get("OPTIONS", {})
-    return parsed | {"OPTIONS": {"connect_timeout": limits.DATABASE_WAIT, **given, "pool": pool}}
+    return parsed | {"OPTIONS": {"connect_timeout": wait, **given, "pool": pool}}
 
 
 def storage_failure(error: Exception) -> dict[str, str]:

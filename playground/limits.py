@@ -74,8 +74,9 @@ RUN_DELIVERY = timedelta(seconds=2)  # a task not begun by then, with a thread f
 RUN_SWEEP_INTERVAL = 1.0
 
 # The database, for each process.
-DATABASE_CONNECTIONS = 16  # to PostgreSQL
-DATABASE_WAIT = 20  # seconds, for a connection, or for SQLite's lock
+POSTGRESQL_CONNECTIONS = 16
+POSTGRESQL_WAIT = 5  # seconds, for one of them
+SQLITE_WAIT = 20  # seconds, for its lock
 
 DRAIN_SECONDS = 20  # that work in flight gets after SIGTERM
 

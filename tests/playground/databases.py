@@ -35,7 +35,7 @@ class PostgreSQL:
         debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         if not (initdb := shutil.which("initdb") or next(reversed(debians), None)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL isn't installed")
-        self.programs = Path(initdb).parent
+        self.programs = Path(initdb).resolve().parent
         self._folder = Path(tempfile.mkdtemp(prefix="hotloop-postgresql-"))
         self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL}
         if os.getuid() == 0:  # which it refuses to run as
