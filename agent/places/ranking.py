@@ -14,7 +14,7 @@ from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_test, is_test_setting
 
 # What each clue is worth. Executed lines are worth from 0 to 1, as `Outcome.suspicion` says.
-MISSING = 6.0  # above all the others together, since code that needs it can't pass before it
+MISSING = 3.0
 PLACEHOLDER = 1.0
 RAISED = 0.6
 CALLER = 0.3
@@ -37,7 +37,8 @@ def rank(version: Version, outcome: Outcome, task: Task) -> list[Place]:
     scores = _totals([(place, worth) for place, worth in clues if may_edit(place, version, task)])
     leaders = list(scores.items())[: limits.PLACES]
     neighbours = _totals(list(_neighbours(version, leaders, failures)), best_only=True)
-    return list(_totals([*leaders, *neighbours.items()]))[: limits.PLACES]
+    places = list(_totals([*leaders, *neighbours.items()]))[: limits.PLACES]
+    return sorted(places, key=lambda place: place.kind != "new")  # the others may need those
 
 
 def may_edit(place: Place, version: Version, task: Task) -> bool:

@@ -71,7 +71,7 @@ def test_it_serves_the_page_and_a_completion_and_fixes_a_project(request, source
     with running_stack(tmp_path, command=command) as stack, stack.client() as client:
         for path in ("/", "/static/hotloop/js/main.js", "/admin/login/"):
             assert stack.get(path).status == 200
-        assert Guest().ask(stack, "POST", "/workspaces/", example="1-bug").json()["files"]
+        assert Guest().ask(stack, "POST", "/workspaces/", example="bug").json()["files"]
         client.assert_works_and_is_quiet()
         fix = subprocess.run(
             [*command, "fix", write(tmp_path / "project", BROKEN), "--json", "--data-dir=data"],
