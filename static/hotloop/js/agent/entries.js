@@ -85,7 +85,8 @@ export class TryEntry extends Entry {
   edited({ ok, summary, diff, tokens, tokens_per_second, elapsed_ms }) {
     this.mark(ok ? "plain" : "void", elapsed_ms);
     const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
-    const note = () => element("p", "note", count(tokens, "token") + speed);
+    // A step without tokens is another way to fit the same reply into the file.
+    const note = () => element("p", "note", tokens ? count(tokens, "token") + speed : summary);
     if (!ok || !this.#place) this.retitle(summary);
     if (!diff) return this.include(note);
     this.#feed?.discard();

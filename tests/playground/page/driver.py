@@ -1,0 +1,184 @@
+"""The playground in a real browser, as tests and the benchmark drive it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.playground.stack import PATIENCE
+from tests.playground.workspaces.visitor import Visitor
+
+RATE = re.compile(r"^[\d,.]+ tokens/s$")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# Chromium logs each refusal and each lost connection, and tests cause both on purpose.
+NETWORK = re.compile(r"Failed to load resource: (.* (400|404|409|503) |net::)|WebSocket connection")
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def launch_chromium(playwright):
+    """The system's Chromium or Chrome, else Playwright's own, downloaded once."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), playwright.chromium.executable_path)
+    if not Path(program).exists():
+        install = [sys.executable, "-m", "playwright", "install", "chromium", "--no-shell"]
+        subprocess.run(install, capture_output=True, timeout=PATIENCE, check=True)
+    return playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+class Person(Visitor):
+    """A visitor with a browser, which notes script errors, policy violations and other hosts."""
+
+    def __init__(self, stack, context):
+        super().__init__(stack)
+        self.context = context
+        self.complaints = []
+        context.set_default_timeout(PATIENCE * 1000)
+        context.add_cookies([{"name": "hotloop_guest", "value": self.token, "url": stack.url}])
+        context.on("weberror", lambda error: self.complaints.append(error.error))
+        context.on("console", self._logged)
+        context.on("request", self._requested)
+
+    def _logged(self, line):
+        if line.type == "error" and not NETWORK.match(line.text):
+            self.complaints.append(line.text)
+
+    def _requested(self, request):
+        if not request.url.removeprefix("blob:").startswith(self.stack.url):
+            self.complaints.append(request.url)
+
+    def open(self, files=None, *, workspace=None, suggestions=False):
+        """A new tab: on these files, on that workspace, or wherever the page goes by itself."""
+        workspace = self.workspace(files) if files else workspace
+        tab = Tab(self, self.context.new_page())
+        tab.page.goto(f"{self.stack.url}/?workspace={workspace}" if workspace else self.stack.url)
+        tab.wait_until_open()
+        tab.page.evaluate("(on) => { suggest.checked = on; }", suggestions)
+        return tab
+
+
+class Tab:
+    def __init__(self, person, page):
+        self.person = person
+        self.page = page
+        self.at = page.locator
+        self.press = page.keyboard.press
+        self.type = page.keyboard.type
+        self.sent = []
+        page.on("websocket", lambda socket: socket.on("framesent", self._note))
+
+    def _note(self, text):
+        if text.startswith("{"):
+            self.sent.append(json.loads(text))
+
+    def frames(self, kind):
+        self.page.evaluate("0")  # which lets Playwright catch up on its events
+        return [frame for frame in self.sent if frame.get("type") == kind]
+
+    @property
+    def workspace(self):
+        return self.page.url.partition("=")[2]
+
+    @property
+    def text(self):
+        return self.page.evaluate("ace.edit('editor').getValue()")
+
+    def wait_until_open(self):
+        expect(self.at("#opening")).to_have_count(0)
+        expect(self.at("#status")).not_to_have_text("Connecting")
+
+    def reload(self):
+        self.page.reload()
+        self.wait_until_open()
+
+    def button(self, name, within="body"):
+        return self.at(within).get_by_role("button", name=name, exact=True)
+
+    def open_file(self, path):
+        self.page.get_by_role("tree").get_by_title(path, exact=True).click()
+        expect(self.at("#tabs [aria-selected=true]")).to_have_attribute("title", path)
+
+    def go_to(self, line, *, down_to=None):
+        """Puts the cursor at the end of a line, or selects whole lines."""
+        self.page.evaluate(
+            """([line, last]) => {
+                const editor = ace.edit("editor");
+                editor.focus();
+                editor.gotoLine(line, Infinity);
+                if (last) editor.selection.setRange(new ace.Range(line - 1, 0, last, 0));
+            }""",
+            [line, down_to],
+        )
+
+    def expect_text(self, text):
+        self.at("#editor").evaluate(
+            """(node, [text, seconds]) => new Promise((resolve) => {
+                const look = () => ace.edit(node).getValue() === text && resolve();
+                ace.edit(node).on("input", look);
+                setTimeout(resolve, 1000 * seconds);
+                look();
+            })""",
+            [text, PATIENCE],
+        )
+        assert self.text == text
+
+    def expect_saved(self):
+        expect(self.at("#saving")).to_have_text("Saved")
+
+    def stored(self, path):
+        self.expect_saved()
+        return self.person.read(self.workspace, path)
+
+    def set_sampling(self, **fields):
+        self.at("#sampling-button").click()
+        for name, value in fields.items():
+            self.at(f"#sampling [name={name}]").fill(str(value))
+        self.press("Escape")
+
+    def ask(self, question):
+        self.press("ControlOrMeta+L")
+        self.page.get_by_label("Message").fill(question)
+        self.press("Enter")
+
+
+class Wire:
+    """Stands between a person's pages and /ws/v1/, to hold replies back or put words in them."""
+
+    def __init__(self, person):
+        self.is_holding = False
+        self.held = []
+        self.says = None
+        person.context.route_web_socket("**/ws/v1/", self._connect)
+
+    def _connect(self, page_side):
+        self.page_side = page_side
+        page_side.connect_to_server().on_message(self._reply)
+
+    def _reply(self, text):
+        frame = json.loads(text)
+        if self.says is not None and frame["type"] == "done":
+            for character in self.says:
+                self.page_side.send(
+                    json.dumps(frame | {"type": "delta", "text": character, "tokens": 1})
+                )
+            frame["finish_reason"] = "stop"
+        if self.says is None or frame["type"] != "delta":
+            self.held.append(frame)
+        if not self.is_holding:
+            self.release()
+
+    def wait_for(self, tab, kind):
+        for _ in range(PATIENCE * 20):
+            if any(frame["type"] == kind for frame in self.held):
+                return
+            tab.page.wait_for_timeout(50)
+        raise AssertionError(f"No {kind} frame came")
+
+    def release(self):
+        frames, self.held = self.held, []
+        for frame in frames:
+            self.page_side.send(json.dumps(frame))

@@ -1,0 +1,119 @@
+"""Files come in as people have them, and go out as they came."""
+
+import codecs
+import stat
+import subprocess
+import zipfile
+
+import pytest
+
+from playground import limits
+from tests.playground.workspaces.visitor import zipped
+
+PROSE = "# Le café où l'été dernier nous étions allés\nprice = 3\n"
+RUSSIAN = "# Эта функция считает среднее время круга для каждого участника гонки\nprice = 3\n"
+JAPANESE = "# この関数は、レースに出た選手ごとに平均の時間を計算して返します。\nprice = 3\n"
+TEXTS = {
+    "crlf.py": (PROSE.replace("\n", "\r\n").encode(), PROSE),
+    "old_mac.txt": (PROSE.replace("\n", "\r").encode(), PROSE),
+    "mixed.py": (b"a = 1\r\nb = 2\nprice = 3", "a = 1\nb = 2\nprice = 3"),
+    "bom.py": (codecs.BOM_UTF8 + PROSE.encode(), PROSE),
+    "notepad.txt": (PROSE.replace("\n", "\r\n").encode("utf-16"), PROSE),
+    "windows.txt": (PROSE.encode("cp1252"), PROSE),
+    "short.txt": ("größe\nprice = 3\n".encode("cp1252"), "größe\nprice = 3\n"),
+    "russian.txt": (RUSSIAN.encode("cp1251"), RUSSIAN),
+    "japanese.txt": (JAPANESE.encode("shift_jis"), JAPANESE),
+    "declared.py": (
+        b"# coding: koi8-r\n" + RUSSIAN.encode("koi8-r"),
+        f"# coding: koi8-r\n{RUSSIAN}",
+    ),
+}
+FILES = {name: content for name, (content, _) in TEXTS.items()}
+
+
+def test_untouched_files_come_back_byte_for_byte(visitor):
+    files = FILES | {"logo.png": bytes(range(256)), "données/空.py": b""}
+    report = visitor.send_zip(zipped(files))
+
+    assert report["uneditable"] == ["logo.png"]
+    assert visitor.exported(report["workspace"]["id"]) == files
+    assert visitor.call("GET", f"{report['workspace']['id']}/patch") == b""
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_an_edit_keeps_the_encoding_and_the_line_endings(visitor, name):
+    content, text = TEXTS[name]
+    workspace = visitor.workspace({name: content})
+    assert visitor.read(workspace, name) == text
+
+    visitor.write(workspace, name, text.replace("= 3", "= 4"))
+
+    before, _, after = content.rpartition(b"3")
+    assert visitor.exported(workspace) == {name: before + b"4" + after}
+
+
+def test_clutter_and_the_enclosing_folder_are_left_out_and_named(visitor):
+    link = zipfile.ZipInfo("shop/link")
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    clutter = [".git/HEAD", ".git/config", ".venv/a.py", "env/pyvenv.cfg", "env/b.py", ".DS_Store"]
+    files = {f"shop/{name}": "x" for name in ["cart.py", "tests/test_cart.py", *clutter]}
+
+    report = visitor.send_zip(zipped(files | {"__MACOSX/shop/._cart.py": "x", link: "cart.py"}))
+
+    assert report["workspace"]["name"] == "shop"
+    assert visitor.exported(report["workspace"]["id"]).keys() == {"cart.py", "tests/test_cart.py"}
+    assert {one["path"]: one["files"] for one in report["skipped"]} == {
+        ".git/": 2,
+        ".venv/": 1,
+        "env/": 2,
+        ".DS_Store": 1,
+        "__MACOSX/": 1,
+        "link": 1,
+    }
+
+
+def test_a_package_keeps_its_folder(visitor):
+    files = {"shop/__init__.py": b"", "shop/cart.py": b""}
+    assert visitor.exported(visitor.workspace(files)) == files
+
+
+def too_much():
+    most = bytes(limits.IMPORTED_FILE_BYTES)
+    return {f"{n}.bin": most for n in range(limits.WORKSPACE_BYTES // len(most) + 1)}
+
+
+@pytest.mark.parametrize(
+    ("archive", "words"),
+    [
+        (lambda: zipped({"a.py": "", "../b.py": ""}), "leads out of the workspace"),
+        (lambda: zipped({"/b.py": ""}), "leads out of the workspace"),
+        (lambda: zipped({"a\\..\\..\\b.py": ""}), "leads out of the workspace"),
+        (lambda: zipped({"C:\\b.py": ""}), "leads out of the workspace"),
+        (lambda: zipped({"a": "", "a/b": ""}), "which is a file"),
+        (lambda: zipped(too_much()), "holds 100 MiB"),
+        (lambda: zipped({f"{n}": "" for n in range(limits.WORKSPACE_FILES + 1)}), "holds 10,000"),
+        (lambda: zipped({"a.py": "a"}, zipfile.ZIP_BZIP2), "not packed with Deflate"),
+        (lambda: zipped({"a.py": "a" * 99})[:-30], "not a zip"),
+        (lambda: zipped({".git/HEAD": ""}), "no file to import"),
+    ],
+)
+def test_a_bad_archive_is_refused_whole(visitor, archive, words):
+    assert words in visitor.send_zip(archive())["message"]
+    assert visitor.call("GET", "")["workspaces"] == []
+
+
+def test_git_applies_the_patch_to_the_files_as_they_were(visitor, tmp_path):
+    files = {name: FILES[name] for name in ["crlf.py", "mixed.py", "bom.py", "windows.txt"]}
+    files |= {"gone.py": b"x = 1\n", "old name.py": b"y = 2\n"}
+    workspace = visitor.workspace(files)
+    for name in files.keys() & TEXTS.keys():
+        visitor.write(workspace, name, TEXTS[name][1] + "\nmore = 'é'\n")
+    visitor.call("DELETE", f"{workspace}/files", {"path": "gone.py"})
+    visitor.call("PATCH", f"{workspace}/files", {"path": "old name.py", "to": "new name.py"})
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+
+    patch = visitor.call("GET", f"{workspace}/patch")
+    subprocess.run(["git", "apply"], input=patch, cwd=tmp_path, check=True, capture_output=True)
+
+    assert {f.name: f.read_bytes() for f in tmp_path.iterdir()} == visitor.exported(workspace)
