@@ -1,6 +1,7 @@
 """The socket behind Run and Run tests. Its first message is the job, and any other stops it.
 
 It sends `output` frames, and then one `done` or `error`. Closing it stops the job too.
+The page closes it: Daphne would give a slow reader one second, and then drop what was unread.
 """
 
 import asyncio
@@ -72,7 +73,6 @@ class ExecutionConsumer(AsyncWebsocketConsumer):
                 await self._send_paced({"type": "output", "text": batch})
             await asyncio.sleep(0 if len(self.output) > 1 else limits.OUTPUT_INTERVAL)
         await self._send_paced(ending.result())
-        await self.close()
 
     async def _send_paced(self, frame: dict[str, Any]) -> None:
         await self.base_send({"type": "websocket.send", "text": json.dumps(frame), "paced": True})

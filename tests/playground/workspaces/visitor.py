@@ -82,5 +82,7 @@ class Visitor:
         """What the program printed, and the last frame."""
         with self.socket(f"/ws/workspaces/{workspace}/execute") as client:
             client.send(job)
-            *output, ending = map(json.loads, client.socket)
-        return "".join(frame["text"] for frame in output), ending
+            output = ""
+            while (frame := json.loads(client.socket.recv(PATIENCE)))["type"] == "output":
+                output += frame["text"]
+        return output, frame

@@ -63,11 +63,11 @@ export class Console {
 
   #stop() {
     if (this.#socket.readyState === WebSocket.OPEN) return this.#socket.send("stop");
-    this.#socket.close();
     this.#ended({ type: "error", message: "The run was stopped." });
   }
 
   #ended({ type, message, reason, seconds, exit_code, passed, counts, failures }) {
+    this.#socket.close();
     this.#socket = null;
     if (type === "error") return this.#show("bad", message);
     const time = duration(1000 * seconds);

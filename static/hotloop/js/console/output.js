@@ -2,10 +2,10 @@
 
 import { byId, element, setText } from "../ui/dom.js";
 import { whole } from "../ui/format.js";
-import { LineSplitter, Rows } from "../ui/lines.js";
+import { GROUP_LINES, LineSplitter, Rows } from "../ui/lines.js";
 import { Feed, Follower } from "../ui/pacing.js";
 
-const MOST_GROUPS = 160; // of 64 lines
+const MOST_LINES = 5000;
 const MOST_BACKLOG = 400_000; // characters
 const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 // As pytest names a place, and as a traceback does.
@@ -40,12 +40,12 @@ export class Output {
 
   push(text) {
     this.#feed.push(text);
-    this.#noteLeftOut(this.#feed.shorten(MOST_BACKLOG));
+    this.#noteLeftOut(this.#feed.shorten(MOST_LINES, MOST_BACKLOG));
   }
 
   #write(text) {
     this.#lines.write(text);
-    while (this.#root.childElementCount > MOST_GROUPS) {
+    while ((this.#root.childElementCount - 2) * GROUP_LINES > MOST_LINES) {
       const oldest = this.#root.firstElementChild;
       this.#noteLeftOut(oldest.textContent.length + oldest.childElementCount);
       oldest.remove();

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 
 const LONGEST_LINE = 4000; // characters: past this a line goes on in another element
-const GROUP_LINES = 64; // finished groups cost the browser's layout nothing
+export const GROUP_LINES = 64; // finished groups cost the browser's layout nothing
 
 /** Calls `take(line, isWhole)` for each line that ends, and for the unfinished last one. */
 export class LineSplitter {

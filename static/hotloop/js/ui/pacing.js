@@ -1,6 +1,8 @@
 // Text can arrive far faster than a screen changes. These draw it once a frame, in bounded bites.
 
-const BITE_CHARACTERS = 6000;
+// At most 80 lines and 4,000 characters, which at 60 frames a second is some 40,000 tokens/s.
+const BITE_LINES = /^(?:[^\n]*\n){80}/;
+const BITE_CHARACTERS = 4000;
 const NEAR_END_PIXELS = 24;
 
 /** Returns a function that has `paint` called before the next frame, however often it is asked. */
@@ -38,10 +40,12 @@ export class Feed {
     this.#schedule();
   }
 
-  /** Drops all but the last `size` characters of the backlog. Returns how many went. */
-  shorten(size) {
-    const surplus = Math.max(0, this.#waiting.length - size);
-    if (surplus) this.#waiting = this.#waiting.slice(surplus);
+  /** Keeps only the end of the backlog, within both bounds. Returns how many characters went. */
+  shorten(lines, characters) {
+    let start = this.#waiting.length;
+    while (lines-- && start > 0) start = this.#waiting.lastIndexOf("\n", start - 1);
+    const surplus = Math.max(0, start, this.#waiting.length - characters);
+    this.#waiting = this.#waiting.slice(surplus);
     return surplus;
   }
 
@@ -52,7 +56,8 @@ export class Feed {
 
   #drain() {
     const splitsPair = this.#waiting.codePointAt(BITE_CHARACTERS - 1) > 0xffff;
-    const bite = this.#waiting.slice(0, BITE_CHARACTERS + splitsPair);
+    const most = this.#waiting.slice(0, BITE_CHARACTERS + splitsPair);
+    const bite = BITE_LINES.exec(most)?.[0] ?? most;
     this.#waiting = this.#waiting.slice(bite.length);
     if (bite) this.#write(bite);
     if (this.#waiting) return this.#schedule();
