@@ -13,13 +13,16 @@ LIVE_INTERVAL = 1.0
 PULSE_SECONDS = 120  # of tokens a second that are kept
 NOW_SECONDS = 3  # "now" is the mean of this many
 LIVE_ROWS = 8
+SUMMARY_INTERVAL = 3.0  # at the least
+SUMMARY_REST = 50  # times as long as it took to make
 LATE_HEARTBEAT = 3.0
 
 # Reading.
 BLOCK_RECORDS = 4096
 PAGE_ROWS = 50
 EXPORT_ROWS = 1000  # held in memory at a time
-CHART_BUCKETS = 72  # the most stretches of time in a chart
+CHART_BUCKETS = (24, 72)  # stretches of time in a chart: more, as there are more requests
+BUCKET_REQUESTS = 4
 LISTED_CHOICES = 200  # in a filter: the busiest
 LISTED_GROUPS = 12
 LISTED_BENCHMARKS = 100
@@ -32,7 +35,9 @@ COMPARED_REQUESTS = 10  # the fewest on either side
 SAMPLED_REQUESTS = 2000  # the latest of each kind are all looked at, and as many of the others
 SLOWER = 1.2  # times
 CONTRIBUTES = 1.08  # times, for one of its causes
-NOTABLE_MS = {"first_token_ms": 3, "queue_ms": 25, "paused_ms": 100}  # the least rise that counts
+TAIL_REQUESTS = 200  # the fewest on either side, to compare their slowest 5%
+TAIL_SLOWER = 1.5
+MOST = 0.5  # a share beyond which one worker or user is named
 LISTED_SLOWDOWNS = 5
 
 UPKEEP_INTERVAL = 60.0

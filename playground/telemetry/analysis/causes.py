@@ -52,15 +52,15 @@ def of_first_token(before: Table, after: Table) -> list[str]:
     uncached = UNCACHED.shift(before, after)
     if uncached.ratio >= limits.CONTRIBUTES:
         found.append(f"There was more of the prompt to read: {uncached} tokens.")
-        if (hits := CACHE_HITS.shift(before, after)).worsening >= limits.CONTRIBUTES:
+        hits = CACHE_HITS.shift(before, after)
+        if 1 - (hits.now or 0) > (1 - (hits.was or 0)) * limits.CONTRIBUTES:
             found.append(f"Less of it was in a KV cache: hits went {hits}.")
-    if (prompt := PROMPT.shift(before, after)).ratio >= limits.CONTRIBUTES:
+    prompt = PROMPT.shift(before, after)
+    if prompt.ratio >= limits.SLOWER and (found or (prompt.now or 0) > PASS_WORK["context"]):
         found.append(f"Prompts are longer: {prompt} tokens.")
     unexplained = _like_for_like(FIRST_TOKEN, PROMPT_WORK, before, after)
-    if unexplained is None:
-        unexplained = FIRST_TOKEN.shift(before, after).ratio / max(uncached.ratio, prompt.ratio, 1)
-    if same_setup and unexplained >= limits.SLOWER:
-        found.append(f"The same work took {unexplained:.1f} times as long. {DEVICE}")
+    if same_setup and (unexplained or 0) >= limits.SLOWER:
+        found.append(f"Prompts of the same size took {unexplained:.1f} times as long. {DEVICE}")
     return [*found, *_workers(FIRST_TOKEN, before, after)] or [UNKNOWN]
 
 
@@ -91,16 +91,19 @@ def _setup_changes(before: Table, after: Table) -> Iterator[str]:
 
 
 def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:
-    serving = list(after.tally("worker"))[: limits.LISTED_GROUPS]
-    earlier = before.tally("worker")
-    if earlier and serving and earlier.keys().isdisjoint(serving):
-        yield f"The worker was restarted or replaced: it is now {serving[0]}."
-    for worker in serving:
+    earlier, serving = before.tally("worker"), after.tally("worker")
+    if not (earlier and serving):
+        return
+    busiest = next(iter(serving))
+    was, now = earlier.get(busiest, 0) / len(before), serving[busiest] / len(after)
+    if earlier.keys().isdisjoint(serving):
+        yield f"The worker was restarted or replaced: it is now {busiest}."
+    elif now - was > limits.MOST and len(after) >= limits.COMPARED_REQUESTS:
+        yield f"Worker {busiest} served {now:.0%} of them, and {was:.0%} before."
+    for worker, count in list(serving.items())[: limits.LISTED_GROUPS]:
         own = after.matches("worker", worker)
         shift = figure.shift(after.take(~own), after.take(own))
-        if min(own.sum(), (~own).sum()) >= limits.COMPARED_REQUESTS and (
-            shift.worsening >= limits.SLOWER
-        ):
+        if shift.is_worse and min(count, len(after) - count) >= limits.COMPARED_REQUESTS:
             yield (
                 f"Worker {worker} is a slow one: {show(shift.now, figure.unit)}, against "
                 f"{show(shift.was, figure.unit)} on the others."

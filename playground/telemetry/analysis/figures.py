@@ -1,10 +1,11 @@
 """The figures that the dashboard shows, and how each is summed up over many requests."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from playground.telemetry import limits
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.analysis.units import Unit, show
 
@@ -29,15 +30,23 @@ class Figure:
     label: str
     unit: Unit
     better: int = 0  # 1 when more is better, and -1 when less is
-    over: str = ""  # with this column, the figure is one sum over another, and not a median
+    over: str = ""  # with this column, the figure is one sum over another, and not a percentile
+    rank: int = 50
+    notable: float = 0  # a smaller change than this never counts
 
     def of(self, table: Table) -> float | None:
         if not self.over:
-            return percentiles(table[self.column], [50])[0]
+            return percentiles(table[self.column], [self.rank])[0]
         above, below = table[self.column], table[self.over]
         known = ~np.isnan(above + below)
         total = below[known].sum(dtype=np.float64)
         return float(above[known].sum(dtype=np.float64) / total) if total else None
+
+    @property
+    def tail(self) -> "Figure":
+        """What the slowest 5% reach."""
+        rank = 95 if self.better < 0 else 5
+        return replace(self, rank=rank, label=f"{self.label}, for the slowest 5%,")
 
     def shift(self, before: Table, after: Table) -> "Shift":
         return Shift(self, self.of(before), self.of(after))
@@ -64,25 +73,31 @@ class Shift:
         return 1 / self.ratio if self.ratio else np.inf
 
     @property
-    def reversed(self) -> "Shift":
-        return Shift(self.figure, self.now, self.was)
+    def is_worse(self) -> bool:
+        gap = abs((self.now or 0) - (self.was or 0))
+        judged = bool(self.figure.better) and gap >= self.figure.notable
+        return judged and self.worsening >= limits.SLOWER
+
+    @property
+    def is_better(self) -> bool:
+        return Shift(self.figure, self.now, self.was).is_worse
 
     def __str__(self) -> str:
         return f"from {show(self.was, self.figure.unit)} to {show(self.now, self.figure.unit)}"
 
 
-SPEED = Figure("tokens_per_second", "Tokens/s, with drafts", "number", 1)
+SPEED = Figure("tokens_per_second", "Tokens/s with drafts", "number", 1)
 PASSES = Figure("passes_per_second", "Passes/s", "number", 1)
 CEILING = Figure("ceiling", "Passes/s at the ceiling", "number")
 TOKENS_PER_PASS = Figure("output_tokens", "Tokens per pass", "number", 1, over="passes")
 SHARE = Figure("bandwidth_share", "Share of the ceiling", "share", 1)
-FIRST_TOKEN = Figure("first_token_ms", "First token", "ms", -1)
-QUEUE = Figure("queue_ms", "Queue time", "ms", -1)
-PAUSED = Figure("paused_ms", "Time interrupted", "ms", -1)
-CACHE_HITS = Figure("cached_tokens", "Cache hits", "share", 1, over="prompt_tokens")
+FIRST_TOKEN = Figure("first_token_ms", "First token", "ms", -1, notable=3)
+QUEUE = Figure("queue_ms", "Queue time", "ms", -1, notable=25)
+PAUSED = Figure("paused_ms", "Time interrupted", "ms", -1, notable=100)
+CACHE_HITS = Figure("cached_tokens", "Cache hits", "share", 1, over="prompt_tokens", notable=0.05)
 ACCEPTANCE = Figure("accepted", "Suggestions accepted", "share", 1, over="requests")
-DRAFTS_KEPT = Figure("accepted_draft_tokens", "Drafted tokens kept", "share", 1, "drafted_tokens")
-FAILURES = Figure("failed", "Failed", "share", -1, over="requests")
+DRAFTS_KEPT = Figure("accepted_draft_tokens", "Drafted tokens kept", "share", over="drafted_tokens")
+FAILURES = Figure("failed", "Failed", "share", -1, over="requests", notable=0.01)
 PROMPT = Figure("prompt_tokens", "Prompt tokens", "count")
 UNCACHED = Figure("uncached_tokens", "Prompt tokens to read", "count")
 OUTPUT = Figure("output_tokens", "Output tokens", "count")

@@ -1,5 +1,6 @@
 """What got slower, and when. Each kind of request is judged apart, so a new mix is no slowdown."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -47,28 +48,41 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
             for shift, before, after, until in _steps_down(figure, series):
                 if (until or series["ended"][-1]) >= start:
                     found.append(Slowdown(kind, by_agent, shift, before, after, until))
-    found.sort(key=lambda slow: (slow.until is not None, -slow.shift.worsening))
     listed = [
         replace(slow, causes=explain(slow.shift.figure, slow.before, slow.after, everything))
-        for slow in found[: limits.LISTED_SLOWDOWNS]
+        for slow in _in_order(found)[: limits.LISTED_SLOWDOWNS]
     ]
     return Findings(listed, len(found) - len(listed), compared)
 
 
-def is_slower(shift: Shift) -> bool:
-    gap = abs((shift.now or 0) - (shift.was or 0))
-    return shift.worsening >= limits.SLOWER and gap >= limits.NOTABLE_MS.get(shift.figure.column, 0)
-
-
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
-    if figure in (QUEUE, PAUSED):
+    if figure.column in (QUEUE.column, PAUSED.column):
         return tuple(waiting.causes(before, after, everything))
-    return tuple((causes.of_speed if figure is SPEED else causes.of_first_token)(before, after))
+    if figure.rank != SPEED.rank:
+        before, after = _slowest(figure, before), _slowest(figure, after)
+    why = causes.of_speed if figure.column == SPEED.column else causes.of_first_token
+    return tuple(why(before, after))
+
+
+def _slowest(tail: Figure, table: Table) -> Table:
+    return table.take(tail.better * (table[tail.column] - (tail.of(table) or 0)) <= 0)
+
+
+def _in_order(found: list[Slowdown]) -> list[Slowdown]:
+    """Each figure's worst comes before any's second, or long queues would hide their own cause."""
+    columns = [figure.column for figure in WATCHED]
+    seen: Counter[tuple[bool, int]] = Counter()
+    places = {}
+    for slow in sorted(found, key=lambda slow: -slow.shift.worsening):
+        over, figure = slow.until is not None, columns.index(slow.shift.figure.column)
+        seen[over, figure] += 1
+        places[over, seen[over, figure], figure] = slow
+    return [places[place] for place in sorted(places)]
 
 
 def _groups(table: Table) -> Iterator[tuple[str, bool, Table]]:
     by_agent = table.matches("front", "agent")
-    for kind in table.tally("kind").keys() - {"benchmark"}:
+    for kind in sorted(table.tally("kind").keys() - {"benchmark"}):
         of_kind = table.matches("kind", kind)
         yield kind, False, table.take(of_kind & ~by_agent)
         yield kind, True, table.take(of_kind & by_agent)
@@ -87,6 +101,15 @@ def _steps_down(
     edges = [0, *cuts(series[figure.column]), len(series)]
     levels = [series.take(slice(*pair)) for pair in pairwise(edges)]
     for number, (before, after) in enumerate(pairwise(levels)):
-        if is_slower(shift := figure.shift(before, after)):
-            mended = (t for t in levels[number + 2 :] if not is_slower(figure.shift(before, t)))
+        if shift := _worsening(figure, before, after):
+            mended = (t for t in levels[number + 2 :] if not shift.figure.shift(before, t).is_worse)
             yield shift, before, after, next((float(t["ended"][0]) for t in mended), None)
+
+
+def _worsening(figure: Figure, before: Table, after: Table) -> Shift | None:
+    """Of the median, or else of the tail: one slow worker among four hardly moves a median."""
+    if (shift := figure.shift(before, after)).is_worse:
+        return shift
+    tail = figure.tail.shift(before, after)
+    is_sure = min(len(before), len(after)) >= limits.TAIL_REQUESTS
+    return tail if is_sure and tail.is_worse and tail.worsening >= limits.TAIL_SLOWER else None

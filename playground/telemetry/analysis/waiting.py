@@ -10,7 +10,6 @@ from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import show
 
 IDLE_SECONDS = 60  # a longer gap counts as this long, or a quiet night would hide a busy day
-MOST = 0.5
 
 
 def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
@@ -47,5 +46,5 @@ def _busiest(table: Table) -> Iterator[str]:
         return
     owner, spent = next(iter(table.tally("owner", work).items()), ("", 0))
     kind, of_kind = next(iter(table.tally("kind", work).items()))
-    whose = f", and {show(spent / total, 'share')} to {owner}" if spent / total > MOST else ""
+    whose = f", and {show(spent / total, 'share')} to {owner}" if spent / total > limits.MOST else ""
     yield f"{show(of_kind / total, 'share')} of the workers' time went to {kind} requests{whose}."

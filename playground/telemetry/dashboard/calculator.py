@@ -12,7 +12,8 @@ from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.plots import Plot, Series
 from playground.telemetry.dashboard.waterfall import Piece
 
-SHAPE = ("active", "total", "layers", "kv_heads", "head_dim")
+CACHE_SIZES = ("layers", "kv_heads", "head_dim")
+SHAPE = ("active", "total", *CACHE_SIZES)
 MODELS = {
     "Qwen2.5-1.5B": (1.54, 1.54, 28, 2, 128),
     "Qwen2.5-7B": (7.07, 7.62, 28, 4, 128),
@@ -38,18 +39,18 @@ def _number(label: str, least: float, most: float, hint: str = "", **options: An
 
 class Calculator(forms.Form):
     active = _number("Active parameters, billions", 0.001, 1e6, "That one token reads")
-    total = _number("All parameters, billions", 0.001, 1e6, "For the memory", required=False)
+    total = _number("All parameters, billions", 0.001, 1e6, "More, in a mixture of experts", required=False)
     bits = _number("Bits a weight", 1.0, 64, "16 for bfloat16, 8 for int8", initial=16)
     context = _number("Context, tokens", 0, 10**9, initial=2048)
-    layers = _number("Layers", 1, 10**4)
-    kv_heads = _number("KV heads", 1, 10**4)
-    head_dim = _number("Head size", 1, 10**5)
+    layers = _number("Layers", 1, 10**4, "With the next two, for the KV cache", required=False)
+    kv_heads = _number("KV heads", 1, 10**4, required=False)
+    head_dim = _number("Head size", 1, 10**5, required=False)
     kv_bits = _number("Bits a KV value", 1.0, 64, initial=16)
     bandwidth = _number("Bandwidth of a card, GB/s", 0.001, 1e9)
     memory = _number("Memory of a card, GB", 0.001, 1e9, "Optional", required=False)
     cards = _number("Cards", 1, 4096, initial=1)
     split = forms.ChoiceField(
-        choices=[("tensor", "Each layer across all"), ("layers", "Some layers on each")],
+        choices=[("tensor", "Each layer across all (tensor)"), ("layers", "Some layers on each (pipeline)")],
         label="Split",
     )
     exchange_us = _number("Microseconds an exchange", 0.0, 1e6, "Between cards", initial=0)
@@ -59,6 +60,10 @@ class Calculator(forms.Form):
         given["total"] = given.get("total") or given.get("active")
         if given.get("active") and given["total"] < given["active"]:
             self.add_error("total", "A model has at least as many parameters as are active.")
+        missing = [name for name in CACHE_SIZES if given.get(name, 0) is None]
+        given |= dict.fromkeys(missing, 0)
+        for name in missing if len(missing) < len(CACHE_SIZES) else ():
+            self.add_error(name, "Give the layers, KV heads and head size together, or none.")
 
 
 def calculator(request: HttpRequest) -> HttpResponse:

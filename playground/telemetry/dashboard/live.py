@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -30,8 +31,13 @@ SIGNED_OUT = 4403  # the code with which the socket closes
 
 
 def live(request: HttpRequest) -> HttpResponse:
+    return page(request, "live", "Live", live=snapshot(), day=last_day())
+
+
+def last_day() -> str:
     day = Selection.read({}, ())
-    return page(request, "live", "Live", live=snapshot(), **summary(day, day.requests()))
+    html: str = render_to_string("dashboard/parts/summary.html", summary(day, day.requests()))
+    return html
 
 
 def snapshot() -> dict[str, Any]:
@@ -77,13 +83,22 @@ class LiveConsumer(AsyncWebsocketConsumer):
             self._pushing.cancel()
 
     async def _push(self) -> None:
+        self._summary_due = time.monotonic() + limits.SUMMARY_INTERVAL
         while True:
             with suppress(DatabaseError):  # the page says when frames stop coming
                 if not await _aside(self._is_staff):
                     await self.close(SIGNED_OUT, STAFF_ONLY)
                     return
-                await self.send(json.dumps(await _aside(snapshot)))
+                await self.send(await _aside(self._frame))
             await asyncio.sleep(limits.LIVE_INTERVAL)
+
+    def _frame(self) -> str:
+        frame = snapshot()
+        if (began := time.monotonic()) >= self._summary_due:
+            frame["sections"]["day"] = last_day()
+            rest = limits.SUMMARY_REST * (time.monotonic() - began)
+            self._summary_due = began + max(rest, limits.SUMMARY_INTERVAL)
+        return json.dumps(frame)
 
     def _is_staff(self) -> bool:
         session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))

@@ -23,9 +23,9 @@ STEPS = (
 )
 RANKS = {
     50: ("Median", "main"),
-    95: ("95th percentile", "second"),
-    99: ("99th percentile", "faint"),
-    5: ("5th percentile", "third"),
+    95: ("p95", "second"),
+    99: ("p99", "faint"),
+    5: ("p5, the slow end", "third"),
 }
 ENDING_TONES = dict(zip(Ending, ("good", "second", "faint", "third", "bad"), strict=True))
 ERROR_TONES = ("bad", "main", "third", "second", "faint")
@@ -63,7 +63,8 @@ class Timeline:
 
     def __init__(self, table: Table, end: float) -> None:
         start = min(table["ended"][0], end - MINUTE) if len(table) else end
-        self._step = next((s for s in STEPS if end - start < s * limits.CHART_BUCKETS), STEPS[-1])
+        most = np.clip(len(table) / limits.BUCKET_REQUESTS, *limits.CHART_BUCKETS)
+        self._step = next((step for step in STEPS if end - start <= step * most), STEPS[-1])
         edges = np.arange(start // self._step, end // self._step + 2) * self._step
         self._middles = ((edges[:-1] + self._step / 2) * 1000).tolist()
         self.buckets = [table.between(*pair) for pair in pairwise(edges)]

@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 
 from playground.telemetry import limits
 from playground.telemetry.analysis import blocks, figures
-from playground.telemetry.analysis.slowdowns import explain, is_slower
+from playground.telemetry.analysis.slowdowns import explain
 from playground.telemetry.dashboard.page import PageError, page
 from playground.telemetry.dashboard.paging import one_page
 from playground.telemetry.dashboard.selection import REQUEST_FILTERS, Selection, read_choice
@@ -75,11 +75,11 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
         record=record,
         parts=parts_of_request(record),
         peers=len(peers),
-        shifts=[(shift, shift.figure.better and is_slower(shift)) for shift in shifts],
+        shifts=shifts,
         slowdowns=[
             (shift, explain(shift.figure, peers, own, recent))
             for shift in shifts
-            if shift.figure in JUDGED and is_slower(shift)
+            if shift.figure in JUDGED and shift.is_worse
         ],
         has_run=RunRecord.objects.filter(run_id=record.run_id).exists(),
         **_waited_for(record),
@@ -99,7 +99,7 @@ def _find(request_id: str) -> RequestRecord:
 
 def _waited_for(record: RequestRecord) -> dict[str, Any]:
     """The longest of the requests that its worker finished while it was open."""
-    if (record.queue_ms or 0) + (record.paused_ms or 0) < limits.NOTABLE_MS["queue_ms"]:
+    if (record.queue_ms or 0) + (record.paused_ms or 0) < figures.QUEUE.notable:
         return {}
     submitted = record.ended - timedelta(milliseconds=record.elapsed_ms)
     others = RequestRecord.objects.filter(ended__gt=submitted, ended__lt=record.ended)

@@ -15,7 +15,7 @@ from playground.telemetry.analysis.figures import (
     Shift,
     percentiles,
 )
-from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns, is_slower
+from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import show
 from playground.telemetry.dashboard.selection import Requests, Selection
@@ -25,12 +25,6 @@ from playground.telemetry.dashboard.selection import Requests, Selection
 class Tile:
     shift: Shift  # from the period before
     note: str
-
-    @property
-    def trend(self) -> str:
-        if is_slower(self.shift):
-            return "worse"
-        return "better" if is_slower(self.shift.reversed) else ""
 
 
 def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
@@ -49,9 +43,9 @@ def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
 def _tiles(current: Table, previous: Table) -> list[Tile]:
     tiles = []
     for figure in (SPEED, PASSES, SHARE, FIRST_TOKEN, QUEUE):
-        rank, side = (95, "over") if figure.better < 0 else (5, "under")
-        median, tail = percentiles(current[figure.column], [50, rank])
-        note = "" if tail is None else f"median; 5% {side} {show(tail, figure.unit)}"
+        side = "over" if figure.better < 0 else "under"
+        median, tail = percentiles(current[figure.column], [50, figure.tail.rank])
+        note = "" if tail is None else f"5% {side} {show(tail, figure.unit)}"
         tiles.append(Tile(Shift(figure, figure.of(previous), median), note))
     failed = f"{current['failed'].sum():,.0f} of {len(current):,} requests"
     return [*tiles, Tile(FAILURES.shift(previous, current), failed if len(current) else "")]
