@@ -62,7 +62,7 @@ def _counter(
 
 
 def _gauges() -> Iterator[Metric]:
-    runs = {s.value: Run.objects.filter(state=s).count() for s in (State.QUEUED, State.RUNNING)}
+    runs = {str(s): Run.objects.filter(state=s).count() for s in (State.QUEUED, State.RUNNING)}
     yield _by_state("hotloop_open_runs", "The agent's runs that haven't ended", runs)
     now = fleet.look()
     yield GaugeMetricFamily("hotloop_redis_up", "Whether Redis answers", now is not None)

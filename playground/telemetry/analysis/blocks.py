@@ -7,6 +7,7 @@ join it, and whoever changes or deletes a record deletes its block.
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 from django.db import transaction
@@ -33,7 +34,8 @@ FIGURES = (
     *("accepted_draft_tokens", "rejected_draft_tokens"),
 )
 TYPES = {"id": "<i8", "ended": "<f8"} | dict.fromkeys(FIGURES, "<f4") | dict.fromkeys(TEXTS, "<u2")
-ROW = np.dtype(list(TYPES.items()))
+*_starts, ROW_BYTES = accumulate((np.dtype(kind).itemsize for kind in TYPES.values()), initial=0)
+OFFSETS = dict(zip(TYPES, _starts, strict=True))
 LAYOUT = hashlib.sha256(repr((TYPES, limits.BLOCK_RECORDS)).encode()).hexdigest()[:16]
 
 
@@ -111,14 +113,13 @@ def _join(blocks: Sequence[Block]) -> Table:
             return texts(name)[1]
         return np.concatenate([np.empty(0, TYPES[name]), *(_column(b, name) for b in blocks)])
 
-    size = sum(len(block.rows) for block in blocks) // ROW.itemsize
+    size = sum(len(block.rows) for block in blocks) // ROW_BYTES
     return Table(size, read, lambda name: texts(name)[0])
 
 
 def _column(block: Block, name: str) -> Column:
-    size = len(block.rows) // ROW.itemsize
-    kind, offset = (ROW.fields or {})[name][:2]
-    return np.frombuffer(block.rows, kind, size, offset * size)
+    size = len(block.rows) // ROW_BYTES
+    return np.frombuffer(block.rows, TYPES[name], size, OFFSETS[name] * size)
 
 
 def _encode(texts: Sequence[str], codes: dict[str, int]) -> list[int]:

@@ -12,8 +12,26 @@ DEPTH = 3
 LENGTH_STEP = 1.3
 
 
-def cuts(values: Column, depth: int = DEPTH) -> list[int]:
+def cuts(values: Column) -> list[int]:
     """The positions at which a new level begins, in order."""
+    edges = [0, *_rough_cuts(values, DEPTH), len(values)]
+    for n in range(1, len(edges) - 1):
+        start = edges[n - 1]
+        edges[n] = start + _sharpened(values[start : edges[n + 1]], edges[n] - start)
+    return edges[1:-1]
+
+
+def _sharpened(values: Column, cut: int) -> int:
+    """Ranks blur an edge. Where two levels are far apart, each value goes to the nearer one."""
+    left, right = np.median(values[:cut]), np.median(values[cut:])
+    if max(left, right) <= min(left, right) * limits.SLOWER:
+        return cut
+    costs = np.cumsum(np.abs(values - left) - np.abs(values - right), dtype=np.float64)
+    least = limits.COMPARED_REQUESTS
+    return least + int(costs[least - 1 : -least].argmin())
+
+
+def _rough_cuts(values: Column, depth: int) -> list[int]:
     size, least = len(values), limits.COMPARED_REQUESTS
     if not depth or size < 2 * least or not (stretch := _oddest_stretch(values)):
         return []
@@ -22,7 +40,7 @@ def cuts(values: Column, depth: int = DEPTH) -> list[int]:
         return []
     found = list(edges)
     for start, end in zip([0, *edges], [*edges, size], strict=True):
-        found += [start + cut for cut in cuts(values[start:end], depth - 1)]
+        found += [start + cut for cut in _rough_cuts(values[start:end], depth - 1)]
     return sorted(found)
 
 

@@ -46,5 +46,7 @@ def _busiest(table: Table) -> Iterator[str]:
         return
     owner, spent = next(iter(table.tally("owner", work).items()), ("", 0))
     kind, of_kind = next(iter(table.tally("kind", work).items()))
-    whose = f", and {show(spent / total, 'share')} to {owner}" if spent / total > limits.MOST else ""
+    whose = (
+        f", and {show(spent / total, 'share')} to {owner}" if spent / total > limits.MOST else ""
+    )
     yield f"{show(of_kind / total, 'share')} of the workers' time went to {kind} requests{whose}."

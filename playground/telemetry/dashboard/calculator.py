@@ -39,7 +39,9 @@ def _number(label: str, least: float, most: float, hint: str = "", **options: An
 
 class Calculator(forms.Form):
     active = _number("Active parameters, billions", 0.001, 1e6, "That one token reads")
-    total = _number("All parameters, billions", 0.001, 1e6, "More, in a mixture of experts", required=False)
+    total = _number(
+        "All parameters, billions", 0.001, 1e6, "More, in a mixture of experts", required=False
+    )
     bits = _number("Bits a weight", 1.0, 64, "16 for bfloat16, 8 for int8", initial=16)
     context = _number("Context, tokens", 0, 10**9, initial=2048)
     layers = _number("Layers", 1, 10**4, "With the next two, for the KV cache", required=False)
@@ -50,7 +52,10 @@ class Calculator(forms.Form):
     memory = _number("Memory of a card, GB", 0.001, 1e9, "Optional", required=False)
     cards = _number("Cards", 1, 4096, initial=1)
     split = forms.ChoiceField(
-        choices=[("tensor", "Each layer across all (tensor)"), ("layers", "Some layers on each (pipeline)")],
+        choices=[
+            ("tensor", "Each layer across all (tensor)"),
+            ("layers", "Some layers on each (pipeline)"),
+        ],
         label="Split",
     )
     exchange_us = _number("Microseconds an exchange", 0.0, 1e6, "Between cards", initial=0)

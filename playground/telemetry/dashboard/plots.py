@@ -27,7 +27,7 @@ RANKS = {
     99: ("p99", "faint"),
     5: ("p5, the slow end", "third"),
 }
-ENDING_TONES = dict(zip(Ending, ("good", "second", "faint", "third", "bad"), strict=True))
+ENDING_TONES = dict(zip(Ending.values, ("good", "second", "faint", "third", "bad"), strict=True))
 ERROR_TONES = ("bad", "main", "third", "second", "faint")
 
 
@@ -107,7 +107,7 @@ def plots(table: Table, end: float) -> list[Plot]:
     share.series.append(Series("Ceiling", [1] * len(share.x), "limit"))
     gain, hits = figures.TOKENS_PER_PASS, figures.CACHE_HITS
     accepted = [time.line(figures.ACCEPTANCE), time.line(figures.DRAFTS_KEPT, "second")]
-    endings = time.stacks("ending", ((e.value, e.label, ENDING_TONES[e]) for e in Ending))
+    endings = time.stacks("ending", ((e, label, ENDING_TONES[e]) for e, label in Ending.choices))
     codes = enumerate(table.tally("error"))
     errors = time.stacks("error", ((c, c, ERROR_TONES[n % len(ERROR_TONES)]) for n, c in codes))
     return [

@@ -53,7 +53,7 @@ class Writer:
 
     def end(self, seen: ObservedRequest) -> None:
         """Once is enough, and twice does no harm."""
-        if self._open.get(seen.id) is seen and self._open.pop(seen.id, None):
+        if self._open.get(seen.id) is seen and self._open.pop(seen.id, None) is not None:
             seen.finish()
             self.add(seen)
 
