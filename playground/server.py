@@ -6,10 +6,12 @@ Stock Daphne queues without limit in both directions, and answers every refused 
 
 import asyncio
 import logging
+import resource
 import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from daphne.server import Server  # first, because importing it installs Twisted's asyncio reactor
@@ -160,6 +162,11 @@ class PacingServer(Server):
 
 
 def serve(listener: socket.socket) -> None:
+    # Each socket and each open request holds a file, and the usual soft limit is 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it won't grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
     def listen() -> None:
         server.ws_factory.protocol = BoundedProtocol
         server.http_factory = BoundedFactory(server)

@@ -19,11 +19,17 @@ class Guest:
         }
 
     def ask(self, stack, method, path, /, **body):
-        headers = self.headers | {"X-CSRFToken": self._csrf}
+        return self.send(
+            stack, method, path, json.dumps(body) if body else None, "application/json"
+        )
+
+    def send(self, stack, method, path, body, kind):
+        headers = self.headers | {"X-CSRFToken": self._csrf, "Content-Type": kind}
         with closing(http.client.HTTPConnection(stack.address, timeout=PATIENCE)) as connection:
-            connection.request(method, path, json.dumps(body) if body else None, headers)
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
-            return Response(response.status, response.headers, response.read().decode())
+            text = response.read().decode(errors="replace")
+            return Response(response.status, response.headers, text)
 
     def new_file(self, stack, text):
         """Its route, in a new workspace."""
