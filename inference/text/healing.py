@@ -79,6 +79,9 @@ class Healing:
     def take(self, token: int) -> bytes | None:
         """What the token adds past the tail, or None if it strays and must be chosen again."""
         choices = self._healer.choices(self.tail)
+        if token not in choices and self.required:  # as with NaN logits. Asking again won't help
+            self.tail, self.required = (), frozenset()
+            return self._healer.spell([token])
         if token not in choices:
             self.required = choices
             return None

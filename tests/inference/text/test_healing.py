@@ -48,6 +48,12 @@ def test_a_token_that_strays_from_what_was_typed_is_refused(smollm, smollm_token
     assert (reply.required, reply.retyped) == (frozenset(), 1 + len(rest))
 
 
+def test_an_engine_that_strays_though_it_was_told_is_not_asked_forever(smollm, smollm_tokenizer):
+    reply = prepare(smollm, "ret").reply
+    assert reply.feed(smollm_tokenizer.encode(" = 1")) == (" = 1", 3)
+    assert not reply.required
+
+
 def test_a_marker_is_never_taken_back(coder, coder_tokenizer):
     job = prepare(coder, "", "a").job
     assert job.prompt[-1] == coder_tokenizer.controls["<|fim_middle|>"]
