@@ -5,9 +5,11 @@ join it, and whoever changes or deletes a record deletes its block.
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, count
+from typing import Any
 
 import numpy as np
 from django.db import transaction
@@ -41,15 +43,13 @@ LAYOUT = hashlib.sha256(repr((TYPES, limits.BLOCK_RECORDS)).encode()).hexdigest(
 
 def load(start: float, end: float) -> Table:
     """The requests that ended from `start` to just before `end`, in seconds since 1970."""
-    newest = pack()
+    unpacked = pack()
     stored = Block.objects.filter(layout=LAYOUT, latest__gte=start, earliest__lt=end)
     blocks = {block.number: block for block in stored}
-    # Feedback may have deleted one just now.
-    for number in {*newest, *_unpacked()} - blocks.keys():
+    for number in {*unpacked, *_unpacked()} - blocks.keys():  # others may pack or delete meanwhile
         if block := _build(number):
             blocks[number] = block
-    table = _join([blocks[number] for number in sorted(blocks)])
-    return table.take(np.argsort(table["ended"], kind="stable")).between(start, end)
+    return _join([blocks[number] for number in sorted(blocks)]).between(start, end)
 
 
 def pack() -> list[int]:
@@ -79,13 +79,13 @@ def _unpacked() -> Iterator[int]:
 def _build(number: int) -> Block | None:
     first = number * limits.BLOCK_RECORDS
     records = RequestRecord.objects.filter(id__gte=first, id__lt=first + limits.BLOCK_RECORDS)
-    if not (rows := list(records.order_by("id").values_list(*TYPES))):
+    if not (rows := list(records.order_by("ended", "id").values_list(*TYPES))):
         return None
-    columns = dict(zip(TYPES, map(list, zip(*rows, strict=True)), strict=True))
+    columns: dict[str, Any] = dict(zip(TYPES, zip(*rows, strict=True), strict=True))
     columns["ended"] = [moment.timestamp() for moment in columns["ended"]]
     labels = {}
     for name in TEXTS:
-        codes: dict[str, int] = {}
+        codes = _numbering()
         columns[name] = _encode(columns[name], codes)
         labels[name] = list(codes)
     return Block(
@@ -99,22 +99,28 @@ def _build(number: int) -> Block | None:
 
 
 def _join(blocks: Sequence[Block]) -> Table:
-    @cache
-    def texts(name: str) -> tuple[list[str], Column]:
-        codes: dict[str, int] = {}
-        parts = [
-            np.array(_encode(block.labels[name], codes), np.int32).take(_column(block, name))
-            for block in blocks
-        ]
-        return list(codes), np.concatenate([np.empty(0, np.int32), *parts])
-
-    def read(name: str) -> Column:
-        if name in TEXTS:
-            return texts(name)[1]
+    def joined(name: str) -> Column:
         return np.concatenate([np.empty(0, TYPES[name]), *(_column(b, name) for b in blocks)])
 
-    size = sum(len(block.rows) for block in blocks) // ROW_BYTES
-    return Table(size, read, lambda name: texts(name)[0])
+    # Each block is in order, so only a few rows at their edges have to move.
+    order = np.argsort(joined("ended"), kind="stable")
+    moved = np.flatnonzero(order != np.arange(len(order)))
+    sources = order[moved]
+
+    def in_order(column: Column) -> Column:
+        column[moved] = column[sources]
+        return column
+
+    @cache
+    def texts(name: str) -> tuple[list[str], Column]:
+        codes = _numbering()
+        parts = [_encode(block.labels[name], codes).take(_column(block, name)) for block in blocks]
+        return list(codes), in_order(np.concatenate([np.empty(0, np.int32), *parts]))
+
+    def read(name: str) -> Column:
+        return texts(name)[1] if name in TEXTS else in_order(joined(name))
+
+    return Table(len(order), read, lambda name: texts(name)[0])
 
 
 def _column(block: Block, name: str) -> Column:
@@ -122,6 +128,10 @@ def _column(block: Block, name: str) -> Column:
     return np.frombuffer(block.rows, TYPES[name], size, OFFSETS[name] * size)
 
 
-def _encode(texts: Sequence[str], codes: dict[str, int]) -> list[int]:
-    """New texts are added to `codes`."""
-    return [codes.setdefault(text, len(codes)) for text in texts]
+def _numbering() -> dict[str, int]:
+    """Gives each new text the next number."""
+    return defaultdict(count().__next__)
+
+
+def _encode(texts: Sequence[str], codes: dict[str, int]) -> Column:
+    return np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts))

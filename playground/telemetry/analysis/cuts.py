@@ -53,19 +53,21 @@ def _oddest_stretch(values: Column) -> tuple[int, int] | None:
         return None
     sums = np.concatenate([[0], np.cumsum(ranks / ranks.std())])
 
-    def best(starts: Column, ends: Column) -> tuple[float, int, int]:
-        starts, ends = np.broadcast_arrays(starts, ends)
-        lengths = ends - starts
-        spread = np.sqrt(np.maximum(lengths * (size - lengths), 1) / size)
-        scores = np.abs(sums[ends] - sums[starts]) / spread * (lengths <= size - least)
-        top = scores.argmax()
-        return scores[top], int(starts[top]), int(ends[top])
+    def scores(totals: Column, lengths: Column | int) -> Column:
+        return np.abs(totals) / np.sqrt(lengths * (size - lengths) / size)
 
-    places = np.arange(size + 1)
+    def best_of(length: int) -> tuple[float, int, int]:
+        totals = np.abs(sums[length:] - sums[:-length])
+        start = int(totals.argmax())
+        return float(scores(totals[start], length)), start, start + length
+
     steps = int(np.log(size / least) / np.log(LENGTH_STEP))
-    lengths = np.geomspace(least, size - least, steps).round().astype(int)
-    _, start, end = max(best(places[:-length], places[length:]) for length in lengths)
-    _, start, end = best(places[start], places[start + least :])
-    score, start, end = best(places[: end - least + 1], places[end])
+    _, start, end = max(map(best_of, np.geomspace(least, size - least, steps).round().astype(int)))
+    # Only some lengths were tried, so each edge is moved to its best place in turn.
+    lengths = np.arange(least, min(size - start, size - least) + 1)
+    end = start + lengths[scores(sums[start + lengths] - sums[start], lengths).argmax()]
+    lengths = np.arange(least, min(end, size - least) + 1)
+    found = scores(sums[end] - sums[end - lengths], lengths)
     # The second term is about the highest score that noise reaches in a series of this length.
-    return (start, end) if score > 1 + np.sqrt(2 * np.log(size)) else None
+    is_real = found.max() > 1 + np.sqrt(2 * np.log(size))
+    return (int(end - lengths[found.argmax()]), int(end)) if is_real else None

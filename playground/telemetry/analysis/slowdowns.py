@@ -11,7 +11,7 @@ from playground.telemetry import limits
 from playground.telemetry.analysis import causes, waiting
 from playground.telemetry.analysis.cuts import cuts
 from playground.telemetry.analysis.figures import FIRST_TOKEN, PAUSED, QUEUE, SPEED, Figure, Shift
-from playground.telemetry.analysis.table import Table
+from playground.telemetry.analysis.table import Column, Table
 
 WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED)
 
@@ -43,7 +43,7 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
     found, compared = [], False
     for kind, by_agent, group in _groups(chosen):
         for figure in WATCHED:
-            series = _sample(group.having(figure.column))
+            series = group.having(figure.column)
             compared |= len(series) >= 2 * limits.COMPARED_REQUESTS
             for shift, before, after, until in _steps_down(figure, series):
                 if (until or series["ended"][-1]) >= start:
@@ -84,15 +84,15 @@ def _groups(table: Table) -> Iterator[tuple[str, bool, Table]]:
     by_agent = table.matches("front", "agent")
     for kind in sorted(table.tally("kind").keys() - {"benchmark"}):
         of_kind = table.matches("kind", kind)
-        yield kind, False, table.take(of_kind & ~by_agent)
-        yield kind, True, table.take(of_kind & by_agent)
+        yield kind, False, table.take(_sample(np.flatnonzero(of_kind & ~by_agent)))
+        yield kind, True, table.take(_sample(np.flatnonzero(of_kind & by_agent)))
 
 
-def _sample(table: Table) -> Table:
+def _sample(rows: Column) -> Column:
     """All of the latest, so that a fresh slowdown shows at once, and some of the others."""
-    older = max(0, len(table) - limits.SAMPLED_REQUESTS)
+    older = max(0, len(rows) - limits.SAMPLED_REQUESTS)
     step = max(1, -(-older // limits.SAMPLED_REQUESTS))
-    return table.take(np.concatenate([np.arange(0, older, step), np.arange(older, len(table))]))
+    return np.concatenate([rows[:older:step], rows[older:]])
 
 
 def _steps_down(

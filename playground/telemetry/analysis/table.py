@@ -70,10 +70,6 @@ class Table:
     def having(self, name: str) -> "Table":
         return self.take(~np.isnan(self[name]))
 
-    def thinned(self, most: int) -> "Table":
-        """At most this many, evenly spread."""
-        return self.take(slice(None, None, max(1, -(-self._size // most))))
-
     def tally(self, name: str, weights: Column | None = None) -> dict[str, float]:
         """How often each text occurs, or its rows' weight: the largest first, and no blank."""
         labels, sums = self.labels(name), np.bincount(self[name], weights)

@@ -9,12 +9,14 @@ from playground.telemetry.analysis.figures import OUTPUT, WORK
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import show
 
+NEAREST = 20_000  # requests on each side of the change that are looked at
 IDLE_SECONDS = 60  # a longer gap counts as this long, or a quiet night would hide a busy day
 
 
 def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
     """`before` and `after` are those that waited. The causes are sought among all beside them."""
-    earlier, later = _beside(before, everything), _beside(after, everything)
+    earlier = _beside(before, everything).take(slice(-NEAREST, None))
+    later = _beside(after, everything).take(slice(NEAREST))
     was, now = earlier.tally("worker"), later.tally("worker")
     if len(now) < len(was):
         yield f"Fewer workers served: from {len(was)} to {len(now)}."
