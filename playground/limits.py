@@ -88,3 +88,37 @@ RUN_STREAM_AGE = timedelta(minutes=1)
 RUN_STREAM_TIMEOUT = 2.0
 
 GUEST_COOKIE_AGE = timedelta(days=400)  # the most that browsers allow
+
+# Speed records. Plain numbers that are times are seconds.
+RECORD_INTERVAL = 0.5  # records are stored in batches this far apart
+UNWRITTEN_RECORDS = 100_000  # that wait while the database fails; past this the oldest are dropped
+LEFT_WAIT = 60.0  # for the figures of a request whose client has left
+UPKEEP_INTERVAL = 60.0  # between rounds of retention
+
+# The dashboard's live view.
+LIVE_INTERVAL = 1.0
+PULSE_SECONDS = 120  # of tokens a second that are kept
+NOW_SECONDS = 3  # "now" is the mean of this many
+DASHBOARD_REDIS_TIMEOUT = 2.0
+LIVE_ROWS = 8
+SUMMARY_INTERVAL = 3.0  # at the least
+SUMMARY_REST = 50  # times as long as it took to make
+LATE_HEARTBEAT = 3.0
+
+# Its other pages.
+BLOCK_RECORDS = 4096
+PAGE_ROWS = 50
+EXPORT_ROWS = 1000  # held in memory at a time
+CHART_BUCKETS = (24, 72)  # stretches of time in a chart: more, as there are more requests
+BUCKET_REQUESTS = 4
+LISTED_CHOICES = 200  # in a filter: the busiest
+LISTED_GROUPS = 12
+LISTED_BENCHMARKS = 100
+PEERS = 200  # the earlier requests that one is compared with
+PEER_AGE = timedelta(days=7)
+FEWEST_PEERS = 3
+
+BENCHMARK_REPEATS = 3
+BENCHMARK_TOKENS = 64
+BENCHMARK_RENEW_INTERVAL = 1.0
+BENCHMARK_LEASE = timedelta(seconds=30)  # one that is silent for this long is taken for lost

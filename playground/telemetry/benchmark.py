@@ -14,7 +14,8 @@ from inference.client import Client
 from inference.events import Done, Failed, Stats
 from inference.request import Request
 from inference.status import WorkerInfo
-from playground.telemetry import fleet, limits
+from playground import limits
+from playground.telemetry import fleet
 from playground.telemetry.models import Benchmark, Totals
 from playground.telemetry.recording.blocking import RecordedClient
 from playground.telemetry.recording.writer import writer

@@ -9,7 +9,7 @@ from redis import Redis, RedisError
 from inference.limits import WORKER_LEASE
 from inference.status import WorkerInfo
 from inference.transport import codec, keys
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.recording import pulse
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db import transaction
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.models import Block, RequestRecord, RunRecord, Totals
 from playground.telemetry.recording.store import IDS_IN_A_QUERY
 

@@ -11,7 +11,8 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db import DatabaseError, close_old_connections
 from django.utils import timezone
 
-from playground.telemetry import limits, retention
+from playground import limits
+from playground.telemetry import retention
 from playground.telemetry.analysis import blocks
 
 log = logging.getLogger(__name__)

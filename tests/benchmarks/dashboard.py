@@ -139,7 +139,7 @@ def main():
             *("requests/", "requests/?sort=queue_ms&page=9999", f"requests/{request_id}/"),
             *("runs/", f"runs/{run_id}/", "benchmarks/", "ceiling/"),
         ]
-        with running_stack(folder) as stack:
+        with running_stack(folder, "--only=web") as stack:
             session = sign_in(stack)
             met = [measure_export(stack, session, count)]  # first, while the server is small
             met += [time_page(stack, session, f"/admin/{path}") for path in paths]

@@ -21,11 +21,11 @@ from inference.client import AsyncClient
 from inference.events import Delta, Done, Stats
 from inference.request import Raw, Request
 from inference.worker.link import Link
+from playground import limits
 from playground.config import Config
 from playground.launcher.database import prepare_database
 from playground.launcher.programs import python_environment, worker_command
 from playground.launcher.redis_server import private_redis
-from playground.telemetry import limits
 from tests.playground.stack import ENDLESS
 
 DELTAS, DELTA_TOKENS, DELTA_SECONDS = 10, 50, 0.005
@@ -72,7 +72,7 @@ async def turn(client):
         request = Request(uuid.uuid4().hex, "local", Raw(ENDLESS["prefix"]), 0, MODEL_TOKENS)
         *_, done = [event async for event in client.stream(request)]
         tokens, count = tokens + done.stats.output_tokens, count + 1
-    await asyncio.sleep(1.2 * limits.WRITE_INTERVAL)  # so that no write falls in the other's turn
+    await asyncio.sleep(1.2 * limits.RECORD_INTERVAL)  # so that no write falls in the other's turn
     return tokens / seconds, (time.process_time() - cpu) / count, count
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from django.db import transaction
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.models import Block, RequestRecord, Totals
 

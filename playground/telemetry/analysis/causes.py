@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from playground.telemetry import limits
+from playground import limits
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import (
     CACHE_HITS,
     CONTEXT,
@@ -38,10 +39,10 @@ UNKNOWN = "No one cause stands out in the records."
 def of_speed(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
     passes = PASSES.shift(before, after)
-    if passes.worsening >= limits.CONTRIBUTES and not found:
+    if passes.worsening >= thresholds.CONTRIBUTES and not found:
         found += _slower_passes(before, after, passes)
-    if (gain := TOKENS_PER_PASS.shift(before, after)).worsening >= limits.CONTRIBUTES:
-        steady = " Passes are no slower." if passes.worsening < limits.CONTRIBUTES else ""
+    if (gain := TOKENS_PER_PASS.shift(before, after)).worsening >= thresholds.CONTRIBUTES:
+        steady = " Passes are no slower." if passes.worsening < thresholds.CONTRIBUTES else ""
         found.append(f"Drafts gained less: tokens per pass went {gain}.{steady}")
     return [*found, *_workers(SPEED, before, after)] or [UNKNOWN]
 
@@ -50,16 +51,16 @@ def of_first_token(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
     same_setup = not found
     uncached = UNCACHED.shift(before, after)
-    if uncached.ratio >= limits.CONTRIBUTES:
+    if uncached.ratio >= thresholds.CONTRIBUTES:
         found.append(f"There was more of the prompt to read: {uncached} tokens.")
         hits = CACHE_HITS.shift(before, after)
-        if 1 - (hits.now or 0) > (1 - (hits.was or 0)) * limits.CONTRIBUTES:
+        if 1 - (hits.now or 0) > (1 - (hits.was or 0)) * thresholds.CONTRIBUTES:
             found.append(f"Less of it was in a KV cache: hits went {hits}.")
     prompt = PROMPT.shift(before, after)
-    if prompt.ratio >= limits.SLOWER and (found or (prompt.now or 0) > PASS_WORK["context"]):
+    if prompt.ratio >= thresholds.SLOWER and (found or (prompt.now or 0) > PASS_WORK["context"]):
         found.append(f"Prompts are longer: {prompt} tokens.")
     unexplained = _like_for_like(FIRST_TOKEN, PROMPT_WORK, before, after)
-    if same_setup and (unexplained or 0) >= limits.SLOWER:
+    if same_setup and (unexplained or 0) >= thresholds.SLOWER:
         found.append(f"Prompts of the same size took {unexplained:.1f} times as long. {DEVICE}")
     return [*found, *_workers(FIRST_TOKEN, before, after)] or [UNKNOWN]
 
@@ -67,16 +68,16 @@ def of_first_token(before: Table, after: Table) -> list[str]:
 def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
     unexplained = _like_for_like(PASSES, PASS_WORK, before, after)
     context, width = CONTEXT.shift(before, after), WIDTH.shift(before, after)
-    more_work = unexplained is None or passes.worsening / unexplained >= limits.CONTRIBUTES
-    longer = context.ratio >= limits.SLOWER and (context.now or 0) > PASS_WORK["context"]
-    wider = width.ratio >= limits.SLOWER
+    more_work = unexplained is None or passes.worsening / unexplained >= thresholds.CONTRIBUTES
+    longer = context.ratio >= thresholds.SLOWER and (context.now or 0) > PASS_WORK["context"]
+    wider = width.ratio >= thresholds.SLOWER
     if more_work and longer:
         yield f"Contexts are longer, {context} tokens, so passes/s went {passes}."
     if more_work and wider:
         yield f"Each pass checked more tokens, {width}, so passes/s went {passes}."
     if unexplained is None and not (longer or wider):
         unexplained = passes.worsening
-    if (unexplained or 0) >= limits.CONTRIBUTES:
+    if (unexplained or 0) >= thresholds.CONTRIBUTES:
         yield (
             f"The same passes took {unexplained:.1f} times as long, and the share of the ceiling "
             f"went {SHARE.shift(before, after)}. {DEVICE}"
@@ -98,12 +99,12 @@ def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:
     was, now = earlier.get(busiest, 0) / len(before), serving[busiest] / len(after)
     if earlier.keys().isdisjoint(serving):
         yield f"The worker was restarted or replaced: it is now {busiest}."
-    elif now - was > limits.MOST and len(after) >= limits.COMPARED_REQUESTS:
+    elif now - was > thresholds.MOST and len(after) >= thresholds.COMPARED_REQUESTS:
         yield f"Worker {busiest} served {now:.0%} of them, and {was:.0%} before."
     for worker, count in list(serving.items())[: limits.LISTED_GROUPS]:
         own = after.matches("worker", worker)
         shift = figure.shift(after.take(~own), after.take(own))
-        if shift.is_worse and min(count, len(after) - count) >= limits.COMPARED_REQUESTS:
+        if shift.is_worse and min(count, len(after) - count) >= thresholds.COMPARED_REQUESTS:
             yield (
                 f"Worker {worker} is a slow one: {show(shift.now, figure.unit)}, against "
                 f"{show(shift.was, figure.unit)} on the others."

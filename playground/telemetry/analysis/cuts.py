@@ -5,7 +5,7 @@ Ranks, because one request that took a minute must count for no more than any ot
 
 import numpy as np
 
-from playground.telemetry import limits
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.table import Column
 
 DEPTH = 3
@@ -24,15 +24,15 @@ def cuts(values: Column) -> list[int]:
 def _sharpened(values: Column, cut: int) -> int:
     """Ranks blur an edge. Where two levels are far apart, each value goes to the nearer one."""
     left, right = np.median(values[:cut]), np.median(values[cut:])
-    if max(left, right) <= min(left, right) * limits.SLOWER:
+    if max(left, right) <= min(left, right) * thresholds.SLOWER:
         return cut
     costs = np.cumsum(np.abs(values - left) - np.abs(values - right), dtype=np.float64)
-    least = limits.COMPARED_REQUESTS
+    least = thresholds.COMPARED_REQUESTS
     return least + int(costs[least - 1 : -least].argmin())
 
 
 def _rough_cuts(values: Column, depth: int) -> list[int]:
-    size, least = len(values), limits.COMPARED_REQUESTS
+    size, least = len(values), thresholds.COMPARED_REQUESTS
     if not depth or size < 2 * least or not (stretch := _oddest_stretch(values)):
         return []
     edges = [edge for edge in stretch if least <= edge <= size - least]
@@ -46,7 +46,7 @@ def _rough_cuts(values: Column, depth: int) -> list[int]:
 
 def _oddest_stretch(values: Column) -> tuple[int, int] | None:
     """The one that differs most from the rest, if chance is unlikely to have made it."""
-    size, least = len(values), limits.COMPARED_REQUESTS
+    size, least = len(values), thresholds.COMPARED_REQUESTS
     _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2)[groups] - size / 2
     if not ranks.any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from playground.telemetry import limits
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.analysis.units import Unit, show
 
@@ -76,7 +76,7 @@ class Shift:
     def is_worse(self) -> bool:
         gap = abs((self.now or 0) - (self.was or 0))
         judged = bool(self.figure.better) and gap >= self.figure.notable
-        return judged and self.worsening >= limits.SLOWER
+        return judged and self.worsening >= thresholds.SLOWER
 
     @property
     def is_better(self) -> bool:

@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from playground.telemetry import limits
-from playground.telemetry.analysis import causes, waiting
+from playground.telemetry.analysis import causes, thresholds, waiting
 from playground.telemetry.analysis.cuts import cuts
 from playground.telemetry.analysis.figures import FIRST_TOKEN, PAUSED, QUEUE, SPEED, Figure, Shift
 from playground.telemetry.analysis.table import Column, Table
@@ -44,13 +43,13 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
     for kind, by_agent, group in _groups(chosen):
         for figure in WATCHED:
             series = group.having(figure.column)
-            compared |= len(series) >= 2 * limits.COMPARED_REQUESTS
+            compared |= len(series) >= 2 * thresholds.COMPARED_REQUESTS
             for shift, before, after, until in _steps_down(figure, series):
                 if (until or series["ended"][-1]) >= start:
                     found.append(Slowdown(kind, by_agent, shift, before, after, until))
     listed = [
         replace(slow, causes=explain(slow.shift.figure, slow.before, slow.after, everything))
-        for slow in _in_order(found)[: limits.LISTED_SLOWDOWNS]
+        for slow in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]
     ]
     return Findings(listed, len(found) - len(listed), compared)
 
@@ -90,8 +89,8 @@ def _groups(table: Table) -> Iterator[tuple[str, bool, Table]]:
 
 def _sample(rows: Column) -> Column:
     """All of the latest, so that a fresh slowdown shows at once, and some of the others."""
-    older = max(0, len(rows) - limits.SAMPLED_REQUESTS)
-    step = max(1, -(-older // limits.SAMPLED_REQUESTS))
+    older = max(0, len(rows) - thresholds.SAMPLED_REQUESTS)
+    step = max(1, -(-older // thresholds.SAMPLED_REQUESTS))
     return np.concatenate([rows[:older:step], rows[older:]])
 
 
@@ -111,5 +110,5 @@ def _worsening(figure: Figure, before: Table, after: Table) -> Shift | None:
     if (shift := figure.shift(before, after)).is_worse:
         return shift
     tail = figure.tail.shift(before, after)
-    is_sure = min(len(before), len(after)) >= limits.TAIL_REQUESTS
-    return tail if is_sure and tail.is_worse and tail.worsening >= limits.TAIL_SLOWER else None
+    is_sure = min(len(before), len(after)) >= thresholds.TAIL_REQUESTS
+    return tail if is_sure and tail.is_worse and tail.worsening >= thresholds.TAIL_SLOWER else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from playground.telemetry import limits
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import OUTPUT, WORK
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import show
@@ -23,11 +23,11 @@ def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
     if was and now and was.keys().isdisjoint(now):
         yield "The worker was restarted or replaced, and requests wait while a model loads."
     rates = _per_minute(earlier), _per_minute(later)
-    if rates[1] >= rates[0] * limits.SLOWER:
+    if rates[1] >= rates[0] * thresholds.SLOWER:
         yield f"More requests came: from {show(rates[0])} to {show(rates[1])} a minute."
-    if (work := WORK.shift(earlier, later)).ratio >= limits.SLOWER:
+    if (work := WORK.shift(earlier, later)).ratio >= thresholds.SLOWER:
         output = OUTPUT.shift(earlier, later)
-        longer = f" Replies went {output} tokens." if output.ratio >= limits.SLOWER else ""
+        longer = f" Replies went {output} tokens." if output.ratio >= thresholds.SLOWER else ""
         yield f"Each request held a worker for longer: {work}.{longer}"
     yield from _busiest(later)
 
@@ -48,7 +48,5 @@ def _busiest(table: Table) -> Iterator[str]:
         return
     owner, spent = next(iter(table.tally("owner", work).items()), ("", 0))
     kind, of_kind = next(iter(table.tally("kind", work).items()))
-    whose = (
-        f", and {show(spent / total, 'share')} to {owner}" if spent / total > limits.MOST else ""
-    )
-    yield f"{show(of_kind / total, 'share')} of the workers' time went to {kind} requests{whose}."
+    whose = f", and {spent / total:.0%} to {owner}" if spent / total > thresholds.MOST else ""
+    yield f"{of_kind / total:.0%} of the workers' time went to {kind} requests{whose}."

@@ -6,7 +6,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from playground.telemetry import benchmark, fleet, limits
+from playground import limits
+from playground.telemetry import benchmark, fleet
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.models import Benchmark
 from playground.telemetry.workloads import WORKLOADS
@@ -58,7 +60,7 @@ def _row(result: Benchmark, older: list[Benchmark]) -> dict[str, Any]:
             change = now / was - 1
             noise = max(b.results[workload]["spread"] or 0 for b in (result, earlier))
             trend = "worse" if (change > 0) == (unit == "ms") else "better"
-            notable = abs(change) > max(noise, limits.CONTRIBUTES - 1)
+            notable = abs(change) > max(noise, thresholds.CONTRIBUTES - 1)
             cell |= {"change": f"{change:+.0%}", "trend": trend if notable else ""}
         cells.append(cell)
     spreads = [each["spread"] for each in result.results.values() if each["spread"] is not None]

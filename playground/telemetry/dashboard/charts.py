@@ -4,7 +4,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.analysis import figures
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import show

@@ -13,7 +13,7 @@ from asgiref.sync import sync_to_async
 from django.db.models import Model
 from django.http import HttpRequest, StreamingHttpResponse
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.dashboard.selection import REQUEST_FILTERS, RUN_FILTERS, Selection
 from playground.telemetry.models import RequestRecord, RunRecord
 

@@ -18,8 +18,9 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 from django.utils import timezone
 
+from playground import limits
 from playground.runs.models import Run, State
-from playground.telemetry import fleet, limits
+from playground.telemetry import fleet
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.selection import Selection
 from playground.telemetry.dashboard.summary import summary

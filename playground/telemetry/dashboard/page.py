@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
@@ -29,6 +30,8 @@ def for_staff(view: View) -> View:
     @wraps(view)
     def explained(request: HttpRequest, **parts: Any) -> HttpResponse:
         try:
+            if "\0" in unquote(request.get_full_path()):  # which PostgreSQL can't look for
+                raise PageError("This address has a NUL character in it.")
             return view(request, **parts)
         except PageError as error:
             response = page(request, "refusal", "Nothing to show", reason=str(error))

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 
-from playground.telemetry import limits
+from playground import limits
 
 
 def one_page(request: HttpRequest, items: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.analysis import figures
 from playground.telemetry.analysis.figures import Figure, percentiles
 from playground.telemetry.analysis.table import Table

@@ -8,7 +8,7 @@ import numpy as np
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.analysis import blocks, figures
 from playground.telemetry.analysis.slowdowns import explain
 from playground.telemetry.dashboard.page import PageError, page

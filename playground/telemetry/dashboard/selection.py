@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.analysis import blocks
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.dashboard.page import PageError

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from playground.telemetry import limits
+from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import (
     FAILURES,
     FIRST_TOKEN,
@@ -35,8 +35,8 @@ def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
         "tiles": _tiles(requests.current, requests.previous),
         "findings": findings,
         "slowdowns": [(slow, _queries(slow, selection)) for slow in findings.slowdowns],
-        "needed": 2 * limits.COMPARED_REQUESTS,
-        "slower": limits.SLOWER,
+        "needed": 2 * thresholds.COMPARED_REQUESTS,
+        "slower": thresholds.SLOWER,
     }
 
 

@@ -8,7 +8,7 @@ from inference.client import AsyncClient
 from inference.errors import InferenceError
 from inference.events import Event, Failed
 from inference.request import Request
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.recording.observations import ObservedRequest
 from playground.telemetry.recording.writer import writer
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from redis import Redis
 
-from playground.telemetry import limits
+from playground import limits
 
 
 @cache
@@ -15,8 +15,8 @@ def connect(redis_url: str) -> Redis:
     return Redis.from_url(
         redis_url,
         protocol=2,
-        socket_timeout=limits.REDIS_TIMEOUT,
-        socket_connect_timeout=limits.REDIS_TIMEOUT,
+        socket_timeout=limits.DASHBOARD_REDIS_TIMEOUT,
+        socket_connect_timeout=limits.DASHBOARD_REDIS_TIMEOUT,
     )
 
 
@@ -30,7 +30,7 @@ def add(redis: Redis, tokens_by_second: Mapping[int, int]) -> None:
 
 def recent(redis: Redis) -> list[int]:
     """Oldest first, up to the last second that every process has had the time to report."""
-    end = int(time.time() - limits.WRITE_INTERVAL)
+    end = int(time.time() - limits.RECORD_INTERVAL)
     counts: Any = redis.mget([_key(second) for second in range(end - limits.PULSE_SECONDS, end)])
     return [int(count or 0) for count in counts]
 

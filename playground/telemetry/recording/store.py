@@ -8,7 +8,7 @@ from typing import get_args
 from django.db import Error, connection, transaction
 
 from inference.events import Done, Failed
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
 from playground.telemetry.recording.counters import counted
 from playground.telemetry.recording.observations import (

@@ -14,7 +14,7 @@ from redis import RedisError
 
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Request
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.recording import pulse
 from playground.telemetry.recording.observations import Feedback, Observation, ObservedRequest
 
@@ -95,7 +95,7 @@ class Writer:
 
     def _work(self) -> None:
         while self._wanted.wait():
-            time.sleep(limits.WRITE_INTERVAL)
+            time.sleep(limits.RECORD_INTERVAL)
             self._wanted.clear()
             self._send_pulse()
             self.flush()

@@ -1,23 +1,15 @@
-import os
-import subprocess
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import Error, sync_playwright
 
-from tests.playground.page.driver import Person, launch_chromium
+from tests.playground.chromium import chromium
+from tests.playground.page.driver import Person
 
 
-@pytest.fixture(scope="module")  # no wider: Playwright's event loop would block the async tests
+@pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        try:
-            chromium = launch_chromium(playwright)
-        except (Error, subprocess.SubprocessError) as error:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"No Chromium runs here, so install one: {str(error).splitlines()[0]}")
-        yield chromium
-        chromium.close()
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

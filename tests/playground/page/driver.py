@@ -2,10 +2,6 @@
 
 import json
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -13,21 +9,8 @@ from tests.playground.stack import PATIENCE
 from tests.playground.workspaces.visitor import Visitor
 
 RATE = re.compile(r"^[\d,.]+ tokens/s$")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 # Chromium logs each refusal and each lost connection, and tests cause both on purpose.
 NETWORK = re.compile(r"Failed to load resource: (.* (400|404|409|503) |net::)|WebSocket connection")
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-def launch_chromium(playwright):
-    """The system's Chromium or Chrome, else Playwright's own, downloaded once."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), playwright.chromium.executable_path)
-    if not Path(program).exists():
-        install = [sys.executable, "-m", "playwright", "install", "chromium", "--no-shell"]
-        subprocess.run(install, capture_output=True, timeout=PATIENCE, check=True)
-    return playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 class Person(Visitor):

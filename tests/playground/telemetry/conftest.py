@@ -3,7 +3,7 @@ import time
 import pytest
 from django.contrib.auth.models import User
 
-from playground.telemetry import limits
+from playground import limits
 from playground.telemetry.recording import store
 from playground.telemetry.recording.writer import Writer
 

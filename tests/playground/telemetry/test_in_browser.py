@@ -3,8 +3,6 @@
 import csv
 import json
 import re
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,7 +10,6 @@ import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from playground.data_folder import DataFolder
 from playground.telemetry.analysis.units import show
 from tests.playground.chromium import chromium, watched_page
 from tests.playground.projects import BROKEN, write
@@ -60,9 +57,8 @@ def metric(stack, name):
     return float(found[1]) if found else 0
 
 
-def sql(stack, statement):
-    with closing(sqlite3.connect(DataFolder(stack.data).database, PATIENCE)) as database, database:
-        return database.execute(statement).fetchall()
+def stored(stack, condition="TRUE"):
+    return stack.query(f"SELECT * FROM telemetry_requestrecord WHERE {condition} ORDER BY id")
 
 
 def test_the_printed_link_leads_to_a_dashboard_with_no_figures_yet(page):
@@ -99,7 +95,7 @@ def test_real_requests_show_their_true_figures_everywhere(page, stack, api):
     assert metric(stack, 'hotloop_requests_total{ending="length"}') == 5
     assert metric(stack, "hotloop_tokens_per_second_sum") == pytest.approx(sum(speeds))
 
-    wait_for(lambda: sql(stack, "SELECT 1 FROM telemetry_requestrecord WHERE accepted"), "feedback")
+    wait_for(lambda: stored(stack, "accepted"), "feedback")
     page.goto(f"{stack.url}/admin/charts/?from=2020-01-01&to=2999-01-01")
     assert drawn(page, "errors")["prompt_too_long"][0] == 1
     with page.expect_navigation():
@@ -159,8 +155,7 @@ def test_the_live_view_shows_the_queue_and_the_runs(page, stack):
 def test_the_agents_runs_and_requests_are_recorded_by_their_own_processes(
     page, stack, api, tmp_path
 ):
-    ended = "SELECT count(*) FROM telemetry_requestrecord"
-    wait_for(lambda: sql(stack, ended) == [(9,)], "the requests of earlier tests")
+    wait_for(lambda: len(stored(stack)) == 9, "the requests of earlier tests")
     before = metric(stack, "hotloop_output_tokens_total")
     done = api.ask({"type": "run", "files": BROKEN, "test_seconds": 300})[-1]
     flags = ("--json", "--max-attempts=1", "--data-dir", stack.data)
@@ -175,8 +170,8 @@ def test_the_agents_runs_and_requests_are_recorded_by_their_own_processes(
         for name in ("attempts", "output_tokens"):
             assert int(row[name]) == result["stats"][name]
         parts = [float(row[f"{part}_ms"]) for part in ("queue", "prefill", "decode", "tests")]
-        sums = "SELECT total(first_token_ms), total(decode_ms) FROM telemetry_requestrecord"
-        [asked] = sql(stack, f"{sums} WHERE run_id = '{row['run_id']}'")
+        own = stored(stack, f"run_id = '{row['run_id']}'")
+        asked = [sum(each[name] or 0 for each in own) for name in ("first_token_ms", "decode_ms")]
         assert parts[1:3] == pytest.approx(asked, abs=0.1 * int(row["attempts"]))
         assert min(parts[1], parts[3]) > 0
         assert sum(parts) <= float(row["elapsed_ms"])
@@ -189,12 +184,11 @@ def test_benchmark_now_measures_the_worker(page, stack):
     visit(page, "Benchmarks")
     page.get_by_role("button", name="Benchmark now").click()
     expect(page.locator("#results b")).to_have_count(6)
-    query = "SELECT tokens_per_second, passes, output_tokens FROM telemetry_requestrecord"
-    query += " WHERE front = 'benchmark' ORDER BY id"
-    wait_for(lambda: len(sql(stack, query)) == 9, "its records")
-    rows = np.array(sql(stack, query))
-    expect(page.locator("#results b").first).to_have_text(show(np.median(rows[:3, 0])))
-    assert list(rows[:, 1] < rows[:, 2]) == [False] * 6 + [True] * 3  # only the edit drafts
+    wait_for(lambda: len(stored(stack, "front = 'benchmark'")) == 9, "its records")
+    rows = stored(stack, "front = 'benchmark'")
+    short = np.median([row["tokens_per_second"] for row in rows[:3]])
+    expect(page.locator("#results b").first).to_have_text(show(short))
+    assert [row["passes"] < row["output_tokens"] for row in rows] == [False] * 6 + [True] * 3
 
 
 def test_the_calculator_fills_in_known_models_and_cards(page):
@@ -220,7 +214,7 @@ def test_only_staff_keep_the_live_socket_and_only_staff_keys_get_metrics(page, s
             pass
     with stack.client(LIVE, additional_headers=session) as client:
         assert MODEL in client.socket.recv(PATIENCE)
-        sql(stack, "UPDATE auth_user SET is_staff = 0")
+        stack.query("UPDATE auth_user SET is_staff = FALSE")
         with pytest.raises(ConnectionClosed, match="4403"):
             list(client.socket)
     proxied = {"Via": "a proxy"}

@@ -14,9 +14,10 @@ from django.contrib.auth.models import User
 from django.test import Client
 from django.utils import timezone
 
+from playground import limits
 from playground.config import Config
 from playground.errors import SetupError
-from playground.telemetry import limits, sign_in, tasks
+from playground.telemetry import sign_in, tasks
 from playground.telemetry.dashboard.live import snapshot
 from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.urls import STAFF_PAGES
@@ -89,12 +90,13 @@ def test_a_link_that_is_altered_old_or_no_longer_staffs_signs_nobody_in(link, mo
     ("query", "message"),
     [
         ("period=year", "There is no period"),
+        ("model=%00", "NUL character"),
         ("from=yesterday", "is not a time"),
         ("from=0001-01-01", "is not a time"),
         ("from=2026-02-01&to=2026-01-01", "must begin before it ends"),
     ],
 )
-def test_a_bad_period_is_explained(staff, query, message):
+def test_a_bad_address_is_explained(staff, query, message):
     for route in (*LISTS[1:], "/admin/requests.csv"):
         response = staff.get(f"{route}?{query}")
         assert (response.status_code, message in response.text) == (400, True)
@@ -102,7 +104,7 @@ def test_a_bad_period_is_explained(staff, query, message):
 
 @pytest.mark.parametrize(
     "query",
-    ["", "period=all", "from=1970-01-01&to=2999-01-01", "model=%00none", "page=99", "page=x"],
+    ["", "period=all", "from=1970-01-01&to=2999-01-01", "model=none", "page=99", "page=x"],
 )
 def test_odd_periods_and_records_without_figures_still_give_a_page(staff, query):
     bare = {"ended": timezone.now(), "elapsed_ms": 0, "ending": "error", "error": "no_worker"}

@@ -1,0 +1,10 @@
+"""What counts as having got slower."""
+
+COMPARED_REQUESTS = 10  # the fewest on either side
+SAMPLED_REQUESTS = 2000  # the latest of each kind are all looked at, and as many of the others
+SLOWER = 1.2  # times
+CONTRIBUTES = 1.08  # times, for one of its causes
+TAIL_REQUESTS = 200  # the fewest on either side, to compare their slowest 5%
+TAIL_SLOWER = 1.5
+MOST = 0.5  # a share beyond which one worker or user is named
+LISTED_SLOWDOWNS = 5
