@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from redis import RedisError
@@ -12,7 +13,7 @@ from redis.asyncio import Redis
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.events import Done, Event, Failed, Queued
+from inference.events import Delta, Done, Event, Failed, Queued
 from inference.request import Request
 from inference.status import WorkerInfo
 from inference.transport import codec, keys, scripts
@@ -21,6 +22,13 @@ from inference.validation import validate
 __all__ = ["AsyncClient", "Client", "WorkerInfo"]
 
 T = TypeVar("T")
+
+_NO_ROOM = {
+    b"full": f"{limits.MAX_QUEUED:,} requests are waiting already. Try again shortly, or start "
+    "another worker.",
+    b"greedy": f"{limits.MAX_QUEUED_BY_OWNER:,} of your requests are waiting already. Let some "
+    "end, or cancel them.",
+}
 
 
 class _Redis(Redis):
@@ -90,66 +98,68 @@ class AsyncClient:
 
     async def _exchange(self, request: Request) -> AsyncGenerator[Event, None]:
         payload, queues = codec.encode_request(request), keys.queues_through(request)
+        call = scripts.call(request.id, payload, request.owner, keys.subject(request), *queues)
         duplicate = False
         try:
-            position = await self._submit(*scripts.call(request.id, payload, *queues))
+            position = await self._submit(*call)
             if duplicate := position == b"used":
                 raise InferenceError("invalid_request", f"The request id {request.id} is in use.")
-            if position == b"full":
-                raise InferenceError(
-                    "queue_full",
-                    f"{limits.MAX_QUEUED:,} requests are waiting already. Try again shortly, or "
-                    "start another worker.",
-                )
+            if position in _NO_ROOM:
+                raise InferenceError("queue_full", _NO_ROOM[position])
             yield Queued(position)
-            async with aclosing(self._follow(request.id, request.worker)) as events:
+            async with aclosing(self._follow(request)) as events:
                 async for event in events:
                     yield event
         finally:
             if not duplicate:
                 await asyncio.shield(self._forget(request.id))
 
-    async def _follow(self, request_id: str, worker: str) -> AsyncGenerator[Event, None]:
+    async def _follow(self, request: Request) -> AsyncGenerator[Event, None]:
         """Reads events to the last, and about once a second checks that more can still come."""
-        last_read = b"0-0"
+        last_read, tokens = b"0-0", 0
         checked = attended = time.monotonic()
         while True:
             streams: Any = await self._redis.xread(
-                {keys.events(request_id): last_read}, block=int(limits.HEARTBEAT_INTERVAL * 1000)
+                {keys.events(request.id): last_read}, block=int(limits.HEARTBEAT_INTERVAL * 1000)
             )
             for number, fields in streams[0][1] if streams else ():
                 last_read = number
                 event = codec.decode_event(*fields.popitem())
+                if isinstance(event, Delta):
+                    tokens += len(event.token_ids)
+                elif isinstance(event, Done) and not event.worker:  # it was between two workers
+                    event = replace(event, stats=replace(event.stats, output_tokens=tokens))
                 yield event
                 if isinstance(event, Done | Failed):
                     return
             if time.monotonic() - checked >= limits.HEARTBEAT_INTERVAL:
                 checked = time.monotonic()
-                if await self._is_attended(request_id, worker, last_read):
+                if (lacking := await self._lacking(request, last_read)) is None:
                     attended = checked
                 elif checked - attended >= limits.WORKER_WAIT:
                     raise InferenceError(
                         "no_worker",
-                        f"No inference worker was ready for {limits.WORKER_WAIT:g} seconds. "
+                        f"No {lacking} was ready for {limits.WORKER_WAIT:g} seconds. "
                         "If one is still loading its model, try again; if not, start one.",
                     )
 
-    async def _is_attended(self, request_id: str, worker: str, last_read: bytes) -> bool:
-        """Whether a worker has the request or could take it. Raises if it can never finish."""
-        state = await self._watch(*scripts.call(request_id, last_read))
-        if state == b"orphaned":
-            raise InferenceError(
-                "worker_lost", "The inference worker died while writing this reply. Try again."
-            )
+    async def _lacking(self, request: Request, last_read: bytes) -> str | None:
+        """The kind of worker that the request needs, if none has it or could take it."""
+        state = await self._watch(*scripts.call(request.id, last_read))
         if state == b"lost":
             raise InferenceError(
                 "unavailable",
                 "This request is gone: Redis restarted, or its reply went unread for "
                 f"{limits.CLIENT_LEASE:g} seconds. Try again.",
             )
-        return state == b"running" or any(
-            info.state == "ready" and worker in ("", info.id) for info in await self.workers()
-        )
+        if state == b"running":
+            return None
+        model = keys.model_of(state.decode())
+        for info in await self.workers():
+            suits = request.worker in ("", info.id) and model in ("", info.model)
+            if suits and info.state == "ready":
+                return None
+        return f"inference worker with {model}" if model else "inference worker"
 
     async def _forget(self, request_id: str) -> None:
         with suppress(RedisError):  # the keys expire by themselves

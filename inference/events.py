@@ -38,6 +38,7 @@ class Queued:
 class Delta:
     text: str  # may be empty: a token can be part of a character, or the start of a stop string
     token_ids: tuple[int, ...]
+    retyped_ids: tuple[int, ...] = ()  # before those, and only for a worker that takes over
 
 
 @dataclass(frozen=True)

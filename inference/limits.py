@@ -9,6 +9,8 @@ MAX_STOP_CHARACTERS = 1024
 MAX_TEMPERATURE = 100.0
 
 MAX_QUEUED = 1024  # completions that may wait, and as many other requests
+MAX_QUEUED_BY_OWNER = 256  # the same, of one owner
+MOST_DEATHS = 2  # of workers on one request, which is then failed
 
 # The length of a reply, when the request names none.
 COMPLETION_TOKENS = 256
@@ -39,6 +41,10 @@ CLIENT_LEASE = 60.0  # the same for a client, whose request is then dropped
 TYPING_LULL = 300.0  # for so long after a completion, other work leaves its KV cache alone
 WORKER_WAIT = 120.0  # how long a request waits while no worker is ready
 IDLE_WAIT = 0.25  # how often an idle worker looks up, to stop or to find Redis again
+# How long a request is kept for the worker that may have its prompt cached: about what that saves.
+CACHE_WAIT = {"cpu": 1.0, "cuda": 0.05}
+KEPT_WAIT = 0.02  # how often an idle worker looks whether such a request is still kept
+DRAIN = 20.0  # how long a worker goes on with the request in hand after SIGTERM
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
 REDIS_TIMEOUT = 10.0  # must outlast every blocking read
 HUB_TIMEOUT = 10.0

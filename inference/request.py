@@ -81,6 +81,7 @@ class Request:
     stop: tuple[str, ...] = ()
     prediction: str = ""  # a text to draft from; for an edit, the original unless one is given
     front: str = ""  # where it came in: websocket, openai, infill, lsp, agent or benchmark
+    model: str = ""  # only a worker with this model may take it. Empty means any
     drafts: bool = True
     worker: str = ""  # only this worker may take it, when it has nothing else to do
 

@@ -4,8 +4,9 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from inference import limits
 from inference.errors import InferenceError
-from inference.events import Done, Event, Stats
+from inference.events import Done, Event, Failed, Stats
 from inference.request import Request
 from inference.status import WorkerInfo
 
@@ -42,6 +43,8 @@ def encode_event(event: Event) -> tuple[bytes, bytes]:
 def decode_event(kind: bytes, body: bytes) -> Event:
     if kind == b"withdrawn":  # Redis itself ended it, when it was cancelled in the queue
         return Done("cancelled", _never_ran(queue_ms=float(body)))
+    if kind == b"abandoned":
+        return Failed("worker_lost", _abandoned(deaths=int(body)))
     event: Event = _EVENTS[kind].validate_json(body)
     return event
 
@@ -52,6 +55,15 @@ def encode_worker(worker: WorkerInfo) -> bytes:
 
 def decode_worker(body: bytes) -> WorkerInfo:
     return _WORKER.validate_json(body)
+
+
+def _abandoned(deaths: int) -> str:
+    if deaths < limits.MOST_DEATHS:
+        return "The one inference worker that this request was for has stopped. Try again."
+    return (
+        f"{deaths} inference workers died while writing this reply, so it was given up. "
+        "Their logs may say why. If memory ran out, shorten the request."
+    )
 
 
 def _never_ran(queue_ms: float) -> Stats:

@@ -1,20 +1,27 @@
 """The Redis keys. Each expires unless a live client or worker renews it."""
 
-from inference.request import Request
+import hashlib
+
+from inference.request import Chat, Raw, Request
 
 PREFIX = "hotloop:inference:"
 
-URGENT = f"{PREFIX}queue:completions"
-QUEUES = (URGENT, f"{PREFIX}queue:chats")  # lists of ids, most urgent first
-DOORBELL = f"{PREFIX}doorbell"  # a list that idle workers block on
+# A queue is a sorted set of ids.
+URGENT, OTHERS = f"{PREFIX}queue:completions", f"{PREFIX}queue:chats"
+QUEUES = (URGENT, OTHERS)  # of the requests that any worker may take
+FOR_MODEL = ":for:"
+SERVED = f"{PREFIX}served:"  # and a queue: the highest score that has been taken from it
+OWNED = f"{PREFIX}owned:"  # and a queue and an owner: the set of ids that they have put there
 WORKERS = f"{PREFIX}workers"  # a set of worker ids
 
 
-def queues_through(request: Request) -> tuple[str, ...]:
-    """The queues that are served before this request's, and then its own."""
-    if request.worker:
-        return (*QUEUES, own_queue(request.worker))
-    return QUEUES[:1] if request.urgent else QUEUES
+def for_model(queue: str, model: str) -> str:
+    """The queue's twin for the requests that need this model."""
+    return queue + FOR_MODEL + model if model else queue
+
+
+def model_of(queue: str) -> str:
+    return queue.partition(FOR_MODEL)[2]
 
 
 def own_queue(worker_id: str) -> str:
@@ -22,8 +29,16 @@ def own_queue(worker_id: str) -> str:
     return f"{PREFIX}queue:of:{worker_id}"
 
 
+def queues_through(request: Request) -> tuple[str, ...]:
+    """The queues that are served before this request's, and then its own."""
+    kinds = QUEUES[:1] if request.urgent and not request.worker else QUEUES
+    models = ("", request.model) if request.model else ("",)
+    queues = [for_model(kind, model) for kind in kinds for model in models]
+    return (*queues, own_queue(request.worker)) if request.worker else tuple(queues)
+
+
 def request(request_id: str) -> str:
-    """A hash of `payload`, `queue` and `submitted`, and later `claimed_until` and `cancelled`."""
+    """A hash, whose fields scripts.py lists."""
     return f"{PREFIX}request:{request_id}"
 
 
@@ -32,6 +47,19 @@ def events(request_id: str) -> str:
     return f"{PREFIX}events:{request_id}"
 
 
+def subject(request: Request) -> str:
+    """Which worker last read this owner's file or conversation, and so may have it in a cache."""
+    prompt = request.prompt
+    path = "" if isinstance(prompt, Chat | Raw) else prompt.path
+    name = repr((request.owner, request.model, type(prompt).__name__, path))
+    return f"{PREFIX}subject:{hashlib.blake2b(name.encode(), digest_size=12).hexdigest()}"
+
+
 def worker(worker_id: str) -> str:
     """The worker's latest heartbeat."""
     return f"{PREFIX}worker:{worker_id}"
+
+
+def doorbell(worker_id: str) -> str:
+    """A list that the worker blocks on while it is idle."""
+    return f"{PREFIX}doorbell:{worker_id}"

@@ -1,4 +1,7 @@
-"""`python -m inference.worker`. It exits with 0 when told to stop, and with 2 if it can't start."""
+"""`python -m inference.worker`. SIGTERM lets it finish the request in hand, and SIGINT doesn't.
+
+It exits with 0 when told to stop, with 1 after a GPU fault, and with 2 if it can't start.
+"""
 
 import logging
 import os
@@ -13,10 +16,11 @@ from inference.worker.process import Worker
 def main() -> int:
     options = parse_options()
     _set_up_output()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt_once)
+    signal.signal(signal.SIGINT, _interrupt_once)
     try:
-        Worker(options).run()
+        worker = Worker(options)
+        signal.signal(signal.SIGTERM, lambda *_: worker.drain())
+        worker.run()
     except KeyboardInterrupt:
         pass
     except InferenceError as error:
@@ -34,9 +38,8 @@ def _set_up_output() -> None:
 
 
 def _interrupt_once(*_: object) -> None:
-    """Ctrl-C reaches us and our supervisor, whose SIGTERM must not cut the farewell short."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    """A second Ctrl-C must not cut short the handing on of requests."""
+    signal.signal(signal.SIGINT, lambda *_: None)
     raise KeyboardInterrupt
 
 

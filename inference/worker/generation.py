@@ -8,10 +8,11 @@ from dataclasses import replace
 from inference.engines.cache import KVCache
 from inference.engines.meter import Meter
 from inference.engines.protocol import Job, Pass
-from inference.events import Done, Failed, FinishReason, Stats
+from inference.errors import InferenceError
+from inference.events import Done, FinishReason, Stats
 from inference.transport.codec import decode_request
 from inference.validation import validate
-from inference.worker.link import STOPPED, Claim
+from inference.worker.link import Claim
 from inference.worker.outbox import Outbox
 from inference.worker.runtime import Runtime
 from inference.worker.turns import Turns
@@ -40,6 +41,8 @@ class Generation:
         self._cached_tokens = self._drafted = self._accepted = 0
         self._first_token_ms: float | None = None
         self._reason: FinishReason | None = None
+        if claim.sent:
+            self._catch_up()
 
     @property
     def over(self) -> bool:
@@ -49,7 +52,8 @@ class Generation:
     @property
     def should_yield(self) -> bool:
         outranked = self._outbox.outranked and not self._claim.urgent
-        return outranked and not self._turns.protected and not self.over
+        draining = self._claim.link.draining.is_set()
+        return outranked and not (self._turns.protected or draining or self.over)
 
     def write_slice(self) -> None:
         job = self._rest_of_job()
@@ -74,12 +78,33 @@ class Generation:
         self._paused += seconds
         self._turns.waited(seconds)
 
-    def finish(self) -> Done | Failed:
+    def finish(self) -> Done | None:
+        """None if the worker is stopping, and another must write the rest."""
         if self._reason:
             self._outbox.hold(self._reply.flush())
         elif self._outbox.wanted:
-            return STOPPED
+            return None
         return Done(self._reason or "cancelled", self._stats(), self._prepared.notice)
+
+    def _catch_up(self) -> None:
+        """Reads what earlier workers wrote as if it were its own, which restores what they held."""
+        sent = self._claim.sent
+        self._written = [token for delta in sent for token in delta.retyped_ids + delta.token_ids]
+        text, count = self._reply.feed(self._written)
+        if count < len(self._written) or not text.startswith("".join(d.text for d in sent)):
+            raise InferenceError(
+                "worker_lost",
+                "The inference worker stopped during this reply, and the next can't go on from it. "
+                "Check that all workers have the same version and model files, and try again.",
+            )
+        self._outbox.hold(text[sum(len(delta.text) for delta in sent) :])
+        self._note_end()
+
+    def _note_end(self) -> None:
+        if self._reply.ended:
+            self._reason = "stop"
+        elif self._tokens_left <= 0:
+            self._reason = "length"
 
     def _rest_of_job(self) -> Job:
         if not self._written:
@@ -115,6 +140,8 @@ class Generation:
         if tokens and self._first_token_ms is None:
             seconds = time.perf_counter() - self._began - self._paused
             self._first_token_ms = round(seconds * 1000, 3)
+        if not self._outbox.token_count:
+            self._outbox.retyped = tuple(self._written[: self._reply.retyped])
         self._outbox.add(text, tokens)
         self._furthest = known + count - 1
         self._drafted += step.positions - known
@@ -123,10 +150,7 @@ class Generation:
             self._meter.passes += 1  # most of its time was prefill
         else:
             self._meter.add(step if tokens == step.tokens else replace(step, tokens=tokens))
-        if self._reply.ended:
-            self._reason = "stop"
-        elif not self._tokens_left:
-            self._reason = "length"
+        self._note_end()
 
     def _stats(self) -> Stats:
         meter, info = self._meter, self._runtime.info

@@ -11,11 +11,18 @@ from redis import Redis
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.events import Event, Failed
+from inference.events import Delta, Event
 from inference.status import WorkerInfo
 from inference.transport import codec, keys, scripts
 
-STOPPED = Failed("worker_lost", "The inference worker was stopped during this reply. Try again.")
+
+@dataclass(frozen=True)
+class Taker:
+    """What the queues need to know of a worker."""
+
+    id: str = ""
+    model: str = ""
+    cache_wait: float = 0  # seconds for which others leave it a request that it may have cached
 
 
 @dataclass(frozen=True)
@@ -23,20 +30,26 @@ class Claim:
     """A request that this worker has taken."""
 
     id: str
+    number: int  # once the request has been handed on, nothing under this number counts
     payload: bytes
     queue_ms: float
     urgent: bool
+    sent: tuple[Delta, ...]  # by the workers that had it before
     link: "Link"
 
     def report(self, *events: Event) -> int:
         """Sends the events. The same round trip brings back `UNWANTED`, `WANTED` or `OUTRANKED`."""
-        return self.link.report(self.id, events)
+        return self.link.report(self, events)
+
+    def hand_on(self, *, blamed: bool = False) -> None:
+        """Leaves the rest to another worker. blamed: the request may have broken this one."""
+        self.link.hand_on(self, blamed=blamed)
 
 
 class Link:
     """Any method may raise `RedisError`, and works again once Redis is back."""
 
-    def __init__(self, redis_url: str) -> None:
+    def __init__(self, redis_url: str, taker: Taker | None = None) -> None:
         try:
             self._redis = Redis.from_url(
                 redis_url,
@@ -48,18 +61,25 @@ class Link:
             raise InferenceError("unavailable", f"The Redis URL is not valid: {error}.") from None
         self._claim = self._redis.register_script(scripts.CLAIM)
         self._report = self._redis.register_script(scripts.REPORT)
+        self._hand_on = self._redis.register_script(scripts.HAND_ON)
         self._only_urgent_since: float | None = None
+        self._model_first: set[str] = set()  # the kinds whose queue for our model has the next turn
+        self.taker = taker or Taker()
         self.claims: tuple[Claim, ...] = ()  # a second one has interrupted the first
-        self.closing = threading.Event()  # set when the worker is stopping
+        self.draining = threading.Event()  # set when the worker takes no more requests
+        self.closing = threading.Event()  # set when it gives up those in hand too
 
     def announce(self, info: WorkerInfo) -> None:
         """Renews the leases of the worker and of its requests, which may be in a long pass."""
-        lease = int(limits.WORKER_LEASE * 1000)
-        with self._redis.pipeline() as commands:
-            commands.set(keys.worker(info.id), codec.encode_worker(info), px=lease)
-            commands.sadd(keys.WORKERS, info.id)
-            commands.pexpire(keys.WORKERS, lease)
-            commands.execute()
+        if self.draining.is_set():
+            self.withdraw(info.id)
+        else:
+            lease = int(limits.WORKER_LEASE * 1000)
+            with self._redis.pipeline() as commands:
+                commands.set(keys.worker(info.id), codec.encode_worker(info), px=lease)
+                commands.sadd(keys.WORKERS, info.id)
+                commands.pexpire(keys.WORKERS, lease)
+                commands.execute()
         for claim in self.claims:
             claim.report()
 
@@ -69,39 +89,57 @@ class Link:
             commands.srem(keys.WORKERS, worker_id)
             commands.execute()
 
-    def report(self, request_id: str, events: Sequence[Event]) -> int:
+    def report(self, claim: Claim, events: Sequence[Event]) -> int:
         parts = (part for event in events for part in codec.encode_event(event))
-        return int(self._report(*scripts.call(request_id, *parts)))
+        urgent = keys.for_model(keys.URGENT, self.taker.model)
+        call = scripts.call(claim.id, claim.number, self.taker.id, urgent, *parts)
+        return int(self._report(*call))
 
-    @contextmanager
-    def next_request(self, worker_id: str = "") -> Iterator[Claim | None]:
+    def hand_on(self, claim: Claim, *, blamed: bool) -> None:
+        self._hand_on(*scripts.call(claim.id, claim.number, int(blamed)))
+
+    def next_request(self) -> AbstractContextManager[Claim | None]:
         """Holds the most urgent request for the block. With none, it first waits a little.
 
         After a long row of urgent ones it prefers another, so that those get their turn too.
         """
         since = self._only_urgent_since or time.monotonic()
         overdue = time.monotonic() - since >= limits.LONGEST_PAUSE
-        queues = keys.QUEUES[::-1] if overdue else keys.QUEUES
-        with self._take([*queues, keys.own_queue(worker_id)]) as claim:
-            self._only_urgent_since = since if claim and claim.urgent else None
-            if not claim:
-                self._redis.blpop([keys.DOORBELL], limits.IDLE_WAIT)
-            yield claim
+        kinds = keys.QUEUES[::-1] if overdue else keys.QUEUES
+        claim, kept = self._take(kinds, keys.own_queue(self.taker.id))
+        self._only_urgent_since = since if claim and claim.urgent else None
+        if not claim:
+            wait = limits.KEPT_WAIT if kept else limits.IDLE_WAIT
+            self._redis.blpop([keys.doorbell(self.taker.id)], wait)
+        return self._holding(claim)
 
     def next_urgent_request(self) -> AbstractContextManager[Claim | None]:
-        return self._take([keys.URGENT])
+        return self._holding(self._take([keys.URGENT])[0])
+
+    def _take(self, kinds: Sequence[str], *then: str) -> tuple[Claim | None, bool]:
+        """A claim, or else whether some request is kept for another worker for now."""
+        taker, queues = self.taker, []
+        for kind in kinds:
+            named = keys.for_model(kind, taker.model)
+            queues += [named, kind] if kind in self._model_first else [kind, named]
+        wait_ms = round(taker.cache_wait * 1000)
+        taken: Any = self._claim(args=[taker.id, taker.model, wait_ms, *queues, *then])
+        if isinstance(taken, int):
+            return None, bool(taken)
+        name, payload, queue_ms, queue_name, number, entries = taken
+        queue = queue_name.decode()
+        self._model_first = {kind for kind in self._model_first if not queue.startswith(kind)}
+        self._model_first |= {queue}.intersection(keys.QUEUES)
+        events = (codec.decode_event(*fields) for _, fields in entries)
+        sent = tuple(event for event in events if isinstance(event, Delta))
+        urgent, request_id = queue.startswith(keys.URGENT), name.decode(errors="replace")
+        return Claim(request_id, number, payload, float(queue_ms), urgent, sent, self), False
 
     @contextmanager
-    def _take(self, queues: Sequence[str]) -> Iterator[Claim | None]:
-        taken: Any = self._claim(args=["", *queues])
-        if not taken:
-            yield None
-            return
-        name, payload, queue_ms, queue = taken
-        urgent = queue.decode() == keys.URGENT
-        claim = Claim(name.decode(errors="replace"), payload, float(queue_ms), urgent, self)
-        self.claims += (claim,)
+    def _holding(self, claim: Claim | None) -> Iterator[Claim | None]:
+        before = self.claims
+        self.claims += (claim,) if claim else ()
         try:
             yield claim
         finally:
-            self.claims = self.claims[:-1]
+            self.claims = before

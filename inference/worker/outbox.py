@@ -17,8 +17,9 @@ class Outbox:
         self._text = ""
         self._tokens: list[int] = []
         self._due = 0.0
-        self._sent_text = False
-        self.token_count = 0
+        self._sent_text = any(delta.text for delta in claim.sent)
+        self.token_count = sum(len(delta.token_ids) for delta in claim.sent)
+        self.retyped: tuple[int, ...] = ()  # tokens that the reply began with, but that don't count
         self.wanted = True
         self.outranked = False  # an urgent request waits
 
@@ -35,7 +36,10 @@ class Outbox:
         self.token_count += len(tokens)
 
     def send(self, *then: Event) -> None:
-        pending = [Delta(self._text, tuple(self._tokens))] if self._text or self._tokens else []
+        pending = []
+        if self._text or self._tokens:
+            pending.append(Delta(self._text, tuple(self._tokens), self.retyped))
+            self.retyped = ()
         self._sent_text |= bool(self._text)
         self._text, self._tokens = "", []
         verdict = self._claim.report(*pending, *then)

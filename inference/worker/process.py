@@ -1,9 +1,11 @@
 """A worker's life. One thread loads and serves; the main one sends heartbeats and takes signals."""
 
 import logging
+import math
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -14,7 +16,7 @@ from redis import RedisError
 from inference import limits
 from inference.errors import InferenceError
 from inference.status import WorkerInfo
-from inference.worker.link import STOPPED, Link
+from inference.worker.link import Link, Taker
 from inference.worker.options import Options
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,13 @@ class Worker:
         self._memory_bytes: Callable[[], int] = lambda: 0
         self._beating = threading.Lock()  # so that an older heartbeat never lands on a newer one
         self._connected = True
+        self._deadline = math.inf
+
+    def drain(self) -> None:
+        """Takes no more requests, and stops when the one in hand has ended or had its time."""
+        if not self._link.draining.is_set():
+            self._deadline = time.monotonic() + limits.DRAIN * (self._info.state == "ready")
+            self._link.draining.set()
 
     def run(self) -> None:
         """Serves until it is interrupted, or raises what kept it from serving."""
@@ -42,6 +51,8 @@ class Worker:
         try:
             threading.Thread(target=self._work, args=[outcome], daemon=True).start()
             while not wait([outcome], limits.HEARTBEAT_INTERVAL).done:
+                if time.monotonic() >= self._deadline:
+                    return
                 self._beat()
             outcome.result()
         finally:
@@ -61,14 +72,16 @@ class Worker:
 
         runtime = start(self._options, self._info.id, self._announce)
         self._memory_bytes = runtime.memory_bytes
+        cache_wait = limits.CACHE_WAIT[runtime.weights.device.type]
+        self._link.taker = Taker(self._info.id, runtime.info.model, cache_wait)
         self._announce(runtime.info)
         log.info("Worker %s is ready.", self._info.id)
-        while not self._link.closing.is_set():
+        while not (self._link.draining.is_set() or self._link.closing.is_set()):
             try:
-                with self._link.next_request(self._info.id) as claim:
+                with self._link.next_request() as claim:
                     if claim:
                         serve(runtime, claim)
-            except RedisError:  # a request in hand is lost with it, and its client is told so
+            except RedisError:  # the client of a request in hand hands it on, or is told so
                 self._link.closing.wait(limits.IDLE_WAIT)
 
     def _announce(self, info: WorkerInfo) -> None:
@@ -91,12 +104,12 @@ class Worker:
                 self._connected = True
 
     def _leave(self, outcome: Future[None]) -> None:
-        """Requests that are still queued stay there, for another worker or our successor."""
+        """Its requests are left to another worker or our successor, also from a pass that hangs."""
         with self._beating:
             self._link.closing.set()
         if self._info.state == "ready":
             wait([outcome], limits.STOP_GRACE)
         with suppress(RedisError):
             for claim in self._link.claims:
-                claim.report(replace(STOPPED, worker=self._info.id))
+                claim.hand_on()
             self._link.withdraw(self._info.id)

@@ -18,8 +18,11 @@ log = logging.getLogger(__name__)
 
 
 def serve(runtime: Runtime, claim: Claim) -> None:
-    """Whatever the request does ends in an event. It raises only if Redis or the GPU is gone."""
+    """The request ends in an event, or is handed on. It raises only if Redis or the GPU is gone."""
     outbox = Outbox(claim)
+    if claim.sent:
+        log.info("Request %s is taken over after %s tokens.", claim.id, outbox.token_count)
+    ending: Done | Failed | None
     try:
         generation = Generation(runtime, claim, outbox)
         while not generation.over:
@@ -32,12 +35,27 @@ def serve(runtime: Runtime, claim: Claim) -> None:
         raise
     except Exception as error:
         ending = _failure(claim, error)
+        _check_device(runtime, claim, ending)
+    if ending is None:
+        outbox.send()
+        claim.hand_on()
+        log.info("Request %s is handed on after %s tokens.", claim.id, outbox.token_count)
+        return
     outbox.send(replace(ending, worker=runtime.info.id))
     if isinstance(ending, Done):
         log.info("Request %s ended (%s): %s", claim.id, ending.finish_reason, _work(ending.stats))
     else:
         log.info("Request %s failed: %s", claim.id, ending.code)
+
+
+def _check_device(runtime: Runtime, claim: Claim, failure: Failed) -> None:
+    try:
         runtime.check_device()
+    except InferenceError as fault:
+        # One that has failed with the fault itself was only paused for the one that caused it.
+        claim.hand_on(blamed=failure.code != fault.code)
+        log.warning("Request %s is handed on, because the GPU no longer works.", claim.id)
+        raise
 
 
 def _serve_urgent(runtime: Runtime, claim: Claim, paused: Generation, outbox: Outbox) -> None:

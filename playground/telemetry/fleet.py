@@ -49,10 +49,13 @@ def look() -> Fleet | None:
     redis = pulse.connect(settings.HOTLOOP.redis_url)
     try:
         heartbeats = _heartbeats(redis)
-        queues = [*keys.QUEUES, *(keys.own_queue(beat.worker.id) for beat in heartbeats)]
-        lengths: Any = [redis.llen(queue) for queue in queues]
+        models = {"", *(beat.worker.model for beat in heartbeats)}
+        queues = [keys.for_model(queue, model) for queue in keys.QUEUES for model in models]
+        queues += [keys.own_queue(beat.worker.id) for beat in heartbeats]
+        lengths: Any = [redis.zcard(queue) for queue in queues]
+        urgent, others = sum(lengths[: len(models)]), sum(lengths[len(models) :])
         wait = _longest_wait_ms(redis, queues) if any(lengths) else None
-        return Fleet(heartbeats, lengths[0], sum(lengths[1:]), wait, pulse.recent(redis))
+        return Fleet(heartbeats, urgent, others, wait, pulse.recent(redis))
     except RedisError:
         return None
 
@@ -77,8 +80,8 @@ def _heartbeats(redis: Redis) -> list[Heartbeat]:
 
 
 def _longest_wait_ms(redis: Redis, queues: list[str]) -> float | None:
-    heads: Any = filter(None, [redis.lindex(queue, 0) for queue in queues])
-    times: Any = [redis.hget(keys.request(head.decode()), "submitted") for head in heads]
+    heads: Any = [redis.zrange(queue, 0, 0) for queue in queues]
+    times: Any = [redis.hget(keys.request(head[0].decode()), "submitted") for head in heads if head]
     clock: Any = redis.time()
     now = clock[0] * 1000 + clock[1] / 1000
     return max((now - float(submitted) for submitted in times if submitted), default=None)

@@ -16,8 +16,9 @@ from inference.request import Chat, Completion, Message, Request, SourceFile
 from inference.status import WorkerInfo
 from inference.transport import keys
 from inference.transport.codec import decode_request
-from inference.worker.link import STOPPED, Link
+from inference.worker.link import Link, Taker
 
+ENDING = Failed("out_of_memory", "An ending that needs no figures.")
 CHAT = Chat((Message("user", "Hello"),))
 COMPLETION = Completion("a\0 🚀", "b", "c.py", (SourceFile("d.py", "e"),))
 
@@ -57,7 +58,7 @@ async def test_a_request_and_its_events_cross_unchanged(client, link, server):
     sent = request("a", stop=("\n",), temperature=0.5)
     stream = client.stream(sent)
     assert await anext(stream) == Queued(0)
-    events = [*(Delta(f"漢{n}", (n, n + 1)) for n in range(500)), STOPPED]
+    events = [*(Delta(f"漢{n}", (n, n + 1)) for n in range(500)), ENDING]
     with link.next_request() as claim:
         assert decode_request(claim.payload) == sent
         link.announce(WorkerInfo("w"))
@@ -85,7 +86,8 @@ async def test_a_request_for_one_worker_waits_for_that_worker_to_be_idle(client,
         await anext(stream)
     await client.cancel("gone")
     for worker, expected in (("w", "chat"), ("other", None), ("w", "own"), ("w", None)):
-        with link.next_request(worker) as claim:
+        link.taker = Taker(worker)
+        with link.next_request() as claim:
             assert (claim and claim.id) == expected
     for stream in streams:
         await stream.aclose()
@@ -170,8 +172,8 @@ async def test_heartbeats_keep_a_request_alive_through_a_long_pass(client, link,
         reader = asyncio.create_task(rest(stream))
         done, _ = await asyncio.wait([reader], timeout=0.5)
         assert not done
-        claim.report(STOPPED)
-    assert await reader == [STOPPED]
+        claim.report(ENDING)
+    assert await reader == [ENDING]
 
 
 async def test_waiting_ends_only_when_no_worker_is_ready(client, link, monkeypatch):
@@ -212,7 +214,7 @@ def test_without_redis(tmp_path):
 
 
 async def test_a_full_queue_refuses_only_its_own_kind(client, server):
-    server.rpush(keys.URGENT, *range(limits.MAX_QUEUED))
+    server.zadd(keys.URGENT, dict.fromkeys(range(limits.MAX_QUEUED), 0))
     assert [event.code for event in await rest(client.stream(request("a")))] == ["queue_full"]
     async with aclosing(client.stream(request("b", CHAT))) as stream:
         assert isinstance(await anext(stream), Queued)

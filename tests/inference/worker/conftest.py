@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -55,3 +58,30 @@ def runtime(with_caches):
 @pytest.fixture
 def ask(runtime, client, own_redis):
     return Asker(runtime, client, own_redis)
+
+
+@pytest.fixture
+def start_worker():
+    started = []
+
+    def start(redis_url, model, *options):
+        command = ["-m", "inference.worker", "--model", str(model), "--device", "cpu", *options]
+        process = subprocess.Popen(
+            [sys.executable, *command],
+            env=os.environ | {"REDIS_URL": redis_url, "OMP_NUM_THREADS": "1"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stderr.close()
+
+
+@pytest.fixture
+def start_endless(start_worker, endless_folder):
+    return lambda redis_url: start_worker(redis_url, endless_folder, "--context", "200000")

@@ -69,7 +69,12 @@ class Asker:
         return stream
 
     def serve_next(self, alter=None, payload=None):
-        engine = Altered(self.runtime.engine, alter) if alter else self.runtime.engine
+        """Returns whether there was a request."""
         with self.link.next_request() as claim:
-            served = replace(claim, payload=payload or claim.payload)
-            serve(replace(self.runtime, engine=engine), served)
+            if claim:
+                serve(self.altered(alter), replace(claim, payload=payload or claim.payload))
+        return claim is not None
+
+    def altered(self, alter):
+        engine = Altered(self.runtime.engine, alter) if alter else self.runtime.engine
+        return replace(self.runtime, engine=engine)

@@ -159,5 +159,5 @@ def test_a_bad_request_fails_alone_and_no_prompt_is_logged(ask, caplog, trouble,
 def test_nothing_outlives_a_request_for_long(ask, own_redis):
     ask()
     with redis.Redis.from_url(own_redis) as server:
-        assert server.keys() == [keys.DOORBELL.encode()]
-        assert server.pttl(keys.DOORBELL) > 0
+        assert not server.keys(keys.request("*")) + server.keys(keys.events("*"))
+        assert all(server.pttl(key) > 0 for key in server.scan_iter())

@@ -106,7 +106,7 @@ class Steered(Stack):
 
     def waiting(self):
         """How many requests are queued."""
-        return sum(map(self._redis.llen, keys.QUEUES))
+        return sum(map(self._redis.zcard, keys.QUEUES))
 
     def last_records(self, count):
         """The front and the acceptance of the latest requests that the telemetry has stored."""
