@@ -25,7 +25,9 @@ NO_LANDLOCK = [sys.executable, str(Path(__file__).with_name("no_landlock.py"))]
 PATIENCE = 300  # seconds: only a hang should ever reach it
 
 # The model counts on until it is stopped or runs out of tokens.
-ENDLESS = {"type": "complete", "prefix": "numbers = [1, 2, 3, 4, 5, 6, 7,", "max_tokens": 4000}
+# After a shorter start it would close the bracket, and the completion would end with its line.
+NUMBERS = "".join(f"{number}, " for number in range(1, 40)).rstrip()
+ENDLESS = {"type": "complete", "prefix": f"numbers = [{NUMBERS}", "max_tokens": 4000}
 
 
 def wait_for(condition, what):

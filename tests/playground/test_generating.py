@@ -10,7 +10,12 @@ from playground import limits
 from playground.data_folder import DataFolder
 from tests.playground.stack import ENDLESS, MODEL, text_of, wait_for
 
-COUNTING = {**ENDLESS, "max_tokens": 8, "temperature": 0}
+COUNTING = {
+    **ENDLESS,
+    "prefix": "numbers = [1, 2, 3, 4, 5, 6, 7,",
+    "max_tokens": 8,
+    "temperature": 0,
+}
 STORY = {"type": "complete", "prefix": "Once upon a time", "max_tokens": 10, "temperature": 1.5}
 
 
