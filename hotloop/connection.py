@@ -16,6 +16,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 UNAUTHORIZED = 4401  # the code with which the server closes a socket for want of a key
+REFUSALS = {403: "unauthorized", 429: "rate_limited"}  # by the status of the handshake
 LSP_AGENT = "hotloop-lsp"  # the server's records tell the language server by this
 
 Listener = Callable[[Reply | Failure], None]
@@ -97,8 +98,8 @@ class Connection:
             listener(reply)
 
     def _explain(self, error: Exception) -> Failure:
-        if isinstance(error, InvalidStatus) and error.response.status_code == 403:
-            return Failure(0, "unauthorized", error.response.reason_phrase)
+        if isinstance(error, InvalidStatus) and error.response.status_code in REFUSALS:
+            return Failure(0, REFUSALS[error.response.status_code], error.response.reason_phrase)
         if not isinstance(error, ConnectionClosed):
             problem = f"Can't reach Hotloop at {self._url} ({error or 'no answer'})."
             return Failure(0, "disconnected", f"{problem} Is `hotloop up` running there?")

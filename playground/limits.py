@@ -25,9 +25,32 @@ LSP_OTHER_FILES = 4  # open files, those edited last
 LSP_OTHER_CHARACTERS = 8000  # from the top of each
 LSP_SUGGESTIONS = 16  # the latest ones, whose acceptance can still be reported
 
-KEY_NAME_CHARACTERS = 48
-SIGN_IN_AGE = timedelta(days=30)  # of a browser that signed in with a key
-KEY_CHECK_INTERVAL = 1.0  # seconds between looks at whether a socket's key was revoked
+# Accounts. Plain numbers that are times are seconds.
+NAME_CHARACTERS = 48  # of a user, a key or an invitation
+KEYS = 100  # of one user
+INVITATION_AGE = timedelta(days=7)
+SESSION_AGE = timedelta(days=90)  # since the playground was last opened
+CREDENTIAL_CHECK_INTERVAL = 1.0  # between looks at whether a socket's key or session has ended
+SIGN_IN_WINDOW = timedelta(minutes=15)
+FAILED_SIGN_INS = 10  # in that time, for one name from one address
+FAILED_SIGN_INS_IN_ALL = 100  # for one name, and for one address
+HTTPS_ONLY_AGE = timedelta(days=30)  # for which a browser refuses plain HTTP to a public host
+
+# One user, over all web processes. This machine's own user has neither limit.
+REQUESTS_PER_MINUTE = 6000
+SOCKETS_PER_USER = 512
+SOCKETS = 2048  # of everyone, in one web process
+SOCKET_LEASE = 30  # a killed process's sockets count for this long
+COUNT_INTERVAL = 0.1  # requests are counted in batches this far apart
+COUNT_TIMEOUT = 2.0
+
+# What is kept.
+GUEST_AGE = timedelta(days=30)  # a guest's workspaces and runs, after the last visit or change
+LOCAL_GUEST_AGE = timedelta(days=400)  # on this machine: as long as browsers keep a cookie
+RUN_AGE = timedelta(days=90)
+KEPT_RUNS = 1000  # of one owner. Past this or the next, the oldest that have ended are deleted
+KEPT_RUN_BYTES = 1024 * MIB  # of the files that they were given
+STORED_BYTES = 2048 * MIB  # of the files in all of one owner's workspaces
 
 # What a run may be given. The frame's limit bounds the files' size, and agent/limits.py the task's.
 RUN_FILES = 10_000
@@ -86,8 +109,6 @@ FOLLOW_WAIT = 1.0  # on Redis, before the database is asked whether something wa
 RUN_STREAM_FRAMES = 1000
 RUN_STREAM_AGE = timedelta(minutes=1)
 RUN_STREAM_TIMEOUT = 2.0
-
-GUEST_COOKIE_AGE = timedelta(days=400)  # the most that browsers allow
 
 # Speed records. Plain numbers that are times are seconds.
 RECORD_INTERVAL = 0.5  # records are stored in batches this far apart

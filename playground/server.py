@@ -82,7 +82,8 @@ class BoundedProtocol(WebSocketProtocol):
 
     def handle_reply(self, message: dict[str, Any]) -> None:
         if self.state == self.STATE_CONNECTING and "reason" in message:
-            self.handshake_deferred.errback(ConnectionDeny(403, message["reason"]))
+            denial = ConnectionDeny(message.get("status", 403), message["reason"])
+            self.handshake_deferred.errback(denial)
             del self.handshake_deferred
             self.server.protocol_disconnected(self)
         elif self.state == self.STATE_OPEN and "reason" in message:

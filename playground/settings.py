@@ -17,7 +17,6 @@ _assets = Path(__file__).parents[1]
 
 SECRET_KEY = HOTLOOP.folder.secret_key()
 ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
-CSRF_TRUSTED_ORIGINS = [HOTLOOP.public_origin] if HOTLOOP.public_origin else []
 ROOT_URLCONF = "playground.urls"
 USE_I18N = False
 TIME_ZONE = "UTC"
@@ -67,17 +66,30 @@ TEMPLATES = [
     }
 ]
 
-# The dashboard, and its logins.
 UNFOLD = theme.UNFOLD
+
+# Logins, to the playground and the dashboard alike.
+AUTHENTICATION_BACKENDS = ["playground.accounts.throttle.ThrottledBackend"]
+LOGIN_URL = "/login"
 LOGIN_REDIRECT_URL = "/admin/"
 # Cookies know no ports, so on localhost the usual name is shared with every other Django site.
 SESSION_COOKIE_NAME = "hotloop_session"
-SESSION_COOKIE_SECURE = (HOTLOOP.public_origin or "").startswith("https:")
+SESSION_COOKIE_AGE = int(limits.SESSION_AGE.total_seconds())
 PASSWORD_RESET_TIMEOUT = 24 * 3600  # of a link that signs its user in
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword")
 ]
+
+# Behind a proxy. playground.accounts.gate tells Django which requests came by HTTPS.
+CSRF_TRUSTED_ORIGINS = [HOTLOOP.public_origin] if HOTLOOP.public_origin else []
+if HOTLOOP.public_origin and HOTLOOP.public_origin.startswith("https://"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = HOTLOOP.public_origin.removeprefix("https://")
+    SECURE_REDIRECT_EXEMPT = ["^health$"]
+    SECURE_HSTS_SECONDS = int(limits.HTTPS_ONLY_AGE.total_seconds())
+    # These ask for HSTS on every subdomain, and in browsers' built-in lists: not ours to promise.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 DATABASES = {"default": describe_database(HOTLOOP)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"

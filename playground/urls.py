@@ -2,7 +2,6 @@
 
 from django.urls import include, path
 
-from playground.accounts.views import login
 from playground.api.health import health
 from playground.api.schema import schema
 from playground.pages.views import playground
@@ -10,8 +9,8 @@ from playground.pages.views import playground
 urlpatterns = [
     path("", playground),
     path("health", health),
-    path("login", login),
     path("ws/v1/schema.json", schema),
+    path("", include("playground.accounts.urls")),
     path("", include("playground.telemetry.urls")),
     path("", include("playground.workspaces.urls")),
 ]

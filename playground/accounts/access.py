@@ -1,4 +1,4 @@
-"""The rule for who gets in without a key: a person or a program on this very machine."""
+"""Where a request comes from: this very machine, one of our own pages, or some address."""
 
 import ipaddress
 import re
@@ -9,7 +9,7 @@ FORWARDING_HEADERS = frozenset(
 )
 HOST = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:.]+)\]|(?P<plain>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
-ADVICE = "Send an API key from `hotloop key`, or sign in with one at /login."
+ADVICE = "Sign in at /login, or send an API key."
 
 
 def refusal(peer: str | None, headers: Mapping[str, str], public_origin: str | None) -> str | None:
@@ -42,12 +42,26 @@ def is_own_page(headers: Mapping[str, str], public_origin: str | None) -> bool:
     return origin.lower() in own and public_origin not in own  # its other scheme is not ours
 
 
+def client_address(peer: str | None, headers: Mapping[str, str], public_origin: str | None) -> str:
+    """Whom to count a stranger's requests against. For IPv6 it is a network: a person has one."""
+    ip = _ip(peer or "")
+    if public_origin and ip and ip.is_private:  # the proxy, which adds its own peer last
+        ip = _ip(re.split("[,;]", headers.get("x-forwarded-for", ""))[-1].strip()) or ip
+    if isinstance(ip, ipaddress.IPv6Address):
+        return str(ipaddress.IPv6Network((int(ip), 64), strict=False))
+    return str(ip or "unknown")
+
+
 def is_loopback(address: str) -> bool:
+    return bool((ip := _ip(address)) and ip.is_loopback)
+
+
+def _ip(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         ip = ipaddress.ip_address(address)
     except ValueError:
-        return False
-    return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+        return None
+    return getattr(ip, "ipv4_mapped", None) or ip
 
 
 def _names_loopback(name: str) -> bool:

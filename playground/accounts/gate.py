@@ -1,16 +1,20 @@
 """One gate in front of HTTP and websockets alike, so that no route can forget the checks."""
 
+import logging
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
 
+from django import db
 from django.conf import settings
 
 from playground.accounts.access import is_own_page
-from playground.accounts.keys import revocations
-from playground.accounts.models import ApiKey
-from playground.accounts.visitors import bearer, identify
+from playground.accounts.allowances import allowances
+from playground.accounts.credentials import Credential, endings
+from playground.accounts.visitors import Visitor, bearer, identify
+
+log = logging.getLogger(__name__)
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
@@ -18,20 +22,22 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 UNAUTHORIZED = 4401  # the code with which a socket is closed for want of a key
+CLOSINGS = {
+    "key": (UNAUTHORIZED, "This API key was revoked."),
+    "session": (UNAUTHORIZED, "You were signed out."),
+    "guest": (4409, "You have signed in. Connect again."),
+}
 
 # These refuse a stranger by themselves, each in its clients' own format.
 API_ROUTES = re.compile(r"/v1(/.*)?|/infill/?")
 API_SOCKET = re.compile(r"/ws/v1/?")
 # These have nothing to hide, or Django's login in front of them.
-OPEN_ROUTES = re.compile(r"/health|/login|/admin|/(admin|static)/.*")
+OPEN_ROUTES = re.compile(r"/(health|login|logout|account|admin)|/(admin|join|static)/.*")
 ADMIN_SOCKETS = re.compile(r"/ws/admin/.*")
 
 
 class Gate:
-    """Refuses strangers, except on the paths above.
-
-    It adds to the scope each field of `Visitor`, and `staff_key`: whether `key` is a staff one.
-    """
+    """Refuses strangers, except on the paths above. It adds `visitor`, and each of its fields."""
 
     def __init__(self, application: Application) -> None:
         self.application = application
@@ -39,34 +45,48 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
         peer = scope["client"][0] if scope.get("client") else None
-        visitor = await identify(peer, headers)
-        key = visitor.key
-        if visitor.refusal and not _is_open(scope, headers):
-            await _refuse(scope, receive, send, visitor.refusal)
+        try:  # a static file is the same for all, so it needn't wait for the database
+            visitor = await identify(peer, {} if scope["path"].startswith("/static/") else headers)
+        except db.Error as error:
+            log.warning("Can't look up a key or a session: %s", error)
+            await _refuse(scope, receive, send, "The database isn't answering. Try again.", 503)
             return
-        admitted = {
-            **vars(visitor),
-            "staff_key": bool(key and key.staff),
-            # Daphne takes this from a header, and routes would then see another path than we did.
-            "root_path": "",
-        }
-        is_socket = scope["type"] == "websocket"
-        async with closed_when_revoked(key, send) if key and is_socket else nullcontext():
-            await self.application(scope | admitted, receive, send)
+        if visitor.refusal and not _is_open(scope, headers):
+            await _refuse(scope, receive, send, visitor.refusal, 403)
+            return
+        # Daphne takes root_path from a header, and routes would then see another path than we did.
+        scope = {**scope, **vars(visitor), "visitor": visitor, "root_path": ""}
+        if scope["type"] == "websocket":
+            await self._serve_socket(scope, receive, send, visitor)
+        else:
+            await self.application(scope | _scheme(headers), receive, send)
+
+    async def _serve_socket(
+        self, scope: Scope, receive: Receive, send: Send, visitor: Visitor
+    ) -> None:
+        async with AsyncExitStack() as held:
+            if refusal := await held.enter_async_context(allowances().socket(visitor.allowance)):
+                await refuse_socket(receive, send, refusal, 429)
+                return
+            if visitor.credential and not ADMIN_SOCKETS.fullmatch(scope["path"]):
+                await held.enter_async_context(closed_with(visitor.credential, send))
+            await self.application(scope, receive, send)
 
 
-def closed_when_revoked(key: ApiKey, send: Send) -> AbstractAsyncContextManager[None]:
+def closed_with(credential: Credential, send: Send) -> AbstractAsyncContextManager[None]:
+    """Closes a socket when the key, the session or the guest that opened it ends."""
+
     async def close() -> None:
-        reason = "This API key was revoked."
-        await send({"type": "websocket.close", "code": UNAUTHORIZED, "reason": reason})
+        code, reason = CLOSINGS[credential.kind]
+        await send({"type": "websocket.close", "code": code, "reason": reason})
 
-    return revocations.watching(key, close)
+    return endings.watching(credential, close)
 
 
-async def refuse_socket(receive: Receive, send: Send, reason: str) -> None:
-    """Fail the opening handshake with 403."""
+async def refuse_socket(receive: Receive, send: Send, reason: str, status: int = 403) -> None:
+    """Fail the opening handshake."""
     await receive()
-    await send({"type": "websocket.close", "reason": reason})
+    await send({"type": "websocket.close", "reason": reason, "status": status})
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
@@ -78,6 +98,12 @@ def headers_of(scope: Scope) -> dict[str, str]:
     return headers
 
 
+def _scheme(headers: dict[str, str]) -> dict[str, str]:
+    """Behind an HTTPS address, a request is secure unless the proxy says that it was not."""
+    is_public = (settings.HOTLOOP.public_origin or "").startswith("https:")
+    return {"scheme": "https"} if is_public and headers.get("x-forwarded-proto") != "http" else {}
+
+
 def _is_open(scope: Scope, headers: dict[str, str]) -> bool:
     path = scope["path"]
     if scope["type"] != "websocket":
@@ -87,12 +113,12 @@ def _is_open(scope: Scope, headers: dict[str, str]) -> bool:
     return bool(API_SOCKET.fullmatch(path)) and not bearer(headers)  # an `auth` frame may follow
 
 
-async def _refuse(scope: Scope, receive: Receive, send: Send, reason: str) -> None:
+async def _refuse(scope: Scope, receive: Receive, send: Send, reason: str, status: int) -> None:
     if scope["type"] == "websocket":
-        await refuse_socket(receive, send, reason)
+        await refuse_socket(receive, send, reason, status)
         return
-    status, headers = 403, [(b"content-type", b"text/plain; charset=utf-8")]
-    if scope["path"] == "/" and "text/html" in headers_of(scope).get("accept", ""):
+    headers = [(b"content-type", b"text/plain; charset=utf-8")]
+    if (status, scope["path"]) == (403, "/") and "text/html" in headers_of(scope).get("accept", ""):
         status, headers = 302, [*headers, (b"location", b"/login")]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": f"{reason}\n".encode()})

@@ -4,37 +4,63 @@ The token needs no signature, since it can't be guessed. That also lets several 
 one machine, whose ports share the browser's cookies, take the same one.
 """
 
-import hashlib
 import re
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import DatabaseError, transaction
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 
 from playground import limits
+from playground.accounts.models import Guest, digest_of, owner_of
+from playground.runs.models import Run
+from playground.workspaces.models import Workspace
 
 COOKIE = "hotloop_guest"
 TOKEN = re.compile(r"[0-9a-f]{64}")
+NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cookie
 
 
 def guest_of(cookies: Mapping[str, str]) -> str | None:
     """The owner that these cookies name, if they name one."""
-    token = _token(cookies)
-    return f"guest-{hashlib.sha256(token.encode()).hexdigest()[:32]}" if token else None
+    token = cookies.get(COOKIE, "")
+    return f"{NAMELESS_GUEST}-{digest_of(token)[:32]}" if TOKEN.fullmatch(token) else None
 
 
-def remember_guest(request: HttpRequest, response: HttpResponse) -> None:
-    """Give a new visitor an identity, and renew a returning one's."""
+def remember_visitor(request: HttpRequest, response: HttpResponse) -> None:
+    """Gives a new visitor an identity, and renews a returning one's."""
+    if request.scope["user"]:
+        request.session.modified = True
+        return
+    known, local = guest_of(request.COOKIES), request.scope["local"]
+    token = request.COOKIES[COOKIE] if known else secrets.token_hex(32)
     response.set_cookie(
         COOKIE,
-        _token(request.COOKIES) or secrets.token_hex(32),
-        max_age=limits.GUEST_COOKIE_AGE,
+        token,
+        max_age=limits.LOCAL_GUEST_AGE,
+        secure=settings.SESSION_COOKIE_SECURE,
         httponly=True,
         # Not Strict: a link from another site would arrive without it, and get a new identity.
         samesite="Lax",
     )
+    if known or local:  # so not for each visit of a crawler
+        expires = timezone.now() + (limits.LOCAL_GUEST_AGE if local else limits.GUEST_AGE)
+        with suppress(DatabaseError):  # on a full disk, the page still opens
+            Guest.objects.update_or_create({"expires": expires}, owner=guest_of({COOKIE: token}))
 
 
-def _token(cookies: Mapping[str, str]) -> str | None:
-    token = cookies.get(COOKIE, "")
-    return token if TOKEN.fullmatch(token) else None
+@transaction.atomic
+def adopt(request: HttpRequest, user: User, **_: Any) -> None:
+    """At each sign-in, the browser's guest hands over what it has. Its sockets then close."""
+    if guest := guest_of(request.COOKIES):
+        for model in (Workspace, Run):
+            model.objects.filter(owner=guest).update(owner=owner_of(user))
+        now = timezone.now()
+        Guest.objects.update_or_create(
+            {"expires": now + limits.GUEST_AGE, "signed_in": now}, owner=guest
+        )

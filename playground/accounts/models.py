@@ -1,20 +1,79 @@
-"""API keys. Only a hash of each is stored, so the database can't give one away."""
+"""What accounts keep beside Django's users. Of each secret, only a hash is stored."""
 
+import hashlib
+
+from django.contrib.auth.models import User
 from django.db import models
 
 from playground import limits
 
 
+def digest_of(secret: str) -> str:
+    """No salt and no slow hash: these secrets are random, and too long to guess."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def owner_of(user: User) -> str:
+    """The name on a user's workspaces, runs and records. It is why a user can't be renamed."""
+    name = user.get_username()
+    if len(name) > limits.NAME_CHARACTERS:  # the admin allows longer ones
+        name = f"{name[: limits.NAME_CHARACTERS - 12]}#{digest_of(name)[:12]}"
+    return f"user-{name}"
+
+
 class ApiKey(models.Model):
-    name = models.CharField(max_length=limits.KEY_NAME_CHARACTERS, unique=True)
+    """A user's key acts as that user. One without a user is an identity of its own."""
+
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="keys")
+    name = models.CharField(max_length=limits.NAME_CHARACTERS)
     digest = models.CharField(max_length=64, unique=True)
     staff = models.BooleanField(default=False)
     created = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["user", "name"], name="one_key_per_name"),
+            models.UniqueConstraint(
+                fields=["name"], condition=models.Q(user=None), name="one_userless_key_per_name"
+            ),
+        )
 
     def __str__(self) -> str:
         return str(self.name)
 
     @property
     def owner(self) -> str:
-        """By name, so that a key's replacement takes over its runs and workspaces."""
-        return f"key-{self.name}"
+        """Never the secret's own, so that a key's replacement takes over its runs."""
+        return owner_of(self.user) if self.user else f"key-{self.name}"
+
+
+class Invitation(models.Model):
+    inviter = models.ForeignKey(User, models.CASCADE, related_name="invitations")
+    note = models.CharField(max_length=limits.NAME_CHARACTERS)  # whom it is for
+    digest = models.CharField(max_length=64, unique=True)
+    expires = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return str(self.note)
+
+
+class Guest(models.Model):
+    """A guest who has visited lately."""
+
+    owner = models.CharField(max_length=64, primary_key=True)
+    expires = models.DateTimeField()
+    signed_in = models.DateTimeField(null=True)  # when they last handed what they had to a user
+
+    def __str__(self) -> str:
+        return str(self.owner)
+
+
+class SignInAttempt(models.Model):
+    """One that failed, or is being checked."""
+
+    name = models.CharField(max_length=64, db_index=True)  # hashed: people type passwords there
+    address = models.CharField(max_length=64, db_index=True)
+    made = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.address} at {self.made}"

@@ -1,43 +1,63 @@
 """Who a request is from. docs/access.md states these rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.http import parse_cookie
 
-from playground.accounts.access import is_own_page, refusal
-from playground.accounts.guests import guest_of
-from playground.accounts.keys import find_key, find_signed_in
-from playground.accounts.models import ApiKey
+from playground.accounts.access import client_address, is_own_page, refusal
+from playground.accounts.credentials import Credential, find_key, find_user
+from playground.accounts.guests import NAMELESS_GUEST, guest_of
+from playground.accounts.models import ApiKey, owner_of
 
 LOCAL_OWNER = "local"  # shared by this machine's clients that have no cookie
-NAMELESS_GUEST = "guest"  # and this by those of other machines, when guests are on
-UNKNOWN_KEY = "This API key is unknown, or was revoked. `hotloop key create NAME` makes a new one."
+UNKNOWN_KEY = "This API key is unknown, or was revoked. Make one at /account or with `hotloop key`."
 
 
 @dataclass(frozen=True)
 class Visitor:
-    owner: str | None  # None for a stranger
     local: bool  # whether it is this machine's own user
-    key: ApiKey | None = None
+    address: str
+    owner: str | None = None  # None for a stranger
     refusal: str | None = None  # for a stranger, a sentence that says why
+    credential: Credential | None = None
+    user: User | None = None  # who has signed in, in this browser
+    staff_key: bool = False
+
+    @property
+    def allowance(self) -> str | None:
+        """Whose limits it counts against. A guest's is by address, since cookies cost nothing."""
+        if self.local:
+            return None
+        return self.owner if self.credential and self.credential.kind != "guest" else self.address
+
+    def with_key(self, key: ApiKey) -> "Visitor":
+        credential = Credential("key", key.digest)
+        return Visitor(self.local, self.address, key.owner, None, credential, staff_key=key.staff)
 
 
 async def identify(peer: str | None, headers: Mapping[str, str]) -> Visitor:
     config = settings.HOTLOOP
     not_local = refusal(peer, headers, config.public_origin)
+    visitor = Visitor(not not_local, client_address(peer, headers, config.public_origin))
+    if key := await find_key(bearer(headers)):
+        return visitor.with_key(key)
+
     own_page = is_own_page(headers, config.public_origin)
     # A browser adds its cookies to other sites' requests too.
     cookies = parse_cookie(headers.get("cookie", "")) if own_page else {}
-    secret = bearer(headers)
-    if key := await find_key(secret) or await find_signed_in(cookies):
-        return Visitor(key.owner, not not_local, key)
-    if not not_local:
-        return Visitor(guest_of(cookies) or LOCAL_OWNER, local=True)
-    if config.guests and own_page:
-        return Visitor(guest_of(cookies) or NAMELESS_GUEST, local=False)
-    return Visitor(None, local=False, refusal=UNKNOWN_KEY if secret else not_local)
+    session = cookies.get(settings.SESSION_COOKIE_NAME, "")
+    if user := await find_user(session):
+        credential = Credential("session", session)
+        return replace(visitor, owner=owner_of(user), credential=credential, user=user)
+
+    if not_local and not (config.guests and own_page):
+        return replace(visitor, refusal=UNKNOWN_KEY if bearer(headers) else not_local)
+    if guest := guest_of(cookies):
+        return replace(visitor, owner=guest, credential=Credential("guest", guest))
+    return replace(visitor, owner=NAMELESS_GUEST if not_local else LOCAL_OWNER)
 
 
 def bearer(headers: Mapping[str, str]) -> str:

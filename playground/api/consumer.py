@@ -8,12 +8,14 @@ from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 
 from hotloop.connection import LSP_AGENT
+from inference.errors import InferenceError
 from inference.events import Failed
 from playground import limits
 from playground.accounts import gate
+from playground.accounts.allowances import allowances
+from playground.accounts.credentials import Credential, find_key
 from playground.accounts.gate import Receive, Scope, Send
-from playground.accounts.keys import find_key
-from playground.accounts.visitors import UNKNOWN_KEY
+from playground.accounts.visitors import UNKNOWN_KEY, Visitor
 from playground.api.frames import (
     AuthFrame,
     CancelFrame,
@@ -32,7 +34,7 @@ from playground.telemetry.feedback import record_feedback
 
 class ApiConsumer(AsyncWebsocketConsumer):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.owner: str | None = scope["owner"]  # a stranger has one frame in which to get one
+        self.visitor: Visitor = scope["visitor"]  # a stranger has one frame in which to show a key
         self.front = "lsp" if gate.headers_of(scope).get("user-agent") == LSP_AGENT else "websocket"
         self.frames_read = 0
         self.open: dict[FrameId, Generation | Watch] = {}
@@ -41,6 +43,10 @@ class ApiConsumer(AsyncWebsocketConsumer):
         async with AsyncExitStack() as self.on_exit:
             self.on_exit.push_async_callback(self._stop_tasks)  # an error skips `disconnect`
             await super().__call__(scope, receive, send)
+
+    @property
+    def owner(self) -> str | None:
+        return self.visitor.owner
 
     async def dispatch(self, message: dict[str, Any]) -> None:
         """Channels' own first waits for the one thread that it shares with other sockets."""
@@ -85,8 +91,9 @@ class ApiConsumer(AsyncWebsocketConsumer):
         if self.frames_read > 1:
             raise FrameError("invalid_request", "auth must be a socket's first frame.", frame.id)
         if key := await find_key(frame.key):
-            self.owner = key.owner
-            await self.on_exit.enter_async_context(gate.closed_when_revoked(key, self.base_send))
+            self.visitor = self.visitor.with_key(key)
+            watch = gate.closed_with(Credential("key", key.digest), self.base_send)
+            await self.on_exit.enter_async_context(watch)
         elif not self.owner:
             raise FrameError("unauthorized", UNKNOWN_KEY, frame.id)
 
@@ -100,6 +107,10 @@ class ApiConsumer(AsyncWebsocketConsumer):
                 "Wait for one to end, or cancel one."
             )
             raise FrameError("too_many_requests", message, frame.id)
+        try:
+            allowances().charge(self.visitor.allowance)
+        except InferenceError as error:
+            raise FrameError(error.code, str(error), frame.id) from None
         self.recent.pop(frame.id, None)
         self.open[frame.id] = self._request(frame, owner)
         task = asyncio.create_task(self._serve(frame.id))

@@ -9,7 +9,9 @@ from inference.client import WorkerInfo
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Failed, Queued
 from inference.request import Request
+from playground.accounts.allowances import allowances
 from playground.accounts.gate import Send
+from playground.accounts.visitors import Visitor
 from playground.api.inference_client import inference_client
 
 # Any other code is a 500. OpenAI's SDK retries 429 and 5xx.
@@ -22,6 +24,7 @@ STATUSES = {
     "method_not_allowed": 405,
     "body_too_large": 413,
     "queue_full": 429,
+    "rate_limited": 429,
     "no_worker": 503,
     "worker_lost": 503,
     "unavailable": 503,
@@ -30,7 +33,9 @@ ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 ERROR_HEADERS = {
     "unauthorized": {"www-authenticate": "Bearer"},
     "queue_full": {"retry-after": "1"},
+    "rate_limited": {"retry-after": "20"},
     "no_worker": {"x-should-retry": "false"},  # it has waited for two minutes already
+    "worker_lost": {"x-should-retry": "false"},  # two workers have died on it
     "out_of_memory": {"x-should-retry": "false"},
 }
 # Another site's page needs a key, and without one it can read only the refusal.
@@ -38,8 +43,9 @@ HEADERS = {"access-control-allow-origin": "*", "cache-control": "no-store"}
 
 
 class Exchange:
-    def __init__(self, owner: str, send: Send) -> None:
-        self.owner = owner
+    def __init__(self, visitor: Visitor, send: Send) -> None:
+        self.owner = visitor.owner or ""  # a stranger gets only a refusal
+        self._allowance = visitor.allowance
         self.worker = WorkerInfo("")  # one that could serve the request, once that is queued
         self._send = send
         self._streaming = False
@@ -48,6 +54,7 @@ class Exchange:
         self, request: Request, on_text: Callable[[str], Awaitable[None]] | None = None
     ) -> tuple[str, Done]:
         """The reply's text and its ending. Cancelling the task that runs this stops the work."""
+        allowances().charge(self._allowance)
         client, pieces = inference_client(), []
         async with aclosing(client.stream(request)) as events:
             while not isinstance(event := await anext(events), Done | Failed):

@@ -33,7 +33,7 @@ MODELS = "/v1/models"
 
 async def fronts(scope: Scope, receive: Receive, send: Send) -> None:
     body = await _read_body(receive)
-    answering = asyncio.create_task(_answer(scope, body, Exchange(scope["owner"], send)))
+    answering = asyncio.create_task(_answer(scope, body, Exchange(scope["visitor"], send)))
     try:
         await receive()  # the disconnect, which also follows a whole answer
     finally:

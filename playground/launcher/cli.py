@@ -81,7 +81,7 @@ def _key(options: argparse.Namespace, config: Config) -> int:
     prepare_database(config)
     from playground.accounts.command import key_command  # it needs the models
 
-    return key_command(options.action, options.name, options.staff)
+    return key_command(options.action, options.name, options.user, options.staff)
 
 
 def _admin(name: str, config: Config) -> int:
@@ -171,13 +171,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_key_actions(key: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
-    key.set_defaults(name="", staff=False)
+    key.set_defaults(name="", user=None, staff=False)
     actions = key.add_subparsers(dest="action", required=True, metavar="ACTION")
     create = actions.add_parser("create", help="print a new key, this once")
     listing = actions.add_parser("list", help="print the keys' names")
     revoke = actions.add_parser("revoke", help="end a key, and close its sockets")
     for takes_a_name in (create, revoke):
         takes_a_name.add_argument("name", metavar="NAME", help="whose key it is, or what it is for")
+        takes_a_name.add_argument("--user", help="the user as whom it acts (default: none)")
     create.add_argument("--staff", action="store_true", help="let it read /metrics too")
     return [create, listing, revoke]
 

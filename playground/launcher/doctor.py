@@ -52,7 +52,7 @@ def _examine(config: Config) -> Iterator[Finding]:
     if config.guests:
         yield Finding("note", "Access", "HOTLOOP_GUESTS is on, so nobody needs a key.")
     elif config.public_origin:
-        yield Finding("note", "Access", "HOTLOOP_PUBLIC_URL is set, so every client needs a key.")
+        yield Finding("note", "Access", "HOTLOOP_PUBLIC_URL is set, so all need a login or a key.")
 
 
 def _devices() -> Iterator[Finding]:

@@ -88,7 +88,7 @@ def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
         said = "HOTLOOP_GUESTS is on, so whoever reaches this server may use it and run code on it."
     elif config.public_origin or not is_loopback(host):
         who = "Every client" if config.public_origin else "A client on another machine"
-        said = f"{who} needs an API key, which `hotloop key create NAME` makes."
+        said = f"{who} needs an API key, which `hotloop key create NAME` makes, or a login."
     else:
         return
     print(said, file=sys.stderr)

@@ -8,7 +8,7 @@ from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_safe
 
 from playground import limits
-from playground.accounts.guests import remember_guest
+from playground.accounts.guests import remember_visitor
 from playground.workspaces.examples import examples
 
 
@@ -24,7 +24,7 @@ def playground(request: HttpRequest) -> HttpResponse:
             for name, example in examples().items()
         },
     }
-    context = {"given": given, "examples": examples(), "key": request.scope["key"]}
+    context = {"given": given, "examples": examples(), "account": request.scope["user"]}
     response = render(request, "playground.html", context)
-    remember_guest(request, response)
+    remember_visitor(request, response)
     return response

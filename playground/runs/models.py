@@ -22,6 +22,7 @@ class Run(models.Model):
     test_seconds = models.IntegerField(null=True)  # null for the agent's default
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
+    size = models.BigIntegerField(default=0)  # the bytes of its files
     last_seq = models.IntegerField(default=-1)
     cancel_asked = models.BooleanField(default=False)
     decisions = models.JSONField(default=dict)  # by path: "accepted" or "rejected", in the page

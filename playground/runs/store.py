@@ -48,12 +48,14 @@ def create(
         workspace=workspace,
         task=task,
         test_seconds=test_seconds,
+        size=sum(map(len, files.values())),
         created=Now(),
     )
     RunFile.objects.bulk_create(
         RunFile(run=run, path=path, content=content) for path, content in files.items()
     )
     _write(run, [frames.queued(run_id.hex, position)])
+    _delete_oldest(owner)
     return run_id.hex
 
 
@@ -103,6 +105,16 @@ def read(run_id: str, after: int) -> list[Frame]:
     rows = RunFrame.objects.filter(run_id=run_id, seq__gt=after).order_by("seq")
     page = rows.values_list("seq", "body")[: limits.REPLAY_PAGE_FRAMES]
     return [Frame(seq, json.loads(body)) for seq, body in page]
+
+
+def _delete_oldest(owner: str) -> None:
+    """Those of an owner's ended runs that are past what is kept."""
+    own, size, past = Run.objects.filter(owner=owner), 0, []
+    for count, (key, more) in enumerate(own.order_by("-created").values_list("id", "size"), 1):
+        size += more
+        if count > limits.KEPT_RUNS or size > limits.KEPT_RUN_BYTES:
+            past.append(key)
+    own.filter(id__in=past, state=State.ENDED).delete()
 
 
 @transaction.atomic

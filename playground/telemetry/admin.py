@@ -3,6 +3,7 @@
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin
 from django.contrib.auth.models import Group, User
+from django.http import HttpRequest
 from unfold.admin import ModelAdmin
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
 
@@ -19,3 +20,7 @@ class StaffAdmin(UserAdmin, ModelAdmin):
     fieldsets = (
         (None, {"fields": ("username", "password", "is_active", "is_staff", "is_superuser")}),
     )
+
+    def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
+        """A user's workspaces and runs are kept under their name."""
+        return ["username"] if obj else []

@@ -12,6 +12,7 @@ from django.db import DatabaseError, close_old_connections
 from django.utils import timezone
 
 from playground import limits
+from playground.accounts.expiry import expire
 from playground.telemetry import retention
 from playground.telemetry.analysis import blocks
 
@@ -27,6 +28,7 @@ def upkeep() -> None:
             time.sleep(BREATH_SECONDS)
     blocks.pack()
     SessionStore.clear_expired()
+    expire()
 
 
 @signals.worker_ready.connect
@@ -39,6 +41,6 @@ def _keep_up() -> None:
         try:
             upkeep()
         except DatabaseError as error:
-            log.warning("The upkeep of speed records can't use the database: %s", error)
+            log.warning("The upkeep can't use the database: %s", error)
         close_old_connections()
         time.sleep(limits.UPKEEP_INTERVAL)

@@ -77,6 +77,7 @@ def save(workspace: Workspace, number: int, version: int, new: str, *, as_utf8: 
         ):
             raise WorkspaceError("changed", f"{file.path} was changed elsewhere.")
         check_size(0, _size(workspace))
+        _check_storage(workspace.owner, 0, grows=len(content) > file.size)
     file.version, file.size, file.encoding = version + 1, len(content), encoding
     return file
 
@@ -128,12 +129,22 @@ def _changing(workspace: Workspace) -> Iterator[None]:
 
 
 def _add(workspace: Workspace, files: Sequence[NewFile]) -> None:
-    size = _size(workspace) + sum(len(file.content) for file in files)
-    check_size(workspace.files.count() + len(files), size)
+    added = sum(len(file.content) for file in files)
+    check_size(workspace.files.count() + len(files), _size(workspace) + added)
+    _check_storage(workspace.owner, added, grows=added > 0)
     _check_paths(workspace, [file.path for file in files])
     File.objects.bulk_create(
         File(workspace=workspace, size=len(file.content), **vars(file)) for file in files
     )
+
+
+def _check_storage(owner: str, added: int, *, grows: bool) -> None:
+    """One who is over the limit, as a guest's workspaces can put them, may still cut files down."""
+    own = File.objects.filter(workspace__owner=owner)
+    if grows and own.aggregate(total=Sum("size", default=0))["total"] + added > limits.STORED_BYTES:
+        most = limits.STORED_BYTES // limits.MIB
+        message = f"Your workspaces may hold {most:,} MiB in all. Delete one that you don't need."
+        raise WorkspaceError("too_large", message)
 
 
 def _at(workspace: Workspace, path: str) -> list[File]:

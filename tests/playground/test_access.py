@@ -81,9 +81,9 @@ def test_health_is_open_but_describes_the_machine_only_to_its_user(stack):
 
 
 async def admits(peer):
-    """Whether the page and the socket let this peer in, asked of the application itself."""
+    """Whether a route and the socket let this peer in, asked of the application itself."""
     headers = [(b"host", b"localhost")]
-    page = HttpCommunicator(application, "GET", "/", headers=headers)
+    page = HttpCommunicator(application, "GET", "/ws/v1/schema.json", headers=headers)
     socket = WebsocketCommunicator(application, "/ws/v1/", headers)
     page.scope["client"] = socket.scope["client"] = (peer, 50000)
     status = (await page.get_response(PATIENCE))["status"]

@@ -18,6 +18,7 @@ USERS = {
     "link": "/admin/auth/user/",
     "permission": lambda request: request.user.has_perm("auth.view_user"),
 }
+ACCOUNT = {"title": "Keys and invitations", "icon": "key", "link": "/account", "active": False}
 PLAYGROUND = {"title": "Playground", "icon": "code", "link": "/", "active": False}
 
 
@@ -34,7 +35,7 @@ UNFOLD = {
     "SIDEBAR": {
         "navigation": [
             {"items": [{"title": title, "icon": icon, "link": url} for title, icon, url in PAGES]},
-            {"separator": True, "items": [USERS, PLAYGROUND]},
+            {"separator": True, "items": [USERS, ACCOUNT, PLAYGROUND]},
         ]
     },
 }

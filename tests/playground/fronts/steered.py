@@ -102,11 +102,11 @@ class Steered(Stack):
     def __init__(self, url, data, log, celery, model):
         self.url, self.address = url, url.removeprefix("http://")
         self.data, self._log, self.process, self.model = data, log, celery, model
-        self._redis = redis.Redis.from_url(DataFolder(data).redis_url)
+        self.redis = redis.Redis.from_url(DataFolder(data).redis_url)
 
     def waiting(self):
         """How many requests are queued."""
-        return sum(map(self._redis.zcard, keys.QUEUES))
+        return sum(map(self.redis.zcard, keys.QUEUES))
 
     def last_records(self, count):
         """The front and the acceptance of the latest requests that the telemetry has stored."""

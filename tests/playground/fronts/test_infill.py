@@ -47,6 +47,12 @@ def test_llama_vscode_finds_nested_timings_and_a_list_for_several(steered, model
     assert len(model.jobs) == 2, "a greedy reply was written more than once"
 
 
+def test_it_ends_before_a_line_with_less_than_n_indent(steered, model):
+    model.says(" (\n        1\n    )\nprint(area(2))", after=TYPED)
+    text = json.loads(post(steered, "/infill", BODY)[1])["content"]
+    assert text.rstrip("\n") == " (\n        1\n    )"
+
+
 def test_llama_vims_instructions_go_through_the_chat_route(steered, model):
     model.says("done")
     shared = {"id_slot": 1, "messages": said("Rename it."), "cache_prompt": True, "model": ""}

@@ -1,13 +1,14 @@
 """API keys, from `hotloop key` to each front. A forwarding header makes a client a stranger."""
 
 import re
-from urllib.parse import urlencode
+import time
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from hotloop import Client, HotloopError
-from tests.playground.fronts.ways import post, posting
+from playground import limits
+from tests.playground.fronts.ways import post
 from tests.playground.stack import PATIENCE, hotloop, wait_for
 
 AFAR = {"X-Forwarded-For": "127.0.0.1"}
@@ -24,19 +25,6 @@ def closing_code(client):
         while True:
             client.socket.recv(PATIENCE)
     return closed.value.rcvd.code
-
-
-def sign_in(server, key):
-    """The response to the form, and the cookies that a browser then holds."""
-    form = server.get("/login", AFAR)
-    cookie = form.headers["Set-Cookie"].split(";")[0]
-    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form.text)[1]
-    body = urlencode({"csrfmiddlewaretoken": token, "key": f" {key}\n"}).encode()
-    headers = {**AFAR, "Cookie": cookie, "Content-Type": "application/x-www-form-urlencoded"}
-    with posting(server, "/login", body, headers) as connection:
-        response = connection.getresponse()
-    given = [each.split(";")[0] for each in response.headers.get_all("Set-Cookie", [])]
-    return response, {**AFAR, "Cookie": "; ".join([cookie, *given])}
 
 
 @pytest.fixture(scope="module")
@@ -81,31 +69,12 @@ def test_an_unknown_key_fails_the_handshake(steered):
     assert "unknown, or was revoked" in refused.value.response.reason_phrase
 
 
-def test_a_browser_signs_in_with_a_key(steered, model, key):
-    page = steered.get("/", {**AFAR, "Accept": "text/html"})
-    assert (page.status, page.headers["Location"]) == (302, "/login")
-    refused, cookies = sign_in(steered, UNKNOWN)
-    assert (refused.status, steered.get("/", cookies).status) == (403, 403)
-
-    response, cookies = sign_in(steered, key)
-    assert "HttpOnly" in response.headers["Set-Cookie"]
-    assert key not in cookies["Cookie"]
-    assert steered.get("/", cookies).status == 200
-    with steered.client(additional_headers=cookies, origin=steered.url) as client:
-        client.assert_works_and_is_quiet()
-    with steered.client(additional_headers=cookies, origin="https://example.com") as client:
-        assert client.ask(COMPLETE)[0]["code"] == "unauthorized"
-    assert steered.get("/", {**AFAR, "Cookie": cookies["Cookie"][:-2]}).status == 403
-
-
 def test_revoking_a_key_closes_its_sockets_and_no_others(steered, model, key):
     doomed = steered.key("create", "doomed", "--staff")
-    _, cookies = sign_in(steered, doomed)
     model.says("", then="waits")
     with (
         steered.client(additional_headers=bearing(doomed)) as by_header,
         steered.client(additional_headers=AFAR) as by_frame,
-        steered.client(additional_headers=cookies) as by_cookie,
         steered.client(additional_headers=bearing(key)) as other,
         Client(steered.url, doomed) as library,
     ):
@@ -113,13 +82,12 @@ def test_revoking_a_key_closes_its_sockets_and_no_others(steered, model, key):
         stream = library.complete("x =")
         wait_for(lambda: model.busy, "the work to start")
         steered.key("revoke", "doomed")
-        assert [*map(closing_code, (by_header, by_frame, by_cookie))] == [4401] * 3
+        assert [*map(closing_code, (by_header, by_frame))] == [4401] * 2
         with pytest.raises(HotloopError, match="revoked"):
             stream.wait()
         model.says("")
         other.assert_works_and_is_quiet()
-    statuses = steered.get("/v1/models", bearing(doomed)).status, steered.get("/", cookies).status
-    assert statuses == (401, 403)
+    assert steered.get("/v1/models", bearing(doomed)).status == 401
 
 
 def test_a_key_is_shown_once_and_kept_nowhere(steered, key):
@@ -134,9 +102,30 @@ def test_a_key_is_shown_once_and_kept_nowhere(steered, key):
     [
         (("create", "laptop"), "There is a key named laptop already."),
         (("create", "my laptop"), "A key's name has"),
+        (("create", "a", "--user=nobody"), "There is no user named 'nobody'."),
         (("revoke", "absent"), "There is no key named absent."),
     ],
 )
 def test_the_command_says_what_is_wrong(steered, key, words, cause):
     done = hotloop("key", *words, "--data-dir", steered.data)
     assert (done.returncode, done.stdout, done.stderr.startswith(cause)) == (1, "", True)
+
+
+def test_a_key_past_its_rate_is_refused_on_every_front(steered, model):
+    model.says("")
+    eager = bearing(steered.key("create", "eager"))
+    steered.redis.set("hotloop:requests:key-eager", limits.REQUESTS_PER_MINUTE, ex=PATIENCE)
+    wait_for(lambda: post(steered, "/infill", {"input_prefix": ""}, eager)[0] == 429, "the count")
+    with steered.client(additional_headers=eager) as client:
+        [error] = client.ask(COMPLETE)
+    assert (error["code"], "6,000 requests" in error["message"]) == ("rate_limited", True)
+
+
+def test_a_socket_past_the_limit_fails_its_handshake(steered):
+    crowded = bearing(steered.key("create", "crowded"))
+    others = dict.fromkeys(range(limits.SOCKETS_PER_USER - 1), time.time() + PATIENCE)
+    steered.redis.zadd("hotloop:sockets:key-crowded", others)
+    with steered.client(additional_headers=crowded), pytest.raises(InvalidStatus) as refused:  # noqa: SIM117
+        with steered.client(additional_headers=crowded):
+            pass
+    assert refused.value.response.status_code == 429

@@ -1,0 +1,116 @@
+"""How many requests and sockets one user may have, counted in Redis for all the web processes.
+
+Without Redis nothing is counted, and nothing could be generated either.
+"""
+
+import asyncio
+import math
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+
+from django.conf import settings
+from redis import RedisError
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.client import Pipeline
+
+from inference.errors import InferenceError
+from playground import limits
+
+MINUTE = 60
+
+
+class Allowances:
+    """`name` is a `Visitor.allowance`. None, for this machine's own user, has no limits."""
+
+    def __init__(self, redis_url: str) -> None:
+        # A rush of sockets waits for a connection, where the usual pool would fail.
+        pool = BlockingConnectionPool.from_url(redis_url, protocol=2, socket_timeout=None)
+        self._redis = Redis.from_pool(pool)
+        self._spent: dict[str, float] = {}  # until when, on this process's clock
+        self._uncounted: dict[str, int] = {}
+        self._counting: asyncio.Task[None] | None = None
+        self._sockets = 0
+
+    def charge(self, name: str | None) -> None:
+        """For one request. It is counted behind the request's back, so no token waits for that."""
+        if name is None:
+            return
+        if (seconds := self._spent.get(name, 0) - time.monotonic()) > 0:
+            raise InferenceError(
+                "rate_limited",
+                f"You have made {limits.REQUESTS_PER_MINUTE:,} requests within a minute, which is "
+                f"the limit. Try again in {math.ceil(seconds)} s.",
+            )
+        self._uncounted[name] = self._uncounted.get(name, 0) + 1
+        if not self._counting or self._counting.done():
+            self._counting = asyncio.create_task(self._count())
+
+    @asynccontextmanager
+    async def socket(self, name: str | None) -> AsyncIterator[str | None]:
+        """Holds a place for one. It gives None, or a sentence that says why there is no place."""
+        self._sockets += 1
+        try:
+            if self._sockets > limits.SOCKETS:
+                yield f"This server has {limits.SOCKETS:,} websockets open, which is the limit."
+            elif name is None:
+                yield None
+            else:
+                async with self._lease(f"hotloop:sockets:{name}") as held:
+                    most = limits.SOCKETS_PER_USER
+                    refusal = f"You have {most:,} websockets open, which is the limit. Close one."
+                    yield refusal if held > most else None
+        finally:
+            self._sockets -= 1
+
+    async def _count(self) -> None:
+        while self._uncounted:
+            await asyncio.sleep(limits.COUNT_INTERVAL)
+            counts, self._uncounted = self._uncounted, {}
+            commands = self._redis.pipeline()
+            for name, count in counts.items():
+                key = f"hotloop:requests:{name}"
+                commands.set(key, 0, ex=MINUTE, nx=True).incrby(key, count).pttl(key)
+            if answers := await _answers(commands):
+                now = time.monotonic()
+                self._spent = {name: until for name, until in self._spent.items() if until > now}
+                for name, total, left_ms in zip(counts, answers[1::3], answers[2::3], strict=True):
+                    if total >= limits.REQUESTS_PER_MINUTE:
+                        self._spent[name] = now + left_ms / 1000
+
+    @asynccontextmanager
+    async def _lease(self, key: str) -> AsyncIterator[int]:
+        """How many hold one, this included. Those of a process that was killed run out."""
+        member, seconds = uuid.uuid4().hex, limits.SOCKET_LEASE
+
+        async def renew() -> int:
+            commands = self._redis.pipeline().zremrangebyscore(key, 0, time.time())
+            commands.zadd(key, {member: time.time() + seconds}).expire(key, seconds).zcard(key)
+            return (await _answers(commands) or [0])[-1]
+
+        async def keep() -> None:
+            while True:
+                await asyncio.sleep(seconds / 3)
+                await renew()
+
+        keeping = asyncio.create_task(keep())
+        try:
+            yield await renew()
+        finally:
+            keeping.cancel()
+            await _answers(self._redis.pipeline().zrem(key, member))
+
+
+@cache
+def allowances() -> Allowances:
+    return Allowances(settings.HOTLOOP.redis_url)
+
+
+async def _answers(commands: Pipeline) -> list[int]:
+    """Empty if Redis gave none."""
+    with suppress(RedisError, TimeoutError):
+        async with asyncio.timeout(limits.COUNT_TIMEOUT):
+            return await commands.execute()
+    return []

@@ -1,0 +1,18 @@
+"""The forms that Django's auth doesn't have as they are needed."""
+
+from django import forms
+from django.contrib.auth.forms import UserCreationForm, UsernameField
+from django.contrib.auth.validators import ASCIIUsernameValidator
+
+from playground import limits
+
+
+class JoinForm(UserCreationForm):
+    # ASCII, so that no name passes for another in the dashboard.
+    username = UsernameField(
+        max_length=limits.NAME_CHARACTERS, validators=[ASCIIUsernameValidator()]
+    )
+
+
+class InvitationForm(forms.Form):
+    note = forms.CharField(max_length=limits.NAME_CHARACTERS)

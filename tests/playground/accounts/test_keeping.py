@@ -1,0 +1,90 @@
+"""What is kept, for how long, and how much of it."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from playground import limits
+from playground.accounts.expiry import expire
+from playground.accounts.models import Guest
+from playground.runs import store as runs
+from playground.runs.models import Run, State
+from playground.workspaces import store as workspaces
+from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.models import Workspace
+from playground.workspaces.store import NewFile
+
+pytestmark = pytest.mark.django_db
+
+
+def ago(days):
+    return timezone.now() - timedelta(days=days)
+
+
+def workspace(owner, days=0, content=b""):
+    made = workspaces.create(owner, "Mine", [NewFile("a.py", content)])
+    Workspace.objects.filter(id=made.id).update(updated=ago(days))
+    return made
+
+
+def run(owner, days=0, state=State.ENDED, content=b""):
+    run_id = runs.create(owner, str(days), {"a.py": content}, None)
+    Run.objects.filter(id=run_id).update(state=state, created=ago(days), ended=ago(days))
+
+
+def left(model, field="owner"):
+    return sorted(model.objects.values_list(field, flat=True))
+
+
+def test_only_a_guest_with_no_sign_of_life_loses_their_work():
+    for owner in ("guest-gone", "guest-visits", "guest-edits", "user-guest", "local", "key-a"):
+        workspace(owner, days=31)
+        run(owner, days=31)
+    workspace("guest-edits", days=29)
+    Guest.objects.create(owner="guest-visits", expires=ago(-1))
+    Guest.objects.create(owner="guest-gone", expires=ago(1))
+    expire()
+    kept = ["guest-edits", "guest-visits", "key-a", "local", "user-guest"]
+    assert (left(Workspace), left(Run)) == (["guest-edits", *kept], kept)
+
+
+def test_old_runs_go_unless_they_have_not_ended():
+    for days, state in ((89, State.ENDED), (91, State.ENDED), (92, State.QUEUED)):
+        run("user-ada", days, state)
+    expire()
+    assert left(Run, "task") == ["89", "92"]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("KEPT_RUNS", 2), ("KEPT_RUN_BYTES", 25)])
+def test_a_new_run_pushes_out_its_owners_oldest(monkeypatch, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    run("user-bob", 9)
+    for days, state in ((4, State.RUNNING), (3, State.ENDED), (2, State.ENDED), (1, State.ENDED)):
+        run("user-ada", days, state, bytes(10))
+    assert left(Run, "task") == ["1", "2", "4", "9"]
+
+
+def test_an_owners_workspaces_share_one_limit(monkeypatch):
+    first = workspace("user-ada", content=b"x" * 60)
+    monkeypatch.setattr(limits, "STORED_BYTES", 50)
+    workspace("user-bob", content=b"x" * 50)
+    file = first.files.get().id
+    for grow in (
+        lambda: workspace("user-ada", content=b"x"),
+        lambda: workspaces.save(first, file, 1, "x" * 61, as_utf8=False),
+    ):
+        with pytest.raises(WorkspaceError, match="Your workspaces may hold"):
+            grow()
+    assert (left(Workspace), first.contents()) == (["user-ada", "user-bob"], {"a.py": b"x" * 60})
+    assert workspaces.save(first, file, 1, "x" * 59, as_utf8=False).size == 59
+
+
+def test_a_deleted_users_work_is_not_left_for_the_next_of_that_name(ada):
+    workspace("user-ada")
+    workspace("user-bob")
+    run("user-ada")
+    run("user-ada", state=State.RUNNING)
+    ada.delete()
+    assert (left(Workspace), left(Run)) == (["user-bob"], ["guest-deleted"])
+    assert Run.objects.get().cancel_asked
