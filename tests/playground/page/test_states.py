@@ -2,15 +2,15 @@
 
 import re
 import signal
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
+import redis
 from playwright.sync_api import expect
 
 from inference.limits import MAX_QUEUED
-from playground.limits import OPEN_REQUESTS
-from tests.playground.stack import ENDLESS, NO_LANDLOCK, running_stack, wait_for
-
-HELLO = {"type": "chat", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+from inference.transport import keys
+from playground.data_folder import DataFolder
+from tests.playground.stack import NO_LANDLOCK, running_stack, wait_for
 
 
 @contextmanager
@@ -52,25 +52,19 @@ def test_each_thing_that_is_missing_has_its_face(arriving, tmp_path):
         assert tab.stored("a.py") == "a = 10"
 
 
-def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(person, stack):
-    tab = person.open({"a.py": ""})
-    with ExitStack() as sockets:
-        ahead = sockets.enter_context(stack.client())
-        for number in range(4):  # completions outrank chats
-            ahead.send(ENDLESS, id=number)
-            ahead.next(number)
-        ahead.next(0)
-        tab.ask("Hello")
-        expect(tab.at("#queue")).to_have_text("3 ahead")
-        tab.press("Escape")
-        expect(tab.at(".answer .note")).to_contain_text("Stopped.")
+def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(arriving, tmp_path):
+    with running_stack(tmp_path, "--only=web") as stack, arriving(stack) as person:
+        # With no worker the queue stands still, and the page must not blame that on the worker.
+        person.context.route("**/health", lambda route: route.fulfill(json={"status": "ok"}))
+        tab = person.open({"a.py": ""})
+        with redis.Redis.from_url(DataFolder(stack.data).redis_url) as server:
+            server.rpush(keys.URGENT, *range(3))
+            tab.ask("Hello")
+            expect(tab.at("#queue")).to_have_text("3 ahead")
+            tab.press("Escape")
+            expect(tab.at(".answer .note")).to_contain_text("Stopped.")
 
-        for _ in range(MAX_QUEUED // OPEN_REQUESTS):
-            crowd = sockets.enter_context(stack.client())
-            for number in range(OPEN_REQUESTS):
-                crowd.send(HELLO, id=number)
-            for number in range(OPEN_REQUESTS):
-                crowd.next(number)
+            server.rpush(keys.QUEUES[-1], *range(MAX_QUEUED))
         tab.ask("Hello")
         expect(tab.at("#status")).to_have_text("Queue full")
         expect(tab.at(".answer .problem")).to_contain_text("requests are waiting already")

@@ -209,7 +209,8 @@ def test_any_text_can_be_rewritten_into_any_other_and_undone(person):
             const pick = (n) => (seed = (seed * 48271) % 2147483647) % n;
             const line = () => ["", "", "a", " a", "b = 1", "def f():", "🚀"][pick(7)];
             const text = () => Array.from({ length: pick(9) }, line).join("\\n");
-            return Array.from({ length: 1500 }, () => [text(), text(), text()]).filter(([a, b, c]) => {
+            const cases = Array.from({ length: 1500 }, () => [text(), text(), text()]);
+            return cases.filter(([a, b, c]) => {
                 const session = ace.createEditSession(a);
                 rewrite(session, b);
                 const made = session.getValue();

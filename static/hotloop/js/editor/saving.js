@@ -29,7 +29,7 @@ export function showSaving(workspace, editor) {
     byId("saving").dataset.state = state;
     setText(byId("saving"), LABELS[state]);
     setText(byId("encoding"), (editor.buffer?.file ?? editor.file)?.encoding.toUpperCase() ?? "");
-    const stuck = buffers.find((one) => one.state === "conflict" || one.state === "refused");
+    const stuck = buffers.find(needsExplaining);
     const message = stuck ? explain(stuck) : "";
     if (message === shown) return;
     shown = message;
@@ -41,8 +41,14 @@ export function showSaving(workspace, editor) {
   editor.on("open", show);
 }
 
+/** A lost connection has the banner. */
+function needsExplaining({ state, refusal }) {
+  if (state === "offline") return refusal.code !== "offline";
+  return state === "conflict" || state === "refused";
+}
+
 function explain({ state, file, refusal }) {
-  if (state === "refused") return `${file.path} is not saved. ${refusal.message}`;
+  if (state !== "conflict") return `${file.path} is not saved. ${refusal.message}`;
   return `Another tab changed the same lines of ${file.path}. Neither version is lost: choose one.`;
 }
 

@@ -154,7 +154,8 @@ export class Buffer extends Emitter {
   }
 
   #fail(error) {
-    if (error.code === "offline") {
+    if (error.code === "offline" || error.code === "unavailable") {
+      this.refusal = error;
       this.#become("offline");
       this.#timer ||= setTimeout(() => this.sync(), RETRY_MS);
     } else if (error.code === "no_such_file") {

@@ -60,11 +60,8 @@ export class Workspace extends Emitter {
     await Promise.all(this.buffers.filter((one) => one.state !== "saved").map((one) => one.sync()));
     const stuck = this.buffers.find(({ state }) => state !== "saved" && state !== "saving");
     if (!stuck) return;
-    const why = {
-      offline: "The server isn't answering.",
-      conflict: "Open it, and choose between your version and the other tab's.",
-      refused: stuck.refusal?.message,
-    }[stuck.state];
+    const choose = "Choose between your version and the other tab's.";
+    const why = stuck.state === "conflict" ? choose : stuck.refusal.message;
     throw new Refusal(stuck.state, `${stuck.file.path} is not saved. ${why}`);
   }
 
