@@ -177,7 +177,7 @@ def main():
     feed = Feed(options.rate, options.seconds)
     with (
         tempfile.TemporaryDirectory() as folder,
-        running_stack(Path(folder)) as stack,
+        running_stack(Path(folder), "--only=web") as stack,
         serve(feed.serve, "127.0.0.1", 0, compression=None) as server,
         sync_playwright() as playwright,
     ):
