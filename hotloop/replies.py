@@ -39,6 +39,7 @@ class Stats:
     device: str
     model: str
     dtype: str
+    ranks: int
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class Architecture:
     qkv_bias: bool = False
     output_bias: bool = False
     mlp_bias: bool = False
+    lanes: int = 1  # with more, each has its own residual stream: see lanes/schedule.py
+    lane_delay: int = 0  # layers, until a lane gets the others' outputs
 
     @property
     def query_width(self) -> int:

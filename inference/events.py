@@ -22,6 +22,7 @@ class Stats:
     device: str
     model: str
     dtype: str = ""
+    ranks: int = 1
     accepted_draft_tokens: int = 0
     rejected_draft_tokens: int = 0
     prompt_cut: bool = False  # `Done.notice` says what the model didn't see

@@ -1,7 +1,13 @@
 """What a worker says about itself in each heartbeat."""
 
+import socket
 from dataclasses import dataclass
 from typing import Literal
+
+
+def worker_name(process_id: int) -> str:
+    """How a worker's id begins, by which whoever started it can tell it from the others."""
+    return f"{socket.gethostname()}-{process_id}"
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,7 @@ class WorkerInfo:
     engine_reason: str = ""
     device: str = ""
     dtype: str = ""
+    ranks: int = 1  # devices that share each request. The other figures are the first one's
     context: int = 0  # the most tokens in a prompt and its reply
     fill_in_middle: bool = False
     read_ceiling: float = 0.0  # bytes a second

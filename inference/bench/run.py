@@ -39,6 +39,8 @@ def run(options: Namespace) -> Iterator[Row]:
         else:
             name, folder = (name, locate(name)) if name else locate_default(device.type)
             sizes, load = read_architecture(folder), partial(load_weights, folder)
+        if sizes.lanes > 1 and "torch.compile" in (options.engine or ()):
+            raise InferenceError("no_engine", "The torch.compile peer takes no model with lanes.")
         context = _context(sizes, options, recordings)
         dtype = precisions(options.dtype, device, sizes)[0]
         model = best_model(load(device, dtype), context, int8=options.dtype == "int8")
@@ -92,7 +94,8 @@ def _rows(subject: Subject, options: Namespace, recordings: list[Job]) -> Iterat
             yield workloads.plain(subject, engine, context)
         if index == 0:
             yield from _further_rows(subject, engine, options, recordings)
-    if "torch.compile" in (options.engine or ENGINES) and subject.model.weights.head.is_cuda:
+    has_a_peer = subject.model.weights.head.is_cuda and subject.model.sizes.lanes == 1
+    if "torch.compile" in (options.engine or ENGINES) and has_a_peer:
         for context in options.context:
             peer = CompiledPeer(subject.model, context + workloads.TOKENS)
             yield workloads.plain(subject, peer, context)

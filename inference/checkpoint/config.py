@@ -31,10 +31,17 @@ def read_architecture(folder: Path) -> Architecture:
     if family != "llama":
         _refuse_sliding_window(config, layers, context)
 
+    intermediate = config.count("intermediate_size")
+    lanes, lane_delay = config.count("lanes", 1), config.count("lane_delay", 0, least=0)
+    if kv_heads % lanes or intermediate % lanes:
+        config.refuse("lanes", f"a divisor of the {kv_heads} KV heads and of {intermediate}")
+    if lane_delay > (most := layers if lanes > 1 else 0):
+        config.refuse("lane_delay", f"at most {most}, with {layers} layers and lanes = {lanes}")
+
     attention_bias = family != "qwen2" and config.flag("attention_bias")
     return Architecture(
         hidden=hidden,
-        intermediate=config.count("intermediate_size"),
+        intermediate=intermediate,
         layers=layers,
         heads=heads,
         kv_heads=kv_heads,
@@ -48,6 +55,8 @@ def read_architecture(folder: Path) -> Architecture:
         qkv_bias=family == "qwen2" or attention_bias,
         output_bias=attention_bias,
         mlp_bias=family == "llama" and config.flag("mlp_bias"),
+        lanes=lanes,
+        lane_delay=lane_delay,
     )
 
 
@@ -59,6 +68,7 @@ def _family(config: Settings) -> str:
         if name not in FAMILIES:
             raise unsupported(f"the {name} architecture", SUPPORTED)
     family = config.text("model_type", FAMILIES[classes[0]] if classes else None)
+    family = "llama" if family == "llama_lanes" else family
     if family not in FAMILIES.values():
         raise unsupported(f"models of type {family!r}", SUPPORTED)
     if "AutoModelForCausalLM" in config.section("auto_map").values:

@@ -1,5 +1,6 @@
 """Loads a checkpoint's tensors onto a device, checking each against `config.json`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -15,12 +16,21 @@ HEAD = "lm_head.weight"
 EMBEDDING = "model.embed_tokens.weight"
 
 
-def load_weights(folder: Path, device: torch.device, dtype: torch.dtype) -> Weights:
-    """Each tensor is copied straight to its place, so loading needs room for only one more."""
+def _whole(layer: Layer) -> Layer:
+    return layer
+
+
+def load_weights(
+    folder: Path, device: torch.device, dtype: torch.dtype, keep: Callable[[Layer], Layer] = _whole
+) -> Weights:
+    """Each tensor is copied straight to its place, so loading needs room for only one more.
+
+    `keep` says what to hold on to of each layer, before the next is read.
+    """
     architecture, stored = read_architecture(folder), list_tensors(folder)
     # A dry run that allocates nothing, so that a bad checkpoint is refused at once.
-    _Reader(folder, architecture, stored, torch.device("meta"), dtype).weights()
-    return _Reader(folder, architecture, stored, device, dtype).weights()
+    _Reader(folder, architecture, stored, torch.device("meta"), dtype).weights(_whole)
+    return _Reader(folder, architecture, stored, device, dtype).weights(keep)
 
 
 class _Reader:
@@ -38,14 +48,14 @@ class _Reader:
         self._device = device
         self._dtype = dtype
 
-    def weights(self) -> Weights:
+    def weights(self, keep: Callable[[Layer], Layer]) -> Weights:
         sizes = self._sizes
         if sizes.tied_embeddings:
             embedding = head = self._tied_embedding()
         else:
             embedding = self._stack({EMBEDDING: sizes.vocab}, sizes.hidden)
             head = self._stack({HEAD: sizes.vocab}, sizes.hidden)
-        layers = tuple(self._layer(f"model.layers.{index}") for index in range(sizes.layers))
+        layers = tuple(keep(self._layer(f"model.layers.{index}")) for index in range(sizes.layers))
         final_norm = self._gain("model.norm", sizes.hidden)
         # Old checkpoints store the rotary frequencies, which follow from the config.
         if extra := sorted(name for name in self._unread if not name.endswith(".inv_freq")):

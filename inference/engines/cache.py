@@ -27,5 +27,8 @@ class KVCache:
             start = end
         return next((i for i in range(start, shared) if self.tokens[i] != prompt[i]), shared)
 
+    def copy_entries(self, source: "KVCache", positions: slice) -> None:
+        self.entries[..., positions, :] = source.entries[..., positions, :]
+
     def truncate(self, length: int) -> None:
         del self.tokens[length:]

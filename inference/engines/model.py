@@ -70,8 +70,7 @@ class Model:
         visible = causal_mask(start, end, device)
         for layer, entries in zip(self.weights.layers, cache.entries[..., :end, :], strict=True):
             x = x + self._attend(layer, self._norm(x, layer.attention_norm), entries, visible)
-            gate, up = project(self._norm(x, layer.mlp_norm), layer.gate_up).chunk(2, dim=-1)
-            x = x + project(functional.silu(gate) * up, layer.down)
+            x = x + self._feed_forward(layer, self._norm(x, layer.mlp_norm))
         cache.tokens.extend(tokens)
         return x
 
@@ -102,6 +101,10 @@ class Model:
             rotate(query, turns)[None], entries[:1], entries[1:], visible, enable_gqa=True
         )
         return project(attended[0].transpose(0, 1).reshape(count, -1), layer.output)
+
+    def _feed_forward(self, layer: Layer, x: Tensor) -> Tensor:
+        gate, up = project(x, layer.gate_up).chunk(2, dim=-1)
+        return project(functional.silu(gate) * up, layer.down)
 
     def _norm(self, x: Tensor, gain: Tensor) -> Tensor:
         return functional.rms_norm(x, gain.shape, gain, self.sizes.norm_eps)

@@ -15,6 +15,7 @@ from inference.engines.native.model import NativeModel, native_obstacle
 from inference.engines.protocol import DraftingEngine, Job
 from inference.engines.torch_engine import TorchEngine, measure_pass_costs
 from inference.errors import InferenceError
+from inference.lanes.model import LaneModel
 from inference.weights import Weights
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,8 @@ def best_model(weights: Weights, context: int, *, int8: bool = False) -> Model:
     Keep only the model's `weights` afterwards: it may have let go of those that it doesn't read.
     """
     sizes = weights.architecture
+    if sizes.lanes > 1:
+        return LaneModel(weights, context)
     if weights.head.is_cpu and not native_obstacle(sizes, weights.dtype):
         return NativeModel(weights, context, library(), int8=int8)
     if weights.head.is_cuda and weights.dtype.itemsize == 2 and sizes.head_dim in FUSED_HEAD_DIMS:

@@ -64,7 +64,7 @@ class CachePool:
         cache, held = chosen.cache, own.get(chosen, 0)
         cache.truncate(held)
         if best and held < shared:  # such as a system message, or the other open files
-            cache.entries[..., held:shared, :] = best.cache.entries[..., held:shared, :]
+            cache.copy_entries(best.cache, slice(held, shared))
             cache.tokens.extend(prompt[held:shared])
         return chosen
 

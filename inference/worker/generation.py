@@ -167,6 +167,7 @@ class Generation:
             device=info.device,
             model=info.model,
             dtype=info.dtype,
+            ranks=info.ranks,
             decode_ms=round(meter.timed_seconds * 1000, 3) or None,
             paused_ms=round(self._paused * 1000, 3),
             accepted_draft_tokens=self._accepted,

@@ -14,11 +14,12 @@ class Options:
     device: str | None = None
     dtype: str = "auto"
     context: int | None = None
+    ranks: int = 1
 
 
 def parse_options() -> Options:
     parser = argparse.ArgumentParser(
-        prog="python -m inference.worker", description="Serve one model on one device."
+        prog="python -m inference.worker", description="Serve one model."
     )
     parser.add_argument("--redis-url", default=os.environ.get("REDIS_URL"), help="or set REDIS_URL")
     parser.add_argument("--model", help="a hub name or a folder")
@@ -27,9 +28,17 @@ def parse_options() -> Options:
         "--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16", "int8"]
     )
     parser.add_argument("--context", type=int, help="the most tokens in a prompt and its reply")
+    parser.add_argument(
+        "--ranks",
+        type=int,
+        default=os.environ.get("HOTLOOP_RANKS") or "1",
+        help="devices that share each request; or set HOTLOOP_RANKS",
+    )
     options = Options(**vars(parser.parse_args()))
     if not options.redis_url:
         parser.error("name the Redis server with --redis-url or REDIS_URL")
     if options.context is not None and options.context < limits.MIN_CONTEXT:
         parser.error(f"--context must be at least {limits.MIN_CONTEXT}")
+    if options.ranks < 1:
+        parser.error("--ranks and HOTLOOP_RANKS must be at least 1")
     return options

@@ -2,8 +2,8 @@
 
 import logging
 import math
+import os
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from redis import RedisError
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.status import WorkerInfo
+from inference.status import WorkerInfo, worker_name
 from inference.worker.link import Link, Taker
 from inference.worker.options import Options
 
@@ -26,7 +26,7 @@ class Worker:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._info = WorkerInfo(
-            f"{socket.gethostname()}-{secrets.token_hex(3)}", model=options.model or ""
+            f"{worker_name(os.getpid())}-{secrets.token_hex(3)}", model=options.model or ""
         )
         self._link = Link(options.redis_url)
         self._memory_bytes: Callable[[], int] = lambda: 0

@@ -11,20 +11,20 @@ import torch
 from inference import limits
 from inference.checkpoint.config import read_architecture
 from inference.checkpoint.hub import locate, locate_default
-from inference.checkpoint.load import load_weights
 from inference.device import device_name, dtype_name, pick_device
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
 from inference.engines.protocol import Engine, Job
-from inference.engines.selection import best_engine, best_model, monokernel_obstacle, precisions
 from inference.errors import InferenceError
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
 from inference.text.prompter import Prompter
-from inference.worker.budget import Budget, spare_caches
+from inference.worker.budget import spare_caches
 from inference.worker.caches import CachePool
-from inference.worker.memory import free_bytes, is_out_of_memory
+from inference.worker.memory import is_out_of_memory
 from inference.worker.options import Options
+from inference.worker.placement import OneDevice
+from inference.worker.ranks import SeveralDevices
 from inference.worker.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -58,29 +58,26 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
     if device.type == "cuda":
         torch.cuda.set_device(device)
     architecture = read_architecture(folder)
-    dtypes = precisions(options.dtype, device, architecture)
-    int8 = options.dtype == "int8"
-    packs_weights = not monokernel_obstacle(device, architecture, dtypes[0], int8=int8)
-    budget = Budget(architecture, device.type, free_bytes(device), packs_weights, int8)
-    dtype, context = budget.fit(dtypes, options.context)
+    place = (SeveralDevices if options.ranks > 1 else OneDevice)(options, device, architecture)
+    context = place.context
     longest = options.context or limits.COMPLETION_PROMPT_TOKENS.get(device.type)
     prompter = Prompter(folder, architecture.vocab, context, longest)
     read_ceiling = measure_read_ceiling(device)
 
+    precision = "int8" if options.dtype == "int8" else dtype_name(place.dtype)
     log.info(
         "Loading %s on %s in %s, with a context of %s tokens.",
-        *(info.model, info.device, "int8" if int8 else dtype_name(dtype), f"{context:,}"),
+        *(info.model, info.device, precision, f"{context:,}"),
     )
-    model = best_model(load_weights(folder, device, dtype), context, int8=int8)
-    weights = model.weights
-    cache = KVCache(weights, context)  # before the engine, which takes what memory is left
-    engine, reason = best_engine(model, read_ceiling, int8=int8)
+    place.load(folder)
+    cache = place.new_cache()  # before the engine, which takes what memory is left
+    engine, reason = place.engine(read_ceiling)
     log.info("Using the %s engine. %s", engine.name, reason)
     _warm_up(engine, prompter, cache)
     # A CPU's memory is taken only when it is written, so the first cache still looks free.
     unwritten = cache.entries.nbytes if device.type == "cpu" else 0
-    spares = spare_caches(free_bytes(device) - unwritten, cache.entries.nbytes, device.type)
-    caches = CachePool([cache, *(KVCache(weights, context) for _ in range(spares))])
+    spares = spare_caches(place.free_bytes() - unwritten, cache.entries.nbytes, device.type)
+    caches = CachePool([cache, *(place.new_cache() for _ in range(spares))])
     gc.collect()
     gc.freeze()  # or each full collection would walk all of torch, in the middle of a reply
 
@@ -90,11 +87,12 @@ def _load(options: Options, folder: Path, device: torch.device, info: WorkerInfo
         engine=engine.name,
         engine_reason=reason,
         dtype=dtype_name(engine.dtype),
+        ranks=options.ranks,
         context=context,
         fill_in_middle=prompter.fill_in_middle,
         read_ceiling=read_ceiling,
     )
-    return Runtime(info, weights, engine, prompter, caches)
+    return Runtime(info, place.model.weights, engine, prompter, caches)
 
 
 def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:

@@ -18,6 +18,7 @@ WORKER_FIELDS = (
     "engine_reason",
     "device",
     "dtype",
+    "ranks",
     "context",
     "fill_in_middle",
     "read_ceiling",

@@ -14,7 +14,7 @@ from playground.launcher.programs import become, python_command, worker_command
 
 DTYPES = ("auto", "bfloat16", "float16", "float32", "int8")
 PARTS = ("web", "runs", "inference")
-WORKER_FLAGS = ("model", "dtype", "device", "context")
+WORKER_FLAGS = ("model", "dtype", "device", "context", "ranks")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,10 +66,9 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
 
         return up(config, options.host, options.port, worker, options.only)
     if options.command == "worker":
-        from playground.launcher.redis_server import require_redis
+        from playground.launcher.up import add_worker
 
-        require_redis(config)
-        become(worker)
+        return add_worker(config, worker)
     from playground.launcher.doctor import doctor
 
     return doctor(config)
@@ -155,6 +154,11 @@ def _parser() -> argparse.ArgumentParser:
         )
         loads_a_model.add_argument(
             "--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
+        )
+        loads_a_model.add_argument(
+            "--ranks",
+            type=_whole_number(1, sys.maxsize, "of 1 or more"),
+            help="devices that share each request (default: $HOTLOOP_RANKS, else 1)",
         )
         loads_a_model.add_argument(
             "--context",

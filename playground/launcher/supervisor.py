@@ -58,11 +58,13 @@ class Supervisor:
         self._stop_signal = signal.SIGTERM  # which also ends a child that is starting, in silence
         self._patience: float = STOP_SECONDS
 
-    def start(self, program: Program) -> None:
+    def start(self, program: Program) -> int:
+        """Returns its process id."""
         if program.log:
             program.log.touch(mode=0o600)
             program.log.write_bytes(b"")
         self._children.append(Child(program, self._spawn(program)))
+        return self._children[-1].process.pid
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
         """Start-up: a program that fails now would fail again, so none is restarted."""

@@ -3,12 +3,13 @@
 import http.client
 import socket
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
 from inference.errors import InferenceError
+from inference.status import worker_name
 from playground.accounts.access import is_loopback
 from playground.config import Config
 from playground.launcher.database import prepare_database
@@ -28,19 +29,42 @@ from playground.launcher.supervisor import (
 def up(
     config: Config, host: str, port: int, worker_command: list[str], parts: Collection[str]
 ) -> int:
-    stop_on_signals()
     config.export()
     worker = Program("The inference worker", worker_command)
-    try:
+
+    def start(held: ExitStack) -> Supervisor:
         # What fails fast comes first, so that nobody waits for a model to learn of a busy port.
+        held.enter_context(config.folder.claimed())
+        listener = held.enter_context(listen(host, port)) if "web" in parts else None
+        supervisor = held.enter_context(supervised())
+        _start(config, supervisor, worker if "inference" in parts else None, listener, parts)
+        stop_on_signals(supervisor.stop_for)
+        print(f"Ready: {local_url(listener) if listener else ', '.join(parts)}", flush=True)
+        return supervisor
+
+    return _keep_up(start, worker)
+
+
+def add_worker(config: Config, command: list[str]) -> int:
+    """`hotloop worker`, which joins the Redis of a `hotloop up`."""
+    require_redis(config)
+    worker = Program("The inference worker", command)
+
+    def start(held: ExitStack) -> Supervisor:
+        supervisor = held.enter_context(supervised())
+        with Client(config.redis_url) as client:
+            supervisor.wait_until(_start_worker(supervisor, worker, client))
+        stop_on_signals(supervisor.stop_for)
+        return supervisor
+
+    return _keep_up(start, worker)
+
+
+def _keep_up(start: Callable[[ExitStack], Supervisor], worker: Program) -> int:
+    stop_on_signals()
+    try:
         with ExitStack() as held:
-            held.enter_context(config.folder.claimed())
-            listener = held.enter_context(listen(host, port)) if "web" in parts else None
-            supervisor = held.enter_context(supervised())
-            _start(config, supervisor, worker if "inference" in parts else None, listener, parts)
-            stop_on_signals(supervisor.stop_for)
-            print(f"Ready: {local_url(listener) if listener else ', '.join(parts)}", flush=True)
-            supervisor.keep_alive()
+            start(held).keep_alive()
     except ProgramEndedError as error:
         if not (error.program is worker and error.status == WORKER_EXPLAINED_ITSELF):
             print(error, file=sys.stderr)
@@ -66,20 +90,24 @@ def _start(
         prepare_database(config)
     _start_redis(config, supervisor)
     with Client(config.redis_url) as client:
-        others = _worker_ids(client, "loading", "ready")  # a shared Redis may have some
-        if worker:
-            supervisor.start(worker)
+        is_ready = _start_worker(supervisor, worker, client) if worker else None
         if listener:
             supervisor.start(_daphne(listener))
         if "runs" in parts:
             supervisor.start(_celery(config))
         if uses_database:
             _try_sandbox(config)
-        if worker:
-            supervisor.wait_until(lambda: bool(_worker_ids(client, "ready") - others))
+        if is_ready:
+            supervisor.wait_until(is_ready)
     if listener:
         supervisor.wait_until(lambda: _answers(listener, needs_a_worker=bool(worker)))
         _show_dashboard(config, local_url(listener))
+
+
+def _start_worker(supervisor: Supervisor, worker: Program, client: Client) -> Callable[[], bool]:
+    """Gives a test of whether it is ready. Others may be starting on the same Redis."""
+    own = f"{worker_name(supervisor.start(worker))}-"
+    return lambda: any(name.startswith(own) for name in _ready_workers(client))
 
 
 def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
@@ -134,9 +162,9 @@ def _daphne(listener: socket.socket) -> Program:
     return Program("The web server", command, pass_fds=(listener.fileno(),))
 
 
-def _worker_ids(client: Client, *states: str) -> set[str]:
+def _ready_workers(client: Client) -> set[str]:
     try:
-        return {worker.id for worker in client.workers() if worker.state in states}
+        return {worker.id for worker in client.workers() if worker.state == "ready"}
     except InferenceError:  # Redis is down: the supervisor reports it if it is ours
         return set()
 

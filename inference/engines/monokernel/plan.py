@@ -49,6 +49,8 @@ def device_obstacle(device: torch.device) -> str | None:
 
 def model_obstacle(sizes: Architecture, dtype: torch.dtype) -> str | None:
     """Why this model can't use the kernel on any device, or None."""
+    if sizes.lanes > 1:
+        return "it takes no model with lanes"
     if dtype != torch.bfloat16:
         return "it computes in bfloat16 only"
     if sizes.head_dim not in (64, 128):

@@ -22,6 +22,8 @@ WIDEST = 64  # tokens in one call: their inputs should fit in the processor's ca
 
 def native_obstacle(sizes: Architecture, dtype: torch.dtype) -> str | None:
     """Why the C kernels can't run this model, or None."""
+    if sizes.lanes > 1:
+        return "they take no model with lanes"
     if dtype != torch.bfloat16:
         return "they read only bfloat16 and int8"
     # A vector holds 2 bfloat16 or 4 int8 values in each lane.

@@ -1,0 +1,72 @@
+"""The readable model, run as lanes: all of them on one device, or one rank's share of them."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.attention import sdpa_kernel
+
+from inference.engines.cache import KVCache
+from inference.engines.model import ATTENTION, Model, causal_mask
+from inference.lanes.link import Link
+from inference.lanes.schedule import Module, through_lanes
+from inference.lanes.shares import share_of_layer, share_of_sizes
+from inference.weights import Layer, Weights
+
+
+class LaneModel(Model):
+    """`weights` is this rank's share. Of a stock model, each rank's share is one lane."""
+
+    def __init__(self, weights: Weights, context: int, ranks: int = 1) -> None:
+        super().__init__(replace(weights, layers=()), context)
+        share = weights.architecture
+        self._own = max(share.lanes // ranks, 1)
+        self._layers = [
+            [share_of_layer(layer, share, lane, self._own) for lane in range(self._own)]
+            if self._own > 1
+            else [layer]
+            for layer in weights.layers
+        ]
+        self.sizes = share_of_sizes(share, self._own)  # one lane's, which is what a module sees
+        self.link = Link()
+
+    @torch.inference_mode()
+    def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
+        x = self.weights.embedding[torch.tensor(tokens, device=self.weights.device)]
+        states = self.run(x, len(cache.tokens), cache)
+        cache.tokens.extend(tokens)
+        return states
+
+    @torch.inference_mode()
+    @sdpa_kernel(ATTENTION)
+    def run(self, x: Tensor, start: int, cache: KVCache) -> Tensor:
+        """Every rank calls this together. x: [tokens, hidden], which only the first need fill."""
+        self.link.hand_out(x)
+        end, sizes = start + len(x), self.sizes
+        visible = causal_mask(start, end, x.device)
+        modules: list[Module] = []
+        for lanes, entries in zip(self._layers, cache.entries[..., :end, :], strict=False):
+            modules += partial(self._attention, lanes, entries, visible), partial(self._mlp, lanes)
+        # In float32, because a lane takes its own part away from the sum of all.
+        streams = x.float().expand(self._own, -1, -1)
+        return through_lanes(streams, modules, sizes.lanes, sizes.lane_delay, self.link).to(x.dtype)
+
+    def first_layers(self, count: int) -> Self:
+        shorter = copy(self)
+        shorter._layers = self._layers[:count]  # noqa: SLF001
+        return shorter
+
+    def _attention(
+        self, lanes: list[Layer], entries: Tensor, visible: Tensor | None, streams: Tensor
+    ) -> Tensor:
+        normed = self._norm(streams.to(self.dtype), lanes[0].attention_norm)
+        each = zip(lanes, normed, entries.chunk(self._own, dim=1), strict=True)
+        return torch.stack([self._attend(*lane, visible) for lane in each]).float()
+
+    def _mlp(self, lanes: list[Layer], streams: Tensor) -> Tensor:
+        normed = self._norm(streams.to(self.dtype), lanes[0].mlp_norm)
+        return torch.stack([*map(self._feed_forward, lanes, normed)]).float()

@@ -1,0 +1,118 @@
+"""What each rank loads, and the life of those after the first, which do as it tells them."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from inference import limits
+from inference.checkpoint.config import read_architecture
+from inference.checkpoint.load import load_weights
+from inference.engines.cache import KVCache
+from inference.errors import InferenceError
+from inference.lanes.link import DistributedLink
+from inference.lanes.model import LaneModel
+from inference.lanes.shares import share_of_layer, share_of_sizes
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: Path
+    devices: tuple[torch.device, ...]  # one for each rank
+    dtype: torch.dtype
+    context: int
+    threads: int  # of each rank
+    link: DistributedLink
+
+
+@dataclass(frozen=True)
+class Forward:
+    cache: int
+    start: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: int
+    cache: int
+    positions: slice
+
+
+def load_share(setup: Setup, rank: int) -> LaneModel:
+    """Only the first rank keeps the embedding and the head."""
+    device, ranks, sizes = setup.devices[rank], len(setup.devices), read_architecture(setup.folder)
+    torch.set_num_threads(setup.threads)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    keep = partial(share_of_layer, sizes=sizes, index=rank, count=ranks)
+    weights = load_weights(setup.folder, device, setup.dtype, keep)
+    weights = replace(weights, architecture=share_of_sizes(sizes, ranks))
+    if rank:
+        nothing = weights.embedding[:0].clone()
+        weights = replace(weights, embedding=nothing, head=nothing)
+    return LaneModel(weights, setup.context, ranks)
+
+
+def join(setup: Setup, rank: int, meeting: Path) -> None:
+    """The ranks are on one machine, so they listen on nothing but its loopback."""
+    for library in ("GLOO", "NCCL"):
+        os.environ.setdefault(
+            f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
+        )
+    distributed.init_process_group(
+        "nccl" if setup.devices[rank].type == "cuda" else "gloo",  # on AMD cards, that is RCCL
+        store=distributed.FileStore(str(meeting), len(setup.devices)),
+        rank=rank,
+        world_size=len(setup.devices),
+        timeout=timedelta(seconds=limits.RANK_TIMEOUT),
+    )
+
+
+def _follow(leader: Connection) -> None:
+    inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+    setup, rank = leader.recv()
+    threading.Thread(target=_listen, args=[leader, inbox], daemon=True).start()
+    try:
+        model = load_share(setup, rank)
+    except (InferenceError, MemoryError, torch.OutOfMemoryError) as error:
+        leader.send(str(error).partition("\n")[0] or "It ran out of memory.")
+        return
+    leader.send("")
+    caches: list[KVCache] = []
+    while True:
+        match inbox.get():
+            case Path() as meeting:
+                join(setup, rank, meeting)
+                model.link = setup.link
+            case int(capacity):
+                caches.append(KVCache(model.weights, capacity))
+            case Forward(cache, start, count):
+                x = model.weights.embedding.new_empty(count, model.sizes.hidden)
+                model.run(x, start, caches[cache])
+            case Copy(source, cache, positions):
+                caches[cache].copy_entries(caches[source], positions)
+
+
+def _listen(leader: Connection, inbox: "queue.SimpleQueue[object]") -> None:
+    """Ends this process when the first rank has ended, even in the middle of a transfer."""
+    with suppress(EOFError, OSError):
+        while True:
+            inbox.put(leader.recv())
+    os._exit(0)
+
+
+def main(descriptor: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # the first rank may still be draining
+        signal.signal(number, signal.SIG_IGN)
+    _follow(Connection(descriptor))

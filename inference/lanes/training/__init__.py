@@ -1,0 +1,1 @@
+"""Trains one tiny model three ways, to show what delaying the lanes costs."""

@@ -1,0 +1,70 @@
+"""`python -m inference.lanes.training FOLDER`: held-out loss with and without delayed lanes."""
+
+import argparse
+import statistics
+import sys
+import sysconfig
+from dataclasses import replace
+from pathlib import Path
+
+from inference.device import device_name, pick_device
+from inference.errors import InferenceError
+from inference.lanes.training import recipe
+from inference.lanes.training.corpus import read_corpus
+from inference.lanes.training.network import Network
+from inference.lanes.training.recipe import SIZES
+
+VARIANTS = {
+    "standard": SIZES,
+    "delayed": replace(SIZES, lanes=8, lane_delay=2),
+    "isolated": replace(SIZES, lanes=8, lane_delay=SIZES.layers),  # nothing ever arrives
+}
+
+
+def compare(options: argparse.Namespace) -> None:
+    device = pick_device(options.device)
+    options.folder.mkdir(parents=True, exist_ok=True)
+    corpus = read_corpus(options.source, SIZES.vocab, SIZES.context + 1)
+    training, held_out = corpus.training.to(device), corpus.held_out.to(device)
+    print(
+        f"{SIZES.parameters:,} parameters on {device_name(device)}. {options.steps:,} steps of "
+        f"{options.batch * SIZES.context:,} tokens, from {len(training):,}. "
+        f"{len(held_out):,} more are held out."
+    )
+    for name, sizes in VARIANTS.items():
+        losses = []
+        for seed in range(options.seeds):
+            network = Network(sizes, seed, device)
+            recipe.train(network, training, options.steps, options.batch, seed)
+            losses.append(recipe.held_out_loss(network, held_out, options.batch))
+            recipe.save(network, corpus.tokenizer, options.folder / f"{name}-{seed}")
+        each = ", ".join(f"{loss:.3f}" for loss in losses)
+        print(f"{name:9} held-out loss {statistics.mean(losses):.3f} ({each})", flush=True)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m inference.lanes.training",
+        description="Train a tiny model as a standard one, with delayed lanes, and with isolated.",
+    )
+    add, library = parser.add_argument, Path(sysconfig.get_path("stdlib"))
+    add("folder", type=Path, help="gets a checkpoint for each variant and seed")
+    add("--source", type=Path, default=library, help="Python code (default: the standard library)")
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    counts = {"seeds": 3, "steps": 1000, "batch": 32}
+    for name, default in counts.items():
+        add(f"--{name}", type=int, default=default, help="default: %(default)s")
+    options = parser.parse_args(arguments)
+    for name in counts:
+        if getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
+    try:
+        compare(options)
+    except (InferenceError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Fits a model on several devices, and loads it there, for `--ranks`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from inference.architecture import Architecture
+from inference.device import pick_dtype
+from inference.engines.cache import KVCache
+from inference.engines.protocol import Engine
+from inference.engines.torch_engine import TorchEngine
+from inference.errors import InferenceError
+from inference.lanes.group import Group
+from inference.lanes.link import DistributedLink
+from inference.lanes.rank import Setup
+from inference.lanes.shares import check_ranks, share_of_sizes
+from inference.worker.budget import Budget
+from inference.worker.memory import free_bytes
+from inference.worker.options import Options
+
+log = logging.getLogger(__name__)
+
+
+class SeveralDevices:
+    """Its ranks are the GPUs from `device` on, or processes that share the CPU's cores."""
+
+    model: Group
+
+    def __init__(self, options: Options, device: torch.device, sizes: Architecture) -> None:
+        ranks = options.ranks
+        check_ranks(sizes, ranks)
+        if options.dtype == "int8":
+            message = "int8 runs on one rank only. Leave out --dtype or --ranks."
+            raise InferenceError("unsupported_dtype", message)
+        self._devices = _gpus(device, ranks) if device.type == "cuda" else (device,) * ranks
+        budget = Budget(share_of_sizes(sizes, ranks), device.type, self.free_bytes())
+        self.dtype, self.context = budget.fit([pick_dtype(options.dtype, device)], options.context)
+
+    def free_bytes(self) -> int:
+        """For each rank. The first GPU stands for all, since asking one takes memory there."""
+        first = self._devices[0]
+        return free_bytes(first) // self._devices.count(first)
+
+    def load(self, folder: Path) -> None:
+        threads = max(torch.get_num_threads() // len(self._devices), 1)
+        setup = Setup(folder, self._devices, self.dtype, self.context, threads, DistributedLink())
+        self.model = Group(setup, _give_up)
+
+    def new_cache(self) -> KVCache:
+        return self.model.new_cache(self.context)
+
+    def engine(self, read_ceiling: float) -> tuple[Engine, str]:
+        reason = f"It runs on plain torch, across {len(self._devices)} ranks."
+        return TorchEngine(self.model, self.model.pass_costs), reason
+
+
+def _gpus(first: torch.device, ranks: int) -> tuple[torch.device, ...]:
+    if first.index + ranks > (count := torch.cuda.device_count()):
+        raise InferenceError(
+            "no_device",
+            f"{ranks} ranks need the GPUs from {first} to cuda:{first.index + ranks - 1}, and this "
+            f"machine has {count}. Choose fewer --ranks.",
+        )
+    return tuple(torch.device("cuda", first.index + rank) for rank in range(ranks))
+
+
+def _give_up(reason: str) -> NoReturn:
+    """The serving thread may be stuck in a transfer, so nothing gentler is sure to end it."""
+    log.error("%s This worker ends, and another or its successor finishes its request.", reason)
+    os._exit(1)
