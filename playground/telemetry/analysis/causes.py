@@ -13,6 +13,7 @@ from playground import limits
 from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import (
     CACHE_HITS,
+    CEILING,
     CONTEXT,
     FIRST_TOKEN,
     PASSES,
@@ -33,6 +34,10 @@ SETUP = {"model": "model", "engine": "engine", "dtype": "precision", "device": "
 PASS_WORK = {"context": 256, "width": 1}
 PROMPT_WORK = {"uncached_tokens": 4, "prompt_tokens": 256}
 DEVICE = "Look for another program on the device, or for throttling."
+TRANSPORT = (
+    "This is between the worker and the web or Celery process. Look for a busy processor there, "
+    "or a slow path to Redis."
+)
 UNKNOWN = "No one cause stands out in the records."
 
 
@@ -82,6 +87,11 @@ def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
             f"The same passes took {unexplained:.1f} times as long, and the share of the ceiling "
             f"went {SHARE.shift(before, after)}. {DEVICE}"
         )
+        if (lower := _like_for_like(CEILING, PASS_WORK, before, after) or 0) >= thresholds.SLOWER:
+            yield (
+                f"The worker also measured a ceiling {lower:.1f} times as low when it started, "
+                "which flatters that share."
+            )
 
 
 def _setup_changes(before: Table, after: Table) -> Iterator[str]:

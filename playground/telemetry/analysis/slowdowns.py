@@ -9,10 +9,18 @@ import numpy as np
 
 from playground.telemetry.analysis import causes, thresholds, waiting
 from playground.telemetry.analysis.cuts import cuts
-from playground.telemetry.analysis.figures import FIRST_TOKEN, PAUSED, QUEUE, SPEED, Figure, Shift
+from playground.telemetry.analysis.figures import (
+    FIRST_TOKEN,
+    PAUSED,
+    QUEUE,
+    SPEED,
+    TRANSIT,
+    Figure,
+    Shift,
+)
 from playground.telemetry.analysis.table import Column, Table
 
-WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED)
+WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
     if figure.column in (QUEUE.column, PAUSED.column):
         return tuple(waiting.causes(before, after, everything))
+    if figure.column == TRANSIT.column:
+        return (causes.TRANSPORT,)
     if figure.rank != SPEED.rank:
         before, after = _slowest(figure, before), _slowest(figure, after)
     why = causes.of_speed if figure.column == SPEED.column else causes.of_first_token

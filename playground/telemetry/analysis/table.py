@@ -19,6 +19,9 @@ DERIVED: dict[str, Callable[["Table"], Column]] = {
     "work_ms": lambda t: np.fmax(t["first_token_ms"], 0) + np.fmax(t["decode_ms"], 0),
     "waiting_ms": lambda t: np.fmax(t["queue_ms"], 0) + np.fmax(t["paused_ms"], 0),
     "submitted": lambda t: t["ended"] - (t["waiting_ms"] + t["work_ms"]) / 1000,
+    "transit_ms": lambda t: np.maximum(
+        0, t["elapsed_ms"] - t["waiting_ms"] - t["first_token_ms"] - np.fmax(t["decode_ms"], 0)
+    ),
     "failed": lambda t: t.matches("ending", "error").astype(np.float32),
     "requests": lambda t: np.ones(len(t), np.float32),
 }

@@ -22,6 +22,9 @@ def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
         yield f"Fewer workers served: from {len(was)} to {len(now)}."
     if was and now and was.keys().isdisjoint(now):
         yield "The worker was restarted or replaced, and requests wait while a model loads."
+    crowds = _open_at_once(earlier), _open_at_once(later)
+    if crowds[1] > crowds[0]:
+        yield f"More requests were open at once: from {crowds[0]:,} to {crowds[1]:,}."
     rates = _per_minute(earlier), _per_minute(later)
     if rates[1] >= rates[0] * thresholds.SLOWER:
         yield f"More requests came: from {show(rates[0])} to {show(rates[1])} a minute."
@@ -35,6 +38,13 @@ def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
 def _beside(waiters: Table, everything: Table) -> Table:
     last = np.nextafter(waiters["ended"][-1], np.inf)
     return everything.between(waiters["submitted"][0], last)
+
+
+def _open_at_once(table: Table) -> int:
+    """As a request arrives, at the median. Clients that each await their reply raise no rate."""
+    submitted = np.sort(table["submitted"])
+    over = np.searchsorted(table["ended"], submitted)
+    return int(np.median(np.arange(1, len(table) + 1) - over))
 
 
 def _per_minute(table: Table) -> float:

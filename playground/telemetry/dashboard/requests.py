@@ -24,11 +24,12 @@ ORDERS = {
     "first_token_ms": ("Slowest first token", -1),
     "queue_ms": ("Longest queue", -1),
     "paused_ms": ("Longest interrupted", -1),
+    "transit_ms": ("Longest in transit", -1),
 }
 COMPARED = (
     *(figures.SPEED, figures.PASSES, figures.TOKENS_PER_PASS, figures.SHARE, figures.CEILING),
-    *(figures.FIRST_TOKEN, figures.QUEUE, figures.PAUSED, figures.PROMPT, figures.CACHE_HITS),
-    *(figures.OUTPUT, figures.DRAFTS_KEPT),
+    *(figures.FIRST_TOKEN, figures.QUEUE, figures.PAUSED, figures.TRANSIT),
+    *(figures.PROMPT, figures.CACHE_HITS, figures.OUTPUT, figures.DRAFTS_KEPT),
 )
 JUDGED = (figures.SPEED, figures.FIRST_TOKEN)
 TICK = 1e-5  # seconds: stored times are no finer
@@ -99,10 +100,11 @@ def _find(request_id: str) -> RequestRecord:
 
 def _waited_for(record: RequestRecord) -> dict[str, Any]:
     """The longest of the requests that its worker finished while it was open."""
-    if (record.queue_ms or 0) + (record.paused_ms or 0) < figures.QUEUE.notable:
+    waited_ms = (record.queue_ms or 0) + (record.paused_ms or 0)
+    if waited_ms < figures.QUEUE.notable:
         return {}
     submitted = record.ended - timedelta(milliseconds=record.elapsed_ms)
     others = RequestRecord.objects.filter(ended__gt=submitted, ended__lt=record.ended)
     others = others.filter(worker=record.worker) if record.worker else others.exclude(worker="")
     longest = others.order_by("-output_tokens")[: limits.LIVE_ROWS]
-    return {"waited": True, "ahead": others.count(), "records": longest}
+    return {"waited_ms": waited_ms, "ahead": others.count(), "records": longest}

@@ -37,9 +37,18 @@ def findings():
         ),
         (
             {"queue": 400, "gap": 0.1, "owner": "key-ci"},
-            {QUEUE: ["More requests came", "100% to key-ci"]},
+            {QUEUE: ["open at once", "More requests came", "100% to key-ci"]},
         ),
-        ({"queue": 400, "output": 900}, {QUEUE: ["held a worker for longer", "time went to"]}),
+        ({"queue": 100, "output": 900}, {QUEUE: ["held a worker for longer", "time went to"]}),
+        ({"queue_ms": 2500, "elapsed_ms": 2500}, {QUEUE: ["at once: from 1 to 3", "time went to"]}),
+        ({"elapsed_ms": 400}, {"transit_ms": ["slow path to Redis"]}),
+        (
+            {"slowness": 2, "bandwidth_share": 0.9, "worker": "box-2"},
+            {
+                SPEED: ["from 90% to 90%", "a ceiling 2.0 times as low", "now box-2"],
+                FIRST: ["same size took 2.0", "now box-2"],
+            },
+        ),
     ],
 )
 def test_a_change_is_dated_and_explained(change, expected):
@@ -111,8 +120,8 @@ def test_a_requests_page_says_why_it_was_slow_and_what_it_waited_for(staff):
     slow, usual = RequestRecord.objects.last(), RequestRecord.objects.first()
     page = staff.get(f"/admin/requests/{slow.request_id}/").text
     assert "Less of it was in a KV cache: hits went from 90% to 0%" in page
-    assert "key-hog" in page.partition("What it waited for")[2]
+    assert "key-hog" in page.partition("What it waited")[2]
     page = staff.get("/admin/requests/", {"id": f" {usual.request_id} "}, follow=True).text
     assert usual.request_id in page
-    assert "Why it was slower" not in page
-    assert "What it waited for" not in page
+    assert "Why the worker was slower" not in page
+    assert "What it waited" not in page
