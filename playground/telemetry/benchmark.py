@@ -48,7 +48,7 @@ def start(worker_id: str) -> None:
             worker=worker.id,
             model=worker.model,
             engine=worker.engine,
-            device=worker.device,
+            device=worker.device + (f", {worker.ranks} of them" if worker.ranks > 1 else ""),
             dtype=worker.dtype,
             read_ceiling=worker.read_ceiling,
         )

@@ -28,7 +28,7 @@ class Fleet:
     heartbeats: list[Heartbeat]
     urgent: int  # completions that wait
     others: int
-    longest_wait_ms: float | None
+    longest_wait_ms: float | None  # among those that are first in a queue
     tokens: list[int]  # in each recent second, oldest first
 
     @property

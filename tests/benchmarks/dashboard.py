@@ -8,7 +8,6 @@ so that there are slowdowns to explain. It exits with 1 if a target is missed.
 
 import argparse
 import http.client
-import re
 import statistics
 import tempfile
 import time
@@ -32,11 +31,9 @@ REQUESTS_A_RUN = 50
 USERS = [f"guest-{number:032x}" for number in range(1000)]
 
 
-def fill(data, count):
-    """Returns the ids of the last request and the last run."""
-    prepare_database(Config.from_environment(str(data)))
+def fill(count):
     from playground.telemetry.analysis.blocks import pack
-    from playground.telemetry.models import RequestRecord, RunRecord
+    from playground.telemetry.models import RunRecord
     from tests.playground.telemetry.made_up import requests, store
 
     random, start, gap = np.random.default_rng(0), time.time() - SECONDS, SECONDS / count
@@ -80,13 +77,12 @@ def fill(data, count):
     print(
         f"{count:,} requests and {len(runs):,} runs. Packing: {time.perf_counter() - began:.1f} s"
     )
-    return RequestRecord.objects.last().request_id, runs[-1].run_id
 
 
 def sign_in(stack):
-    cookies = stack.get(re.search(r"/admin/enter/\S+", stack.output)[0]).headers.get_all(
-        "Set-Cookie"
-    )
+    from playground.telemetry.sign_in import link
+
+    cookies = stack.get(link("admin").removeprefix(stack.url)).headers.get_all("Set-Cookie")
     return {"Cookie": "; ".join(cookie.partition(";")[0] for cookie in cookies)}
 
 
@@ -129,10 +125,19 @@ def measure_export(stack, session, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--records", type=int, default=1_000_000)
-    count = parser.parse_args().records
+    parser.add_argument("--folder", type=Path, help="keep them here, to use again for two hours")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        request_id, run_id = fill(folder / "data", count)
+        folder, count = options.folder or Path(name), options.records
+        prepare_database(Config.from_environment(str(folder / "data")))
+        from playground.telemetry.models import RequestRecord, RunRecord
+
+        if not RunRecord.objects.exists():
+            fill(count)
+        request_id, run_id = (
+            RequestRecord.objects.last().request_id,
+            RunRecord.objects.last().run_id,
+        )
         print(f"The database: {(folder / 'data/hotloop.sqlite3').stat().st_size / 1e6:.0f} MB")
         paths = [
             *("", "charts/", "charts/?by=owner", "charts/?model=small&kind=chat"),

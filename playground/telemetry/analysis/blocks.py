@@ -33,7 +33,7 @@ TEXTS = (
 FIGURES = (
     *("queue_ms", "first_token_ms", "decode_ms", "tokens_per_second", "bandwidth_share", "passes"),
     *("prompt_tokens", "cached_tokens", "output_tokens", "accepted", "paused_ms"),
-    *("accepted_draft_tokens", "rejected_draft_tokens", "elapsed_ms"),
+    *("accepted_draft_tokens", "rejected_draft_tokens", "elapsed_ms", "ranks"),
 )
 TYPES = {"id": "<i8", "ended": "<f8"} | dict.fromkeys(FIGURES, "<f4") | dict.fromkeys(TEXTS, "<u2")
 *_starts, ROW_BYTES = accumulate((np.dtype(kind).itemsize for kind in TYPES.values()), initial=0)

@@ -18,6 +18,7 @@ from playground.telemetry.analysis.figures import (
     FIRST_TOKEN,
     PASSES,
     PROMPT,
+    RANKS,
     SHARE,
     SPEED,
     TOKENS_PER_PASS,
@@ -99,6 +100,8 @@ def _setup_changes(before: Table, after: Table) -> Iterator[str]:
         was, now = _commonest(before, column), _commonest(after, column)
         if was and now and was != now:
             yield f"The {noun} changed from {was} to {now}."
+    if (ranks := RANKS.shift(before, after)).ratio != 1:
+        yield f"The devices that share a request went {ranks}."
 
 
 def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:

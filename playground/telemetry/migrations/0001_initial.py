@@ -104,6 +104,7 @@ class Migration(migrations.Migration):
                 ("engine", models.TextField(blank=True)),
                 ("device", models.TextField(blank=True)),
                 ("dtype", models.TextField(blank=True)),
+                ("ranks", models.IntegerField(null=True)),
                 ("queue_ms", models.FloatField(null=True)),
                 ("first_token_ms", models.FloatField(null=True)),
                 ("decode_ms", models.FloatField(null=True)),

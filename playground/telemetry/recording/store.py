@@ -54,8 +54,8 @@ def _record(seen: ObservedRequest) -> RequestRecord:
     figures = {"ending": Ending.LEFT, "output_tokens": seen.tokens, **seen.setup}
     if isinstance(seen.last, Done):
         figures |= {key: value for key, value in asdict(seen.last.stats).items() if key in COLUMNS}
-        if not seen.last.stats.engine:  # it was cancelled in the queue, so these zeros are no data
-            figures |= {"prompt_tokens": None, "cached_tokens": None}
+        if not seen.last.stats.engine:  # it was cancelled in the queue, so these are no data
+            figures |= {"prompt_tokens": None, "cached_tokens": None, "ranks": None}
         if not (seen.left and seen.last.finish_reason == "cancelled"):
             figures["ending"] = seen.last.finish_reason
     elif isinstance(seen.last, Failed):

@@ -57,6 +57,7 @@ def requests(
         "first_token_ms": first_token_ms,
         "decode_ms": decode_ms,
         "paused_ms": 0,
+        "ranks": 1,
         "tokens_per_second": (output_tokens - 1) / decode_ms * 1000,
         "bandwidth_share": (passes - 1) * reading_ms / decode_ms,
         "passes": passes,

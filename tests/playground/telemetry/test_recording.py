@@ -22,7 +22,7 @@ from playground.telemetry.recording import runs as recording_runs
 from playground.telemetry.recording.observations import Feedback
 from playground.telemetry.recording.writer import Writer
 
-STATS = Stats(2.0, 30.0, 200.0, 3, 0.5, 10, 4, 5, "e", "d", "m", "t", 2, 1, True, 20.0, 7.0)
+STATS = Stats(2.0, 30.0, 200.0, 3, 0.5, 10, 4, 5, "e", "d", "m", "t", 4, 2, 1, True, 20.0, 7.0)
 SECRET = "a secret prompt"
 
 

@@ -41,6 +41,7 @@ def findings():
         ),
         ({"queue": 100, "output": 900}, {QUEUE: ["held a worker for longer", "time went to"]}),
         ({"queue_ms": 2500, "elapsed_ms": 2500}, {QUEUE: ["at once: from 1 to 3", "time went to"]}),
+        ({"slowness": 2, "ranks": 2}, dict.fromkeys((SPEED, FIRST), ("went from 1 to 2",))),
         ({"elapsed_ms": 400}, {"transit_ms": ["slow path to Redis"]}),
         (
             {"slowness": 2, "bandwidth_share": 0.9, "worker": "box-2"},
