@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
     seed: int
     stop: str | list[str]
     prediction: str
+    model: str
 
 
 class Requests(ABC, Generic[S]):

@@ -18,6 +18,7 @@ AUTH_SECONDS = 10  # that a stranger has in which to send `auth`
 BODY_BYTES = FRAME_BYTES  # a larger one gets an error from the OpenAI and llama.cpp routes
 FATAL_BODY_BYTES = 512 * MIB  # on any route, a larger one isn't even read
 CHOICES = 128  # replies that it may ask for, over all its prompts
+MODELS_AGE = 1.0  # seconds for which the list of running models is trusted
 
 # What `hotloop lsp` sends and keeps.
 LSP_SIDE_CHARACTERS = 200_000  # of the file, on each side of the cursor

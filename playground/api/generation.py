@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from inference.client import AsyncClient
+from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Edit, Request
 from playground.api.edits import lost_code
 from playground.api.frames import FrameId
 from playground.api.replies import INTERNAL_ERROR, reply
+from playground.api.running_models import running_models
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,11 @@ class Generation:
     async def run(self) -> None:
         """Send every reply. Cancelling the task that runs this stops the work, in silence."""
         try:
+            if self._request.model:
+                await running_models.require(self._request.model)
             ending = await self._relay()
+        except InferenceError as error:
+            ending = Failed(error.code, str(error))
         except Exception:
             log.exception("Request %s failed", self._request.id)
             ending = INTERNAL_ERROR

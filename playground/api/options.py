@@ -40,6 +40,7 @@ class Options(Strict):
         BeforeValidator(_as_list, json_schema_input_type=StopString | StopList | None),
     ] = None
     prediction: str | None = None
+    model: str | None = None
 
     def request(self, prompt: Prompt, owner: str, front: str, choice: int = 0) -> Request:
         """`choice` counts the replies to one prompt, each of which gets its own seed."""
@@ -55,4 +56,5 @@ class Options(Strict):
             stop=tuple(self.stop or ()),
             prediction=self.prediction or "",
             front=front,
+            model=self.model or "",
         )

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from inference.client import WorkerInfo
 from inference.errors import InferenceError
-from inference.events import Delta, Done, Failed, Queued
+from inference.events import Delta, Done, Failed
 from inference.request import Request
 from playground.accounts.allowances import allowances
 from playground.accounts.gate import Send
 from playground.accounts.visitors import Visitor
 from playground.api.inference_client import inference_client
+from playground.api.running_models import running_models
 
 # Any other code is a 500. OpenAI's SDK retries 429 and 5xx.
 STATUSES = {
@@ -46,7 +48,7 @@ class Exchange:
     def __init__(self, visitor: Visitor, send: Send) -> None:
         self.owner = visitor.owner or ""  # a stranger gets only a refusal
         self._allowance = visitor.allowance
-        self.worker = WorkerInfo("")  # one that could serve the request, once that is queued
+        self.worker = WorkerInfo("")  # one with the model that serves the request
         self._send = send
         self._streaming = False
 
@@ -55,12 +57,12 @@ class Exchange:
     ) -> tuple[str, Done]:
         """The reply's text and its ending. Cancelling the task that runs this stops the work."""
         allowances().charge(self._allowance)
-        client, pieces = inference_client(), []
-        async with aclosing(client.stream(request)) as events:
+        request, pieces = replace(request, model=await self._choose_model(request.model)), []
+        async with aclosing(inference_client().stream(request)) as events:
             while not isinstance(event := await anext(events), Done | Failed):
-                if isinstance(event, Queued) and not self.worker.id:  # while the model reads
-                    self.worker = next(iter(await client.workers()), self.worker)
-                elif isinstance(event, Delta) and event.text:
+                if isinstance(event, Delta) and event.text:
+                    if self.worker.state != "ready":  # the request has waited for one
+                        await self._choose_model(self.worker.model)
                     pieces.append(event.text)
                     if on_text:
                         await on_text(event.text)
@@ -98,6 +100,12 @@ class Exchange:
             await self.end_events()
         else:
             await self.reply(body, status, ERROR_HEADERS.get(code, headers))
+
+    async def _choose_model(self, name: str) -> str:
+        """Empty where there is no choice. Clients make names up, and those mean the first."""
+        workers = await running_models.workers()
+        self.worker = workers.get(name) or next(iter(workers.values()), self.worker)
+        return self.worker.model if len(workers) > 1 else ""
 
     async def _stream(self, text: str, more: bool) -> None:
         if not self._streaming:

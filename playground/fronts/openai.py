@@ -10,8 +10,8 @@ from inference.errors import InferenceError
 from inference.events import Done
 from inference.request import Request
 from inference.validation import validate
-from playground.api.inference_client import inference_client
 from playground.api.reading import UnreadableError, read_model
+from playground.api.running_models import running_models
 from playground.fronts.exchange import Exchange
 from playground.fronts.openai_bodies import ChatBody, CompletionBody, supported
 
@@ -36,8 +36,7 @@ async def models(exchange: Exchange, name: str) -> None:
             "owned_by": "hotloop",
             "max_model_len": worker.context or None,
         }
-        for worker in await inference_client().workers()
-        if worker.model
+        for worker in (await running_models.workers()).values()
     }
     if name and name not in found:
         raise InferenceError("not_found", "No such model is running. /v1/models lists what is.")

@@ -112,7 +112,6 @@ class StreamOptions(Strict):
 
 
 class OpenAiBody(Body):
-    model: str = ""  # any name means the model that is running
     n: Annotated[int, Field(ge=1, le=limits.CHOICES)] = 1
     stream_options: StreamOptions = StreamOptions()
     prediction: Annotated[str | None, BeforeValidator(_prediction)] = None

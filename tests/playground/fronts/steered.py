@@ -90,8 +90,15 @@ class Model:
         seen, ends = self.read_before_cursor().encode(), range(len(prefix), -1, -1)
         return prefix[next(end for end in ends if seen.endswith(prefix[:end][-40:])) :]
 
+    def _respelt(self, end):
+        """The prefix's end in the tokenizer's own spelling, which healing asks for."""
+        try:
+            return self.tokenizer.encode(end.decode())
+        except UnicodeDecodeError:  # it begins inside a character
+            return [self._byte_tokens[byte] for byte in end]
+
     def _tokens(self, text, start):
-        tokens = [self._byte_tokens[byte] for byte in start]
+        tokens = self._respelt(start)
         for part in CONTROL.split(text):
             control = self.tokenizer.controls.get(part)
             tokens += [control] if control else [self._byte_tokens[b] for b in part.encode()]
@@ -145,21 +152,21 @@ def steered_stack(folder):
             )
             running.callback(process.wait, PATIENCE)
             running.callback(process.send_signal, signal.SIGINT)
-        model = running.enter_context(_worker(folder, redis_url))
+        model = running.enter_context(steered_worker(folder, redis_url))
         stack = Steered(local_url(listener), data, log, process, model)
         wait_for(lambda: stack.get("/health").status == 200, "the worker")
         yield stack
 
 
 @contextmanager
-def _worker(folder, redis_url):
+def steered_worker(folder, redis_url, name="steered"):
     options, model = Options(redis_url, str(folder), "cpu", "float32", CONTEXT), Model(folder)
     runtime = startup.start(options, "steered", lambda info: None)
     model.dtype = runtime.engine.dtype
     worker = Worker(options)
 
     def start(options, worker_id, announce):
-        return replace(runtime, engine=model, info=replace(runtime.info, id=worker_id))
+        return replace(runtime, engine=model, info=replace(runtime.info, id=worker_id, model=name))
 
     thread = threading.Thread(target=worker.run)
     with patch.object(startup, "start", start):

@@ -30,7 +30,7 @@ def example(stack, name, language, number=0):
     [
         ("websocket", 0, r"return.* tokens/s\n"),
         ("client", 0, r"\+ b.*Paris.* tokens/s\n"),
-        ("client", 1, r"\[' np.*', ' 4.*'\]"),
+        ("client", 1, r"\[' n.*', ' 4.*'\]"),
         ("http", 0, "Paris"),
     ],
 )
