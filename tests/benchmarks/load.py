@@ -38,6 +38,7 @@ STALL = (5, 30)
 STALLED_REQUESTS = 4
 SMALL_BUFFER = 2048  # bytes, so that a stalled reader's replies back up into the server
 SAMPLE_SECONDS = 5
+FORWARDED = {"Via": "1.1 benchmark"}  # so that the limits for each user apply
 
 
 @contextmanager
@@ -47,7 +48,9 @@ def tiny_stack(workers=1):
         seeded.write_model(model, **SIZES, max_position_embeddings=4096)
         seeded.write_tokenizer(model)
         seeded.write_qwen_tokenizer(model)
-        with running_stack(folder, f"--model={model}", OMP_NUM_THREADS="1") as stack:
+        with running_stack(
+            folder, f"--model={model}", OMP_NUM_THREADS="1", HOTLOOP_GUESTS="1"
+        ) as stack:
             command = [*HOTLOOP, "worker", f"--model={model}", "--device=cpu"]
             quiet = {"stdout": subprocess.DEVNULL, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
             command.append(f"--data-dir={stack.data}")
@@ -87,7 +90,7 @@ class Crowd:
         self.counts, self.faults, self.waits = Counter(), Counter(), []
 
     async def visitor(self, number):
-        chance, headers = random.Random(number), Guest().headers
+        chance, headers = random.Random(number), Guest().headers | FORWARDED
         host, port = self.stack.address.split(":")
         while time.monotonic() < self.end:
             raw = socket.socket()
