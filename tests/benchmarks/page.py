@@ -8,6 +8,7 @@ a task blocks the page for over 50 ms.
 """
 
 import argparse
+import json
 import re
 import statistics
 import sys
@@ -17,15 +18,17 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from websockets.sync.server import serve
 
 from tests.benchmarks.page_feed import Feed, source_lines
-from tests.playground.page.driver import Person, launch_chromium
+from tests.playground.chromium import chromium
+from tests.playground.page.driver import Person
 from tests.playground.stack import running_stack
 
 LINES, FILES = 5000, 500
 KEY_INTERVAL_MS = 100
+TRACED = ["disabled-by-default-devtools.timeline"]
 TYPED = "the quick brown fox "
 
 # The browser reports each task of over 50 ms. A key's delay runs until its frame has been drawn.
@@ -117,16 +120,41 @@ def type_for(tab, seconds):
     return tab.text.partition("\n")[0] == before + typed
 
 
-def measured(tab):
-    """What was seen since the last call."""
-    tab.page.wait_for_timeout(300)
-    return tab.page.evaluate("[seen.tasks.splice(0), seen.delays.splice(0)]")
+class Measurement:
+    """From its making until `end`."""
 
+    def __init__(self, tab):
+        self.page = tab.page
+        self.page.evaluate("seen = { tasks: [], delays: [] }")
+        self.page.context.browser.start_tracing(page=self.page, categories=TRACED)
+        self.began = time.monotonic()
 
-def report(name, tasks, delays, note):
-    keys = f"median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms"
-    long = f"{len(tasks)} tasks over 50 ms" + (f" (worst {max(tasks):.0f} ms)" if tasks else "")
-    print(f"{name:<22}{long}; input to screen: {keys}; {note}", flush=True)
+    def end(self):
+        self.page.wait_for_timeout(300)
+        self.long_tasks, self.delays = self.page.evaluate("[seen.tasks, seen.delays]")
+        self.seconds = time.monotonic() - self.began
+        self.events = json.loads(self.page.context.browser.stop_tracing())["traceEvents"]
+
+    def report(self, title):
+        """Returns whether the page was never blocked. Processor time leaves other programs out."""
+        mains = {
+            (event["pid"], event["tid"])
+            for event in self.events
+            if event["name"] == "thread_name" and event["args"]["name"] == "CrRendererMain"
+        }
+        tasks = [
+            event.get("tdur", 0) / 1000
+            for event in self.events
+            if event["name"] == "RunTask" and (event["pid"], event["tid"]) in mains
+        ]
+        delay = f"median {statistics.median(self.delays):.0f} ms, worst {max(self.delays):.0f} ms"
+        worst = f", the longest {max(self.long_tasks):.0f} ms" if self.long_tasks else ""
+        print(title)
+        print(f"  tasks over 50 ms: {len(self.long_tasks)}{worst}")
+        print(f"  input to screen: {delay}")
+        print(f"  processor time: {max(tasks):.0f} ms in the longest task,", end=" ")
+        print(f"{sum(tasks) / 1000:.1f} s of {self.seconds:.1f} s in all", flush=True)
+        return not self.long_tasks
 
 
 def measure_size(person, workspace):
@@ -134,39 +162,33 @@ def measure_size(person, workspace):
     began = time.monotonic()
     tab.reload()
     print(f"Loading {FILES} files, with {LINES:,} lines in front: {time.monotonic() - began:.2f} s")
-    measured(tab)
+    measurement = Measurement(tab)
     for path in ("pkg3/", "pkg3/module_3.py", "script_7.py", "big.py"):
         tab.at(f"#tree [title='{path}']").click()
         tab.page.wait_for_timeout(200)
     tab.press("ControlOrMeta+P")
-    tab.type("mod24\n", delay=KEY_INTERVAL_MS)
-    browsing = measured(tab)
-    report("tree, tabs and finder", *browsing, f"{FILES} files")
-    tab.open_file("big.py")
+    tab.type("big\n", delay=KEY_INTERVAL_MS)
     all_keys = type_for(tab, 5)
-    typing = measured(tab)
-    report("typing, with no stream", *typing, f"{LINES:,} lines")
+    measurement.end()
     tab.page.close()
-    return all_keys and not browsing[0] and not typing[0]
+    return measurement.report("The tree, tabs, the finder and typing, with no stream") and all_keys
 
 
 def measure_stream(person, workspace, feed, kind, seconds):
     start, is_whole = STREAMS[kind]
     tab = open_big_file(person, workspace)
-    measured(tab)
+    measurement = Measurement(tab)
     ended = start(tab)
     all_keys = type_for(tab, seconds - 0.5)
-    tab.at(ended).wait_for(state="attached")
-    tasks, delays = measured(tab)
+    while not tab.page.evaluate("(selector) => !!document.querySelector(selector)", ended):
+        time.sleep(0.1)  # Playwright's own selectors would walk the whole page, on its thread
+    measurement.end()
     tokens = feed.tokens[kind]
     whole = all_keys and is_whole(tab, "".join(tokens))
-    rate = f"{len(tokens):,} tokens at {len(tokens) / feed.seconds:,.0f} tokens/s"
-    report(kind, tasks, delays, f"{rate}; {'nothing lost' if whole else 'TEXT WAS LOST'}")
-    tab.page.evaluate(
-        "for (const key in localStorage) key.endsWith('.chat') && delete localStorage[key]"
-    )
+    tab.page.evaluate("localStorage.clear()")
     tab.page.close()
-    return whole and not tasks
+    rate = f"{len(tokens):,} tokens at {len(tokens) / feed.seconds:,.0f} tokens/s"
+    return measurement.report(f"{kind}: {rate}, {'none' if whole else 'SOME'} lost") and whole
 
 
 def main():
@@ -179,10 +201,9 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         running_stack(Path(folder), "--only=web") as stack,
         serve(feed.serve, "127.0.0.1", 0, compression=None) as server,
-        sync_playwright() as playwright,
+        chromium() as browser,
     ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        browser = launch_chromium(playwright)
         print(f"Chromium {browser.version}")
         # The policy would keep the page from the feed, which has a port of its own.
         context = browser.new_context(viewport={"width": 1440, "height": 860}, bypass_csp=True)
@@ -191,7 +212,6 @@ def main():
         workspace = person.workspace(project())
         good = [measure_size(person, workspace)]
         good += [measure_stream(person, workspace, feed, kind, options.seconds) for kind in STREAMS]
-        browser.close()
     for complaint in person.complaints:
         print(complaint)
     sys.exit(0 if all(good) and not person.complaints else 1)

@@ -42,6 +42,7 @@ export class Markdown {
       if (line.trim()) this.#prose.add(paragraph(line), isWhole);
     } else if (ticks?.length >= this.#snippet.ticks.length && !language) {
       this.#snippet.rows.dropUnfinished();
+      this.#snippet.root.classList.add("closed");
       this.#snippet = null;
     } else {
       this.#snippet.add(line, isWhole);

@@ -2,7 +2,7 @@
 
 import { byId, element, setText } from "../ui/dom.js";
 import { whole } from "../ui/format.js";
-import { GROUP_LINES, LineSplitter, Rows } from "../ui/lines.js";
+import { LineSplitter, Rows } from "../ui/lines.js";
 import { Feed, Follower } from "../ui/pacing.js";
 
 const MOST_LINES = 5000;
@@ -19,6 +19,7 @@ export class Output {
   #link;
   #root = byId("output");
   #follower = new Follower(byId("output-box"), this.#root);
+  #rows;
   #lines;
   #feed = new Feed((text) => this.#write(text));
   #leftOut = 0;
@@ -34,8 +35,8 @@ export class Output {
     this.#follower.following = true;
     this.#leftOut = 0;
     this.#noteLeftOut(0);
-    const rows = new Rows(this.#root);
-    this.#lines = new LineSplitter((line, isWhole) => rows.add(this.#row(line), isWhole));
+    this.#rows = new Rows(this.#root);
+    this.#lines = new LineSplitter((line, isWhole) => this.#rows.add(this.#row(line), isWhole));
   }
 
   push(text) {
@@ -45,11 +46,7 @@ export class Output {
 
   #write(text) {
     this.#lines.write(text);
-    while ((this.#root.childElementCount - 2) * GROUP_LINES > MOST_LINES) {
-      const oldest = this.#root.firstElementChild;
-      this.#noteLeftOut(oldest.textContent.length + oldest.childElementCount);
-      oldest.remove();
-    }
+    this.#noteLeftOut(this.#rows.keepLast(MOST_LINES));
   }
 
   #noteLeftOut(characters) {

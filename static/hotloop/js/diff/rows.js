@@ -8,28 +8,33 @@ const KINDS = { " ": "same", "+": "added", "-": "removed" };
 
 /** The changes from one text to another. `first` is the number of their first line. */
 export function rowsBetween(before, after, first = 1) {
-  const lines = before ? before.split("\n") : [];
+  const [old, fresh] = [before, after].map((text) => (text ? text.split("\n") : []));
   const rows = [];
-  let row = 0;
-  let shift = first;
+  let [row, number] = [0, first];
   const same = (end) => {
-    for (; row < end; row++) rows.push({ kind: "same", text: lines[row], number: row + shift });
+    while (row < end) rows.push({ kind: "same", text: old[row++], number: number++ });
   };
-  const changes = hunks(lines, after ? after.split("\n") : []);
-  for (const [at, hunk] of changes.entries()) {
-    if (hunk.start - CONTEXT > row) {
-      if (at) rows.push({ kind: "gap", text: "" });
-      row = hunk.start - CONTEXT;
-    }
+  for (const hunk of hunks(old, fresh)) {
     same(hunk.start);
-    for (; row < hunk.end; row++) rows.push({ kind: "removed", text: lines[row] });
-    for (const [offset, text] of hunk.lines.entries()) {
-      rows.push({ kind: "added", text, number: hunk.start + shift + offset });
-    }
-    shift += hunk.lines.length - (hunk.end - hunk.start);
-    same(Math.min(hunk.end + CONTEXT, changes[at + 1]?.start ?? lines.length));
+    while (row < hunk.end) rows.push({ kind: "removed", text: old[row++] });
+    for (const text of hunk.lines) rows.push({ kind: "added", text, number: number++ });
   }
-  return rows;
+  same(old.length);
+  return nearChanges(rows);
+}
+
+/** Leaves out the unchanged rows that are far from any change. */
+function nearChanges(rows) {
+  const kept = [];
+  let last = -1;
+  for (let at = 0; at < rows.length; at++) {
+    if (rows[at].kind === "same") continue;
+    const start = Math.max(at - CONTEXT, last + 1);
+    if (kept.length && start > last + 1) kept.push({ kind: "gap", text: "" });
+    last = Math.min(at + CONTEXT, rows.length - 1);
+    for (let next = start; next <= last; next++) kept.push(rows[next]);
+  }
+  return kept;
 }
 
 /** Each file of a unified diff, as its `path` and `rows`. */
@@ -60,6 +65,7 @@ export function parsePatch(patch) {
 /** A diff of a text that is still being written. It guesses, at a fixed cost for each line. */
 export class GrowingDiff {
   #before;
+  #rows = [];
   #row = 0;
   #number;
 
@@ -73,10 +79,20 @@ export class GrowingDiff {
     // A short line, such as a blank or a bracket, is no sign that those before it are gone.
     const reach = text.trim().length > 3 ? LOOKAHEAD : 2;
     const skipped = this.#before.slice(this.#row, this.#row + reach).indexOf(text);
-    const number = this.#number++;
-    if (skipped === -1) return [{ kind: "added", text, number }];
-    const gone = this.#before.slice(this.#row, this.#row + skipped);
-    this.#row += skipped + 1;
-    return [...gone.map((old) => ({ kind: "removed", text: old })), { kind: "same", text, number }];
+    const start = this.#rows.length;
+    this.#remove(skipped);
+    this.#rows.push({ kind: skipped === -1 ? "added" : "same", text, number: this.#number++ });
+    if (skipped !== -1) this.#row++;
+    return this.#rows.slice(start);
+  }
+
+  /** The whole diff, once the text has ended. */
+  end() {
+    this.#remove(this.#before.length - this.#row);
+    return nearChanges(this.#rows);
+  }
+
+  #remove(count) {
+    while (count-- > 0) this.#rows.push({ kind: "removed", text: this.#before[this.#row++] });
   }
 }

@@ -4,15 +4,16 @@ import { highlightLine } from "../editor/highlight.js";
 import { button, element } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 
-const PAGE_ROWS = 150;
+const PAGE_ROWS = 100;
 const TAGS = { added: "ins", removed: "del" };
 
 export function diffView(rows, path) {
   const view = element("div", "code diff");
-  const changed = changedParts(rows);
   const showFrom = (start) => {
     const end = start + PAGE_ROWS;
-    view.append(...rows.slice(start, end).map((row) => diffRow(row, path, changed.get(row))));
+    const page = rows.slice(start, end);
+    const changed = changedParts(page);
+    view.append(...page.map((row) => diffRow(row, path, changed.get(row))));
     if (end >= rows.length) return;
     const label = `Show more (${count(rows.length - end, "line")} left)`;
     const more = button(label, () => (more.remove(), showFrom(end)), "more");

@@ -11,6 +11,9 @@ import { Feed, Follower } from "../ui/pacing.js";
 import { rewrite } from "./rewrite.js";
 import { scopeOf } from "./scope.js";
 
+const WATCHED_LINES = 200; // of a diff that is still being written
+// Comparing more characters than this afresh would hold the page up, so the guess stands.
+const COMPARED_CHARACTERS = 20_000;
 const SECOND_TEMPERATURE = 0.8;
 const ENDINGS = {
   cancelled: "Stopped. Nothing was changed.",
@@ -67,7 +70,7 @@ export class InlineEdit {
     field.value = "";
     this.#show("asking", "");
     this.#part("diff").replaceChildren();
-    const widget = { row: last, el: element("div", "", this.#card), fixedWidth: true };
+    const widget = { row: last, el: element("div", "edit-gap", this.#card), fixedWidth: true };
     session.widgetManager.addLineWidget(widget);
     const marker = session.addMarker(range, "edit-scope", "fullLine");
     this.#place = { buffer, range, marker, widget };
@@ -107,17 +110,21 @@ export class InlineEdit {
       const added = isWhole ? diff.next(text) : [{ kind: "writing", text }];
       for (const row of added) rows.add(diffRow(row, file.path), isWhole);
     });
-    const reply = { instruction, before, after: "", feed: new Feed((text) => lines.write(text)) };
+    const feed = new Feed((text) => {
+      lines.write(text);
+      rows.keepLast(WATCHED_LINES);
+      this.#show("writing", "Writing…");
+    });
+    const reply = { instruction, before, after: "", feed };
     reply.request = this.#model.generate(
       "Edit",
       { type: "edit", text: before, instruction, path: file.path, temperature },
       (text) => {
         if (this.#reply !== reply) return;
         reply.after += text;
-        reply.feed.push(text);
-        this.#show("writing", "Writing…");
+        feed.push(text);
       },
-      (ending) => reply.feed.end(() => this.#reply === reply && this.#ended(ending)),
+      (ending) => feed.end(() => this.#reply === reply && (lines.end(), this.#ended(ending, diff))),
     );
     this.#reply = reply;
     this.#follower.following = true;
@@ -125,13 +132,14 @@ export class InlineEdit {
     this.#show("writing", "Waiting for the model…");
   }
 
-  #ended({ type, message, finish_reason, stats }) {
+  #ended({ type, message, finish_reason, stats }, guess) {
     const reply = this.#reply;
     this.#part("diff").replaceChildren();
     if (type === "error") return this.#show("failed", message);
     if (finish_reason !== "stop") return this.#show("failed", ENDINGS[finish_reason]);
     if (!reply.before.trim()) reply.after = indented(reply.after.trimEnd(), reply.before);
-    const rows = rowsBetween(reply.before, reply.after, this.#rows[0] + 1);
+    const isLarge = reply.before.length + reply.after.length > COMPARED_CHARACTERS;
+    const rows = isLarge ? guess.end() : rowsBetween(reply.before, reply.after, this.#rows[0] + 1);
     if (!rows.length) return this.#show("failed", "The model changed nothing. Ask again, or in other words.");
     reply.isReady = true;
     this.#follower.following = false;

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 
 const LONGEST_LINE = 4000; // characters: past this a line goes on in another element
-export const GROUP_LINES = 64; // finished groups cost the browser's layout nothing
+const GROUP_LINES = 64; // code.css has the browser skip a full group while it is out of sight
 
 /** Calls `take(line, isWhole)` for each line that ends, and for the unfinished last one. */
 export class LineSplitter {
@@ -40,10 +40,22 @@ export class Rows {
   add(node, isWhole = true) {
     this.dropUnfinished();
     if (!this.#group || this.#group.childElementCount >= GROUP_LINES) {
+      this.#group?.classList.add("full");
       this.#group = this.root.appendChild(element("div", "rows"));
     }
     this.#group.append(node);
     if (!isWhole) this.#unfinished = node;
+  }
+
+  /** Removes the oldest rows, but for at least `count`. Returns the characters that went. */
+  keepLast(count) {
+    let characters = 0;
+    while ((this.root.childElementCount - 2) * GROUP_LINES >= count) {
+      const oldest = this.root.firstElementChild;
+      characters += oldest.textContent.length + oldest.childElementCount;
+      oldest.remove();
+    }
+    return characters;
   }
 
   dropUnfinished() {

@@ -1,8 +1,8 @@
 // Text can arrive far faster than a screen changes. These draw it once a frame, in bounded bites.
 
-// At most 80 lines and 4,000 characters, which at 60 frames a second is some 40,000 tokens/s.
-const BITE_LINES = /^(?:[^\n]*\n){80}/;
-const BITE_CHARACTERS = 4000;
+// At most 50 lines and 2,500 characters, which at 60 frames a second is some 25,000 tokens/s.
+const BITE_LINES = /^(?:[^\n]*\n){50}/;
+const BITE_CHARACTERS = 2500;
 const NEAR_END_PIXELS = 24;
 
 /** Returns a function that has `paint` called before the next frame, however often it is asked. */

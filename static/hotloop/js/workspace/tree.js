@@ -4,6 +4,7 @@ import { byId, element, icon } from "../ui/dom.js";
 import { baseName, folderOf } from "../ui/format.js";
 
 const OPEN_UP_TO_FILES = 40; // in a larger workspace, folders start closed
+const LONG_ROWS = 1000; // from here on, having the browser skip unseen rows pays
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 /** A folder's path ends in a slash here. */
@@ -72,6 +73,7 @@ export class Tree {
       else this.#list.insertBefore(row, next);
     }
     this.#rows = rows;
+    this.#list.classList.toggle("long", rows.size > LONG_ROWS);
     this.#select(rows.has(this.selected) ? this.selected : rows.keys().next().value, hadFocus);
   }
 
