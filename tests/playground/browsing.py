@@ -5,8 +5,9 @@ import json
 import secrets
 from contextlib import closing
 
-from playground.accounts.guests import COOKIE
 from tests.playground.stack import PATIENCE, Response
+
+COOKIE = "hotloop_guest"  # browsers keep it, so its name may never change
 
 
 class Guest:
