@@ -21,15 +21,17 @@ class SuffixTrim:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor, self._next_line = cursor, cursor.next_line
         typed = Nesting().read(cursor.typed)
-        self._in_suffixs_string = bool(typed.quote) and typed.quote in cursor.rest
+        self._in_cursors_string = bool(typed.quote)
+        self._closing_quote = typed.quote if typed.quote in cursor.rest else ""
         self._nesting = Nesting(typed.quote)
-        rest = Nesting(typed.quote if self._in_suffixs_string else "").read(cursor.rest)
+        self._line = cursor.typed  # the one that is being written
+        rest = Nesting(self._closing_quote).read(cursor.rest)
         self._closers = rest.unmatched
         if not cursor.rest and (first := self._next_line.lstrip()[:1]) and first in CLOSERS:
             self._closers = first
             if indent(self._next_line) < indent(cursor.typed):  # it closes an earlier line's
                 self._nesting.depth = typed.depth
-        self._endings = _endings(cursor) if cursor.inside_line else []
+        self._endings = _endings(cursor, typed.quote) if cursor.inside_line else []
         self._held = ""
         self.ended = False
 
@@ -48,8 +50,9 @@ class SuffixTrim:
                 if repeats:
                     self.ended = True
                     return text[:at] + self._gap_before_suffix(text[at:])
-            self._in_suffixs_string &= character != "\n"
             nesting.read(character)
+            self._in_cursors_string &= bool(nesting.quote)
+            self._line = "" if character == "\n" else self._line + character
         return text
 
     def flush(self) -> str:
@@ -61,8 +64,16 @@ class SuffixTrim:
 
     def _closes_twice(self, character: str) -> bool:
         if self._nesting.quote:
-            return self._in_suffixs_string and self._nesting.closes_string(character)
-        return character in self._closers
+            ours = self._in_cursors_string and self._closing_quote != ""
+            return ours and self._nesting.closes_string(character)
+        return character in self._closers and not self._closes_inner_block()
+
+    def _closes_inner_block(self) -> bool:
+        """Whether the line steps out of the code above, but not as far as the suffix's closer."""
+        if self._cursor.inside_line or self._line.strip(f" \t{CLOSERS}"):
+            return False
+        above = self._cursor.above.rstrip().rpartition("\n")[2]
+        return indent(self._next_line) < indent(self._line) < indent(above)
 
     def _repeats(self, text: str) -> bool | None:
         """Whether the text starts with what the suffix does. None if it is too soon to tell."""
@@ -71,7 +82,7 @@ class SuffixTrim:
             gap = _GAP.match(text) if text[0] == "\n" else None
             line = text[gap.end() :] if gap else self._cursor.typed + text
             return _starts(line, f"{self._next_line}\n") if line.strip() else None
-        if self._nesting.quote and not self._in_suffixs_string and text[0] != "\n":
+        if self._nesting.quote and not self._in_cursors_string and text[0] != "\n":
             return False
         inside_word = _WORD.match(previous) and _WORD.match(text)
         verdicts = [_starts(text, ending) for ending in self._endings if not inside_word]
@@ -84,9 +95,9 @@ class SuffixTrim:
         return gap[0] + self._cursor.typed if gap and wanted else ""
 
 
-def _endings(cursor: Cursor) -> list[str]:
+def _endings(cursor: Cursor, quote: str) -> list[str]:
     endings = [cursor.rest]
-    if cursor.rest.lstrip()[0] not in CLOSERS:
+    if quote or cursor.rest.lstrip()[0] not in CLOSERS:
         endings.append("\n")
     if _WORD.match(cursor.typed[-1]) and (glued := _GLUED.match(cursor.rest)):
         endings.append(glued[0])
