@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -24,18 +24,29 @@ WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
 
 
 @dataclass(frozen=True)
-class Slowdown:
+class Step:
+    """Two levels of one figure, the second of them worse."""
+
     kind: str
     by_agent: bool
     shift: Shift
     before: Table
     after: Table
-    until: float | None  # when it was over, in seconds since 1970
-    causes: tuple[str, ...] = ()
+    until: float | None
 
-    @property
-    def since(self) -> float:
-        return float(self.after["ended"][0])
+
+@dataclass(frozen=True)
+class Slowdown:
+    """It holds no table, since a template's context lingers. Times are seconds since 1970."""
+
+    kind: str
+    by_agent: bool
+    shift: Shift
+    causes: tuple[str, ...]
+    first: float  # of the requests before it
+    since: float
+    last: float  # of those at its level
+    until: float | None  # when it was over
 
 
 @dataclass(frozen=True)
@@ -54,12 +65,15 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
             compared |= len(series) >= 2 * thresholds.COMPARED_REQUESTS
             for shift, before, after, until in _steps_down(figure, series):
                 if (until or series["ended"][-1]) >= start:
-                    found.append(Slowdown(kind, by_agent, shift, before, after, until))
-    listed = [
-        replace(slow, causes=explain(slow.shift.figure, slow.before, slow.after, everything))
-        for slow in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]
-    ]
+                    found.append(Step(kind, by_agent, shift, before, after, until))
+    listed = [_told(step, everything) for step in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]]
     return Findings(listed, len(found) - len(listed), compared)
+
+
+def _told(step: Step, everything: Table) -> Slowdown:
+    why = explain(step.shift.figure, step.before, step.after, everything)
+    first, (since, last) = step.before["ended"][0].item(), step.after["ended"][[0, -1]].tolist()
+    return Slowdown(step.kind, step.by_agent, step.shift, why, first, since, last, step.until)
 
 
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
@@ -77,15 +91,15 @@ def _slowest(tail: Figure, table: Table) -> Table:
     return table.take(tail.better * (table[tail.column] - (tail.of(table) or 0)) <= 0)
 
 
-def _in_order(found: list[Slowdown]) -> list[Slowdown]:
+def _in_order(found: list[Step]) -> list[Step]:
     """Each figure's worst comes before any's second, or long queues would hide their own cause."""
     columns = [figure.column for figure in WATCHED]
     seen: Counter[tuple[bool, int]] = Counter()
     places = {}
-    for slow in sorted(found, key=lambda slow: -slow.shift.worsening):
-        over, figure = slow.until is not None, columns.index(slow.shift.figure.column)
+    for step in sorted(found, key=lambda step: -step.shift.worsening):
+        over, figure = step.until is not None, columns.index(step.shift.figure.column)
         seen[over, figure] += 1
-        places[over, seen[over, figure], figure] = slow
+        places[over, seen[over, figure], figure] = step
     return [places[place] for place in sorted(places)]
 
 

@@ -54,8 +54,7 @@ def _tiles(current: Table, previous: Table) -> list[Tile]:
 def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
     """For the charts around it, and for its worst requests."""
     first, since, last = (
-        datetime.fromtimestamp(moment, UTC)
-        for moment in (slow.before["ended"][0], slow.since, slow.after["ended"][-1])
+        datetime.fromtimestamp(moment, UTC) for moment in (slow.first, slow.since, slow.last)
     )
     filters = (
         selection.filters | {"kind": slow.kind} | ({"front": "agent"} if slow.by_agent else {})
