@@ -37,7 +37,7 @@ class UnreadableError(Exception):
 def read_object(text: str | bytes, noun: str) -> dict[str, Any]:
     """`noun` is what the client calls the text: a frame, or a body."""
     try:
-        fields = json.loads(text)
+        fields = json.loads(text, parse_float=_number)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise UnreadableError(f"This {noun} is not JSON. {error}.") from None
     except RecursionError:
@@ -56,6 +56,12 @@ def read_model(kind: type[Model], fields: dict[str, Any]) -> Model:
         # The first few: a misspelt field is both unknown and missing.
         problems = error.errors(include_url=False, include_input=False)[:3]
     raise UnreadableError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so 4.0 is a whole one. Past 2**53 a float can't tell."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _field(problem: ErrorDetails) -> str:

@@ -71,7 +71,7 @@ def test_every_neutral_value_is_accepted(steered, model):
 def test_the_settings_reach_the_model(steered, model):
     model.says("")
     parts = [{"type": "text", "text": "total"}]
-    asked = {"temperature": 0.5, "top_p": 0.25, "top_k": 7, "seed": 9, "max_completion_tokens": 3}
+    asked = {"temperature": 0.5, "top_p": 0.25, "top_k": 7.0, "seed": 9, "max_completion_tokens": 3}
     asked |= {"prediction": {"type": "content", "content": parts}, "messages": said(parts * 2)}
     assert post(steered, CHAT, asked)[0] == 200
     [job] = model.jobs
