@@ -72,7 +72,9 @@ class Allowances:
             commands = self._redis.pipeline()
             for name, count in counts.items():
                 key = f"hotloop:requests:{name}"
-                commands.set(key, 0, ex=MINUTE, nx=True).incrby(key, count).pttl(key)
+                commands.set(key, 0, ex=MINUTE, nx=True)
+                commands.incrby(key, count)
+                commands.pttl(key)
             if answers := await _answers(commands):
                 now = time.monotonic()
                 self._spent = {name: until for name, until in self._spent.items() if until > now}
@@ -86,8 +88,11 @@ class Allowances:
         member, seconds = uuid.uuid4().hex, limits.SOCKET_LEASE
 
         async def renew() -> int:
-            commands = self._redis.pipeline().zremrangebyscore(key, 0, time.time())
-            commands.zadd(key, {member: time.time() + seconds}).expire(key, seconds).zcard(key)
+            commands = self._redis.pipeline()
+            commands.zremrangebyscore(key, 0, time.time())
+            commands.zadd(key, {member: time.time() + seconds})
+            commands.expire(key, seconds)
+            commands.zcard(key)
             return (await _answers(commands) or [0])[-1]
 
         async def keep() -> None:
@@ -100,7 +105,9 @@ class Allowances:
             yield await renew()
         finally:
             keeping.cancel()
-            await _answers(self._redis.pipeline().zrem(key, member))
+            commands = self._redis.pipeline()
+            commands.zrem(key, member)
+            await _answers(commands)
 
 
 @cache

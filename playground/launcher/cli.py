@@ -29,9 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    # Each command imports only what it needs, so that `bench` runs without the web packages.
+    # Each command imports only what it needs, so these two run without the web packages.
     if words[:1] == ["bench"]:
         become(python_command("inference.bench", *words[1:]))
+    if words[:1] == ["lsp"]:
+        from playground.lsp.command import lsp
+
+        return lsp(words[1:])
     if words and _is_django_command(words[0]):
         from django.core.management import execute_from_command_line
 
@@ -44,10 +48,6 @@ def _run(words: list[str]) -> int:
         parser.print_help()
         return 0
     options = parser.parse_args(words)
-    if options.command == "lsp":
-        from playground.lsp.server import lsp
-
-        return lsp(options.url)
     return _run_on_folder(options, Config.from_environment(options.data_dir))
 
 
@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     command("bench", "Measure the engines on this machine.")
     key = command("key", "Create, list and revoke API keys.")
     admin = command("admin", "Print a link that signs you in to the dashboard, once.")
-    lsp = command("lsp", "Serve completions to an editor, as a language server.")
+    command("lsp", "Serve completions to an editor, as a language server.")
     doctor = command("doctor", "Say what this machine can do, and what to fix.")
 
     up.add_argument("--host", default="127.0.0.1", help="where to listen (default: %(default)s)")
@@ -139,12 +139,6 @@ def _parser() -> argparse.ArgumentParser:
         default="admin",
         help="the user, who is made if there is none (default: %(default)s)",
     )
-    lsp.add_argument(
-        "--url",
-        help="the playground's address (default: $HOTLOOP_URL, else http://127.0.0.1:8000). "
-        "A key is read from $HOTLOOP_API_KEY",
-    )
-    lsp.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)  # some editors add it
     for loads_a_model in (up, worker):
         loads_a_model.add_argument(
             "--model", help="a Hugging Face name or a folder (default: one that suits the device)"

@@ -10,9 +10,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from hotloop import AsyncClient
-from hotloop.connection import LSP_AGENT
 from playground import limits
-from playground.errors import SetupError
 from playground.lsp.positions import offset_of, width
 from playground.lsp.suggester import Suggester, Suggestion
 
@@ -113,12 +111,8 @@ class Features:
         self._server.window_log_message(types.LogMessageParams(types.MessageType.Info, message))
 
 
-def lsp(url: str | None) -> int:
+def serve(client: AsyncClient) -> None:
     """Serves one editor, on standard input and output."""
-    try:
-        client = AsyncClient(url, user_agent=LSP_AGENT)
-    except ValueError as error:
-        raise SetupError(str(error)) from error
     # Whole texts, so that nothing depends on how pygls counts lines.
     server = LanguageServer("hotloop", _version(), types.TextDocumentSyncKind.Full)
     features = Features(server, client)
@@ -137,7 +131,6 @@ def lsp(url: str | None) -> int:
         features.accept(number)
 
     server.start_io()
-    return 0
 
 
 def _on_accept(suggestion: Suggestion) -> types.Command:

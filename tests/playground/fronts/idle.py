@@ -8,20 +8,26 @@ import openai
 
 from tests.playground.fronts.editor import open_editor
 from tests.playground.fronts.ways import Front, said
-from tests.playground.stack import text_of
+from tests.playground.stack import Client, text_of
 
 
 @dataclass(frozen=True)
 class Idle:
     since: float
     asks: dict  # by front, a function that completes "x ="
+    stranger: Client  # which has sent nothing
 
 
 @contextmanager
 def idle_clients(server):
     sdk = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
     chat = {"model": "", "messages": said("x =")}
-    with server.client(ping_interval=None) as socket, open_editor(server.url) as editor, sdk:
+    with (
+        server.client(ping_interval=None) as socket,
+        server.client(origin="https://example.com") as stranger,
+        open_editor(server.url) as editor,
+        sdk,
+    ):
         asks = {
             "socket": lambda: text_of(socket.ask({"type": "complete", "prefix": "x ="})),
             "lsp": lambda: Front("lsp", server, editor).ask("x =").text,
@@ -29,4 +35,4 @@ def idle_clients(server):
         }
         for ask in asks.values():
             ask()
-        yield Idle(time.monotonic(), asks)
+        yield Idle(time.monotonic(), asks, stranger)

@@ -126,3 +126,9 @@ def test_a_bad_url_is_refused_at_the_start():
     done = hotloop("lsp", "--url", "localhost:8000")
     assert (done.returncode, done.stdout) == (1, "")
     assert "is not an address like" in done.stderr
+
+
+def test_it_starts_without_the_servers_packages():
+    done = hotloop("lsp", "--help", PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert loaded & {"pygls", "django", "pydantic", "redis", "torch", "agent"} == {"pygls"}

@@ -69,6 +69,13 @@ def test_the_language_server(stack, tmp_path):
         take_a_suggestion(press, evaluate)
 
 
+def test_the_language_server_in_an_ordinary_menu(stack, tmp_path):
+    with neovim(stack, tmp_path, "lua") as (press, evaluate):
+        wait_for(lambda: evaluate("luaeval('#vim.lsp.get_clients()')") == "1", "the server")
+        press(":lua vim.lsp.inline_completion.enable(false)<CR>Goreturn a<C-X><C-O>")
+        wait_for(lambda: evaluate("getline(5)") == "    return a + b", "the only item")
+
+
 @needs_llama_vim
 def test_llama_vim_completes_and_follows_an_instruction(stack, tmp_path):
     plugin = ("--cmd", f"set runtimepath+={os.environ['LLAMA_VIM']}")

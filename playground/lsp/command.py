@@ -1,0 +1,27 @@
+"""`hotloop lsp`. It needs only pygls and websockets, so an editor's machine can skip the rest."""
+
+import argparse
+
+from hotloop import AsyncClient
+from hotloop.connection import DEFAULT_URL, LSP_AGENT
+from playground.errors import SetupError
+from playground.lsp.server import serve
+
+
+def lsp(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="hotloop lsp",
+        description="Serve completions to an editor, as a language server.",
+        epilog="A key is read from $HOTLOOP_API_KEY.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--url", help=f"the playground's address (default: $HOTLOOP_URL, else {DEFAULT_URL})"
+    )
+    parser.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)  # editors add it
+    try:
+        client = AsyncClient(parser.parse_args(words).url, user_agent=LSP_AGENT)
+    except ValueError as error:
+        raise SetupError(str(error)) from error
+    serve(client)
+    return 0
