@@ -77,4 +77,4 @@ def _fits(data: bytes, encoding: str) -> bool:
 def _is_mostly_ascii_words(data: bytes) -> bool:
     """Whether the other bytes stand alone, as accents do, and not in runs, as other scripts do."""
     runs = data.translate(bytes(32 if byte < 128 else 120 for byte in range(256))).split()
-    return sum(map(len, runs)) < 1.5 * len(runs)
+    return sum(map(len, runs)) <= 1.5 * len(runs)

@@ -75,7 +75,8 @@ bindShortcuts({
 });
 
 await Promise.all([editor.restore(), agent.catchUp()]);
-for (const file of (await reporting(() => workspace.recoverDrafts())()) ?? []) await editor.open(file);
+for (const file of (await reporting(() => workspace.recoverDrafts())()) ?? [])
+  await editor.open(file);
 byId("opening").remove();
 byId("panes").inert = false;
 setUpImporting(workspace, editor);

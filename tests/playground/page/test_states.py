@@ -38,7 +38,7 @@ def test_each_thing_that_is_missing_has_its_face(arriving, tmp_path):
             expect(tab.at("#queue")).to_have_text("Next")
         wait_for(lambda: stack.get("/health").json()["status"] == "loading", "the next worker")
         with paused(stack.child("inference.worker")):
-            expect(status).to_have_text("Loading the model")
+            expect(status).to_have_text("Model loading")
         expect(tab.at(".answer .note")).to_contain_text("token")
 
         with paused(stack.process):

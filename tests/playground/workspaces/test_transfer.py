@@ -21,6 +21,7 @@ TEXTS = {
     "notepad.txt": (PROSE.replace("\n", "\r\n").encode("utf-16"), PROSE),
     "windows.txt": (PROSE.encode("cp1252"), PROSE),
     "short.txt": ("größe\nprice = 3\n".encode("cp1252"), "größe\nprice = 3\n"),
+    "tiny.txt": ("café größe = 3".encode("cp1252"), "café größe = 3"),
     "russian.txt": (RUSSIAN.encode("cp1251"), RUSSIAN),
     "japanese.txt": (JAPANESE.encode("shift_jis"), JAPANESE),
     "declared.py": (

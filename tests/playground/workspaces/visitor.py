@@ -7,6 +7,7 @@ import secrets
 import zipfile
 from contextlib import closing
 
+from playground.accounts.guests import COOKIE
 from tests.playground.stack import PATIENCE
 
 CSRF = "x" * 32
@@ -30,7 +31,7 @@ class Visitor:
         self.stack = stack
         self.token = secrets.token_hex(32)
         self.headers = {
-            "Cookie": f"hotloop_guest={self.token}; csrftoken={CSRF}",
+            "Cookie": f"{COOKIE}={self.token}; csrftoken={CSRF}",
             "X-CSRFToken": CSRF,
         }
 

@@ -4,7 +4,13 @@ import { element, setText } from "../ui/dom.js";
 import { duration } from "../ui/format.js";
 import { oncePerFrame } from "../ui/pacing.js";
 
-const PARTS = { writing: "Writing", reading: "Reading", tests: "Tests", queue: "Queue", other: "Other" };
+const PARTS = {
+  writing: "Writing",
+  reading: "Reading",
+  tests: "Tests",
+  queue: "Queue",
+  other: "Other",
+};
 const HINTS = {
   writing: "The model wrote its replies",
   reading: "The model read its prompts, up to each first token",

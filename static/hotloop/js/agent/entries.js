@@ -20,7 +20,12 @@ class Entry {
   constructor(label, title) {
     const summary = element("summary", "", element("b", "", label), this.#title, this.#time);
     summary.onclick = () => (this.#wasChosen = true);
-    this.root = element("details", { className: "entry", ontoggle: this.#paint }, summary, this.body);
+    this.root = element(
+      "details",
+      { className: "entry", ontoggle: this.#paint },
+      summary,
+      this.body,
+    );
     this.retitle(title);
   }
 

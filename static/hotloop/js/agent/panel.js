@@ -24,6 +24,7 @@ export class AgentPanel {
   constructor(parts) {
     const { workspace, socket, status } = parts;
     this.#parts = parts;
+    this.#follower.following = false; // the introduction is read from its top
     const example = given.examples[workspace.example];
     keepField(byId("task"), `${workspace.id}.task`, example?.task);
     if (example) {
@@ -52,12 +53,14 @@ export class AgentPanel {
     const { runs } = await call("GET", this.#parts.workspace.route("runs")).catch(() => ({}));
     for (const run of runs?.toReversed() ?? []) {
       const known = this.#runs.find(({ id }) => id === run.id);
-      if (known) Object.assign(known, { last_seq: run.last_seq, outcome: known.outcome || run.outcome });
+      if (known)
+        Object.assign(known, { last_seq: run.last_seq, outcome: known.outcome || run.outcome });
       else if (!this.#running || this.#running.run.id) this.#runs.unshift(run);
     }
     for (const watch of this.#watches) if (watch.isCutOff) watch.follow();
     const [latest] = this.#runs;
-    if (latest && (!this.#shown || (!latest.outcome && !this.#running))) this.#show(this.#watch(latest));
+    if (latest && (!this.#shown || (!latest.outcome && !this.#running)))
+      this.#show(this.#watch(latest));
     this.#showControls();
   }
 
@@ -85,7 +88,11 @@ export class AgentPanel {
 
   #newWatch(run) {
     const onStart = () => (this.#runs.unshift(run), this.#showControls());
-    const watch = new Watch(run, { ...this.#parts, onStart, onEnd: (frame) => this.#ended(watch, frame) });
+    const watch = new Watch(run, {
+      ...this.#parts,
+      onStart,
+      onEnd: (frame) => this.#ended(watch, frame),
+    });
     this.#watches.add(watch);
     return watch;
   }
@@ -117,7 +124,9 @@ export class AgentPanel {
     byId("agent-tab").classList.toggle("working", Boolean(this.#running));
     const labels = this.#runs.map(describe);
     if (labels.join("") !== list.textContent) {
-      list.replaceChildren(...labels.map((label, at) => element("option", { value: this.#runs[at].id }, label)));
+      list.replaceChildren(
+        ...labels.map((label, at) => element("option", { value: this.#runs[at].id }, label)),
+      );
     }
     const id = this.#shown?.run.id ?? "";
     if (list.value !== id) list.value = id;

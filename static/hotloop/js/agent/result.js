@@ -66,7 +66,12 @@ export class Result {
     const controls = element("span", "decision");
     if (this.#texts.has(path)) this.#controls.set(path, controls);
     const head = element("header", "", button(path, open, "link"), diffSize(rows), controls);
-    return element("div", { className: "change", role: "group", ariaLabel: path }, head, diffView(rows, path));
+    return element(
+      "div",
+      { className: "change", role: "group", ariaLabel: path },
+      head,
+      diffView(rows, path),
+    );
   }
 
   #showDecisions() {
@@ -81,7 +86,9 @@ export class Result {
       if (open.includes(path)) {
         controls.replaceChildren(...pair([path], "", open.length > 1 ? "" : "primary"));
       } else {
-        const again = made === "rejected" && button("Accept after all", () => this.#decide([path], "accepted"), "link");
+        const again =
+          made === "rejected" &&
+          button("Accept after all", () => this.#decide([path], "accepted"), "link");
         controls.replaceChildren(element("span", made, DECIDED[made]), again || "");
       }
     }
@@ -138,7 +145,9 @@ export class Result {
 
 function totals({ elapsed_ms, attempts, output_tokens, tokens_per_second }) {
   const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
-  const written = attempts ? [count(attempts, "try", "tries"), count(output_tokens, "token") + speed] : [];
+  const written = attempts
+    ? [count(attempts, "try", "tries"), count(output_tokens, "token") + speed]
+    : [];
   return [duration(elapsed_ms), ...written].join(" · ");
 }
 
@@ -150,7 +159,11 @@ function askAboutCollision(path) {
     ["Use the agent's file", "theirs"],
     ["Keep both", "both", "primary"],
   ];
-  return choose(`Your changes to ${path} collide with the agent's`, [element("p", "", text)], answers);
+  return choose(
+    `Your changes to ${path} collide with the agent's`,
+    [element("p", "", text)],
+    answers,
+  );
 }
 
 function askToBringBack(path) {

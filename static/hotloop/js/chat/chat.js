@@ -40,8 +40,14 @@ export class Chat {
       view.finish();
     }
     submitOnEnter(byId("question"));
-    byId("composer").onsubmit = (event) => (event.preventDefault(), this.#ask(byId("question").value));
-    byId("chat").addEventListener("keydown", ({ key }) => key === "Escape" && this.#request?.cancel());
+    byId("composer").onsubmit = (event) => (
+      event.preventDefault(),
+      this.#ask(byId("question").value)
+    );
+    byId("chat").addEventListener(
+      "keydown",
+      ({ key }) => key === "Escape" && this.#request?.cancel(),
+    );
     byId("stop-chat").onclick = () => this.#request?.cancel();
     byId("new-chat").onclick = () => this.#clear();
     for (const starter of byId("starters").querySelectorAll("button")) {
@@ -114,7 +120,8 @@ export class Chat {
       if (!byId("question").value) this.#setQuestion(turn.question);
     } else {
       const speed = stats.tokens_per_second ? ` at ${rate(stats.tokens_per_second)}` : "";
-      turn.ending = `${ENDINGS[finish_reason] ?? ""} ${count(stats.output_tokens, "token")}${speed}`.trim();
+      turn.ending =
+        `${ENDINGS[finish_reason] ?? ""} ${count(stats.output_tokens, "token")}${speed}`.trim();
       if (notice) turn.notes.push(notice);
     }
     this.#keep();
@@ -127,8 +134,17 @@ export class Chat {
     });
     const about = turn.subject && element("small", "", turn.subject);
     const [leftOut, footer] = [element("p", "left-out"), element("p", "note")];
-    const answer = element("div", { className: "answer", ariaBusy: true }, leftOut, markdown.root, footer);
-    byId("messages").append(element("div", "question", about, element("p", "", turn.question)), answer);
+    const answer = element(
+      "div",
+      { className: "answer", ariaBusy: true },
+      leftOut,
+      markdown.root,
+      footer,
+    );
+    byId("messages").append(
+      element("div", "question", about, element("p", "", turn.question)),
+      answer,
+    );
     const feed = new Feed((text) => markdown.write(text));
     const note = (text) => (setText(leftOut, turn.notes.join(" ")), setText(footer, text));
     const finish = () =>

@@ -77,7 +77,11 @@ class Snippet {
 }
 
 async function copyText(text) {
-  if (navigator.clipboard) return navigator.clipboard.writeText(text).then(() => true, () => false);
+  if (navigator.clipboard)
+    return navigator.clipboard.writeText(text).then(
+      () => true,
+      () => false,
+    );
   // A page that is served over plain HTTP from another machine has only the older way.
   const fill = (event) => (event.preventDefault(), event.clipboardData.setData("text/plain", text));
   document.addEventListener("copy", fill, { once: true });

@@ -51,7 +51,7 @@ export function compose(question, excerpt, turns, room) {
 function quote({ path, lines, first, focus, isSelection }, room, notes) {
   let [start, end] = [focus, focus];
   const fits = (line) => line !== undefined && line.length < room && (room -= line.length + 1) >= 0;
-  for (let grew = true; grew; ) {
+  for (let grew = true; grew;) {
     const [down, up] = [fits(lines[end]), fits(lines[start - 1])];
     [start, end, grew] = [start - up, end + down, up || down];
   }
@@ -61,7 +61,8 @@ function quote({ path, lines, first, focus, isSelection }, room, notes) {
   }
   const span = lineSpan(first + start, first + end);
   const isCut = end - start < lines.length;
-  if (isCut) notes.push(`The model saw only ${span} of ${path}. All ${whole(lines.length)} don't fit.`);
+  if (isCut)
+    notes.push(`The model saw only ${span} of ${path}. All ${whole(lines.length)} don't fit.`);
   const text = lines.slice(start, end).join("\n").trimEnd();
   let fence = "```";
   while (text.includes(fence)) fence += "`";

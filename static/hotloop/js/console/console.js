@@ -34,7 +34,11 @@ export class Console {
   runFile() {
     if (byId("run").disabled) return;
     const { path } = this.#editor.file;
-    const job = { script: path, arguments: byId("arguments").value, input: byId("program-input").value };
+    const job = {
+      script: path,
+      arguments: byId("arguments").value,
+      input: byId("program-input").value,
+    };
     this.#start(job, `Running ${path}…`);
   }
 
@@ -76,7 +80,9 @@ export class Console {
       return this.#show(exit_code === 0 ? "good" : "bad", text);
     }
     const parts = Object.entries(counts).sort();
-    const tally = parts.map(([outcome, n]) => `${whole(n)} ${outcome.replace("_", " ")}`).join(", ");
+    const tally = parts
+      .map(([outcome, n]) => `${whole(n)} ${outcome.replace("_", " ")}`)
+      .join(", ");
     const summary = tally ? `${tally} in ${time}` : "No tests were found. Name a file test_*.py.";
     this.#showFailures(failures);
     this.#show(passed ? "good" : "bad", reason ? `${reason} ${tally}` : summary);
@@ -105,7 +111,12 @@ export class Console {
     const rows = failures.map(({ test, message }, at) => {
       const { path, line } = places[at] ?? {};
       const link = path && this.#link(path, line, `${path}:${line}`);
-      const head = element("div", "", element("b", "", test.split("::").slice(1).join("::") || test), link);
+      const head = element(
+        "div",
+        "",
+        element("b", "", test.split("::").slice(1).join("::") || test),
+        link,
+      );
       return element("li", "", head, element("p", { title: message }, message.split("\n")[0]));
     });
     byId("failures").replaceChildren(...rows);
@@ -123,7 +134,9 @@ export class Console {
       const { session } = await this.#workspace.buffer(file);
       if (marked !== this.#marked) return;
       marked.push(session);
-      session.setAnnotations(here.map((one) => ({ row: one.line - 1, type: "error", text: one.message })));
+      session.setAnnotations(
+        here.map((one) => ({ row: one.line - 1, type: "error", text: one.message })),
+      );
     }
   });
 

@@ -59,7 +59,12 @@ export class Ghost {
     keys.addCommands([
       command("takeSuggestion", "Tab", () => this.#take(this.#rest), shown),
       command("takeWord", { win: "Ctrl-Right", mac: "Command-Right" }, takeWord, shown),
-      command("dropSuggestion", "Esc", () => this.#drop(), () => this.#suggestion || this.#timer),
+      command(
+        "dropSuggestion",
+        "Esc",
+        () => this.#drop(),
+        () => this.#suggestion || this.#timer,
+      ),
       command("suggest", "Alt-\\", () => this.#ask()),
     ]);
     this.#ace.keyBinding.addKeyboardHandler(keys);
@@ -123,7 +128,8 @@ export class Ghost {
   #ask() {
     this.#drop();
     const { model, status } = this.#parts;
-    if (!status.canGenerate || !this.#ace.selection.isEmpty() || this.#ace.inMultiSelectMode) return;
+    if (!status.canGenerate || !this.#ace.selection.isEmpty() || this.#ace.inMultiSelectMode)
+      return;
     const at = this.#ace.getCursorPosition();
     const suggestion = { text: "", typed: "", at, isWhole: false };
     const update = (change) => {

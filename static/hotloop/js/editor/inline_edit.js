@@ -140,13 +140,17 @@ export class InlineEdit {
     if (!reply.before.trim()) reply.after = indented(reply.after.trimEnd(), reply.before);
     const isLarge = reply.before.length + reply.after.length > COMPARED_CHARACTERS;
     const rows = isLarge ? guess.end() : rowsBetween(reply.before, reply.after, this.#rows[0] + 1);
-    if (!rows.length) return this.#show("failed", "The model changed nothing. Ask again, or in other words.");
+    if (!rows.length)
+      return this.#show("failed", "The model changed nothing. Ask again, or in other words.");
     reply.isReady = true;
     this.#follower.following = false;
     this.#part("diff").append(diffView(rows, this.#place.buffer.file.path));
     this.#part("scroll").scrollTop = 0;
     const hadFocus = this.#card.contains(document.activeElement);
-    this.#show("ready", stats.tokens_per_second ? `Written at ${rate(stats.tokens_per_second)}` : "");
+    this.#show(
+      "ready",
+      stats.tokens_per_second ? `Written at ${rate(stats.tokens_per_second)}` : "",
+    );
     if (hadFocus) this.#part("accept").focus({ preventScroll: true });
   }
 
@@ -184,7 +188,9 @@ export class InlineEdit {
     const { session, renderer, container } = this.#editor.ace;
     const top = (session.documentToScreenRow(this.#place.widget.row, 0) + 1) * renderer.lineHeight;
     const least = top + this.#place.widget.el.offsetHeight - container.clientHeight + 8;
-    session.setScrollTop(Math.min(top - renderer.lineHeight, Math.max(session.getScrollTop(), least)));
+    session.setScrollTop(
+      Math.min(top - renderer.lineHeight, Math.max(session.getScrollTop(), least)),
+    );
   }
 
   #endReply(accepted) {

@@ -25,7 +25,8 @@ export function showSaving(workspace, editor) {
 
   function show() {
     const { buffers } = workspace;
-    const state = Object.keys(LABELS).find((one) => buffers.some((b) => b.state === one)) ?? "saved";
+    const state =
+      Object.keys(LABELS).find((one) => buffers.some((b) => b.state === one)) ?? "saved";
     byId("saving").dataset.state = state;
     setText(byId("saving"), LABELS[state]);
     setText(byId("encoding"), (editor.buffer?.file ?? editor.file)?.encoding.toUpperCase() ?? "");
@@ -34,7 +35,10 @@ export function showSaving(workspace, editor) {
     if (message === shown) return;
     shown = message;
     bar.hidden = !stuck;
-    bar.replaceChildren(element("p", "", message), ...(stuck ? remedies(stuck) : []));
+    bar.replaceChildren(
+      element("p", "", message),
+      element("div", "actions", ...(stuck ? remedies(stuck) : [])),
+    );
   }
 
   workspace.on("state", show);
@@ -57,7 +61,8 @@ function remedies(buffer) {
     const choices = CHOICES.map(([label, choice]) => button(label, () => buffer.resolve(choice)));
     return [button("Compare", () => compare(buffer)), ...choices];
   }
-  if (buffer.refusal.code === "encoding") return [button("Save as UTF-8", () => buffer.saveAsUtf8())];
+  if (buffer.refusal.code === "encoding")
+    return [button("Save as UTF-8", () => buffer.saveAsUtf8())];
   return [button("Try again", () => buffer.sync())];
 }
 

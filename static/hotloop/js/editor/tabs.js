@@ -20,7 +20,10 @@ export function setUpTabs(workspace, editor) {
       if (close.contains(event.target)) editor.close(file.id);
       else editor.open(file, { focus: event.isTrusted }); // the arrow keys stay in the list
     };
-    node.addEventListener("auxclick", ({ button }) => button === MIDDLE_BUTTON && editor.close(file.id));
+    node.addEventListener(
+      "auxclick",
+      ({ button }) => button === MIDDLE_BUTTON && editor.close(file.id),
+    );
     node.onkeydown = async ({ key }) => {
       if (key === "Enter") setTimeout(() => editor.focus());
       if (key !== "Delete") return;

@@ -11,7 +11,7 @@ const FACES = {
   connecting: ["Connecting", ""],
   ok: ["Ready", ""],
   loading: [
-    "Loading the model",
+    "Model loading",
     "You can edit and run code meanwhile. Requests wait for the model, up to two minutes.",
   ],
   no_worker: [

@@ -75,7 +75,10 @@ export class SpeedPanel {
     show("rate-number", rate, figure);
     const tokens = meter?.tokens ?? stats.output_tokens;
     const label = meter ? `${this.#live.label}, live` : this.#final?.label;
-    setText(byId("rate-source"), label ? `${label} · ${whole(tokens)} tokens` : "Nothing written yet");
+    setText(
+      byId("rate-source"),
+      label ? `${label} · ${whole(tokens)} tokens` : "Nothing written yet",
+    );
 
     // Only the worker knows these, so they stay as they were, dimmed, until this reply ends.
     show("first-token", stats.first_token_ms, duration);

@@ -26,6 +26,9 @@ export class Sampling {
     setText(byId("sampling-summary"), summary.join(", ") || "Auto");
     const wrong = this.#fields.find((field) => !field.validity.valid);
     const name = wrong?.labels[0].textContent;
-    setText(byId("sampling-problem"), wrong ? `${name} is not used. ${wrong.validationMessage}` : "");
+    setText(
+      byId("sampling-problem"),
+      wrong ? `${name} is not used. ${wrong.validationMessage}` : "",
+    );
   }
 }

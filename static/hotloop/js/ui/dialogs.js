@@ -24,7 +24,9 @@ export function askName({ title, label, value = "", selected = [0, value.length]
   const input = element("input", { value, required: true, spellcheck: false, autofocus: true });
   const problem = element("p", { className: "problem", role: "alert" });
   const form = element("form", "dialog-body", element("label", "", label, input), problem);
-  const dialog = open(title, form, "Cancel", [button(action, () => form.requestSubmit(), "primary")]);
+  const dialog = open(title, form, "Cancel", [
+    button(action, () => form.requestSubmit(), "primary"),
+  ]);
   input.setSelectionRange(...selected);
   return new Promise((resolve) => {
     let result = null;
@@ -43,7 +45,12 @@ export function askName({ title, label, value = "", selected = [0, value.length]
 }
 
 function open(title, body, dismiss, buttons) {
-  const actions = element("div", "actions", button(dismiss, () => dialog.close()), ...buttons);
+  const actions = element(
+    "div",
+    "actions",
+    button(dismiss, () => dialog.close()),
+    ...buttons,
+  );
   const dialog = element("dialog", { ariaLabel: title }, element("h2", "", title), body, actions);
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);

@@ -71,7 +71,8 @@ export class Buffer extends Emitter {
   resolve(choice) {
     const { text, version } = this.theirs;
     if (choice === "theirs") rewrite(this.session, text);
-    if (choice === "both") rewrite(this.session, merge(this.#base, this.text, text, "other tab").text);
+    if (choice === "both")
+      rewrite(this.session, merge(this.#base, this.text, text, "other tab").text);
     [this.#base, this.#version, this.theirs] = [text, version, null];
     return this.sync();
   }
@@ -97,7 +98,7 @@ export class Buffer extends Emitter {
   keepDraft() {
     if (this.#closed) return true;
     const { id, path } = this.file;
-    if (!this.isDirty) return this.#drafts.drop(id), true;
+    if (!this.isDirty) return (this.#drafts.drop(id), true);
     return this.#drafts.keep({ id, path, base: this.#base, sent: this.#sent, text: this.text });
   }
 
@@ -117,7 +118,10 @@ export class Buffer extends Emitter {
     this.keepDraft();
     try {
       if (this.#sent === null && this.file.version > this.#version) await this.#pull();
-      while (!this.theirs && this.isDirty && !this.#timer) await this.#push();
+      // What was typed before this call must be saved by it. The rest may wait for its timer.
+      let isSaved = false;
+      while (!this.theirs && this.isDirty && !(isSaved && this.#timer))
+        isSaved = await this.#push();
       this.#become(this.theirs ? "conflict" : this.isDirty ? "saving" : "saved");
     } catch (error) {
       this.#fail(error);
@@ -125,16 +129,20 @@ export class Buffer extends Emitter {
     this.keepDraft();
   }
 
+  /** Returns whether it saved the text as it was when called. */
   async #push() {
+    const isCurrent = this.#sent === null;
     this.#sent ??= this.text;
     const save = { text: this.#sent.toWellFormed(), version: this.#version, as_utf8: this.#asUtf8 };
     try {
       this.file = await call("PUT", this.#route, save);
       [this.#base, this.#version, this.#sent] = [this.#sent, this.file.version, null];
       this.emit("saved");
+      return isCurrent;
     } catch (error) {
       if (error.code !== "changed") throw error;
       await this.#pull();
+      return false;
     }
   }
 

@@ -23,5 +23,6 @@ export function setUpExporting(workspace) {
     toast(`The patch leaves out ${files}, named at its top. The zip has everything.`, "problem");
   }
 
-  for (const kind of ["zip", "patch"]) byId(`export-${kind}`).onclick = reporting(() => download(kind));
+  for (const kind of ["zip", "patch"])
+    byId(`export-${kind}`).onclick = reporting(() => download(kind));
 }

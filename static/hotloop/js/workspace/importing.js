@@ -24,7 +24,11 @@ export function setUpImporting(workspace, editor) {
   }
 
   async function openAsWorkspace(body, name = "") {
-    const { workspace: made, ...report } = await call("POST", `import?${new URLSearchParams({ name })}`, body);
+    const { workspace: made, ...report } = await call(
+      "POST",
+      `import?${new URLSearchParams({ name })}`,
+      body,
+    );
     remember(`${made.id}.report`, report); // for the page that shows the new workspace
     goTo(made.id);
   }
@@ -49,7 +53,9 @@ export function setUpImporting(workspace, editor) {
     const picker = byId(control.dataset.picks);
     control.onclick = () => (byId("transfer").hidePopover(), picker.click());
     picker.onchange = async () => {
-      await take([...picker.files].map((file) => ({ file, path: file.webkitRelativePath || file.name })));
+      await take(
+        [...picker.files].map((file) => ({ file, path: file.webkitRelativePath || file.name })),
+      );
       picker.value = "";
     };
   }
@@ -89,10 +95,12 @@ function watchDrops(take) {
   listen("dragleave", (event) => (target.hidden = event.target === target));
   listen("drop", async ({ dataTransfer }) => {
     target.hidden = true;
-    const found = [...dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
-      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
-      return entry ? walk(entry) : { file, path: file.name };
-    });
+    const found = [...dataTransfer.items]
+      .filter(({ kind }) => kind === "file")
+      .map((item) => {
+        const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+        return entry ? walk(entry) : { file, path: file.name };
+      });
     await Promise.all(found).then(
       (items) => take(items.flat()),
       (error) => toast(`What was dropped can't be read. ${error.message}`, "problem"),
@@ -125,8 +133,10 @@ function showReport({ imported, skipped, uneditable, encodings }) {
 }
 
 function section([heading, rows]) {
-  const item = ([path, note]) => element("li", "", element("code", "", path), element("small", "", note));
-  const more = rows.length > MOST_LISTED && element("li", "", `and ${whole(rows.length - MOST_LISTED)} more`);
+  const item = ([path, note]) =>
+    element("li", "", element("code", "", path), element("small", "", note));
+  const more =
+    rows.length > MOST_LISTED && element("li", "", `and ${whole(rows.length - MOST_LISTED)} more`);
   const list = element("ul", "report", ...rows.slice(0, MOST_LISTED).map(item), more);
   return [element("h3", "", heading), list];
 }

@@ -14,7 +14,8 @@ const addressOf = (id) => `/?workspace=${id}`;
 export async function findWorkspace() {
   const asked = new URLSearchParams(location.search).get("workspace");
   let found = await describe(asked);
-  if (asked && !found) toast("You have no workspace at that address, so this is another.", "problem");
+  if (asked && !found)
+    toast("You have no workspace at that address, so this is another.", "problem");
   found ??= await describe(recall("workspace"));
   found ??= await describe((await call("GET", "")).workspaces[0]?.id);
   found ??= await call("POST", "", { example: Object.keys(given.examples)[0] });
@@ -50,10 +51,20 @@ export function setUpSwitcher(workspace) {
     const link = element("a", { href: addressOf(one.id) }, element("b", "", one.name), facts);
     link.ariaCurrent = one.id === workspace.id;
     const control = (name, verb, action) => {
-      const node = button(icon(name), reporting(() => action(one)), "icon");
+      const node = button(
+        icon(name),
+        reporting(() => action(one)),
+        "icon",
+      );
       return Object.assign(node, { title: verb, ariaLabel: `${verb} ${one.name}` });
     };
-    return element("li", "", link, control("pencil", "Rename", rename), control("bin", "Delete", remove));
+    return element(
+      "li",
+      "",
+      link,
+      control("pencil", "Rename", rename),
+      control("bin", "Delete", remove),
+    );
   }
 
   async function rename({ id, name }) {

@@ -41,7 +41,7 @@ export class Tree {
     const children = new Map([["", []]]);
     const add = (path) => {
       const parent = parentOf(path);
-      if (!children.has(parent)) children.set(parent, []), add(parent);
+      if (!children.has(parent)) (children.set(parent, []), add(parent));
       children.get(parent).push(path);
     };
     for (const { path } of this.#workspace.files.values()) add(path);
@@ -119,7 +119,8 @@ export class Tree {
       ArrowUp: () => go(row.previousElementSibling),
       Home: () => go(this.#list.firstElementChild),
       End: () => go(this.#list.lastElementChild),
-      ArrowRight: () => (isOpen ? go(row.nextElementSibling) : isFolder(path) && this.#activate(path)),
+      ArrowRight: () =>
+        isOpen ? go(row.nextElementSibling) : isFolder(path) && this.#activate(path),
       ArrowLeft: () => (isOpen ? this.#activate(path) : go(this.#rows.get(parentOf(path)))),
       Enter: () => this.#activate(path),
       " ": () => this.#activate(path),

@@ -50,7 +50,10 @@ export class Workspace extends Emitter {
   async buffer(file) {
     if (this.#buffers.has(file.id)) return this.#buffers.get(file.id);
     if (!this.#loading.has(file.id)) {
-      this.#loading.set(file.id, this.#load(file).finally(() => this.#loading.delete(file.id)));
+      this.#loading.set(
+        file.id,
+        this.#load(file).finally(() => this.#loading.delete(file.id)),
+      );
     }
     return this.#loading.get(file.id);
   }
@@ -119,7 +122,10 @@ export class Workspace extends Emitter {
     const buffer = new Buffer(file, await call("GET", route), route, this.#drafts);
     buffer.on("state", () => this.emit("state"));
     buffer.on("saved", () => this.#otherTabs.postMessage("changed"));
-    buffer.on("orphaned", reporting(() => this.#orphaned(buffer)));
+    buffer.on(
+      "orphaned",
+      reporting(() => this.#orphaned(buffer)),
+    );
     this.#buffers.set(file.id, buffer);
     buffer.update(this.files.get(file.id) ?? file);
     return buffer;
