@@ -20,7 +20,7 @@ class RequestRecord(models.Model):
     front = models.CharField(max_length=32)
     kind = models.CharField(max_length=32)
     # Names, not foreign keys: a record outlives its user and its run.
-    owner = models.CharField(max_length=128)
+    owner = models.TextField()
     run_id = models.UUIDField(null=True)
     worker = models.TextField(blank=True)
     ending = models.CharField(max_length=32)
@@ -73,7 +73,7 @@ class RunRecord(models.Model):
     ended = models.DateTimeField(db_index=True)
     elapsed_ms = models.FloatField()
     front = models.CharField(max_length=32)  # server or fix
-    owner = models.CharField(max_length=128)
+    owner = models.TextField()
     status = models.CharField(max_length=32)  # the ending's `status` or `code`
     model = models.TextField(blank=True)
     engine = models.TextField(blank=True)

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_GET
 from playground.errors import SetupError
 
 FIRST_USER = "admin"
-SPENT = "That link has been used, or is too old. `hotloop admin` prints a new one."
+SPENT = "That link has been used, or is too old."
 
 
 class Tokens(PasswordResetTokenGenerator):
