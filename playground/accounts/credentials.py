@@ -13,13 +13,12 @@ from django import db
 from django.contrib.auth import HASH_SESSION_KEY, SESSION_KEY
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
-from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
 from playground import limits
 from playground.accounts.keys import SHAPE
-from playground.accounts.models import ApiKey, Guest, digest_of
+from playground.accounts.models import ApiKey, Guest, digest_of, owner_of
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,14 @@ class Credential:
     shown: datetime = field(default_factory=timezone.now)
 
 
-async def find_key(secret: str) -> ApiKey | None:
+@dataclass(frozen=True)
+class ValidKey:
+    digest: str
+    owner: str  # never by its secret, so that a key's replacement takes over its runs
+    staff: bool
+
+
+async def find_key(secret: str) -> ValidKey | None:
     found = await _read(_keys, [digest_of(secret)]) if SHAPE.fullmatch(secret) else {}
     return next(iter(found.values()), None)
 
@@ -83,9 +89,15 @@ class Endings:
 endings = Endings()
 
 
-def _keys(digests: Collection[str]) -> dict[str, ApiKey]:
-    live = ApiKey.objects.select_related("user").filter(Q(user=None) | Q(user__is_active=True))
-    return {key.digest: key for key in live.filter(digest__in=digests)}
+def _keys(digests: Collection[str]) -> dict[str, ValidKey]:
+    """Plain values, because this is on each keystroke's path, and models take twice as long."""
+    columns = ("digest", "name", "staff", "user__username", "user__is_active")
+    rows = ApiKey.objects.filter(digest__in=digests).values_list(*columns)
+    return {
+        digest: ValidKey(digest, owner_of(user) if user else f"key-{name}", staff)
+        for digest, name, staff, user, is_active in rows
+        if is_active or not user
+    }
 
 
 def _users(session_keys: Collection[str]) -> dict[str, User]:

@@ -40,7 +40,7 @@ def expire() -> None:
 
 def forget_user(instance: User, **_: Any) -> None:
     """Or the next user of this name would find their work. An unfinished run is left to end."""
-    owner = owner_of(instance)
+    owner = owner_of(instance.username)
     Workspace.objects.filter(owner=owner).delete()
     Run.objects.filter(owner=owner, state=State.ENDED).delete()
     Run.objects.filter(owner=owner).update(owner=f"{NAMELESS_GUEST}-deleted", cancel_asked=True)

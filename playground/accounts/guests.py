@@ -59,7 +59,7 @@ def adopt(request: HttpRequest, user: User, **_: Any) -> None:
     """At each sign-in, the browser's guest hands over what it has. Its sockets then close."""
     if guest := guest_of(request.COOKIES):
         for model in (Workspace, Run):
-            model.objects.filter(owner=guest).update(owner=owner_of(user))
+            model.objects.filter(owner=guest).update(owner=owner_of(user.username))
         now = timezone.now()
         Guest.objects.update_or_create(
             {"expires": now + limits.GUEST_AGE, "signed_in": now}, owner=guest

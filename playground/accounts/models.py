@@ -13,9 +13,8 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def owner_of(user: User) -> str:
+def owner_of(name: str) -> str:
     """The name on a user's workspaces, runs and records. It is why a user can't be renamed."""
-    name = user.get_username()
     if len(name) > limits.NAME_CHARACTERS:  # the admin allows longer ones
         name = f"{name[: limits.NAME_CHARACTERS - 12]}#{digest_of(name)[:12]}"
     return f"user-{name}"
@@ -40,11 +39,6 @@ class ApiKey(models.Model):
 
     def __str__(self) -> str:
         return str(self.name)
-
-    @property
-    def owner(self) -> str:
-        """Never the secret's own, so that a key's replacement takes over its runs."""
-        return owner_of(self.user) if self.user else f"key-{self.name}"
 
 
 class Invitation(models.Model):

@@ -8,9 +8,9 @@ from django.contrib.auth.models import User
 from django.http import parse_cookie
 
 from playground.accounts.access import client_address, is_own_page, refusal
-from playground.accounts.credentials import Credential, find_key, find_user
+from playground.accounts.credentials import Credential, ValidKey, find_key, find_user
 from playground.accounts.guests import NAMELESS_GUEST, guest_of
-from playground.accounts.models import ApiKey, owner_of
+from playground.accounts.models import owner_of
 
 LOCAL_OWNER = "local"  # shared by this machine's clients that have no cookie
 UNKNOWN_KEY = "This API key is unknown, or was revoked. Make one at /account or with `hotloop key`."
@@ -33,7 +33,7 @@ class Visitor:
             return None
         return self.owner if self.credential and self.credential.kind != "guest" else self.address
 
-    def with_key(self, key: ApiKey) -> "Visitor":
+    def with_key(self, key: ValidKey) -> "Visitor":
         credential = Credential("key", key.digest)
         return Visitor(self.local, self.address, key.owner, None, credential, staff_key=key.staff)
 
@@ -51,7 +51,7 @@ async def identify(peer: str | None, headers: Mapping[str, str]) -> Visitor:
     session = cookies.get(settings.SESSION_COOKIE_NAME, "")
     if user := await find_user(session):
         credential = Credential("session", session)
-        return replace(visitor, owner=owner_of(user), credential=credential, user=user)
+        return replace(visitor, owner=owner_of(user.username), credential=credential, user=user)
 
     if not_local and not (config.guests and own_page):
         return replace(visitor, refusal=UNKNOWN_KEY if bearer(headers) else not_local)

@@ -12,6 +12,7 @@ from pygls.lsp.server import LanguageServer
 from hotloop import AsyncClient
 from playground import limits
 from playground.lsp.positions import offset_of, width
+from playground.lsp.stdio import serve_stdio
 from playground.lsp.suggester import Suggester, Suggestion
 
 ACCEPT = "hotloop.accept"
@@ -130,7 +131,7 @@ def serve(client: AsyncClient) -> None:
     def accept(number: int) -> None:
         features.accept(number)
 
-    server.start_io()
+    serve_stdio(server)
 
 
 def _on_accept(suggestion: Suggestion) -> types.Command:

@@ -148,5 +148,5 @@ def test_a_user_who_is_made_inactive_loses_their_keys_and_sessions(ada, signed_i
 
 
 def test_long_names_stay_apart_and_fit():
-    owners = {owner_of(User(username="a" * 149 + last)) for last in "bc"}
+    owners = {owner_of("a" * 149 + last) for last in "bc"}
     assert [len(owner) <= 64 for owner in owners] == [True, True]
