@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from agent.outcome import Failure
-from agent.places.outline import Place, outline, part_at
+from agent.places.outline import Place, locate, outline, part_at
 from agent.task import Task
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_inside, is_test, is_test_setting
@@ -14,6 +14,7 @@ _NO_FIXTURE = re.compile(r"(?:^|\s)(?:fixture |FixtureLookupError: \()'(\w+)'(?:
 _NO_NAME = re.compile(r"NameError: name '(\w+)' is not defined")
 _NO_IMPORT = re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'")
 _NO_MEMBER = re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'")
+_BAD_CALL = re.compile(r"TypeError: ([\w.]+)\(\) (?:takes|missing|got) ")
 _NO_METHOD = re.compile(r"'(\w+)'(?: object)? has no attribute '(\w+)'")
 
 
@@ -66,10 +67,19 @@ def _wanted(failure: Failure, version: Version, task: Task) -> Iterator[Place]:
             yield Place(path, "new", f"{match[1]}.{match[2]}", reason)
     elif (match := _NO_NAME.search(message)) and f"{match[1]}(" in code:
         yield from (Place(f.path, "new", match[1], reason) for f in frames if not is_test(f.path))
+    elif (match := _BAD_CALL.search(message)) and any(is_test(frame.path) for frame in frames):
+        yield from _functions(match[1], version, f"{failure.test} calls it with other arguments")
     for frame in frames:
         part = part_at(frame.path, version.text(frame.path), frame.line)
         if part and part.is_stub and not is_test(frame.path):
             yield Place(frame.path, "function", part.name, "it is a placeholder")
+
+
+def _functions(name: str, version: Version, reason: str) -> Iterator[Place]:
+    for path in version.editable:
+        text, place = version.text(path), Place(path, "function", name, reason)
+        if f"def {place.short_name}(" in text and not is_test(path) and locate(place, text):
+            yield place
 
 
 def _files_with_class(name: str, version: Version) -> Iterator[str]:

@@ -216,3 +216,12 @@ def test_a_missing_function_comes_before_a_placeholder_and_never_imports_itself(
     half, whole = "def half():\n    return 1\n", "def whole():\n    return 2\n"
     done = run(files, f"from pkg.b import half\n\n{half}", whole)
     assert done.result.changes == {"pkg/a.py": whole, "pkg/b.py": half}
+
+
+def test_a_function_that_its_test_cannot_call_is_the_place_though_none_of_it_ran():
+    files = {
+        "a.py": "class Tax:\n    def __init__(self):\n        self.rate = 0\n",
+        "test_a.py": "from a import Tax\ndef test_rate(): assert Tax(2).rate == 2\n",
+    }
+    done = run(files, "def __init__(self, rate):\n    self.rate = rate\n")
+    assert done.result.status == "passed"
