@@ -24,6 +24,7 @@ from pathlib import Path
 import numpy as np
 import redis
 from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 
 from playground.data_folder import DataFolder
 from tests.inference import seeded
@@ -34,7 +35,7 @@ SOURCE = seeded.source_code()
 SIZES = {"vocab_size": seeded.QWEN_VOCAB, "hidden_size": 128, "intermediate_size": 128}
 HABITS = {"completes": 60, "chats": 15, "cancels": 15, "leaves": 5, "stalls": 5}  # their shares
 THINKING = (1, 15)  # seconds between a socket's requests
-STALL = (5, 30)
+STALL = (5, 20)  # a socket that leaves a ping unanswered for 30 s is dropped
 STALLED_REQUESTS = 4
 SMALL_BUFFER = 2048  # bytes, so that a stalled reader's replies back up into the server
 SAMPLE_SECONDS = 5
@@ -104,7 +105,11 @@ class Crowd:
                     await asyncio.sleep(chance.uniform(*THINKING))
                     [habit] = chance.choices(list(HABITS), HABITS.values())
                     self.counts[habit] += 1
-                    await self.act(ws, habit, chance)
+                    try:
+                        await self.act(ws, habit, chance)
+                    except ConnectionClosed:
+                        self.faults[f"a socket that {habit} was dropped"] += 1
+                        break
 
     async def act(self, ws, habit, chance):
         pool = self.known["complete" if habit == "completes" else "chat"]
@@ -172,6 +177,8 @@ def main():
     with tiny_stack(options.workers) as stack:
         crowd = Crowd(stack, options.minutes * 60)
         asyncio.run(crowd.run(options.sockets))
+        if crowd.faults:
+            print(*(line for line in stack.output.splitlines() if "Request" not in line), sep="\n")
     raise SystemExit(bool(crowd.faults))
 
 
