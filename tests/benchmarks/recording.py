@@ -20,6 +20,7 @@ from pathlib import Path
 from inference.client import AsyncClient
 from inference.events import Delta, Done, Stats
 from inference.request import Raw, Request
+from inference.status import WorkerInfo
 from inference.worker.link import Link
 from playground import limits
 from playground.config import Config
@@ -39,7 +40,8 @@ def stand_in(redis_url):
     link = Link(redis_url)
     while True:
         with link.next_request() as claim:
-            if not claim:
+            if not claim:  # as between turns
+                link.announce(WorkerInfo(link.taker.id, "ready"))
                 continue
             began = time.perf_counter()
             for number in range(1, DELTAS + 1):
