@@ -14,8 +14,10 @@ from playground.telemetry.recording.writer import Writer
 def recorded(
     config: Config, run: Callable[..., Result], client: ModelClient, emit: Callable[[Event], None]
 ) -> Result:
-    """Calls `run`. It is recorded if it asks the model, and `hotloop up` has made a database."""
-    if not config.folder.database.exists():
+    """Calls `run`. It is recorded if it asks the model, and a server has used the data folder."""
+    # Beside our SQLite file, a DATABASE_URL is most likely that of the project being fixed.
+    is_ours = bool(config.database_url) != config.folder.database.exists()
+    if not (is_ours and config.folder.address.exists()):
         return run(client, emit=emit)
 
     def save(batch: Sequence[Observation]) -> None:
