@@ -1,7 +1,9 @@
 // Compares and merges texts by their lines.
 
 const provider = new (ace.require("ace/ext/diff").DiffProvider)();
-const SEARCH_MS = 30; // after this the rest counts as one change, which is coarse but right
+// A long comparison is cut off, and the rest counts as one change, which is coarse but right.
+const SEARCH_MS = 100;
+const SHORT_LINES = 200; // these are quick, and a busy machine mustn't change their result
 
 /** Each hunk replaces the rows of `before` from `start` up to `end` with its `lines`. */
 export function hunks(before, after) {
@@ -15,7 +17,8 @@ export function hunks(before, after) {
   if (old.length <= 1 || fresh.length <= 1) {
     return [{ start: head, end: head + old.length, lines: fresh }];
   }
-  const chunks = provider.compute(old, fresh, { maxComputationTimeMs: SEARCH_MS });
+  const maxComputationTimeMs = old.length + fresh.length < SHORT_LINES ? Infinity : SEARCH_MS;
+  const chunks = provider.compute(old, fresh, { maxComputationTimeMs });
   return chunks.map((chunk) => ({
     start: head + chunk.old.start.row,
     end: head + chunk.old.end.row,
