@@ -56,7 +56,7 @@ def worker(config, model):
         process = subprocess.Popen(
             worker_command(config, {"model": model}),
             env=python_environment(),
-            stderr=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
         )
     else:
         process = multiprocessing.Process(target=stand_in, args=[config.redis_url])
