@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.playground.stack import PATIENCE
-from tests.playground.workspaces.visitor import Visitor
+from tests.playground.workspaces.visitor import COOKIE, Visitor
 
 RATE = re.compile(r"^[\d,.]+ tokens/s$")
 # Chromium logs each refusal and each lost connection, and tests cause both on purpose.
@@ -21,7 +21,7 @@ class Person(Visitor):
         self.context = context
         self.complaints = []
         context.set_default_timeout(PATIENCE * 1000)
-        context.add_cookies([{"name": "hotloop_guest", "value": self.token, "url": stack.url}])
+        context.add_cookies([{"name": COOKIE, "value": self.token, "url": stack.url}])
         context.on("weberror", lambda error: self.complaints.append(error.error))
         context.on("console", self._logged)
         context.on("request", self._requested)

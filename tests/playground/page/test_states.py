@@ -58,13 +58,13 @@ def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(arriving, tmp_pa
         person.context.route("**/health", lambda route: route.fulfill(json={"status": "ok"}))
         tab = person.open({"a.py": ""})
         with redis.Redis.from_url(DataFolder(stack.data).redis_url) as server:
-            server.rpush(keys.URGENT, *range(3))
+            server.zadd(keys.URGENT, dict.fromkeys(range(3), 0))
             tab.ask("Hello")
             expect(tab.at("#queue")).to_have_text("3 ahead")
             tab.press("Escape")
             expect(tab.at(".answer .note")).to_contain_text("Stopped.")
 
-            server.rpush(keys.QUEUES[-1], *range(MAX_QUEUED))
+            server.zadd(keys.OTHERS, dict.fromkeys(range(MAX_QUEUED), 0))
         tab.ask("Hello")
         expect(tab.at("#status")).to_have_text("Queue full")
         expect(tab.at(".answer .problem")).to_contain_text("requests are waiting already")

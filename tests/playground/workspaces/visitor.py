@@ -7,9 +7,9 @@ import secrets
 import zipfile
 from contextlib import closing
 
-from playground.accounts.guests import COOKIE
 from tests.playground.stack import PATIENCE
 
+COOKIE = "hotloop_guest"
 CSRF = "x" * 32
 
 

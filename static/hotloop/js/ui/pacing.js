@@ -3,6 +3,7 @@
 // At most 50 lines and 2,500 characters, which at 60 frames a second is some 25,000 tokens/s.
 const BITE_LINES = /^(?:[^\n]*\n){50}/;
 const BITE_CHARACTERS = 2500;
+const REST_MS = 25; // with no backlog every other frame is enough, which leaves the rest to typing
 const NEAR_END_PIXELS = 24;
 
 /** Returns a function that has `paint` called before the next frame, however often it is asked. */
@@ -23,6 +24,7 @@ export class Feed {
   #waiting = "";
   #write;
   #then = null;
+  #drainedAt = -Infinity;
   #schedule = oncePerFrame(() => this.#drain());
 
   constructor(write) {
@@ -55,6 +57,10 @@ export class Feed {
   }
 
   #drain() {
+    const now = document.timeline.currentTime;
+    const canWait = !this.#then && this.#waiting.length < BITE_CHARACTERS;
+    if (canWait && now - this.#drainedAt < REST_MS) return this.#schedule();
+    this.#drainedAt = now;
     const splitsPair = this.#waiting.codePointAt(BITE_CHARACTERS - 1) > 0xffff;
     const most = this.#waiting.slice(0, BITE_CHARACTERS + splitsPair);
     const bite = BITE_LINES.exec(most)?.[0] ?? most;
