@@ -45,6 +45,11 @@ _REFERENCE = re.compile(
     r"|\b(\w+)`? (?:parameter|argument|option|flag|field|attribute|key)\b",
     re.IGNORECASE,
 )
+_RENAMING = re.compile(
+    r"\brename (?:the )?(?:\w+ )??`?(?:\w+\.)*(\w+)(?:\(\))?`? to `?(?:\w+\.)*(\w+)"
+    r"(?:\(\))?(?:`|\W*$|[,.;]| (?:in|and|everywhere)\b)",
+    re.IGNORECASE,
+)
 _PATH = re.compile(r"(?<![\w/.-])(?:\./)?([\w-][\w./-]*\.[A-Za-z]\w{0,4})\b")
 _PLAIN = frozenset(
     "add all and are bug but can code does fail fails file fix for from function has have into its "  # noqa: SIM905
@@ -120,6 +125,11 @@ class Task:
     @cached_property
     def renames(self) -> bool:
         return self._says(r"renam\w*")
+
+    @cached_property
+    def renamings(self) -> list[tuple[str, str]]:
+        """Old and new names, where it spells out both."""
+        return _RENAMING.findall(_PATH.sub(_unless_file, self._wishes))
 
     @cached_property
     def adds_tests(self) -> bool:

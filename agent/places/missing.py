@@ -34,7 +34,7 @@ def missing_dependency(failure: Failure, version: Version, task: Task) -> str | 
 
 def missing_code(failure: Failure, version: Version, task: Task) -> Place | None:
     """The definition that the failure calls for, or the placeholder that it ran into."""
-    places = _wanted(failure, version, task)
+    places = (*_wanted(failure, version, task), *_miscalled(failure, version))
     return next((place for place in places if not is_test_setting(place.path)), None)
 
 
@@ -67,17 +67,20 @@ def _wanted(failure: Failure, version: Version, task: Task) -> Iterator[Place]:
             yield Place(path, "new", f"{match[1]}.{match[2]}", reason)
     elif (match := _NO_NAME.search(message)) and f"{match[1]}(" in code:
         yield from (Place(f.path, "new", match[1], reason) for f in frames if not is_test(f.path))
-    elif (match := _BAD_CALL.search(message)) and any(is_test(frame.path) for frame in frames):
-        yield from _functions(match[1], version, f"{failure.test} calls it with other arguments")
     for frame in frames:
         part = part_at(frame.path, version.text(frame.path), frame.line)
         if part and part.is_stub and not is_test(frame.path):
             yield Place(frame.path, "function", part.name, "it is a placeholder")
 
 
-def _functions(name: str, version: Version, reason: str) -> Iterator[Place]:
+def _miscalled(failure: Failure, version: Version) -> Iterator[Place]:
+    """A function that its test can't call has no frame in the traceback, and runs no line."""
+    match = _BAD_CALL.search(failure.message)
+    if not match or not all(is_test(frame.path) for frame in failure.frames[-1:]):
+        return
+    reason = f"{failure.test} calls it with other arguments"
     for path in version.editable:
-        text, place = version.text(path), Place(path, "function", name, reason)
+        text, place = version.text(path), Place(path, "function", match[1], reason)
         if f"def {place.short_name}(" in text and not is_test(path) and locate(place, text):
             yield place
 

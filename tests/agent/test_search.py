@@ -225,3 +225,10 @@ def test_a_function_that_its_test_cannot_call_is_the_place_though_none_of_it_ran
     }
     done = run(files, "def __init__(self, rate):\n    self.rate = rate\n")
     assert done.result.status == "passed"
+
+
+def test_a_rename_to_another_name_than_the_one_asked_for_is_rejected():
+    replies = (f"def {name}():\n    return 1\n" for name in ("sub_total", "subtotal"))
+    done = run({"a.py": "def calc():\n    return 1\n"}, *replies, task="Rename calc to subtotal")
+    assert "doesn't call it subtotal" in done.said("edit")
+    assert done.result.changes == {"a.py": "def subtotal():\n    return 1\n"}
