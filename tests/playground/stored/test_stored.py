@@ -1,0 +1,89 @@
+"""Each data folder here was written by an earlier version, and must open whole."""
+
+import http.client
+import io
+import json
+import re
+import shutil
+import zipfile
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlencode
+
+import pytest
+
+from tests.playground.accounts.people import PASSWORD
+from tests.playground.browsing import Guest
+from tests.playground.databases import query, sqlite_only
+from tests.playground.projects import follow
+from tests.playground.stack import running_stack
+from tests.playground.stored.write import FILES, GUEST
+
+pytestmark = sqlite_only
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/hotloop.sqlite3"))
+
+
+def row_counts(data):
+    tables = query(data, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    sql = "SELECT count(*) AS count FROM {name}"
+    return {table["name"]: query(data, sql.format(**table))[0]["count"] for table in tables}
+
+
+@pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
+def opened(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    data = shutil.copytree(request.param, folder / "data")
+    expected = json.loads((data / "expected.json").read_text()) | {"rows": row_counts(data)}
+    with running_stack(folder, "--only=web") as stack:
+        yield stack, expected
+
+
+def within(old, new):
+    """A later version may add fields."""
+    if isinstance(old, dict):
+        return all(name in new and within(value, new[name]) for name, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+def exchange(stack, method, path, body, headers):
+    with closing(http.client.HTTPConnection(stack.address)) as connection:
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def test_no_table_loses_a_row(opened):
+    stack, expected = opened
+    now = row_counts(stack.data)
+    assert [name for name, count in expected["rows"].items() if now.get(name, 0) < count] == []
+
+
+def test_the_workspace_and_its_run_are_as_they_were(opened):
+    (stack, expected), guest = opened, Guest(GUEST)
+    for route, answer in expected["answers"].items():
+        assert within(answer, guest.ask(stack, "GET", route).json()), route
+    _, packed = exchange(stack, "GET", f"{expected['workspace']}/zip", None, guest.headers)
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        assert FILES.items() <= {(name, archive.read(name)) for name in archive.namelist()}
+    with guest.client(stack) as client:
+        assert client.ask(follow(expected["frames"][0]["run"])) == expected["frames"]
+
+
+def test_the_key_and_the_password_still_work(opened):
+    stack, expected = opened
+    remote = {"Via": "1.1 proxy"}
+    assert stack.get("/workspaces/", remote).status == 403
+    with_key = remote | {"Authorization": f"Bearer {expected['key']}"}
+    assert stack.get("/workspaces/", with_key).status == 200
+    form = {"Cookie": f"csrftoken={'a' * 32}", "Content-Type": "application/x-www-form-urlencoded"}
+    body = urlencode({"username": "ada", "password": PASSWORD, "csrfmiddlewaretoken": "a" * 32})
+    assert exchange(stack, "POST", "/login", body, form)[0] == 302
+
+
+def test_the_totals_go_on_from_where_they_were(opened):
+    stack, _ = opened
+    [stored] = stack.query("SELECT sum(output_tokens) AS tokens FROM telemetry_requestrecord")
+    total = re.search(r"(?m)^hotloop_output_tokens_total (\S+)", stack.get("/metrics").text)
+    assert float(total[1]) == stored["tokens"] > 0
