@@ -1,9 +1,13 @@
 """Fixtures for all tests. Imports are late, so that engine tests run without the web packages."""
 
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are running tests too
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
