@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from inference.limits import DRAIN
+
 MIB = 1 << 20
 
 # One websocket.
@@ -102,7 +104,7 @@ POSTGRESQL_CONNECTIONS = 16
 POSTGRESQL_WAIT = 5  # seconds, for one of them
 SQLITE_WAIT = 20  # seconds, for its lock
 
-DRAIN_SECONDS = 20  # that work in flight gets after SIGTERM
+DRAIN_SECONDS = DRAIN  # that work in flight gets after SIGTERM, as in an inference worker
 
 # Following one.
 REPLAY_PAGE_FRAMES = 500

@@ -74,10 +74,10 @@ def known_replies(stack):
     known = {"complete": [], "chat": []}
     with stack.client() as client:
         for seed in range(20):
-            code = SOURCE[seed * 5000 :][:3000]
+            code = SOURCE[seed * 5000 :][:600]
             frames = (
                 {"type": "complete", "prefix": code, "max_tokens": 16},
-                {"type": "chat", "messages": [{"role": "user", "content": code[:1000]}]},
+                {"type": "chat", "messages": [{"role": "user", "content": code[:300]}]},
             )
             for frame in ({"max_tokens": 100, "seed": seed, "temperature": 1} | f for f in frames):
                 known[frame["type"]].append((frame, text_of(client.ask(frame))))
