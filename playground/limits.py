@@ -63,6 +63,8 @@ NAME_BYTES = 255  # of one part: the most that file systems take
 RUN_TEST_SECONDS = 300  # the most that it may ask for one run of its tests
 
 UNFINISHED_RUNS = 32  # of one owner
+QUEUED_RUNS = 1024  # of everyone
+SANDBOX_RETRY = 60  # seconds, after a self-test that failed
 RUNS_AT_ONCE = 4  # in one Celery worker
 
 # Workspaces.
@@ -78,6 +80,7 @@ RUNS_LISTED = 200
 # An import. These count what it goes on to skip, such as .git and .venv.
 UPLOAD_BYTES = 256 * MIB
 UPLOAD_ENTRIES = 200_000
+UPLOAD_PATH_CHARACTERS = 4096  # the most that Linux takes
 
 # Run and Run tests, in one web process.
 PROGRAMS = 8

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import ParamSpec, TypeVar, cast
 
 from channels.db import database_sync_to_async
+from django.db import OperationalError
 
 from playground.runs import store, stream
 from playground.runs.errors import RunRefusedError
@@ -83,5 +84,8 @@ async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
 
 @_in_thread
 def _stored_frames(run_id: str, after: int) -> list[Frame]:
-    store.end_abandoned()  # there may be no Celery worker left to notice
-    return store.read(run_id, after)
+    try:
+        store.end_abandoned()  # there may be no Celery worker left to notice
+        return store.read(run_id, after)
+    except OperationalError:  # the run outlasts that, so its follower asks again
+        return []

@@ -2,10 +2,11 @@
 
 import json
 import uuid
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
@@ -33,6 +34,9 @@ def create(
     workspace: Workspace | None = None,
 ) -> str:
     """The id of the new run, which is queued."""
+    if connection.vendor == "postgresql":  # so that the counts hold. SQLite has one writer anyway
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [owner])
     unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
     if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
         raise RunRefusedError(
@@ -41,6 +45,9 @@ def create(
             "Wait for one to end, or cancel one.",
         )
     position = unfinished.filter(state=State.QUEUED).count()
+    if position >= limits.QUEUED_RUNS:
+        message = f"{limits.QUEUED_RUNS:,} runs are waiting already. Try again later."
+        raise RunRefusedError("queue_full", message)
     run_id = uuid.uuid4()
     run = Run.objects.create(
         id=run_id,
@@ -59,11 +66,16 @@ def create(
     return run_id.hex
 
 
-def claim(run_id: str) -> Run | None:
-    """The run, for the first to ask. A second delivery of its task gets None."""
-    waiting = Run.objects.filter(id=run_id, state=State.QUEUED)
-    taken = waiting.update(state=State.RUNNING, started=Now(), alive_until=Now() + limits.RUN_LEASE)
-    return Run.objects.get(id=run_id) if taken else None
+def claim_next() -> Run | None:
+    """The oldest queued run of the owners with the fewest running. Only one caller gets each."""
+    busy = Counter(Run.objects.filter(state=State.RUNNING).values_list("owner", flat=True))
+    queued = Run.objects.filter(state=State.QUEUED)
+    oldest_first = queued.order_by("created").values_list("id", "owner")
+    for run_id, _ in sorted(oldest_first, key=lambda run: busy[run[1]]):
+        lease = Now() + limits.RUN_LEASE
+        if queued.filter(id=run_id).update(state=State.RUNNING, started=Now(), alive_until=lease):
+            return Run.objects.get(id=run_id)
+    return None
 
 
 def renew(run_id: str) -> None:

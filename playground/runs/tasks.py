@@ -14,7 +14,8 @@ from redis import RedisError
 from playground import limits
 from playground.celery import app
 from playground.runs import store
-from playground.runs.work import sandbox_problem, work_on
+from playground.runs.sandbox_state import sandbox_problem
+from playground.runs.work import work_on
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ _shutdown = threading.Event()  # those that have begun are stopped
 
 @app.task(name="hotloop.run", ignore_result=True)
 def run_agent(run_id: str) -> None:
-    if not _draining.is_set() and (run := store.claim(run_id)):
+    """Each run sends one of these, but it takes whichever run's turn has come."""
+    if not _draining.is_set() and (run := store.claim_next()):
         work_on(run, _shutdown)
 
 

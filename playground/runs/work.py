@@ -2,18 +2,17 @@
 
 import logging
 import threading
-from functools import cache
 
 from django.conf import settings
 
 from agent import AgentError, Project, run_agent
 from agent.limits import FILES_TEST_SECONDS
-from agent.sandbox import self_test
 from inference.client import Client
 from playground.runs import frames, store
 from playground.runs.frames import Body
 from playground.runs.models import Run
 from playground.runs.recorder import Recorder
+from playground.runs.sandbox_state import sandbox_problem
 from playground.telemetry.recording.runs import RunWatch
 from playground.telemetry.recording.writer import writer
 
@@ -23,14 +22,6 @@ STOPPED = frames.error(
     "worker_lost", "The Celery worker was stopped during this run. Start the run again."
 )
 CRASHED = frames.error("internal_error", "The agent failed. The Celery worker's log says why.")
-
-
-@cache
-def sandbox_problem() -> str | None:
-    """Why this process must run no code, or None when the sandbox passed its self-test."""
-    if reason := self_test(settings.HOTLOOP.sandbox_python):
-        log.warning("The agent's runs are off. %s", reason)
-    return reason
 
 
 def work_on(run: Run, shutdown: threading.Event) -> None:

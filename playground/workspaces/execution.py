@@ -12,7 +12,7 @@ from pydantic import Field
 from agent.sandbox import SandboxError, TestReport
 from playground import limits
 from playground.api.strict import Strict
-from playground.runs.work import sandbox_problem
+from playground.runs.sandbox_state import sandbox_problem
 from playground.workspaces import store
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.sandboxes import sandboxes

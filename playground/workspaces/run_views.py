@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from playground import limits
 from playground.api.strict import Strict
 from playground.runs.models import Run
-from playground.runs.work import sandbox_problem
+from playground.runs.sandbox_state import sandbox_problem
 from playground.workspaces import text
 from playground.workspaces.endpoint import Endpoint
 from playground.workspaces.errors import WorkspaceError
@@ -38,7 +38,8 @@ class OneRun(Endpoint):
     def get(self, request: HttpRequest, run: str) -> Json:
         """A file as the run found it, which tells the agent's changes from those typed since."""
         path = request.GET.get("path", "")
-        if file := _find(self.workspace.runs, run).files.filter(path=path).first():
+        files = _find(self.workspace.runs, run).files
+        if "\0" not in path and (file := files.filter(path=path).first()):
             content = bytes(file.content)
             return {"text": text.decode(content, text.encoding_of(path, content) or "latin-1")}
         return {"text": ""}

@@ -70,6 +70,11 @@ def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
 
 
 def _plain(name: str) -> str:
+    if len(name) > limits.UPLOAD_PATH_CHARACTERS:
+        message = (
+            f"The path {reprlib.repr(name)} is over {limits.UPLOAD_PATH_CHARACTERS:,} characters."
+        )
+        raise WorkspaceError("bad_path", f"{message} Nothing was imported.")
     path = name.replace("\\", "/")  # some Windows archivers write these
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if ABSOLUTE.match(path) or ".." in parts or not parts:
@@ -104,7 +109,9 @@ def _enclosing_folder(paths: list[str]) -> str:
     top, slash, _ = paths[0].partition("/") if paths else ("", "", "")
     folder = ""
     # More than once, because unpacking shop.zip on Windows makes shop/shop/.
-    while slash and all(path.startswith(f"{folder}{top}/") for path in paths):
+    for _ in range(limits.PATH_PARTS):
+        if not slash or not all(path.startswith(f"{folder}{top}/") for path in paths):
+            break
         if f"{folder}{top}/__init__.py" in paths:
             break
         folder += f"{top}/"

@@ -10,6 +10,8 @@ from django.core.management import call_command
 from playground import limits
 from playground.accounts.guests import COOKIE
 from playground.data_folder import DataFolder
+from playground.runs import store
+from playground.runs.errors import RunRefusedError
 from tests.playground.projects import BROKEN, PASSING, STUCK, adds, follow, git_apply, run_on, write
 from tests.playground.stack import ROOT, wait_for
 
@@ -196,3 +198,14 @@ def test_a_bad_run_is_refused_with_its_cause(api, fields, message):
 @pytest.mark.django_db
 def test_every_change_to_a_model_has_its_migration():
     call_command("makemigrations", "--check", "--dry-run")
+
+
+@pytest.mark.django_db
+def test_the_next_run_is_that_of_the_owner_with_the_fewest_running(monkeypatch):
+    monkeypatch.setattr(limits, "QUEUED_RUNS", 4)
+    for owner in ("ada", "ada", "ada", "bob"):
+        store.create(owner, "A task", {}, None)
+    with pytest.raises(RunRefusedError, match="4 runs are waiting"):
+        store.create("eve", "A task", {}, None)
+    assert [store.claim_next().owner for _ in range(4)] == ["ada", "bob", "ada", "ada"]
+    assert store.claim_next() is None

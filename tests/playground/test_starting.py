@@ -10,10 +10,12 @@ from celery import Celery
 from django.core.management import call_command
 from huggingface_hub import snapshot_download
 
+from playground import limits
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from playground.launcher.redis_build import find_or_fetch_redis
 from playground.launcher.redis_server import private_redis, redis_problem
+from playground.runs import sandbox_state
 from tests.playground.databases import query, sqlite_only
 from tests.playground.stack import MODEL, hotloop, wait_for
 
@@ -152,3 +154,11 @@ def test_where_it_cannot_be_fetched_the_install_command_is_named(tmp_path, monke
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SetupError, match="sudo dnf install valkey"):
         find_or_fetch_redis(tmp_path / "redis")
+
+
+def test_a_sandbox_that_failed_is_tried_again_until_it_passes(monkeypatch):
+    answers = iter(["The disk is full.", None])
+    monkeypatch.setattr(sandbox_state, "self_test", lambda python: next(answers))
+    monkeypatch.setattr(limits, "SANDBOX_RETRY", 0)
+    state = sandbox_state.SandboxState()
+    assert [state.problem() for _ in range(3)] == ["The disk is full.", None, None]
