@@ -14,7 +14,7 @@ from inference.events import Delta, Done, Event, Failed, Stats
 from inference.request import Completion, Edit, Request
 
 # Another try can succeed after these. Any other failure ends the run.
-PASSING_TROUBLES = frozenset({"prompt_too_long", "out_of_memory", "worker_lost"})
+PASSING_TROUBLES = frozenset({"prompt_too_long", "out_of_memory"})
 
 
 class ModelClient(Protocol):

@@ -47,6 +47,7 @@ KEPT_WAIT = 0.02  # how often an idle worker looks whether such a request is sti
 DRAIN = 20.0  # how long a worker goes on with the request in hand after SIGTERM
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
 REDIS_TIMEOUT = 10.0  # must outlast every blocking read
+LONGEST_PASS = 300.0  # a worker that is silent for this long in a request is stuck, and ends
 RANK_TIMEOUT = 60.0  # for one transfer between ranks
 HUB_TIMEOUT = 10.0
 PROGRESS_INTERVAL = 5.0  # between the log lines of a download

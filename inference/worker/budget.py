@@ -35,6 +35,7 @@ class Budget:
         if self.int8 and self.device_type == "cpu":
             # Once the copy is made, all but the embedding is let go, and the cache takes its place.
             values = max(sizes.parameters, sizes.vocab * sizes.hidden + cache)
+        packed = packed or sizes.lanes > 1  # lanes are cut from the layers while those are held
         copy = sizes.streamed_parameters * (1 if self.int8 else dtype.itemsize * packed)
         return values * dtype.itemsize + copy + limits.WORKING_BYTES[self.device_type]
 

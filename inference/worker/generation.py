@@ -63,6 +63,7 @@ class Generation:
             self._cache = cache
             with closing(self._runtime.engine.generate(job, cache)) as passes:
                 for step in passes:
+                    self._claim.link.progressed = time.monotonic()
                     self._take(step)
                     strayed = step.tokens and self._reply.required
                     if strayed or self.over or self.should_yield:

@@ -66,6 +66,7 @@ class Link:
         self._model_first: set[str] = set()  # the kinds whose queue for our model has the next turn
         self.taker = taker or Taker()
         self.claims: tuple[Claim, ...] = ()  # a second one has interrupted the first
+        self.progressed = time.monotonic()  # when a request last began, or a pass ended
         self.draining = threading.Event()  # set when the worker takes no more requests
         self.closing = threading.Event()  # set when it gives up those in hand too
 
@@ -137,7 +138,7 @@ class Link:
 
     @contextmanager
     def _holding(self, claim: Claim | None) -> Iterator[Claim | None]:
-        before = self.claims
+        before, self.progressed = self.claims, time.monotonic()
         self.claims += (claim,) if claim else ()
         try:
             yield claim

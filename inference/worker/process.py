@@ -54,6 +54,7 @@ class Worker:
                 if time.monotonic() >= self._deadline:
                     return
                 self._beat()
+                self._end_if_stuck()
             outcome.result()
         finally:
             self._leave(outcome)
@@ -102,6 +103,15 @@ class Worker:
                 if not self._connected:
                     log.info("Redis is back.")
                 self._connected = True
+
+    def _end_if_stuck(self) -> None:
+        """Heartbeats would keep a pass that never ends, and the whole queue behind it, for ever."""
+        claims = self._link.claims
+        if claims and time.monotonic() - self._link.progressed > limits.LONGEST_PASS:
+            with suppress(RedisError):
+                claims[-1].hand_on(blamed=True)
+            problem = f"A pass has taken over {limits.LONGEST_PASS:g} seconds"
+            raise InferenceError("device_fault", f"{problem}, so this worker ends.")
 
     def _leave(self, outcome: Future[None]) -> None:
         """Its requests are left to another worker or our successor, also from a pass that hangs."""

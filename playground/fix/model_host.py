@@ -4,8 +4,8 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Generator
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -53,11 +53,13 @@ class ModelHost:
             if not self._client:
                 with self._progress.loading():
                     self._client = self._join_server() or self._start_worker()
-            elif self._supervisor:
-                self._supervisor.require_all_alive("during the run")
+            events = self._client.stream(request)
+            with self._cancelled_if_a_program_ends(request.id), closing(events):
+                for event in events:
+                    self._require_programs()
+                    yield event
         except ProgramEndedError as error:
             raise SetupError(_why_it_ended(error)) from None
-        yield from self._client.stream(request)
 
     def cancel(self, request_id: str) -> None:
         if self._client:
@@ -68,6 +70,30 @@ class ModelHost:
 
     def __exit__(self, *_: object) -> None:
         self._started.close()
+
+    def _require_programs(self) -> None:
+        if self._supervisor:
+            self._supervisor.require_all_alive("during the run")
+
+    @contextmanager
+    def _cancelled_if_a_program_ends(self, request_id: str) -> Iterator[None]:
+        """Nothing restarts a private worker, so its request must not wait for a successor."""
+        over = threading.Event()
+
+        def watch() -> None:
+            while not over.wait(POLL_SECONDS):
+                try:
+                    self._require_programs()
+                except ProgramEndedError:
+                    self.cancel(request_id)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
 
     def _join_server(self) -> Client | None:
         if redis_problem(self._config.redis_url):

@@ -12,7 +12,7 @@ from pathlib import Path
 from playground import limits
 from playground.launcher.programs import python_environment
 
-RESTART_DELAYS = (0.5, 1, 2, 4, 8)  # seconds; one more death in a row ends everything
+RESTART_DELAYS = (0.5, 1, 2, 4, 8, 16, 30)  # seconds; further deaths in a row get the last
 STEADY_SECONDS = 120  # a child that lived this long starts again from the first delay
 STOP_SECONDS = 5  # for a child to end in, beyond what it may take to drain
 POLL_SECONDS = 0.1
@@ -32,7 +32,7 @@ class Program:
 
 
 class ProgramEndedError(Exception):
-    """A program ended during start-up, or too often after it."""
+    """A program ended when it could not be started again."""
 
     def __init__(self, program: Program, status: int, when: str) -> None:
         look = f" Its log is {program.log}." if program.log else ""
@@ -78,15 +78,20 @@ class Supervisor:
                 raise ProgramEndedError(child.program, status, when)
 
     def keep_alive(self) -> None:
+        """It never gives up: what one child dies of must not stop the others, and may pass."""
         while True:
-            for child in self._children:
-                if (status := child.process.poll()) is not None:
-                    self._revive(child, status)
+            self.revive_the_dead()
             time.sleep(POLL_SECONDS)
+
+    def revive_the_dead(self) -> None:
+        for child in self._children:
+            if (status := child.process.poll()) is not None:
+                self._revive(child, status)
 
     def stop_for(self, number: int, _: object) -> None:
         """A signal's handler. After SIGTERM children finish their work, and else they drop it."""
         if number == signal.SIGTERM:
+            signal.signal(number, lambda *_: None)  # only Ctrl-C cuts the draining short
             self._patience = STOP_SECONDS + limits.DRAIN_SECONDS
         else:
             self._stop_signal = signal.SIGINT
@@ -105,10 +110,7 @@ class Supervisor:
         now = time.monotonic()
         if child.restart_at is None:
             child.deaths = 1 if now - child.started > STEADY_SECONDS else child.deaths + 1
-            if child.deaths > len(RESTART_DELAYS):
-                when = f"and has now failed {child.deaths} times in a row, so Hotloop stopped"
-                raise ProgramEndedError(child.program, status, when)
-            delay = RESTART_DELAYS[child.deaths - 1]
+            delay = RESTART_DELAYS[min(child.deaths, len(RESTART_DELAYS)) - 1]
             child.restart_at = now + delay
             print(
                 f"{child.program.name} {_ending(status)}. Restarting it in {delay} s.",

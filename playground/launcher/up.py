@@ -88,6 +88,8 @@ def _start(
         _say_who_gets_in(config, listener)
     if uses_database:
         prepare_database(config)
+    if not (listener or config.external_redis_url):
+        print("REDIS_URL is not set, so this joins no other machine.", file=sys.stderr)
     _start_redis(config, supervisor)
     with Client(config.redis_url) as client:
         is_ready = _start_worker(supervisor, worker, client) if worker else None

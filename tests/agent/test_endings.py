@@ -138,7 +138,7 @@ def test_an_environment_without_pytest_matters_only_if_there_are_tests(tmp_path)
 def test_a_model_that_is_gone_is_an_error_and_a_lost_reply_is_not():
     result = run(FILES, Failed("no_worker", "No worker was ready."), attempts=9).result
     assert (result.status, result.message) == ("error", "No worker was ready.")
-    lost = Failed("worker_lost", "The worker died.")
+    lost = Failed("out_of_memory", "The worker ran out of memory.")
     done = run(FILES, lost, completions=["\n    return price * count\n"], attempts=2)
     assert done.result.status == "passed"
 

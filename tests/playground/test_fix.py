@@ -72,6 +72,15 @@ def test_without_one_it_starts_its_own_worker_and_leaves_nothing_behind(
     assert list(scratch.glob("hotloop*")) == []
 
 
+def test_its_own_workers_death_ends_the_run_with_that_cause(project):
+    with started(project, "--model", MODEL) as process:
+        read_until(process, "is ready")
+        next(child for child in family(process) if "inference.worker" in child.cmdline()).kill()
+        _, said = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 1
+    assert "The inference worker was ended by signal 9" in said
+
+
 def test_a_server_with_another_model_is_not_used(stack, project):
     result = hotloop("fix", project, "--data-dir", stack.data, NO_MODEL)
     assert (result.returncode, result.stdout) == (1, "")

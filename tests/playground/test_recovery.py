@@ -60,12 +60,12 @@ def test_losing_redis_tells_each_client_once_and_loses_nothing_saved(victim):
     assert guest.read(victim, route) == "saved = True\n"
 
 
-def test_a_killed_web_server_loses_no_save_and_no_run_and_its_reply_is_dropped(victim):
+def test_a_killed_web_server_loses_no_save_and_no_run(victim):
     guest = Guest()
     route = guest.new_file(victim, "x = 0\n")
     with suppress(ConnectionClosed), victim.client() as client:
         run = victim.start_stuck_run(client, "run")["run"]
-        client.send(ENDLESS, id=1)
+        client.send(LONG, id=1)
         client.until_writing(1)
         assert guest.ask(victim, "PUT", route, text="x = 1\n", version=1).status == 200
         kill_and_recover(victim, "playground.server")

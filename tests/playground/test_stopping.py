@@ -1,4 +1,4 @@
-"""However `hotloop up` ends, no process stays; a child that keeps dying ends it."""
+"""However `hotloop up` ends, no process stays; a child that dies comes back."""
 
 import signal
 import sys
@@ -36,20 +36,19 @@ def test_a_redis_that_it_was_given_is_used_and_left_running(tmp_path, redis_url)
     assert redis_problem(redis_url) is None
 
 
-def test_a_child_that_keeps_dying_ends_everything(tmp_path, monkeypatch, capsys):
+def test_a_child_that_keeps_dying_is_restarted_ever_later_and_never_given_up(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.setattr(supervisor, "RESTART_DELAYS", (0.01, 0.02))
     log = tmp_path / "flaky.log"
     flaky = Program("Flaky", [sys.executable, "-c", "print('tried'); exit(3)"], log=log)
 
     with supervised() as running:
         running.start(flaky)
-        with pytest.raises(ProgramEndedError, match=f"status 3 .* 3 times in a row.* {log}"):
-            running.keep_alive()
+        wait_for(lambda: running.revive_the_dead() or log.read_text().count("tried") > 3, "4 tries")
 
-    assert log.read_text().split() == ["tried"] * 3
-    assert capsys.readouterr().err.splitlines() == [
-        "Flaky exited with status 3. Restarting it in 0.01 s.",
-        "Flaky exited with status 3. Restarting it in 0.02 s.",
+    assert capsys.readouterr().err.splitlines()[:3] == [
+        f"Flaky exited with status 3. Restarting it in {delay} s." for delay in (0.01, 0.02, 0.02)
     ]
 
 

@@ -8,6 +8,8 @@ from inference import limits
 from inference.errors import InferenceError
 from inference.events import Delta
 from inference.request import Chat, Completion, Edit, Message
+from inference.worker.options import Options
+from inference.worker.process import Worker
 from inference.worker.runtime import Runtime
 from tests.inference.worker.serving import Answer
 
@@ -113,3 +115,21 @@ def test_a_key_that_breaks_two_gpus_fails_and_the_work_it_interrupted_doesnt(ask
     assert Answer.of(keys[0]).ending.code == "worker_lost"
     ask.serve_next()
     assert Answer.of(work).text == alone.text
+
+
+def test_a_worker_that_is_stuck_in_a_pass_hands_the_request_on(ask, monkeypatch):
+    worker = Worker(Options("unix:///unused"))
+    worker._link = ask.link
+
+    def stall(passes):
+        yield next(passes)
+        worker._end_if_stuck()
+        monkeypatch.setattr(limits, "LONGEST_PASS", -1)
+        with pytest.raises(InferenceError, match="A pass has taken over"):
+            worker._end_if_stuck()
+        yield from passes
+
+    alone, stream = ask(), ask.submit()
+    ask.serve_next(stall)
+    ask.serve_next()
+    assert Answer.of(stream).text == alone.text
