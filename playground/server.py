@@ -106,7 +106,8 @@ class BoundedRequest(WebRequest):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.backlog = Backlog()
         self._body_size = 0
-        super().__init__(*args, **kwargs)
+        # Django reads forms, within its limits. Twisted would too, and hold up every socket.
+        super().__init__(*args, **kwargs, parsePOSTFormSubmission=False)
 
     def handleContentChunk(self, data: bytes) -> None:
         self._body_size += len(data)
