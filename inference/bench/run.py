@@ -53,6 +53,8 @@ def _refuse_contradictions(options: Namespace, device: torch.device) -> None:
     engines, on_gpu = options.engine or (), device.type == "cuda"
     if "torch.compile" in engines and not on_gpu:
         raise InferenceError("no_device", "The torch.compile peer needs a GPU, for its CUDA graph.")
+    if not on_gpu and ("monokernel" in engines or options.profile):
+        raise InferenceError("no_engine", "The monokernel needs an NVIDIA GPU.")
     if engines and "monokernel" not in engines:
         if options.profile:
             raise InferenceError("no_engine", "--profile needs monokernel among --engine.")

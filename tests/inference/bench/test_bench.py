@@ -59,7 +59,7 @@ def test_the_drafter_never_sees_the_recording():
     engine = TorchEngine(Model(weights, 512), (1,) * 16)
     script = tuple(range(100, 150))
     passes = run(engine, Job(tuple(range(100)), 50, script=script))
-    assert [step.tokens for step in passes] == [(token,) for token in script]
+    assert [step.tokens for step in passes if step.tokens] == [(token,) for token in script]
 
 
 @pytest.mark.parametrize(

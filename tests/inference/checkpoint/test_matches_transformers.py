@@ -9,7 +9,7 @@ from inference.engines.cache import KVCache
 from inference.engines.model import Model
 from inference.engines.protocol import Job
 from inference.engines.torch_engine import TorchEngine
-from inference.request import Chat, Completion, Message, Request
+from inference.request import Chat, Message, Raw, Request
 from inference.text.prompter import Prompter
 from tests.inference.seeded import edit_json, write_model
 
@@ -86,7 +86,7 @@ def test_config_as_transformers_4_wrote_it(tmp_path, family, scaling, type_key):
 @pytest.mark.parametrize(
     "prompt",
     [
-        Completion("def fibonacci(n):"),
+        Raw("def fibonacci(n):"),
         Chat((Message("user", "Write a Python function that reverses a string."),)),
     ],
     ids=["completion", "chat"],
@@ -99,7 +99,7 @@ def test_smollm(smollm_folder, prompt):
             messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
     else:
-        inputs = tokenizer(prompt.prefix, return_tensors="pt")
+        inputs = tokenizer(prompt.content, return_tensors="pt")
     oracle = AutoModelForCausalLM.from_pretrained(smollm_folder, dtype=torch.float32)
     expected = oracle.generate(**inputs, max_new_tokens=32, do_sample=False)[0].tolist()
 
