@@ -1,6 +1,7 @@
 """Hotloop as `pip install` leaves it, outside the checkout, among modules with our names."""
 
 import json
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -16,6 +17,7 @@ from tests.playground.stack import ROOT, running_stack
 
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
 SHIPPED = ("agent", "inference", "playground", "static", "templates")
+FOR_THE_SANDBOX = ("_pytest", "iniconfig", "packaging", "pluggy", "pygments", "pytest")
 HOSTILE = "raise SystemExit('imported the user\\'s module')\n"
 
 
@@ -24,10 +26,16 @@ def pip(python, *words):
 
 
 def installed(folder, what):
-    """A new environment that borrows our dependencies, but not our editable install."""
+    """A new environment that borrows our dependencies, but not our editable install.
+
+    The sandbox doesn't follow path files, so pytest is copied.
+    """
     venv.create(folder)
     [site] = folder.glob("lib/python*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copy(Path(sysconfig.get_path("purelib"), "py.py"), site)
+    for name in FOR_THE_SANDBOX:
+        shutil.copytree(Path(sysconfig.get_path("purelib"), name), site / name)
     pip(folder / "bin/python", "install", "--ignore-installed", what)
     return folder
 
@@ -49,7 +57,12 @@ def test_the_wheel_has_every_file_and_takes_only_its_own_names(from_wheel):
     tracked = subprocess.check_output(["git", "ls-files", *SHIPPED], cwd=ROOT, text=True).split()
     assert {Path(name).suffix for name in tracked} >= {".cu", ".h", ".jinja", ".js", ".toml"}
     assert [name for name in tracked if not (site / "hotloop/_server" / name).exists()] == []
-    names = {path.name for path in site.iterdir()} - {"dependencies.pth", "__pycache__"}
+    names = {path.name for path in site.iterdir()} - {
+        "dependencies.pth",
+        "__pycache__",
+        "py.py",
+        *FOR_THE_SANDBOX,
+    }
     assert all("hotloop" in name for name in names), names
 
 
