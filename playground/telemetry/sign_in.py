@@ -1,12 +1,14 @@
 """One-time links into the dashboard, for whoever can run commands on the data folder."""
 
+from contextlib import suppress
+
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.models import User
 from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -42,7 +44,8 @@ def link(name: str) -> str:
             User(username=name).clean_fields(exclude=["password"])
         except ValidationError as error:
             raise SetupError(f"{name!r} can't be a user's name. {error.messages[0]}") from None
-        User.objects.create_superuser(name)
+        with suppress(IntegrityError):  # another machine has started at the same moment
+            User.objects.create_superuser(name)
     user = User.objects.get(username=name)
     if not (user.is_active and user.is_staff):
         raise SetupError(f"{name} is inactive, or not staff. Name another user, or a new one.")

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from playground.launcher.redis_build import find_or_fetch_redis
+from playground.telemetry.recording.writer import _writer
 from tests.playground.stack import running_stack
 
 
@@ -14,6 +15,16 @@ def redis_on_path(redis_build):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{os.environ['PATH']}:{find_or_fetch_redis(redis_build).parent}")
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_late_records():
+    """This process's writer keeps what it couldn't store, and would put it in a later test."""
+    yield
+    if _writer.cache_info().currsize:
+        with (writer := _writer())._writing:
+            writer._refused.clear()
+            writer._unwritten.clear()
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ def main(run_id):
     from playground.runs import frames, store
     from playground.runs.recorder import Recorder
 
-    assert store.claim(run_id)
+    assert store.claim_next()
     recorder = Recorder(run_id, threading.Event())
     start = time.monotonic()
     with recorder.recording():

@@ -27,9 +27,10 @@ def server(tmp_path, monkeypatch):
     with private_redis(tmp_path) as redis_url, listen("127.0.0.1", 0) as listener:
         monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "playground.settings")
         monkeypatch.setenv("HOTLOOP_DATA_DIR", str(tmp_path))
+        monkeypatch.setenv(*database_environment(tmp_path).popitem())
         process = subprocess.Popen(
             python_command("playground.server", str(listener.fileno())),
-            env=python_environment() | database_environment(tmp_path),
+            env=python_environment(),
             pass_fds=[listener.fileno()],
         )
         try:

@@ -90,7 +90,7 @@ def too_much():
         (lambda: zipped({"/b.py": ""}), "leads out of the workspace"),
         (lambda: zipped({"a\\..\\..\\b.py": ""}), "leads out of the workspace"),
         (lambda: zipped({"C:\\b.py": ""}), "leads out of the workspace"),
-        (lambda: zipped({"a/" * 30_000 + "b": ""}), "has over 4,096 characters"),
+        (lambda: zipped({"a/" * 30_000 + "b": ""}), "over 4,096 characters"),
         (lambda: zipped({"a": "", "a/b": ""}), "which is a file"),
         (lambda: zipped(too_much()), "holds 100 MiB"),
         (lambda: zipped({f"{n}": "" for n in range(limits.WORKSPACE_FILES + 1)}), "holds 10,000"),
