@@ -1,15 +1,15 @@
 """Asks the model for one reply at a time, within the budgets."""
 
-import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import Protocol
 
 from agent import limits
 from agent.budget import Ledger
 from agent.errors import EndOfRun, RejectedReply
+from agent.polling import polling
 from inference.events import Delta, Done, Event, Failed, Stats
 from inference.request import Completion, Edit, Request
 
@@ -78,20 +78,11 @@ class Model:
                     raise EndOfRun("error", event.message)
         raise EndOfRun("error", "The model's reply broke off. Try again.")
 
-    @contextmanager
-    def _watched(self, request_id: str) -> Iterator[None]:
+    def _watched(self, request_id: str) -> AbstractContextManager[None]:
         """A request sends nothing while it waits in the queue, so a thread must cancel it."""
-        over = threading.Event()
 
-        def watch() -> None:
-            while not over.wait(limits.CANCEL_POLL):
-                if self._ledger.interrupted():
-                    self._client.cancel(request_id)
+        def look() -> None:
+            if self._ledger.interrupted():
+                self._client.cancel(request_id)
 
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()
+        return polling(look, limits.CANCEL_POLL)

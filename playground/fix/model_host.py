@@ -4,12 +4,13 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from agent.polling import polling
 from inference.client import Client, WorkerInfo
 from inference.errors import InferenceError
 from inference.events import Event
@@ -75,25 +76,16 @@ class ModelHost:
         if self._supervisor:
             self._supervisor.require_all_alive("during the run")
 
-    @contextmanager
-    def _cancelled_if_a_program_ends(self, request_id: str) -> Iterator[None]:
+    def _cancelled_if_a_program_ends(self, request_id: str) -> AbstractContextManager[None]:
         """Nothing restarts a private worker, so its request must not wait for a successor."""
-        over = threading.Event()
 
-        def watch() -> None:
-            while not over.wait(POLL_SECONDS):
-                try:
-                    self._require_programs()
-                except ProgramEndedError:
-                    self.cancel(request_id)
+        def look() -> None:
+            try:
+                self._require_programs()
+            except ProgramEndedError:
+                self.cancel(request_id)
 
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()
+        return polling(look, POLL_SECONDS)
 
     def _join_server(self) -> Client | None:
         if redis_problem(self._config.redis_url):

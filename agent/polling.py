@@ -1,0 +1,23 @@
+"""Keeps an eye on something while the calling thread waits for the model."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def polling(look: Callable[[], None], seconds: float) -> Iterator[None]:
+    """A thread calls `look` that often during the block, and never after it."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(seconds):
+            look()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
