@@ -1,15 +1,18 @@
 """`hotloop fix`, as a person runs it."""
 
+import io
 import json
 import os
 import pty
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 
 import psutil
 import pytest
 
+from agent import Writing
+from playground.fix.progress import Progress
 from playground.fix.terminal import visible
 from tests.playground.projects import BROKEN, PASSING, STUCK, TEST, adds, git_apply, write
 from tests.playground.stack import HOTLOOP, MODEL, PATIENCE, hotloop, is_alive, wait_for
@@ -173,10 +176,23 @@ def test_in_a_terminal_it_is_live_and_control_characters_stay_text(stack, projec
                 shown += piece
 
     assert "+++ b/calc.py" in shown.decode()
-    assert "Attempt 1" in shown.decode()
+    assert b"\x1b[2K" in shown  # the status line is drawn over
     assert shown.count(rb"\x1b]0;title\x07") >= 2  # the failure, and the diff's context
     assert b"\x1b]" not in shown
     assert b"\x07" not in shown
+
+
+def test_a_terminal_shows_the_reply_while_it_is_written(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    with redirect_stderr(io.StringIO()) as screen, (progress := Progress()).live():
+        progress.show(Writing(1, "add in calc.py", "return ", 1))
+        progress.show(Writing(1, "add in calc.py", f"a + b  # {SET_TITLE}", 9))
+        wait_for(lambda: "return a + b" in screen.getvalue(), "the reply to be drawn")
+        wait_for(lambda: "tokens/s  Attempt 1, add in calc.py" in screen.getvalue(), "its speed")
+
+    assert r"\x1b]0;title\x07" in screen.getvalue()
+    assert SET_TITLE not in screen.getvalue()
 
 
 def test_only_what_could_steer_a_terminal_is_spelt_out():
