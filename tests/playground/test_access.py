@@ -1,7 +1,10 @@
 """Only this machine's own user gets in, over HTTP and the websocket alike."""
 
 import dataclasses
+import http.client
 import uuid
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 from channels.testing import HttpCommunicator, WebsocketCommunicator
@@ -12,7 +15,8 @@ from playground.accounts.visitors import identify
 from playground.asgi import application
 from playground.config import Config
 from playground.errors import SetupError
-from tests.playground.stack import MODEL, PATIENCE
+from playground.limits import BODY_BYTES
+from tests.playground.stack import MODEL, PATIENCE, wait_for
 
 LOCAL = {"host": "localhost:8000"}
 STRANGER = "192.0.2.7"  # only ever a value in a scope: nothing connects to it
@@ -64,6 +68,26 @@ def test_the_server_says_why_it_refuses(stack, header, cause):
     with stack.client(additional_headers=header) as client:
         [error] = client.ask({"type": "complete", "prefix": "import"})
         assert (error["code"], cause in error["message"]) == ("unauthorized", True)
+
+
+@pytest.mark.parametrize(("headers", "is_kept"), [({}, True), ({"Via": "a proxy"}, False)])
+def test_a_large_body_is_stored_only_for_someone_who_may_send_one(stack, headers, is_kept):
+    server, size = stack.child("playground.server"), 8 * BODY_BYTES  # far more than TCP buffers
+
+    def spooled():
+        with suppress(FileNotFoundError):  # one was closed meanwhile
+            files = Path(f"/proc/{server.pid}/fd").iterdir()
+            return {"bytes": sum(f.stat().st_size for f in files if f.stat().st_nlink == 0)}
+        return None
+
+    with closing(http.client.HTTPConnection(stack.address, timeout=PATIENCE)) as connection:
+        connection.request("POST", "/infill", headers=headers | {"Content-Length": size + 1})
+        connection.send(bytes(size))
+        wait_for(
+            lambda: (held := spooled()) and (held["bytes"] > BODY_BYTES) == is_kept, "the body"
+        )
+        connection.send(b" ")
+        assert connection.getresponse().status == (413 if is_kept else 401)
 
 
 def test_a_wrong_socket_path_names_the_right_one(stack):
