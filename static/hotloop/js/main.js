@@ -46,6 +46,7 @@ const speed = new SpeedPanel(status);
 const model = new Model(socket, speed, new Sampling());
 
 const workspace = await waitForWorkspace();
+status.watch(workspace);
 const isNew = !recall(`${workspace.id}.tabs`);
 const editor = new Editor(workspace);
 const inlineEdit = new InlineEdit(editor, model);

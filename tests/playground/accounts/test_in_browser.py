@@ -17,6 +17,7 @@ ASK = """(frame) => new Promise((resolve) => {
   socket.onmessage = ({ data }) => resolve(JSON.parse(data).code);
 })"""
 FOLLOW = {"type": "follow", "id": 1, "run": "none"}
+NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "another horse battery")
 
 
 @pytest.fixture(scope="module")
@@ -80,12 +81,23 @@ def test_from_the_printed_link_to_a_teammates_key(public, new_browser):
     send(account, "Revoke laptop")
     assert public.get("/v1/models", key).status == 401
 
+    with friend.expect_websocket():  # a new password ends the session that the tab's socket has
+        send(account, "Save the password", old_password=PASSWORD, **NEW_PASSWORD)
+    expect(friend.locator("#status")).to_have_text("Worker down")
+
     send(account, "Sign out")
     expect(friend.locator("#banner-title")).to_have_text("Signed out")
+    friend.locator("#editor").click()
+    friend.keyboard.type("# typed while out")
+    expect(friend.locator("#saving")).to_have_text("Not saved")
     send(account, "Sign in", username="bob", password="wrong")
     expect(account.get_by_role("alert")).to_contain_text("correct username and password")
-    send(account, "Sign in", password=PASSWORD)
+    send(account, "Sign in", password=NEW_PASSWORD["new_password1"])
     assert account.url == f"{public.origin}/"
+    expect(friend.locator("#status")).to_have_text("Worker down")
+    expect(friend.locator("#saving")).to_have_text("Saved")
+    stored = b"".join(row["content"] for row in public.query("SELECT content FROM workspaces_file"))
+    assert stored.count(b"# typed while out") == 1
 
 
 def test_plain_http_is_sent_on_to_https_and_browsers_are_told_to_stay_there(public):
@@ -105,6 +117,7 @@ def test_a_guests_workspace_follows_them_and_their_open_tab_goes_on(person, stac
     link = hotloop("admin", "carol", "--data-dir", stack.data).stdout.strip()
     with tab.page.expect_websocket():  # the tab connects again, as carol
         person.context.new_page().goto(link)
+    expect(tab.at("#status")).to_have_text("Ready")
     [workspace] = stack.query("SELECT id FROM workspaces_workspace WHERE owner = 'user-carol'")
     tab.page.get_by_role("button", name="Run agent").first.click()
     expect(tab.page.get_by_text(re.compile("already pass")).first).to_be_visible()

@@ -16,8 +16,8 @@ NETWORK = re.compile(r"Failed to load resource: (.* (400|404|409|503) |net::)|We
 class Person(Visitor):
     """A visitor with a browser, which notes script errors, policy violations and other hosts."""
 
-    def __init__(self, stack, context):
-        super().__init__(stack)
+    def __init__(self, stack, context, token=None):
+        super().__init__(stack, token)
         self.context = context
         self.complaints = []
         context.set_default_timeout(PATIENCE * 1000)

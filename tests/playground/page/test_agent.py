@@ -33,6 +33,7 @@ def test_a_first_visit_is_one_click_from_a_mended_bug(person):
     tab.type("\n# typed meanwhile")
 
     expect(tab.at(".result h3")).to_have_text("Solved")
+    expect(tab.at("#rate-source")).to_have_text(re.compile(r"^Agent, \d+ tr"))
     expect(tab.at("#rate")).to_have_text(RATE)
     expect(tab.at(".totals")).to_contain_text(tab.at("#rate").text_content())
     expect(tab.at(".entry summary b")).to_contain_text(["Inspect", "Plan", "Try 1"])

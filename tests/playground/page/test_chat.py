@@ -85,6 +85,21 @@ def test_it_says_what_the_model_did_not_see(person):
     person.context.unroute_all(behavior="ignoreErrors")
 
 
+def test_two_tabs_chats_are_both_kept_until_a_new_one_begins(person):
+    tabs = [person.open({"a.py": ""}), person.open()]
+    for tab, question in zip(tabs, ["One?", "Two?"], strict=True):
+        tab.set_sampling(max_tokens=1)
+        tab.ask(question)
+        expect(tab.at(".answer .note")).to_contain_text("token")
+
+    tab.reload()
+    expect(tab.at(".question p")).to_have_text(["One?", "Two?"])
+    tab.press("ControlOrMeta+L")
+    tab.button("New chat").click()
+    tab.reload()
+    expect(tab.at(".question")).to_have_count(0)
+
+
 def test_an_error_is_shown_and_the_question_comes_back(person):
     tab = person.open({"a.py": ""})
     question = "too long " * 10_000 + "?"

@@ -119,6 +119,15 @@ def test_a_file_that_is_deleted_under_a_typist_comes_back(person):
     assert tab.stored("a.py") == LINES.replace("1", "10")
 
 
+def test_a_workspace_that_is_deleted_elsewhere_says_so_and_keeps_its_text_in_sight(person):
+    tab = person.open({"a.py": LINES})
+
+    person.call("DELETE", f"{tab.workspace}/")
+
+    expect(tab.at("#banner")).to_contain_text("Workspace gone")
+    assert tab.text == LINES
+
+
 def test_a_character_that_the_encoding_lacks_is_not_dropped(person):
     tab = person.open({"a.py": b"# coding: latin-1\n# caf\xe9"})
     tab.go_to(2)

@@ -4,7 +4,7 @@ import { byId, element, setText, submitOnEnter, swap } from "../ui/dom.js";
 import { baseName, count, lineSpan, rate } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { Feed, Follower, oncePerFrame } from "../ui/pacing.js";
-import { keepField, recall, remember } from "../ui/storage.js";
+import { forget, keepField, recall, remember } from "../ui/storage.js";
 import { toast } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { compose, excerptOf } from "./prompt.js";
@@ -56,7 +56,7 @@ export class Chat {
     const showSubject = oncePerFrame(() => this.#showSubject());
     editor.on("open", showSubject);
     editor.ace.on("changeSelection", showSubject);
-    addEventListener("pagehide", () => this.#request && this.#keep());
+    addEventListener("pagehide", () => this.#request && this.#keep(this.#turns.at(-1)));
   }
 
   focus() {
@@ -83,7 +83,8 @@ export class Chat {
     if (!question || this.#request) return;
     const excerpt = byId("share-code").checked ? excerptOf(this.#editor) : null;
     const subject = excerpt ? this.#subject() : "";
-    const turn = { question, subject, code: "", answer: "", notes: [], ending: "Interrupted." };
+    const id = Math.random().toString(36).slice(2);
+    const turn = { id, question, subject, code: "", answer: "", notes: [], ending: "Interrupted." };
     const earlier = this.#turns.filter(({ answer }) => answer);
     const view = this.#showTurn(turn);
     this.#turns.push(turn);
@@ -124,7 +125,7 @@ export class Chat {
         `${ENDINGS[finish_reason] ?? ""} ${count(stats.output_tokens, "token")}${speed}`.trim();
       if (notice) turn.notes.push(notice);
     }
-    this.#keep();
+    this.#keep(turn);
   }
 
   #showTurn(turn) {
@@ -157,18 +158,21 @@ export class Chat {
     return { feed, note, finish };
   }
 
-  #keep() {
+  /** Beside what is stored, which another tab may have added to. */
+  #keep(turn) {
+    if (!this.#turns.includes(turn)) return; // a new chat has begun
+    const turns = [...(recall(this.#key) ?? []).filter(({ id }) => id !== turn.id), turn];
     let left = KEPT_CHARACTERS;
-    const tooOld = this.#turns.findLastIndex(
+    const tooOld = turns.findLastIndex(
       ({ question, code, answer }) => (left -= question.length + code.length + answer.length) < 0,
     );
-    remember(this.#key, this.#turns.slice(tooOld + 1));
+    remember(this.#key, turns.slice(tooOld + 1));
   }
 
   #clear() {
     this.#request?.cancel();
     this.#turns = [];
-    this.#keep();
+    forget(this.#key);
     byId("messages").replaceChildren();
     this.focus();
   }

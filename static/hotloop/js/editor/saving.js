@@ -45,8 +45,9 @@ export function showSaving(workspace, editor) {
   editor.on("open", show);
 }
 
-/** A lost connection has the banner. */
-function needsExplaining({ state, refusal }) {
+/** A lost connection or login has the banner. */
+function needsExplaining({ state, refusal, isShutOut }) {
+  if (isShutOut) return false;
   if (state === "offline") return refusal.code !== "offline";
   return state === "conflict" || state === "refused";
 }

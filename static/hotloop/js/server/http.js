@@ -27,7 +27,7 @@ export async function request(method, path, body) {
   }).catch(() => Promise.reject(offline()));
   if (response.ok && !response.redirected) return response;
   if (response.redirected || [401, 403].includes(response.status)) {
-    throw new Refusal("signed_out", "The server no longer knows you. Reload the page to sign in.");
+    throw new Refusal("signed_out", "The server no longer knows you. Sign in again.");
   }
   const { code, message } = await response.json().catch(() => ({}));
   throw code ? new Refusal(code, message) : offline();

@@ -42,6 +42,12 @@ export class Socket extends Emitter {
     };
   }
 
+  /** Call this on learning that the server knows this browser, as it may again after a sign-in. */
+  resume() {
+    if (this.state !== "signed_out" || this.#socket.readyState !== WebSocket.CLOSED) return;
+    this.#connect();
+  }
+
   #send(frame) {
     // Half of a surrogate pair, as a cut may leave, would make the whole frame unreadable.
     const text = JSON.stringify(frame, (_, value) => value?.toWellFormed?.() ?? value);

@@ -24,6 +24,10 @@ const FACES = {
     "The server isn't answering. Keep typing: this browser holds your changes until it is back.",
   ],
   signed_out: ["Signed out", "This browser holds your changes until you are back."],
+  no_workspace: [
+    "Workspace gone",
+    "It was deleted, or belongs to an account that is signed out. Copy what you still need.",
+  ],
   queue_full: ["Queue full", "Too many requests are waiting for the model. Try again shortly."],
   sandbox_off: ["Sandbox off", "Run, Run tests and the agent are off."],
 };
@@ -37,6 +41,7 @@ export class Status extends Emitter {
   #socket;
   #health = "connecting";
   #queueFullUntil = 0;
+  #hasWorkspace = true;
   #timer;
 
   constructor(socket) {
@@ -55,8 +60,20 @@ export class Status extends Emitter {
     return this.#socket.state === "open" && this.#health === "ok";
   }
 
+  /** The workspace's own requests tell when it is gone, and when a lost login is back. */
+  watch(workspace) {
+    workspace.on("found", (isFound) => {
+      if (isFound) this.#socket.resume();
+      if (isFound === this.#hasWorkspace) return;
+      this.#hasWorkspace = isFound;
+      this.#show();
+    });
+    this.#socket.on("change", () => this.#socket.state === "signed_out" && workspace.refresh());
+  }
+
   get #state() {
     if (this.#socket.state !== "open") return this.#socket.state;
+    if (!this.#hasWorkspace) return "no_workspace";
     if (this.#health !== "ok") return this.#health;
     if (Date.now() < this.#queueFullUntil) return "queue_full";
     return this.sandboxProblem ? "sandbox_off" : "ok";

@@ -12,6 +12,7 @@ import { toast } from "../ui/toasts.js";
 
 const SAVE_DELAY_MS = 400;
 const RETRY_MS = 2000;
+const SHUT_OUT = ["signed_out", "no_such_workspace"]; // on this machine, a guest gets the second
 
 /** Emits "state", and "orphaned" if its file was deleted while it had something to save. */
 export class Buffer extends Emitter {
@@ -50,6 +51,11 @@ export class Buffer extends Emitter {
 
   get isDirty() {
     return this.#sent !== null || this.text !== this.#base;
+  }
+
+  /** Whether the last save was refused only because the server didn't know its sender. */
+  get isShutOut() {
+    return this.state === "refused" && SHUT_OUT.includes(this.refusal.code);
   }
 
   /** Saves now. It never rejects: `state` says how it went. */

@@ -8,7 +8,10 @@ import { Drafts } from "./drafts.js";
 
 const POLL_MS = 3000; // for other browsers: the tabs of this one tell each other at once
 
-/** Emits "files" when the list or the name changes, and "state" when a buffer's state does. */
+/**
+ * Emits "files" when the list or the name changes, and "state" when a buffer's state does.
+ * Each time that the server is asked for it, it emits "found", with whether it was.
+ */
 export class Workspace extends Emitter {
   /** By id, in the order in which they were made. */
   files = new Map();
@@ -31,7 +34,9 @@ export class Workspace extends Emitter {
     const keepDrafts = () => this.buffers.filter((buffer) => !buffer.keepDraft()).length === 0;
     addEventListener("beforeunload", (event) => keepDrafts() || event.preventDefault());
     addEventListener("pagehide", keepDrafts);
-    document.addEventListener("visibilitychange", keepDrafts);
+    document.addEventListener("visibilitychange", () =>
+      document.hidden ? keepDrafts() : this.refresh(),
+    );
   }
 
   get buffers() {
@@ -99,10 +104,11 @@ export class Workspace extends Emitter {
     try {
       const description = await call("GET", this.route(`?revision=${this.#revision}`));
       if (description.files) this.#take(description);
+      this.emit("found", true);
+      for (const buffer of this.buffers) if (buffer.isShutOut) buffer.sync();
     } catch (error) {
       if (error.name !== "Refusal") throw error;
-      if (error.code !== "no_such_workspace") return;
-      toast("This workspace was deleted elsewhere. Copy what you still need from it.", "problem");
+      if (error.code === "no_such_workspace") this.emit("found", false);
     }
   }
 
