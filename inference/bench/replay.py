@@ -65,6 +65,9 @@ def replay(subject: Subject, engine: Engine, jobs: list[Job]) -> Row:
         passes=total.passes,
         prompt_tokens=sum(run.prompt_tokens for run in runs),
         output_tokens=sum(run.output_tokens for run in runs),
+        accepted_draft_tokens=sum(run.accepted_draft_tokens for run in runs),
+        rejected_draft_tokens=sum(run.rejected_draft_tokens for run in runs),
+        decode_ms=total.timed_seconds * 1e3 or None,
     )
     median = statistics.median(speeds) if speeds else None
     return subject.row(f"{len(jobs)} replayed, drafts", summed, median_tokens_per_second=median)

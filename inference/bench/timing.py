@@ -31,10 +31,15 @@ class Subject:
     def time(self, engine: Engine, job: Job, cache: KVCache, total: Meter | None = None) -> Stats:
         meter = self.meter(engine)
         cached_tokens, output_tokens, first_token_ms = cache.reusable(job.prompt), 0, None
+        accepted = rejected = 0
         began = last = time.perf_counter()
         for step in engine.generate(job, cache):
             now = time.perf_counter()
             meter.add(replace(step, seconds=now - last))
+            if step.tokens:
+                drafted = step.positions - len(job.prompt) - output_tokens
+                accepted += len(step.tokens) - 1
+                rejected += drafted - (len(step.tokens) - 1)
             last, output_tokens = now, output_tokens + len(step.tokens)
             if step.tokens and first_token_ms is None:
                 first_token_ms = (now - began) * 1e3
@@ -53,6 +58,9 @@ class Subject:
             device=device_name(self.model.weights.device),
             model=self.name,
             dtype=dtype_name(engine.dtype),
+            accepted_draft_tokens=accepted,
+            rejected_draft_tokens=rejected,
+            decode_ms=meter.timed_seconds * 1e3 or None,
         )
 
     def row(self, workload: str, stats: Stats, **more: object) -> Row:

@@ -41,6 +41,19 @@ def test_a_row_holds_stats_that_agree_with_each_other(bench):
     mean_bytes = 4 * (weights + 52 * 2 * 2 * 128)
     share = row["tokens_per_second"] * mean_bytes / row["read_ceiling"]
     assert row["bandwidth_share"] == pytest.approx(share)
+    assert row["decode_ms"] == pytest.approx(63_000 / row["tokens_per_second"])
+    assert (row["accepted_draft_tokens"], row["rejected_draft_tokens"]) == (0, 0)
+
+
+def test_a_replayed_row_counts_its_drafts(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr("inference.bench.run.measure_pass_costs", lambda *_: (1,) * 4)
+    reply = [*range(40), *range(200, 210)]  # it copies the prompt, and then departs from it
+    path = tmp_path / "edits.jsonl"
+    path.write_text(f"{json.dumps(RECORDING | {'reply_ids': reply})}\n" * 2)
+    flags = ("--engine", "torch", "--context", "20", "--replay", str(path), "--json")
+    row = json.loads(bench(*flags)[1].out)[-1]
+    assert row["accepted_draft_tokens"] == row["output_tokens"] - row["passes"] > 40
+    assert 2 <= row["rejected_draft_tokens"] <= 6
 
 
 def test_the_table_says_what_was_replayed(bench, tmp_path):
