@@ -1,8 +1,32 @@
 """An edit whose reply stands in for code with a comment would lose that code, so it fails."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
 from agent.edits.checks import elision
-from inference.events import Failed
-from inference.request import Edit
+from inference.client import AsyncClient
+from inference.events import Delta, Done, Event, Failed
+from inference.request import Edit, Request
+
+
+class EditCheckingClient(AsyncClient):
+    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+        events = super().stream(request)
+        return _checked(request.prompt, events) if isinstance(request.prompt, Edit) else events
+
+
+async def _checked(edit: Edit, events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    pieces = []
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Delta):
+                pieces.append(event.text)
+            if isinstance(event, Done) and event.finish_reason == "stop":
+                failure = lost_code(edit, "".join(pieces))
+                yield replace(failure, worker=event.worker) if failure else event
+            else:
+                yield event
 
 
 def lost_code(edit: Edit, new_text: str) -> Failed | None:

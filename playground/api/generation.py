@@ -6,9 +6,8 @@ from contextlib import aclosing
 
 from inference.client import AsyncClient
 from inference.errors import InferenceError
-from inference.events import Delta, Done, Event, Failed
-from inference.request import Edit, Request
-from playground.api.edits import lost_code
+from inference.events import Done, Event, Failed
+from inference.request import Request
 from playground.api.frames import FrameId
 from playground.api.replies import INTERNAL_ERROR, reply
 from playground.api.running_models import running_models
@@ -48,14 +47,9 @@ class Generation:
         await self._client.cancel(self._request.id)
 
     async def _relay(self) -> Done | Failed:
-        prompt, pieces = self._request.prompt, []
         async with aclosing(self._client.stream(self._request)) as events:
             while not isinstance(event := await anext(events), Done | Failed):
                 await self._reply(event)
-                if isinstance(prompt, Edit) and isinstance(event, Delta):
-                    pieces.append(event.text)
-        if isinstance(prompt, Edit) and isinstance(event, Done) and event.finish_reason == "stop":
-            return lost_code(prompt, "".join(pieces)) or event
         return event
 
     async def _reply(self, event: Event) -> None:

@@ -8,12 +8,13 @@ from django.conf import settings
 
 from inference.events import Event, Failed
 from inference.request import Request
+from playground.api.edits import EditCheckingClient
 from playground.telemetry.recording.client import RecordingClient
 
 STOPPING = Failed("unavailable", "This server is stopping. Connect again, and resend the request.")
 
 
-class DrainingClient(RecordingClient):
+class DrainingClient(RecordingClient, EditCheckingClient):  # so a failed check is recorded
     """Once `draining`, it finishes the requests that it has, and takes no more."""
 
     draining = False

@@ -1,5 +1,7 @@
 """Faults that users of other servers have reported, each on every front that could have it."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -167,11 +169,15 @@ SHAPES = "def area(r):\n    return 3 * r * r\n\n\ndef edge(r):\n    return 6 * r
 )
 def test_an_edit_that_leaves_code_out_is_rejected(steered, model, reply, instruction, ending):
     model.says(f"{reply}\n```")
+    edits = "SELECT error FROM telemetry_requestrecord WHERE kind = 'edit' AND ended > ?"
+    began = datetime.now(UTC).replace(tzinfo=None).isoformat(" ")
     with steered.client() as client:
         replies = client.ask({"type": "edit", "text": SHAPES, "instruction": instruction})
     assert text_of(replies) == f"{reply}\n"
     assert replies[-1]["type"] == ending
     assert replies[-1].get("code", "edit_incomplete") == "edit_incomplete"
+    [record] = wait_for(lambda: steered.query(edits, began), "the record")
+    assert record["error"] == replies[-1].get("code", "")
 
 
 # None of these opens a bracket or ends a line, at which a completion may rightly be cut.
