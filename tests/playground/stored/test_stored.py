@@ -11,13 +11,17 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from playwright.sync_api import expect
 
+from hotloop.replies import read_reply
 from tests.playground.accounts.people import PASSWORD
 from tests.playground.browsing import Guest
+from tests.playground.chromium import chromium
 from tests.playground.databases import query, sqlite_only
+from tests.playground.page.driver import Person
 from tests.playground.projects import follow
 from tests.playground.stack import running_stack
-from tests.playground.stored.write import FILES, GUEST
+from tests.playground.stored.write import FILES, GUEST, QUESTION
 
 pytestmark = sqlite_only
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/hotloop.sqlite3"))
@@ -69,6 +73,25 @@ def test_the_workspace_and_its_run_are_as_they_were(opened):
         assert FILES.items() <= {(name, archive.read(name)) for name in archive.namelist()}
     with guest.client(stack) as client:
         assert client.ask(follow(expected["frames"][0]["run"])) == expected["frames"]
+    assert all(read_reply(frame, is_run=True) for frame in expected["frames"])
+
+
+def test_what_a_browser_kept_is_taken_up(opened):
+    stack, expected = opened
+    kept = expected["browser"]
+    items = [{"name": name, "value": value} for name, value in kept["storage"].items()]
+    state = {"cookies": [], "origins": [{"origin": stack.url, "localStorage": items}]}
+    with chromium() as browser:
+        person = Person(stack, browser.new_context(storage_state=state), GUEST)
+        person.context.route(
+            "**/files/*", lambda r: r.continue_() if r.request.method == "GET" else r.abort()
+        )
+        tab = person.open()  # and can't save, which leaves the folder as it is for other tests
+        tab.expect_text("x = 10\n")
+        expect(tab.at(".question p")).to_have_text(QUESTION)
+        expect(tab.at(".markdown")).to_have_text(kept["answer"])
+        expect(tab.at("#sampling-summary")).to_have_text("max 3")
+    assert person.complaints == []
 
 
 def test_the_key_and_the_password_still_work(opened):

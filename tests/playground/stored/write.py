@@ -14,13 +14,18 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
+from playwright.sync_api import expect
+
 from playground.data_folder import DataFolder
 from tests.playground.accounts.people import PASSWORD
 from tests.playground.browsing import Guest
+from tests.playground.chromium import chromium
+from tests.playground.page.driver import Person
 from tests.playground.projects import BROKEN
 from tests.playground.stack import hotloop, running_stack
 
 GUEST = "0123456789abcdef" * 4
+QUESTION = "What is x?"
 FILES = {
     **{path: text.encode() for path, text in BROKEN.items()},
     "docs/windows.txt": "\ufeffnaïve 漢 🚀\r\nsecond\r\n".encode(),
@@ -52,12 +57,28 @@ def use(stack):
     return {"workspace": route, "answers": answers, "frames": frames}
 
 
+def browse(stack):
+    """What the page leaves in a browser: settings, a chat, and typing that wasn't saved."""
+    with chromium() as browser:
+        tab = Person(stack, browser.new_context(), GUEST).open()
+        tab.open_file("new.py")
+        tab.set_sampling(max_tokens=3)
+        tab.ask(QUESTION)
+        expect(tab.at(".answer .note")).to_contain_text("token")
+        tab.page.route("**/workspaces/**", lambda route: route.abort())
+        tab.go_to(1)
+        tab.type("0")
+        expect(tab.at("#saving")).to_have_text("Kept in this browser")
+        answer = tab.at(".markdown").text_content()
+        return {"answer": answer, "storage": tab.page.evaluate("({ ...localStorage })")}
+
+
 def main(name):
     target = DataFolder(Path(__file__).with_name(name))
     target.path.mkdir()
     with tempfile.TemporaryDirectory() as folder:
         with running_stack(Path(folder)) as stack:
-            expected = use(stack)
+            expected = use(stack) | {"browser": browse(stack)}
         user = f"User.objects.create_user('ada', password={PASSWORD!r}, is_staff=True)"
         hotloop("shell", "-c", user, HOTLOOP_DATA_DIR=str(stack.data)).check_returncode()
         key = hotloop("key", "create", "laptop", "--user=ada", "--data-dir", stack.data)

@@ -27,9 +27,9 @@ def unzipped(content):
 
 
 class Visitor:
-    def __init__(self, stack):
+    def __init__(self, stack, token=None):
         self.stack = stack
-        self.token = secrets.token_hex(32)
+        self.token = token or secrets.token_hex(32)
         self.headers = {
             "Cookie": f"{COOKIE}={self.token}; csrftoken={CSRF}",
             "X-CSRFToken": CSRF,
