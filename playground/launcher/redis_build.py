@@ -1,10 +1,13 @@
 """Find a Redis server program, or fetch the distribution's own build without root."""
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from playground.errors import SetupError
@@ -58,9 +61,10 @@ def find_or_fetch_redis(build: Path) -> Path:
         return program
     if not can_fetch_redis():
         raise SetupError(f"Redis is not installed. {install_advice()}")
-    print(f"Redis is not installed. Fetching this system's own build into {build}", file=sys.stderr)
     try:
-        _fetch(build)
+        with _locked(build.parent):  # two commands may start at once
+            if not find_redis(build):
+                _fetch(build)
     except (OSError, subprocess.SubprocessError) as error:
         said = error.stderr if isinstance(error, subprocess.CalledProcessError) else ""
         reason = (said.strip() or str(error)).splitlines()[-1]
@@ -68,9 +72,20 @@ def find_or_fetch_redis(build: Path) -> Path:
     return build / "redis-server"
 
 
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def _fetch(build: Path) -> None:
     """Run apt with lists and a cache of our own, and unpack what it downloads."""
-    build.parent.mkdir(parents=True, exist_ok=True)
+    print(f"Redis is not installed. Fetching this system's own build into {build}", file=sys.stderr)
     # apt's own parsers trip on some characters that a data folder's path may have.
     with tempfile.TemporaryDirectory(prefix="hotloop-apt-") as scratch:
         lists, cache, root = (Path(scratch, name) for name in ("lists", "cache", "root"))

@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery import Celery
@@ -143,9 +144,10 @@ def test_the_private_redis_runs_in_any_folder(tmp_path, name):
 def test_a_machine_without_redis_fetches_it_once(tmp_path, monkeypatch, capsys):
     which = shutil.which
     monkeypatch.setattr(shutil, "which", lambda name: None if "-server" in name else which(name))
-    for _ in range(2):
-        with private_redis(tmp_path) as url:
-            assert redis_problem(url) is None
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(find_or_fetch_redis, [tmp_path / "redis"] * 2))
+    with private_redis(tmp_path) as url:
+        assert redis_problem(url) is None
     assert capsys.readouterr().err.count("Fetching") == 1
 
 
