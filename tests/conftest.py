@@ -1,6 +1,7 @@
 """Fixtures for all tests. Imports are late, so that engine tests run without the web packages."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,10 @@ import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are running tests too
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell's background job ignores Ctrl-C, and so would each process that a test stops with it.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -42,13 +42,9 @@ class Worker:
 
     def run(self) -> None:
         """Serves until it is interrupted, or raises what kept it from serving."""
-        try:
-            self._link.announce(self._info)
-        except RedisError as error:
-            problem = f"The worker can't use Redis ({str(error).rstrip('.')})."
-            raise InferenceError("unavailable", f"{problem} Start it, or check its URL.") from None
         outcome: Future[None] = Future()
         try:
+            self._arrive()
             threading.Thread(target=self._work, args=[outcome], daemon=True).start()
             while not wait([outcome], limits.HEARTBEAT_INTERVAL).done:
                 if time.monotonic() >= self._deadline:
@@ -58,6 +54,13 @@ class Worker:
             outcome.result()
         finally:
             self._leave(outcome)
+
+    def _arrive(self) -> None:
+        try:
+            self._link.announce(self._info)
+        except RedisError as error:
+            problem = f"The worker can't use Redis ({str(error).rstrip('.')})."
+            raise InferenceError("unavailable", f"{problem} Start it, or check its URL.") from None
 
     def _work(self, outcome: Future[None]) -> None:
         try:
@@ -75,8 +78,8 @@ class Worker:
         self._memory_bytes = runtime.memory_bytes
         cache_wait = limits.CACHE_WAIT[runtime.weights.device.type]
         self._link.taker = Taker(self._info.id, runtime.info.model, cache_wait)
-        self._announce(runtime.info)
         log.info("Worker %s is ready.", self._info.id)
+        self._announce(runtime.info)
         while not (self._link.draining.is_set() or self._link.closing.is_set()):
             try:
                 with self._link.next_request() as claim:

@@ -76,6 +76,7 @@ def test_without_one_it_starts_its_own_worker_and_leaves_nothing_behind(
 
 
 def test_its_own_workers_death_ends_the_run_with_that_cause(project):
+    write(project, {"test_never.py": "def test_never():\n    assert False\n"})
     with started(project, "--model", MODEL) as process:
         read_until(process, "is ready")
         next(child for child in family(process) if "inference.worker" in child.cmdline()).kill()

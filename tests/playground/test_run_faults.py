@@ -21,6 +21,8 @@ def test_runs_survive_the_loss_of_redis(victim):
         ended = client.ask(run_on(PASSING))
         running = victim.start_stuck_run(client, "running")
         celery = victim.child("celery")
+        record = "SELECT 1 FROM telemetry_runrecord"  # or it could be stopped with the write lock
+        wait_for(lambda: victim.query(record), "the ended run's record")
         celery.suspend()  # so that the next run's message is still in Redis when that dies
         try:
             client.send(run_on(PASSING), id="waiting")

@@ -84,4 +84,5 @@ def start_worker():
 
 @pytest.fixture
 def start_endless(start_worker, endless_folder):
-    return lambda redis_url: start_worker(redis_url, endless_folder, "--context", "200000")
+    flags = ("--context", "200000", "--dtype", "float32")
+    return lambda redis_url: start_worker(redis_url, endless_folder, *flags)
