@@ -15,6 +15,8 @@ from hotloop.replies import (
 from hotloop.requests import Message, Options
 from hotloop.streams import AsyncStream, Stream
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AsyncClient",
     "AsyncStream",

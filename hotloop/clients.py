@@ -6,6 +6,7 @@ import json
 import queue
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from hotloop.connection import Connection
@@ -20,10 +21,10 @@ RUNS = ("run", "follow")
 class AsyncClient(Requests[AsyncStream]):
     """Belongs to one event loop, on which it serves many requests at once."""
 
-    def __init__(
-        self, url: str | None = None, key: str | None = None, *, user_agent: str = USER_AGENT
-    ) -> None:
-        self._connection = Connection(url, key, user_agent)
+    _user_agent = USER_AGENT
+
+    def __init__(self, url: str | None = None, key: str | None = None) -> None:
+        self._connection = Connection(url, key, self._user_agent)
         self._ids = itertools.count(1)
 
     async def close(self) -> None:
@@ -38,17 +39,16 @@ class AsyncClient(Requests[AsyncStream]):
     def _ask(self, kind: str, **fields: Any) -> AsyncStream:
         request_id = next(self._ids)
         inbox: asyncio.Queue[Reply | Failure] = asyncio.Queue()
-        self._connection.request(request_id, _frame(kind, request_id, fields), inbox.put_nowait)
-        return AsyncStream(request_id, inbox, self._connection.tell, kind in RUNS)
+        frame, is_run = _frame(kind, request_id, fields), kind in RUNS
+        self._connection.request(request_id, frame, inbox.put_nowait, is_run)
+        return AsyncStream(request_id, inbox, self._connection.tell, is_run)
 
 
 class Client(Requests[Stream]):
     """For code without an event loop. Any thread may call it."""
 
-    def __init__(
-        self, url: str | None = None, key: str | None = None, *, user_agent: str = USER_AGENT
-    ) -> None:
-        self._connection = Connection(url, key, user_agent)
+    def __init__(self, url: str | None = None, key: str | None = None) -> None:
+        self._connection = Connection(url, key, USER_AGENT)
         self._ids = itertools.count(1)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -72,9 +72,10 @@ class Client(Requests[Stream]):
             raise RuntimeError("This client is closed. Make a new one.")
         request_id = next(self._ids)
         inbox: queue.SimpleQueue[Reply | Failure] = queue.SimpleQueue()
-        frame = _frame(kind, request_id, fields)
-        self._loop.call_soon_threadsafe(self._connection.request, request_id, frame, inbox.put)
-        return Stream(request_id, inbox, self._tell, kind in RUNS)
+        frame, is_run = _frame(kind, request_id, fields), kind in RUNS
+        send = partial(self._connection.request, request_id, frame, inbox.put, is_run)
+        self._loop.call_soon_threadsafe(send)
+        return Stream(request_id, inbox, self._tell, is_run)
 
     def _tell(self, frame: str) -> None:
         with suppress(RuntimeError):  # the client is closed, which ended its requests

@@ -32,14 +32,14 @@ class Connection:
             raise ValueError("This API key has a character in it that no key has.")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._user_agent = user_agent
-        self._listeners: dict[int, Listener] = {}
+        self._listeners: dict[int, tuple[Listener, bool]] = {}  # and whether it is a run's
         self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
         self._serving: asyncio.Task[None] | None = None
 
-    def request(self, request_id: int, frame: str, listener: Listener) -> None:
+    def request(self, request_id: int, frame: str, listener: Listener, is_run: bool) -> None:
         """`listener` gets each reply, and always an ending."""
         self._serving = self._serving or asyncio.create_task(self._serve())
-        self._listeners[request_id] = listener
+        self._listeners[request_id] = listener, is_run
         self.tell(frame)
 
     def tell(self, frame: str) -> None:
@@ -54,7 +54,7 @@ class Connection:
             await self._serving
 
     async def _serve(self) -> None:
-        failure = Failure(0, "disconnected", "The client was closed before this reply ended.")
+        failure = _failure("disconnected", "The client was closed before this reply ended.")
         try:
             async with connect(
                 self._url,
@@ -70,7 +70,7 @@ class Connection:
         finally:
             listeners, self._listeners = self._listeners, {}
             self._serving, self._outbox = None, asyncio.Queue()
-            for listener in listeners.values():
+            for listener, _ in listeners.values():
                 listener(failure)
 
     async def _exchange(self, socket: ClientConnection) -> None:
@@ -92,20 +92,27 @@ class Connection:
 
     def _deliver(self, message: str | bytes) -> None:
         frame = json.loads(message)
-        if (listener := self._listeners.get(frame["id"])) and (reply := read_reply(frame)):
+        if frame.get("id") not in self._listeners:
+            return
+        listener, is_run = self._listeners[frame["id"]]
+        if reply := read_reply(frame, is_run=is_run):
             if isinstance(reply, Done | RunDone | Failure):
                 del self._listeners[frame["id"]]
             listener(reply)
 
     def _explain(self, error: Exception) -> Failure:
         if isinstance(error, InvalidStatus) and error.response.status_code in REFUSALS:
-            return Failure(0, REFUSALS[error.response.status_code], error.response.reason_phrase)
+            return _failure(REFUSALS[error.response.status_code], error.response.reason_phrase)
         if not isinstance(error, ConnectionClosed):
             problem = f"Can't reach Hotloop at {self._url} ({error or 'no answer'})."
-            return Failure(0, "disconnected", f"{problem} Is `hotloop up` running there?")
+            return _failure("disconnected", f"{problem} Is `hotloop up` running there?")
         if error.rcvd and error.rcvd.code == UNAUTHORIZED:
-            return Failure(0, "unauthorized", error.rcvd.reason)
-        return Failure(0, "disconnected", f"The connection to Hotloop was lost ({error}).")
+            return _failure("unauthorized", error.rcvd.reason)
+        return _failure("disconnected", f"The connection to Hotloop was lost ({error}).")
+
+
+def _failure(code: str, message: str) -> Failure:
+    return Failure(seq=0, code=code, message=message)
 
 
 def _socket_url(url: str) -> str:

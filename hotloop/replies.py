@@ -1,7 +1,10 @@
-"""The frames that the server sends. Its JSON Schema is generated from these."""
+"""The frames that the server sends. Its JSON Schema is generated from these.
+
+A new field needs a default, since older servers and stored runs lack it.
+"""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -18,7 +21,7 @@ class HotloopError(Exception):
         return self.message
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     """A generation's speed figures."""
 
@@ -42,7 +45,7 @@ class Stats:
     ranks: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunStats:
     """A whole run's figures."""
 
@@ -53,7 +56,7 @@ class RunStats:
     elapsed_ms: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Queued:
     """The request was taken, and `position` others wait ahead of it. A run's has its id."""
 
@@ -62,7 +65,7 @@ class Queued:
     run: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Delta:
     """The next piece of text. A run's says which reply it is of, and what that rewrites."""
 
@@ -73,7 +76,7 @@ class Delta:
     place: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
     """One finished step of a run."""
 
@@ -90,22 +93,22 @@ class Step:
     stats: Stats | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Done:
     """The ending of a completion, a chat or an edit. `notice` says what was cut from its prompt."""
 
     seq: int
-    finish_reason: Literal["stop", "length", "cancelled"]
+    finish_reason: str
     stats: Stats
     notice: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunDone:
     """The ending of a run."""
 
     seq: int
-    finish_reason: Literal["stop", "cancelled"]
+    finish_reason: str
     status: str
     message: str
     diff: str
@@ -113,7 +116,7 @@ class RunDone:
     stats: RunStats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Failure:
     """The ending of a request that was refused or failed. The client raises it."""
 
@@ -134,10 +137,10 @@ REPLY_TYPES: dict[type[Reply | Failure], str] = {
 }
 
 
-def read_reply(frame: dict[str, Any]) -> Reply | Failure | None:
+def read_reply(frame: dict[str, Any], *, is_run: bool) -> Reply | Failure | None:
     """None for a type that a later version added."""
     if frame["type"] == "done":
-        if "status" in frame:
+        if is_run:
             return _build(RunDone, frame | {"stats": _build(RunStats, frame["stats"])})
         return _build(Done, frame | {"stats": _build(Stats, frame["stats"])})
     if frame["type"] == "step" and frame.get("stats"):

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 from agent import AgentError, Budget, Event, Project, Step, run_agent
@@ -34,8 +33,12 @@ def main(arguments: list[str] | None = None) -> int:
 def _evaluate(options: argparse.Namespace, client: Client) -> None:
     problems = read_problems(options.tasks, options.seed)
     budget = Budget(options.max_attempts, options.max_tokens, NO_TIME_LIMIT)
-    settings = {"model": _model(client), "seed": options.seed, **asdict(budget)}
-    del settings["seconds"]
+    settings = {  # results files hold these names
+        "model": _model(client),
+        "seed": options.seed,
+        "attempts": options.max_attempts,
+        "tokens": options.max_tokens,
+    }
     rows = read_rows(options.results)
     if other := next((row.settings for row in rows if row.settings != settings), None):
         raise AgentError(f"{options.results} was measured with {other}. Name another file.")

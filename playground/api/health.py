@@ -7,6 +7,7 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from hotloop import __version__
 from inference.client import WorkerInfo
 from inference.errors import InferenceError
 from playground.api.inference_client import inference_client
@@ -36,6 +37,7 @@ async def health(request: HttpRequest) -> JsonResponse:
     body: dict[str, Any] = {"status": status}
     # Anyone may ask, so a stranger learns nothing about the machine.
     if request.scope["owner"]:
+        body["version"] = __version__
         body["workers"] = [{name: getattr(w, name) for name in WORKER_FIELDS} for w in workers]
     return JsonResponse(
         body, status=HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE

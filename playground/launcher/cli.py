@@ -98,11 +98,12 @@ def _is_django_command(word: str) -> bool:
 
 
 def _parser() -> argparse.ArgumentParser:
+    from hotloop import __version__
+
     parser = argparse.ArgumentParser(
-        prog="hotloop",
-        description="A coding playground that you host yourself.",
-        epilog="Django's own commands, such as check and migrate, work too.",
+        prog="hotloop", description="A coding playground that you host yourself."
     )
+    parser.add_argument("--version", action="version", version=f"hotloop {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, job: str) -> argparse.ArgumentParser:

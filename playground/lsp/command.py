@@ -8,6 +8,10 @@ from playground.errors import SetupError
 from playground.lsp.server import serve
 
 
+class LspClient(AsyncClient):
+    _user_agent = LSP_AGENT
+
+
 def lsp(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="hotloop lsp",
@@ -20,7 +24,7 @@ def lsp(words: list[str]) -> int:
     )
     parser.add_argument("--stdio", action="store_true", help=argparse.SUPPRESS)  # editors add it
     try:
-        client = AsyncClient(parser.parse_args(words).url, user_agent=LSP_AGENT)
+        client = LspClient(parser.parse_args(words).url)
     except ValueError as error:
         raise SetupError(str(error)) from error
     serve(client)

@@ -2,14 +2,13 @@
 
 import re
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import PurePath
 from typing import Any
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from hotloop import AsyncClient
+from hotloop import AsyncClient, __version__
 from playground import limits
 from playground.lsp.positions import offset_of, width
 from playground.lsp.stdio import serve_stdio
@@ -115,7 +114,7 @@ class Features:
 def serve(client: AsyncClient) -> None:
     """Serves one editor, on standard input and output."""
     # Whole texts, so that nothing depends on how pygls counts lines.
-    server = LanguageServer("hotloop", _version(), types.TextDocumentSyncKind.Full)
+    server = LanguageServer("hotloop", __version__, types.TextDocumentSyncKind.Full)
     features = Features(server, client)
     for method, handler, options in (
         (types.TEXT_DOCUMENT_DID_OPEN, Features.touch, None),
@@ -136,10 +135,3 @@ def serve(client: AsyncClient) -> None:
 
 def _on_accept(suggestion: Suggestion) -> types.Command:
     return types.Command(title="Accept", command=ACCEPT, arguments=[suggestion.number])
-
-
-def _version() -> str:
-    try:
-        return version("hotloop")
-    except PackageNotFoundError:  # run from a checkout
-        return ""

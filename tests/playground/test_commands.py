@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import version
 
 from packaging.requirements import Requirement
 
@@ -51,6 +52,11 @@ def test_bench_gets_its_own_arguments():
     assert "--shape" in result.stdout
 
 
+def test_the_command_and_the_server_say_which_version_is_installed(stack):
+    assert hotloop("--version").stdout == f"hotloop {version('hotloop')}\n"
+    assert stack.get("/health").json()["version"] == version("hotloop")
+
+
 def test_a_mistyped_command_lists_the_real_ones():
     result = hotloop("docter")
     assert result.returncode == 2
@@ -58,7 +64,7 @@ def test_a_mistyped_command_lists_the_real_ones():
 
 
 def test_the_web_side_loads_nothing_heavy():
-    imports = "import playground.server, playground.celery, playground.launcher.up"
+    imports = "import playground.server.__main__, playground.celery, playground.launcher.up"
     script = f"{imports}; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert "daphne" in loaded

@@ -20,17 +20,32 @@ from playground.telemetry.models import RequestRecord, RunRecord
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 NOT_TEXT = re.compile(r"""\s*[-=+@'"＝＋－＠]|[\t\r\n]|[\d.][\d\s.,:/%eE+-]*$|(?i:true|false)$""")  # noqa: RUF001
 
+# Users' scripts read these, so a new one goes at the end.
+REQUEST_COLUMNS = (
+    "request_id,ended,elapsed_ms,front,kind,owner,run_id,worker,ending,error,accepted,model,engine,"
+    "device,dtype,ranks,queue_ms,first_token_ms,decode_ms,paused_ms,tokens_per_second,"
+    "bandwidth_share,passes,prompt_tokens,cached_tokens,output_tokens,accepted_draft_tokens,"
+    "rejected_draft_tokens,prompt_cut"
+)
+RUN_COLUMNS = (
+    "run_id,ended,elapsed_ms,front,owner,status,model,engine,attempts,output_tokens,queue_ms,"
+    "prefill_ms,decode_ms,tests_ms"
+)
+
 
 def export_requests(request: HttpRequest) -> StreamingHttpResponse:
-    return _export("requests", RequestRecord, Selection.read(request.GET, REQUEST_FILTERS))
+    selection = Selection.read(request.GET, REQUEST_FILTERS)
+    return _export("requests", RequestRecord, REQUEST_COLUMNS.split(","), selection)
 
 
 def export_runs(request: HttpRequest) -> StreamingHttpResponse:
-    return _export("runs", RunRecord, Selection.read(request.GET, RUN_FILTERS))
+    selection = Selection.read(request.GET, RUN_FILTERS)
+    return _export("runs", RunRecord, RUN_COLUMNS.split(","), selection)
 
 
-def _export(name: str, model: type[Model], selection: Selection) -> StreamingHttpResponse:
-    columns = [f.name for f in model._meta.fields if f.name not in ("id", "spans")]  # noqa: SLF001
+def _export(
+    name: str, model: type[Model], columns: list[str], selection: Selection
+) -> StreamingHttpResponse:
     ended = columns.index("ended")
 
     def following(start: datetime, last_id: int) -> tuple[bytes, datetime, int]:

@@ -2,10 +2,13 @@
 
 import asyncio
 import dataclasses
+import json
 import subprocess
 import sys
+import threading
 
 import pytest
+from websockets.sync.server import serve
 
 import hotloop
 from hotloop import AsyncClient, Client, Delta, Done, HotloopError, Queued, RunDone
@@ -71,6 +74,27 @@ def test_a_run_can_be_followed(client):
     assert isinstance(rest[-1], RunDone)
     assert rest[-1].status == "already_passing"
     assert list(client.follow(queued.run, after=0)) == rest
+
+
+def test_it_passes_over_what_a_later_version_may_add():
+    stats = dict.fromkeys((field.name for field in dataclasses.fields(hotloop.Stats)), 0)
+    ending = {"finish_reason": "new", "notice": None, "status": "new", "stats": stats | {"new": 1}}
+
+    def later_server(socket):
+        asked = {"id": json.loads(socket.recv())["id"], "seq": 0}
+        for frame in (
+            {"type": "new"},
+            {"type": "new", **asked},
+            {"type": "done", **asked, **ending},
+        ):
+            socket.send(json.dumps(frame))
+        list(socket)
+
+    with serve(later_server, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with Client(f"http://127.0.0.1:{server.socket.getsockname()[1]}") as client:
+            [done] = client.chat("Hello")
+    assert (type(done), done.finish_reason) == (Done, "new")
 
 
 async def test_many_requests_share_the_async_client(steered, model):
