@@ -47,13 +47,13 @@ def test_a_row_holds_stats_that_agree_with_each_other(bench):
 
 def test_a_replayed_row_counts_its_drafts(bench, tmp_path, monkeypatch):
     monkeypatch.setattr("inference.bench.run.measure_pass_costs", lambda *_: (1,) * 4)
-    reply = [*range(40), *range(200, 210)]  # it copies the prompt, and then departs from it
+    reply = [*range(38), *range(200, 210)]  # nine whole drafts of three, then one right of three
     path = tmp_path / "edits.jsonl"
     path.write_text(f"{json.dumps(RECORDING | {'reply_ids': reply})}\n" * 2)
     flags = ("--engine", "torch", "--context", "20", "--replay", str(path), "--json")
     row = json.loads(bench(*flags)[1].out)[-1]
-    assert row["accepted_draft_tokens"] == row["output_tokens"] - row["passes"] > 40
-    assert 2 <= row["rejected_draft_tokens"] <= 6
+    assert row["accepted_draft_tokens"] == row["output_tokens"] - row["passes"] == 2 * 28
+    assert row["rejected_draft_tokens"] == 2 * 2
 
 
 def test_the_table_says_what_was_replayed(bench, tmp_path):
