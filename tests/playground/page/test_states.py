@@ -67,6 +67,7 @@ def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(arriving, tmp_pa
             server.zadd(keys.OTHERS, dict.fromkeys(range(MAX_QUEUED), 0))
         tab.ask("Hello")
         expect(tab.at("#status")).to_have_text("Queue full")
+        expect(tab.at("#queue")).to_have_text("Full")
         expect(tab.at(".answer .problem")).to_contain_text("requests are waiting already")
 
 

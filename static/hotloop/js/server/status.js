@@ -60,6 +60,10 @@ export class Status extends Emitter {
     return this.#socket.state === "open" && this.#health === "ok";
   }
 
+  get isQueueFull() {
+    return Date.now() < this.#queueFullUntil;
+  }
+
   /** The workspace's own requests tell when it is gone, and when a lost login is back. */
   watch(workspace) {
     workspace.on("found", (isFound) => {
@@ -75,7 +79,7 @@ export class Status extends Emitter {
     if (this.#socket.state !== "open") return this.#socket.state;
     if (!this.#hasWorkspace) return "no_workspace";
     if (this.#health !== "ok") return this.#health;
-    if (Date.now() < this.#queueFullUntil) return "queue_full";
+    if (this.isQueueFull) return "queue_full";
     return this.sandboxProblem ? "sandbox_off" : "ok";
   }
 

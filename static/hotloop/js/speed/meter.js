@@ -6,16 +6,13 @@ const SHORTEST_MS = 100;
 
 export class Meter {
   tokens = 0;
-  firstTokenMs = null;
   /** Tokens a second, over the last second. */
   rate = null;
-  #began = performance.now();
   #marks = [];
 
   add(tokens) {
     const now = performance.now();
     this.tokens += tokens;
-    this.firstTokenMs ??= now - this.#began;
     this.#marks.push({ at: now, tokens: this.tokens });
     while (this.#marks.length > 2 && now - this.#marks[1].at >= WINDOW_MS) this.#marks.shift();
     const [oldest] = this.#marks;

@@ -14,15 +14,12 @@ export class SpeedPanel {
   #live = null; // the reply that is streaming: its label and meter
   #final = null; // the last that ended: its label and stats
   #waiting = new Map(); // each queued request's position
-  #worker = null;
+  #status;
   #timer = 0;
 
   constructor(status) {
-    status.on("change", () => {
-      if (JSON.stringify(status.worker) === JSON.stringify(this.#worker)) return;
-      this.#worker = status.worker;
-      this.#redraw();
-    });
+    this.#status = status;
+    status.on("change", () => this.#redraw());
   }
 
   /** For one reply. Call its `end` however that ends, with `stats` if there are any. */
@@ -86,10 +83,11 @@ export class SpeedPanel {
     show("bandwidth", stats.bandwidth_share, (share) => `${whole(100 * share)}%`);
     byId("bandwidth-bar").style.width = `${Math.min(100, 100 * (stats.bandwidth_share ?? 0))}%`;
     setText(byId("queue"), this.#queue(stats));
-    this.#drawMachine(this.#worker ?? stats);
+    this.#drawMachine(this.#status.worker ?? stats);
   }
 
   #queue(stats) {
+    if (!this.#waiting.size && this.#status.isQueueFull) return "Full";
     if (!this.#waiting.size) return stats.queue_ms >= 50 ? duration(stats.queue_ms) : "No wait";
     const ahead = Math.min(...this.#waiting.values());
     return ahead ? `${whole(ahead)} ahead` : "Next";
