@@ -2,6 +2,7 @@
 
 import { element, setText } from "../ui/dom.js";
 import { count } from "../ui/format.js";
+import { Rows } from "../ui/lines.js";
 import { Clock } from "./clock.js";
 import { StepEntry, TryEntry } from "./entries.js";
 
@@ -15,14 +16,14 @@ const NEXT = {
 
 export class Timeline {
   clock = new Clock();
-  #entries = element("div", "entries");
+  #entries = new Rows(element("div", "entries"));
   #doing = element("p", "doing", "Starting…");
   #try = null;
   #unfolded = [];
 
   constructor(task) {
     const heading = element("p", "task", task.trim() || "Make the tests pass");
-    this.root = element("div", "timeline", heading, this.#entries, this.#doing);
+    this.root = element("div", "timeline", heading, this.#entries.root, this.#doing);
   }
 
   take(frame) {
@@ -68,7 +69,7 @@ export class Timeline {
   }
 
   #add(entry) {
-    this.#entries.append(entry.root);
+    this.#entries.add(entry.root);
     this.#unfolded.push(entry);
     entry.unfold(true);
   }
