@@ -1,6 +1,7 @@
 """Serves on a socket that the launcher holds: `python -m playground.server FD`."""
 
 import asyncio
+import gc
 import resource
 import signal
 import socket
@@ -80,6 +81,8 @@ def serve(listener: socket.socket) -> None:
         websocket_max_frame_size=limits.FATAL_FRAME_BYTES,
     )
     server.endpoints = []  # it insists on one, but its own `fd:` endpoint takes only IPv4
+    gc.collect()
+    gc.freeze()  # or each full collection would walk all of Django, while every socket waits
     server.run()
 
 
