@@ -13,11 +13,15 @@ from playground.server.backlog import Backlog
 log = logging.getLogger(__name__)
 
 CATCH_UP_SECONDS = 0.005
+# A read allocates this much and then shrinks. Twisted's 64 KB fits no hole in a busy heap, so each
+# frame would be cut from the heap's top, and the process would creep upwards.
+BUFFER_BYTES = 8192
 
 
 class BoundedProtocol(WebSocketProtocol):
     def onOpen(self) -> None:
         self.backlog = Backlog()
+        self.transport.bufferSize = BUFFER_BYTES
         self.transport.unregisterProducer()  # the HTTP channel that was upgraded to this socket
         self.transport.registerProducer(self.backlog, streaming=True)
         super().onOpen()
