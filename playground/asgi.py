@@ -11,8 +11,8 @@ pages = get_asgi_application()
 
 # These need the models.
 from playground.accounts.gate import API_ROUTES, Gate, Receive, Scope, Send  # noqa: E402
-from playground.api.consumer import ApiConsumer, no_such_socket  # noqa: E402
-from playground.fronts.routes import fronts  # noqa: E402
+from playground.api.routes import fronts  # noqa: E402
+from playground.api.websocket.consumer import ApiConsumer, no_such_socket  # noqa: E402
 from playground.telemetry import urls as telemetry  # noqa: E402
 from playground.workspaces import urls as workspaces  # noqa: E402
 

@@ -3,7 +3,7 @@
 from django.urls import include, path
 
 from playground.api.health import health
-from playground.api.schema import schema
+from playground.api.websocket.schema import schema
 from playground.pages.views import playground
 
 urlpatterns = [

@@ -1,1 +1,1 @@
-"""What programs talk to: the websocket and the health check."""
+"""The interfaces that programs use. Each folder translates one protocol, and the rest is shared."""

@@ -34,7 +34,7 @@ def _run(words: list[str]) -> int:
     if words and words[0] in TORCH_COMMANDS:
         become(python_command(TORCH_COMMANDS[words[0]], *words[1:]))
     if words[:1] == ["lsp"]:
-        from playground.lsp.command import lsp
+        from playground.api.lsp.command import lsp
 
         return lsp(words[1:])
     if words and _is_django_command(words[0]):

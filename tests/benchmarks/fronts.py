@@ -24,7 +24,7 @@ from inference.client import AsyncClient
 from inference.events import Delta, Done
 from inference.request import Chat, Completion, Message, Request
 from playground.data_folder import DataFolder
-from tests.playground.fronts.ways import objects_of, posting, said, text_in
+from tests.playground.api.ways import objects_of, posting, said, text_in
 from tests.playground.stack import HOTLOOP, MODEL, hotloop, running_stack
 
 TARGET_MS = 5

@@ -6,9 +6,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from inference.request import Chat, Completion, Message, Prompt, Raw
 from playground import limits
+from playground.api.bodies import Body, in_our_terms, without_nulls
 from playground.api.reading import UnreadableError
 from playground.api.strict import Items, Strict
-from playground.fronts.bodies import Body, in_our_terms, without_nulls
 
 # What we can't do, with the values that ask for none of it. Null always does.
 NEUTRAL: dict[str, list[Any]] = {

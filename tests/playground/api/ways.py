@@ -5,7 +5,7 @@ import json
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
-from tests.playground.fronts.editor import inline, menu
+from tests.playground.api.editor import inline, menu
 from tests.playground.stack import PATIENCE
 
 COMPLETING = ["socket", "openai", "openai-stream", "infill", "infill-stream", "lsp", "lsp-menu"]

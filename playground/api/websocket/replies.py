@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from inference.events import Delta, Done, Event, Failed, Queued
-from playground.api.frames import FrameId
+from playground.api.websocket.frames import FrameId
 
 INTERNAL_ERROR = Failed("internal_error", "The server failed. Its log says why.")
 

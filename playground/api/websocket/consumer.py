@@ -16,7 +16,8 @@ from playground.accounts.allowances import allowances
 from playground.accounts.credentials import Credential, find_key
 from playground.accounts.gate import Receive, Scope, Send
 from playground.accounts.visitors import UNKNOWN_KEY, Visitor
-from playground.api.frames import (
+from playground.api.inference_client import inference_client
+from playground.api.websocket.frames import (
     AuthFrame,
     CancelFrame,
     FeedbackFrame,
@@ -24,11 +25,10 @@ from playground.api.frames import (
     GenerationFrame,
     RequestFrame,
 )
-from playground.api.generation import Generation
-from playground.api.inference_client import inference_client
-from playground.api.parsing import FrameError, parse_frame
-from playground.api.replies import reply
-from playground.api.watch import Watch
+from playground.api.websocket.generation import Generation
+from playground.api.websocket.parsing import FrameError, parse_frame
+from playground.api.websocket.replies import reply
+from playground.api.websocket.watch import Watch
 from playground.telemetry.feedback import record_feedback
 
 

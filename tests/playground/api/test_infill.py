@@ -2,8 +2,8 @@
 
 import json
 
-from tests.playground.fronts.steered import CONTEXT
-from tests.playground.fronts.ways import post, said
+from tests.playground.api.steered import CONTEXT
+from tests.playground.api.ways import post, said
 
 TIMINGS = [
     f"{phase}_{name}" for phase in ("prompt", "predicted") for name in ("n", "ms", "per_second")

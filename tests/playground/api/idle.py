@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import openai
 
-from tests.playground.fronts.editor import open_editor
-from tests.playground.fronts.ways import Front, said
+from tests.playground.api.editor import open_editor
+from tests.playground.api.ways import Front, said
 from tests.playground.stack import Client, text_of
 
 

@@ -8,8 +8,8 @@ from contextlib import aclosing
 from django.db import OperationalError
 
 from inference.events import Failed
-from playground.api.replies import INTERNAL_ERROR, encode, reply
-from playground.api.run_frames import FollowFrame, RunFrame
+from playground.api.websocket.replies import INTERNAL_ERROR, encode, reply
+from playground.api.websocket.run_frames import FollowFrame, RunFrame
 from playground.databases import storage_failure
 from playground.runs import following
 from playground.runs.errors import RunRefusedError

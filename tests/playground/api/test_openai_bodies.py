@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from playground import limits
-from playground.fronts.openai_bodies import NEUTRAL
-from tests.playground.fronts.anything import any_changes
-from tests.playground.fronts.ways import objects_of, post, posting, said
+from playground.api.openai.bodies import NEUTRAL
+from tests.playground.api.anything import any_changes
+from tests.playground.api.ways import objects_of, post, posting, said
 
 TEXT, CHAT, INFILL = "/v1/completions", "/v1/chat/completions", "/infill"
 GOOD = {

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from playground import limits
-from playground.api.frames import FRAME_TYPES, Frame, FrameId
 from playground.api.reading import UnreadableError, read_model, read_object
+from playground.api.websocket.frames import FRAME_TYPES, Frame, FrameId
 
 LARGEST_ID = 2**53 - 1  # JavaScript would round a larger one
 

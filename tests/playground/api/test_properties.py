@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from playground.api.frames import FRAME_TYPES
-from tests.playground.fronts.anything import any_changes, any_json
-from tests.playground.fronts.ways import said
+from playground.api.websocket.frames import FRAME_TYPES
+from tests.playground.api.anything import any_changes, any_json
+from tests.playground.api.ways import said
 from tests.playground.projects import PASSING, follow, run_on
 from tests.playground.stack import PATIENCE
 

@@ -4,8 +4,8 @@ import argparse
 
 from hotloop import AsyncClient
 from hotloop.connection import DEFAULT_URL, LSP_AGENT
+from playground.api.lsp.server import serve
 from playground.errors import SetupError
-from playground.lsp.server import serve
 
 
 class LspClient(AsyncClient):

@@ -13,11 +13,11 @@ from typing import Any
 from inference.errors import InferenceError
 from playground import limits
 from playground.accounts.gate import Receive, Scope, Send, headers_of
+from playground.api.exchange import Exchange
+from playground.api.infill.route import infill
+from playground.api.openai import completions as openai
 from playground.api.reading import UnreadableError, read_object
-from playground.api.replies import INTERNAL_ERROR
-from playground.fronts import openai
-from playground.fronts.exchange import Exchange
-from playground.fronts.infill import infill
+from playground.api.websocket.replies import INTERNAL_ERROR
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import playwright
 import pytest
 
-from playground.api.schema import websocket_schema
-from playground.fronts.exchange import STATUSES
-from playground.fronts.openai_bodies import NEUTRAL, WITHOUT_EFFECT
+from playground.api.exchange import STATUSES
+from playground.api.openai.bodies import NEUTRAL, WITHOUT_EFFECT
+from playground.api.websocket.schema import websocket_schema
 from tests.playground.stack import PATIENCE, ROOT
 
 NODE = Path(playwright.__file__).parent / "driver" / "node"  # new enough to have WebSocket

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from hotloop import Client, HotloopError
 from playground import limits
-from tests.playground.fronts.ways import post
+from tests.playground.api.ways import post
 from tests.playground.stack import PATIENCE, hotloop, wait_for
 
 AFAR = {"X-Forwarded-For": "127.0.0.1"}

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from inference.errors import InferenceError
-from tests.playground.fronts import ways
-from tests.playground.fronts.steered import CONTEXT
+from tests.playground.api import ways
+from tests.playground.api.steered import CONTEXT
 from tests.playground.stack import text_of, wait_for
 
 ASSIGN = "label ="

@@ -10,9 +10,9 @@ from pygls.lsp.server import LanguageServer
 
 from hotloop import AsyncClient, __version__
 from playground import limits
-from playground.lsp.positions import offset_of, width
-from playground.lsp.stdio import serve_stdio
-from playground.lsp.suggester import Suggester, Suggestion
+from playground.api.lsp.positions import offset_of, width
+from playground.api.lsp.stdio import serve_stdio
+from playground.api.lsp.suggester import Suggester, Suggestion
 
 ACCEPT = "hotloop.accept"
 WORD = re.compile(r"\w*")

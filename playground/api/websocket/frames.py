@@ -5,8 +5,8 @@ from typing import Literal
 
 from inference.request import Chat, Completion, Edit, Message, SourceFile
 from playground.api.options import Options
-from playground.api.run_frames import FollowFrame, RunFrame
 from playground.api.strict import FrameId, Items, Strict
+from playground.api.websocket.run_frames import FollowFrame, RunFrame
 
 
 class GenerationFrame(Options):

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from tests.playground.fronts.ways import post, said
+from tests.playground.api.ways import post, said
 from tests.playground.stack import MODEL, PATIENCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the SDK calls /v1/completions

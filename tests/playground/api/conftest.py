@@ -1,10 +1,10 @@
 import pytest
 
 from inference import limits
-from tests.playground.fronts.editor import open_editor
-from tests.playground.fronts.idle import idle_clients
-from tests.playground.fronts.steered import steered_stack
-from tests.playground.fronts.ways import Front
+from tests.playground.api.editor import open_editor
+from tests.playground.api.idle import idle_clients
+from tests.playground.api.steered import steered_stack
+from tests.playground.api.ways import Front
 from tests.playground.stack import wait_for
 
 

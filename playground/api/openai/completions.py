@@ -10,10 +10,10 @@ from inference.errors import InferenceError
 from inference.events import Done
 from inference.request import Request
 from inference.validation import validate
+from playground.api.exchange import Exchange
+from playground.api.openai.bodies import ChatBody, CompletionBody, supported
 from playground.api.reading import UnreadableError, read_model
 from playground.api.running_models import running_models
-from playground.fronts.exchange import Exchange
-from playground.fronts.openai_bodies import ChatBody, CompletionBody, supported
 
 STARTED = int(time.time())
 

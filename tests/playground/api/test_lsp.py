@@ -6,8 +6,8 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
-from playground.lsp.positions import offset_of
-from tests.playground.fronts.editor import ROOT_URI, inline, menu, open_editor
+from playground.api.lsp.positions import offset_of
+from tests.playground.api.editor import ROOT_URI, inline, menu, open_editor
 from tests.playground.stack import PATIENCE, hotloop, wait_for
 
 

@@ -3,8 +3,8 @@
 import json
 
 from playground.data_folder import DataFolder
-from tests.playground.fronts.steered import steered_worker
-from tests.playground.fronts.ways import post, said
+from tests.playground.api.steered import steered_worker
+from tests.playground.api.ways import post, said
 from tests.playground.stack import text_of, wait_for
 
 CHAT = {"type": "chat", "messages": said("Who are you?")}

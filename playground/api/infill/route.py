@@ -8,10 +8,10 @@ from pydantic import ConfigDict, Field
 from inference.events import Done
 from inference.request import Completion, SourceFile
 from playground import limits
+from playground.api.bodies import Body, in_our_terms
+from playground.api.exchange import Exchange
 from playground.api.reading import read_model
 from playground.api.strict import Items, Strict
-from playground.fronts.bodies import Body, in_our_terms
-from playground.fronts.exchange import Exchange
 
 
 class Chunk(Strict):

@@ -1,0 +1,1 @@
+"""The completion route of llama.cpp."""
