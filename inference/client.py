@@ -72,7 +72,7 @@ class AsyncClient:
                 async for event in events:
                     yield event
         except InferenceError as error:
-            yield Failed(error.code, str(error))
+            yield Failed.of(error)
         except RedisError as error:
             yield Failed("unavailable", _unreachable(error))
 

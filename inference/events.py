@@ -1,9 +1,13 @@
 """What a request sends back: `Queued`, any number of `Delta`, then one `Done` or one `Failed`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-FinishReason = Literal["stop", "length", "cancelled"]
+from inference.errors import InferenceError, PromptTooLongError
+from inference.request import ToolCall
+
+FinishReason = Literal["stop", "length", "cancelled", "tool_calls"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Stats:
     prompt_cut: bool = False  # `Done.notice` says what the model didn't see
     decode_ms: float | None = None  # the time of the passes after the first
     paused_ms: float = 0  # while completions interrupted it. No other figure includes this
+    reasoning_tokens: int = 0  # of the output tokens
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,34 @@ class Queued:
 
 
 @dataclass(frozen=True)
+class CallDelta:
+    """A piece of a tool call. Only a call's first piece has its name, which is whole."""
+
+    index: int  # of the call in the reply. A call is complete before the next begins
+    arguments: str = ""  # the pieces join to a JSON object, unless the reply is cut short
+    name: str = ""
+
+
+def join_calls(pieces: Iterable[CallDelta]) -> tuple[ToolCall, ...]:
+    """Returns the calls that all of a reply's pieces add up to, with their indexes as ids."""
+    by_call: dict[int, list[CallDelta]] = {}
+    for piece in pieces:
+        by_call.setdefault(piece.index, []).append(piece)
+    return tuple(
+        ToolCall(str(index), call[0].name, "".join(piece.arguments for piece in call))
+        for index, call in by_call.items()
+    )
+
+
+@dataclass(frozen=True)
 class Delta:
+    """A reply is reasoning, then text, then calls, and never goes back to an earlier part."""
+
     text: str  # may be empty: a token can be part of a character, or the start of a stop string
     token_ids: tuple[int, ...]
     retyped_ids: tuple[int, ...] = ()  # before those, and only for a worker that takes over
+    reasoning: str = ""
+    calls: tuple[CallDelta, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +77,7 @@ class Done:
     stats: Stats
     notice: str = ""  # for the user: says what was cut from a prompt that didn't fit
     worker: str = field(default="", compare=False)  # for the records, not for clients
+    stop_string: str = ""  # the one that ended a chat's reply, if one did
 
 
 @dataclass(frozen=True)
@@ -55,6 +85,14 @@ class Failed:
     code: str
     message: str
     worker: str = field(default="", compare=False)  # if a worker sent this
+    prompt_tokens: int = 0  # with `prompt_too_long`: what the prompt needs,
+    context: int = 0  # and what the model holds
+
+    @classmethod
+    def of(cls, error: InferenceError) -> "Failed":
+        if isinstance(error, PromptTooLongError):
+            return cls(error.code, str(error), "", error.prompt_tokens, error.context)
+        return cls(error.code, str(error))
 
 
 Event = Queued | Delta | Done | Failed

@@ -7,6 +7,12 @@ MAX_CONTEXT_FILES = 256
 MAX_STOP_STRINGS = 64
 MAX_STOP_CHARACTERS = 1024
 MAX_TEMPERATURE = 100.0
+MAX_PENALTY = 2.0  # of presence and frequency, either way
+MAX_REPETITION_PENALTY = 100.0
+MAX_TOOLS = 512
+MAX_TOOL_NAME_CHARACTERS = 256
+MAX_TOOL_CALLS = 16_384  # in all of a chat's messages
+MAX_JSON_DEPTH = 128  # of objects and arrays, in a schema or a call's arguments
 
 MAX_QUEUED = 1024  # completions that may wait, and as many other requests
 MAX_QUEUED_BY_OWNER = 256  # the same, of one owner
@@ -15,6 +21,7 @@ MOST_DEATHS = 2  # of workers on one request, which is then failed
 # The length of a reply, when the request names none.
 COMPLETION_TOKENS = 256
 CHAT_TOKENS = 2048
+WHOLE_CONTEXT = 1 << 30  # as max_tokens, it lets a reply run to its end or the context's
 EDIT_GROWTH = 2  # an edit may have this many times the original's tokens,
 EDIT_EXTRA_TOKENS = 1024  # and this many more
 

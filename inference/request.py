@@ -1,6 +1,12 @@
 """The one request type. Every front translates to it."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
+
+ToolChoice = Literal["auto", "none", "required"]
+
+# The template variables that a request may set. A template would print any other as raw text.
+TEMPLATE_OPTIONS = ("enable_thinking", "thinking")
 
 
 @dataclass(frozen=True)
@@ -12,6 +18,11 @@ class Sampling:
     top_p: float = 1.0
     repetition_penalty: float = 1.0
     seed: int = 0
+    min_p: float = 0.0  # a token stays if it is at least this likely, relative to the likeliest
+    # These two are subtracted from a logit after the repetition penalty, and before temperature.
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    reply_start: int = 0  # they count only the tokens from this position on
 
 
 @dataclass(frozen=True)
@@ -42,9 +53,36 @@ class Raw:
 
 
 @dataclass(frozen=True)
+class Tool:
+    """A function that the model may call."""
+
+    name: str
+    description: str = ""
+    parameters: str = '{"type": "object", "properties": {}}'  # a JSON schema, as JSON text
+    strict: bool = False  # refuse the schema if a part of it can't be enforced
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str  # any text: a template is given one in the form that it wants
+    name: str
+    arguments: str  # a JSON object, as text
+
+
+@dataclass(frozen=True)
 class Message:
     role: str
     content: str
+    tool_calls: tuple[ToolCall, ...] = ()  # of an assistant's message, as is the reasoning
+    reasoning: str = ""
+    tool_call_id: str = ""  # the call that a tool's message answers
+
+
+@dataclass(frozen=True)
+class ResponseFormat:
+    """The reply's text is JSON that follows a schema. The default takes any object."""
+
+    schema: str = '{"type": "object"}'  # as JSON text
 
 
 @dataclass(frozen=True)
@@ -52,6 +90,14 @@ class Chat:
     """Write the assistant's next message."""
 
     messages: tuple[Message, ...]
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = "auto"
+    allowed_tools: tuple[str, ...] = ()  # the only ones that this reply may call. Empty means all
+    parallel_tool_calls: bool = True  # whether the reply may have more than one call
+    response_format: ResponseFormat | None = None
+    reasoning: bool = False  # whether a model that can is asked to reason first
+    template_options: tuple[tuple[str, Any], ...] = ()  # of TEMPLATE_OPTIONS; they override that
+    prefill: str = ""  # how the message begins. The reply is only what follows
 
 
 @dataclass(frozen=True)
@@ -80,10 +126,15 @@ class Request:
     top_p: float | None = None
     stop: tuple[str, ...] = ()
     prediction: str = ""  # a text to draft from; for an edit, the original unless one is given
-    front: str = ""  # where it came in: websocket, openai, infill, lsp, agent or benchmark
+    front: str = ""  # where it came in: such as websocket, openai, anthropic, lsp or agent
     model: str = ""  # only a worker with this model may take it. Empty means any
     drafts: bool = True
     worker: str = ""  # only this worker may take it, when it has nothing else to do
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    count_only: bool = False  # the model doesn't run, and `Stats.prompt_tokens` is the answer
 
     @property
     def urgent(self) -> bool:

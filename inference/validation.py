@@ -1,11 +1,16 @@
 """Refuses a request that no model could serve. The client and the worker both call it."""
 
+import json
 import math
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Edit, Prompt, Raw, Request
+from inference.request import TEMPLATE_OPTIONS, Chat, Completion, Edit, Prompt, Raw, Request
+
+_TOOL_NAME = re.compile(rf"[A-Za-z0-9_.:/-]{{1,{limits.MAX_TOOL_NAME_CHARACTERS}}}")
 
 
 def validate(request: Request) -> None:
@@ -17,12 +22,7 @@ def validate(request: Request) -> None:
 def _problems(request: Request) -> Iterator[str]:
     if request.max_tokens is not None and request.max_tokens < 0:
         yield "max_tokens must be 0, which only warms the cache, or more."
-    if request.temperature is not None and not 0 <= request.temperature <= limits.MAX_TEMPERATURE:
-        yield f"temperature must be from 0 to {limits.MAX_TEMPERATURE:g}."
-    if request.top_k is not None and request.top_k < 0:
-        yield "top_k must be 0, which keeps every token, or more."
-    if request.top_p is not None and not 0 <= request.top_p <= 1:
-        yield "top_p must be from 0 to 1."
+    yield from _sampling_problems(request)
 
     yield from _too_many("stop strings", len(request.stop), limits.MAX_STOP_STRINGS)
     if not all(0 < len(stop) <= limits.MAX_STOP_CHARACTERS for stop in request.stop):
@@ -40,13 +40,35 @@ def _problems(request: Request) -> Iterator[str]:
                 f"{name} has half of a surrogate pair at character {error.start:,}. "
                 "Split text between characters, not between UTF-16 units."
             )
+    if isinstance(request.prompt, Chat):  # last, so that only so much text is ever parsed
+        for name, text in _schemas(request.prompt):
+            yield from _schema_problems(name, text)
+
+
+def _sampling_problems(request: Request) -> Iterator[str]:
+    if request.temperature is not None and not 0 <= request.temperature <= limits.MAX_TEMPERATURE:
+        yield f"temperature must be from 0 to {limits.MAX_TEMPERATURE:g}."
+    if request.top_k is not None and request.top_k < 0:
+        yield "top_k must be 0, which keeps every token, or more."
+    if request.top_p is not None and not 0 <= request.top_p <= 1:
+        yield "top_p must be from 0 to 1."
+    if request.min_p is not None and not 0 <= request.min_p <= 1:
+        yield "min_p must be from 0 to 1."
+    most = limits.MAX_REPETITION_PENALTY
+    if (
+        request.repetition_penalty is not None
+        and not 1 / most <= request.repetition_penalty <= most
+    ):
+        yield f"repetition_penalty must be from {1 / most:g} to {most:g}, and 1 turns it off."
+    for name in ("presence_penalty", "frequency_penalty"):
+        if not abs(getattr(request, name) or 0) <= limits.MAX_PENALTY:
+            yield f"{name} must be from {-limits.MAX_PENALTY:g} to {limits.MAX_PENALTY:g}."
 
 
 def _prompt_problems(prompt: Prompt) -> Iterator[str]:
     if isinstance(prompt, Chat):
-        if not prompt.messages:
-            yield "A chat needs at least one message."
-        yield from _too_many("messages", len(prompt.messages), limits.MAX_MESSAGES)
+        yield from _chat_problems(prompt)
+        yield from _tool_problems(prompt)
     elif isinstance(prompt, Completion):
         yield from _too_many("context files", len(prompt.context), limits.MAX_CONTEXT_FILES)
         if prompt.n_indent < 0:
@@ -60,6 +82,79 @@ def _prompt_problems(prompt: Prompt) -> Iterator[str]:
         yield "An edit needs an instruction. Say what to change."
 
 
+def _chat_problems(chat: Chat) -> Iterator[str]:
+    if not chat.messages:
+        yield "A chat needs at least one message."
+    yield from _too_many("messages", len(chat.messages), limits.MAX_MESSAGES)
+    calls = sum(len(message.tool_calls) for message in chat.messages)
+    yield from _too_many("tool calls", calls, limits.MAX_TOOL_CALLS)
+    for index, message in enumerate(chat.messages):
+        if message.role != "assistant" and (message.tool_calls or message.reasoning):
+            yield f"messages[{index}] has tool calls or reasoning, as only an assistant's may."
+    for name, value in chat.template_options:
+        if name not in TEMPLATE_OPTIONS:
+            yield (
+                f"There is no template option {name[:40]!a}. "
+                f"chat_template_kwargs takes only {' and '.join(TEMPLATE_OPTIONS)}."
+            )
+        elif not isinstance(value, bool):
+            yield f"The template option {name} must be true or false."
+    if chat.prefill and chat.response_format:
+        yield "A reply with a response format can't be begun for the model. Leave one of them out."
+
+
+def _tool_problems(chat: Chat) -> Iterator[str]:
+    yield from _too_many("tools", len(chat.tools), limits.MAX_TOOLS)
+    yield from _too_many("allowed tools", len(chat.allowed_tools), limits.MAX_TOOLS)
+    names = set()
+    for index, tool in enumerate(chat.tools):
+        if not _TOOL_NAME.fullmatch(tool.name):
+            yield (
+                f"tools[{index}] is named {tool.name[:40]!a}. A name must have from 1 to "
+                f"{limits.MAX_TOOL_NAME_CHARACTERS} letters, digits or any of _ - . : /"
+            )
+        if tool.name in names:
+            yield f"Two tools are named {tool.name}. Give each its own name."
+        names.add(tool.name)
+    if chat.tool_choice == "required" and not chat.tools:
+        yield "tool_choice asks for a call, but there are no tools."
+    for name in chat.allowed_tools:
+        if name not in names:
+            yield f"tool_choice names {name[:40]!a}, which is not among the tools."
+
+
+def _schema_problems(name: str, text: str) -> Iterator[str]:
+    try:
+        schema = read_json(text)
+    except ValueError as error:
+        yield f"{name} is not a usable JSON schema: {error}."
+    else:
+        if not isinstance(schema, dict):
+            yield f"{name} must be a JSON schema, which is an object."
+
+
+def read_json(text: str) -> Any:
+    """Parses JSON that is safe to walk and to write again. Raises `ValueError` for any other."""
+    too_deep = f"it is nested more than {limits.MAX_JSON_DEPTH} deep"
+    try:
+        value = json.loads(text)
+        level = [value]
+        for _ in range(limits.MAX_JSON_DEPTH + 1):
+            if not (level := [inner for inner in level if isinstance(inner, dict | list)]):
+                break
+            level = [
+                x for inner in level for x in (inner.values() if isinstance(inner, dict) else inner)
+            ]
+        else:
+            raise ValueError(too_deep)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except RecursionError:
+        raise ValueError(too_deep) from None
+    except UnicodeEncodeError:
+        raise ValueError("it has half of a surrogate pair") from None
+    return value
+
+
 def _too_many(things: str, count: int, limit: int) -> Iterator[str]:
     if count > limit:
         yield f"This request has {count:,} {things}, and the limit is {limit:,}."
@@ -69,9 +164,7 @@ def _texts(request: Request) -> Iterator[tuple[str, str]]:
     """Each text that a user wrote, with the name of its field."""
     prompt = request.prompt
     if isinstance(prompt, Chat):
-        for index, message in enumerate(prompt.messages):
-            yield f"messages[{index}].role", message.role
-            yield f"messages[{index}].content", message.content
+        yield from _chat_texts(prompt)
     elif isinstance(prompt, Edit):
         yield "text", prompt.text
         yield "instruction", prompt.instruction
@@ -89,3 +182,25 @@ def _texts(request: Request) -> Iterator[tuple[str, str]]:
     for index, stop in enumerate(request.stop):
         yield f"stop[{index}]", stop
     yield "prediction", request.prediction
+
+
+def _chat_texts(chat: Chat) -> Iterator[tuple[str, str]]:
+    for index, message in enumerate(chat.messages):
+        yield f"messages[{index}].role", message.role
+        yield f"messages[{index}].content", message.content
+        yield f"messages[{index}].reasoning", message.reasoning
+        yield f"messages[{index}].tool_call_id", message.tool_call_id
+        for number, call in enumerate(message.tool_calls):
+            for text in (call.id, call.name, call.arguments):
+                yield f"messages[{index}].tool_calls[{number}]", text
+    for tool in chat.tools:
+        yield f"The description of {tool.name}", tool.description
+    yield from _schemas(chat)
+    yield "The reply's beginning", chat.prefill
+
+
+def _schemas(chat: Chat) -> Iterator[tuple[str, str]]:
+    for tool in chat.tools:
+        yield f"The schema of {tool.name}", tool.parameters
+    if chat.response_format:
+        yield "response_format", chat.response_format.schema

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inference import limits
 from inference.engines.protocol import Job
-from inference.errors import InferenceError
+from inference.errors import PromptTooLongError
 from inference.models.loading.config import read_family
 from inference.models.loading.generation import read_generation_defaults
 from inference.models.loading.settings import damaged
@@ -25,6 +25,10 @@ from inference.text.trims.stops import StopStrings
 # Checkpoints often declare only some of the tokens with which their model ends a turn.
 TURN_ENDS = (*ENDS_OF_TEXT, "<|im_start|>", "<|im_end|>", "<|eot_id|>", "<|start_of_role|>")
 MORE_ROOM = "start with a longer --context, or with a model that holds more."
+SAMPLING_FIELDS = (
+    *("temperature", "top_k", "top_p", "min_p"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+)
 PLACEHOLDERS = ("<filename>", "<reponame>")  # markers that a usage text may well spell out
 
 
@@ -96,10 +100,11 @@ class Prompter:
         prompt += self._tokenizer.encode(form.opening)
         original = len(self._tokenizer.encode(form.as_reply(edit.text)))
         if len(prompt) + min(original, request.max_tokens or original) > self._context:
-            raise InferenceError(
-                "prompt_too_long",
+            raise PromptTooLongError(
                 f"This edit needs {len(prompt):,} tokens to read and about {original:,} to write, "
                 f"and the model holds {self._context:,}. Edit a smaller part, or {MORE_ROOM}",
+                len(prompt) + original,
+                self._context,
             )
         request = replace(request, prediction=form.as_reply(request.prediction or edit.text))
         length = limits.EDIT_GROWTH * original + limits.EDIT_EXTRA_TOKENS
@@ -137,22 +142,19 @@ class Prompter:
 
     def _check_room(self, prompt: list[int]) -> None:
         if len(prompt) >= self._context:
-            raise InferenceError(
-                "prompt_too_long",
+            raise PromptTooLongError(
                 f"This prompt has {len(prompt):,} tokens and the model holds {self._context:,}. "
                 f"Shorten it, or {MORE_ROOM}",
+                len(prompt),
+                self._context,
             )
 
     def _job(self, request: Request, prompt: Sequence[int], length: int, defaults: Sampling) -> Job:
-        sampling = Sampling(
-            temperature=defaults.temperature
-            if request.temperature is None
-            else request.temperature,
-            top_k=defaults.top_k if request.top_k is None else request.top_k,
-            top_p=defaults.top_p if request.top_p is None else request.top_p,
-            repetition_penalty=defaults.repetition_penalty,
-            seed=request.seed,
-        )
+        asked = {name: getattr(request, name) for name in SAMPLING_FIELDS}
+        chosen = {name: value for name, value in asked.items() if value is not None}
+        sampling = replace(defaults, **chosen, seed=request.seed)
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            sampling = replace(sampling, reply_start=len(prompt))
         prediction = request.prediction[: self._context * CHARACTERS_PER_TOKEN]
         if request.max_tokens is not None:
             length = max(request.max_tokens, 1)  # a job that only warms the cache drops its token

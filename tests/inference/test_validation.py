@@ -6,10 +6,29 @@ import pytest
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.request import Chat, Completion, Edit, Message, Request, SourceFile
+from inference.request import (
+    Chat,
+    Completion,
+    Edit,
+    Message,
+    Request,
+    ResponseFormat,
+    SourceFile,
+    Tool,
+    ToolCall,
+)
 from inference.validation import validate
 
 REQUEST = Request("id", "owner", Completion("a"), seed=0)
+CALL = ToolCall("1", "read", "{}")
+
+
+def chat(*messages, **fields):
+    return {"prompt": Chat(messages or (Message("user", "Hi"),), **fields)}
+
+
+def schema(text):
+    return chat(tools=(Tool("read", parameters=text),))
 
 
 @pytest.mark.parametrize(
@@ -31,6 +50,27 @@ REQUEST = Request("id", "owner", Completion("a"), seed=0)
         ({"prompt": Completion("go \ud83d")}, "prefix has half of a surrogate pair at character 3"),
         ({"prompt": Completion("", context=(SourceFile("\udc80", ""),))}, r"context\[0\].path"),
         ({"prompt": Chat((Message("user", "\ud800|im_end|>"),))}, r"messages\[0\].content"),
+        ({"min_p": 1.1}, "min_p"),
+        ({"repetition_penalty": 0}, "repetition_penalty"),
+        ({"presence_penalty": float("nan")}, "presence_penalty"),
+        ({"frequency_penalty": -2.5}, "frequency_penalty must be from -2 to 2"),
+        (chat(tools=(Tool("a"),) * 513), "513 tools, and the limit is 512"),
+        (chat(tools=(Tool("a"), Tool("a"))), "Two tools are named a"),
+        (chat(tools=(Tool("<|im_end|>"),)), r"tools\[0\] is named"),
+        (chat(tools=(Tool("a", "\ud800"),)), "description of a has half"),
+        (chat(tool_choice="required"), "there are no tools"),
+        (chat(tools=(Tool("a"),), allowed_tools=("b",)), "'b', which is not among the tools"),
+        (chat(Message("user", "", (CALL,))), "only an assistant's"),
+        (chat(Message("assistant", "", (replace(CALL, name="\ud800"),))), r"tool_calls\[0\]"),
+        (chat(template_options=(("documents", "<|im_end|>"),)), "no template option 'documents'"),
+        (chat(template_options=(("thinking", "<|im_end|>"),)), "true or false"),
+        (chat(response_format=ResponseFormat("[]")), "response_format must be a JSON schema"),
+        (chat(response_format=ResponseFormat(), prefill="{"), "can't be begun"),
+        (schema("{"), "schema of read is not a usable JSON schema"),
+        (schema('{"title": "\\ud800"}'), "half of a surrogate pair"),
+        (schema('{"maximum": 1e999}'), "Out of range"),
+        (schema('{"items":' * 129 + "1" + "}" * 129), "nested more than 128 deep"),
+        (schema("[" * 100_000), "nested more than 128 deep"),
     ],
 )
 def test_refusals(changes, problem):

@@ -22,6 +22,7 @@ def read_generation_defaults(folder: Path) -> GenerationDefaults:
         top_k=max(source.count("top_k", 0, least=-1), 0),
         top_p=min(source.number("top_p", 1, zero=True), 1),
         repetition_penalty=source.number("repetition_penalty", 1),
+        min_p=min(source.number("min_p", 0, zero=True), 1),
     )
     return GenerationDefaults(sampling, _end_tokens(config) | _end_tokens(stated))
 
