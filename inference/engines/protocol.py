@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from inference.engines.cache import KVCache
-from inference.engines.sampling import sorted_ids
+from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.errors import InferenceError
 from inference.request import Sampling
 
@@ -18,7 +18,7 @@ class Job:
     max_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     stop_tokens: frozenset[int] = frozenset()
-    first_tokens: frozenset[int] = frozenset()  # what a Constraint allows first, or else empty
+    first_tokens: TokenSet = NO_TOKENS  # what a Constraint allows first, or else empty
     prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
     drafts: bool = True
     # For benchmarks: a recorded reply. Each token is sampled as usual, and then replaced by it.
@@ -36,9 +36,8 @@ class Job:
             )
         if 0 < len(self.script) < self.max_tokens:
             raise InferenceError("invalid_request", "A script must be as long as the reply.")
-        first = sorted_ids(self.first_tokens)
-        ids = (*self.prompt, *self.prediction, *self.script, *first[:1], *first[-1:])
-        if min(ids) < 0 or max(ids) >= vocab:
+        ids = (*self.prompt, *self.prediction, *self.script)
+        if min(ids) < 0 or max(ids) >= vocab or self.first_tokens.end > vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 
     def final_length(self, capacity: int) -> int:

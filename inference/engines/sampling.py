@@ -4,6 +4,7 @@ It is Gumbel-max with a counter-based generator, so checking a draft consumes no
 drafted token is right exactly when it equals the sampled one. The kernel's twin is sample.cuh.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.request import Sampling
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -39,19 +41,30 @@ def gumbel_noise(seed: int, position: int, ids: NDArray[np.int64]) -> NDArray[np
     return -np.log(-np.log1p(-uniform))
 
 
-def penalise(logits: Tensor, history: Sequence[int], penalty: float) -> Tensor:
-    seen = torch.from_numpy(np.fromiter(set(history), np.int64)).to(logits.device)
-    values = logits[seen]
-    return logits.index_put((seen,), torch.where(values > 0, values / penalty, values * penalty))
+def penalise(logits: Tensor, history: Sequence[int], sampling: Sampling) -> Tensor:
+    """The repetition penalty counts the prompt too, and the other two only the reply."""
+    if (penalty := sampling.repetition_penalty) != 1:
+        seen = torch.from_numpy(np.fromiter(set(history), np.int64)).to(logits.device)
+        values = logits[seen]
+        lowered = torch.where(values > 0, values / penalty, values * penalty)
+        logits = logits.index_put((seen,), lowered)
+    if sampling.presence_penalty or sampling.frequency_penalty:
+        reply = torch.from_numpy(np.array(history[sampling.reply_start :], np.int64))
+        written, counts = (part.to(logits.device) for part in reply.unique(return_counts=True))
+        cost = sampling.presence_penalty + sampling.frequency_penalty * counts.to(logits.dtype)
+        logits = logits.index_put((written,), logits[written] - cost)
+    return logits
 
 
 def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
-    """The ids that top-k and then top-p keep. Tokens that tie are kept or dropped together."""
+    """The ids that top-k, then top-p, then min-p keep. Tokens that tie stay or go together."""
     kept = torch.arange(len(scores), device=scores.device)
     if 0 < sampling.top_k < len(scores):
         kept = kept[scores >= scores.topk(sampling.top_k).values[-1]]
     if sampling.top_p < 1:
         kept = kept[scores[kept] >= _least_in_nucleus(scores[kept], sampling.top_p)]
+    if sampling.min_p > 0:
+        kept = kept[scores[kept] >= scores.max() + math.log(sampling.min_p)]
     return kept
 
 
@@ -73,14 +86,13 @@ def sorted_ids(tokens: frozenset[int]) -> NDArray[np.int64]:
 
 
 def sample(
-    logits: Tensor, history: Sequence[int], sampling: Sampling, among: frozenset[int] = frozenset()
+    logits: Tensor, history: Sequence[int], sampling: Sampling, among: TokenSet = NO_TOKENS
 ) -> int:
     """The token that follows `history`, and one of `among` if that has any. logits: [vocab]."""
     if among:
-        allowed = torch.from_numpy(sorted_ids(among)).to(logits.device)
-        logits = torch.full_like(logits, -torch.inf).index_put_((allowed,), logits[allowed])
-    if sampling.repetition_penalty != 1:
-        logits = penalise(logits, history, sampling.repetition_penalty)
+        allowed = torch.from_numpy(among.flags(len(logits))).to(logits.device)
+        logits = logits.where(allowed, -torch.inf)
+    logits = penalise(logits, history, sampling)
     if sampling.temperature < COLDEST:
         return int(logits.argmax())
     scores = logits / sampling.temperature

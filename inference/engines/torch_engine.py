@@ -11,6 +11,7 @@ from inference.engines.drafter import Drafter
 from inference.engines.protocol import Job, Pass, ProposerFactory
 from inference.engines.reference.model import Model
 from inference.engines.sampling import sample
+from inference.engines.token_set import NO_TOKENS
 
 # A cancel is noticed between chunks of a prompt, so a chunk should be short in time.
 PREFILL_CHUNK = {"cpu": 32, "cuda": 1024}
@@ -116,7 +117,7 @@ class TorchEngine:
             rows = self.model.logits(states[-1 - len(draft) :])
             for logits, guess in zip(rows, [*draft, None], strict=True):
                 written = len(history) + len(tokens) - len(job.prompt)
-                among = frozenset() if written else job.first_tokens
+                among = NO_TOKENS if written else job.first_tokens
                 token = sample(logits, history + tokens, job.sampling, among)
                 tokens.append(job.script[written] if job.script else token)
                 if tokens[-1] != guess or guess in job.stop_tokens:

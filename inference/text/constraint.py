@@ -1,17 +1,19 @@
-"""Which tokens may come next, and how a reply is held to that without slowing the engine.
+"""Which tokens may come next. worker/steering.py holds an engine to that."""
 
-Sampling is a pure function of the logits, the seed and the position, so the engine runs free while
-the host checks its tokens. At the first that isn't allowed, the engine starts again from that
-position, with the allowed ones as the job's `first_tokens`. Top-k and top-p apply after that mask
-there, and before it wherever the free choice was allowed.
-"""
-
+from collections.abc import Sequence
 from typing import Protocol
+
+from inference.engines.token_set import TokenSet
 
 
 class Constraint(Protocol):
-    def allowed(self) -> frozenset[int]:
+    """Its state depends only on the tokens that it has taken, so a replay of them restores it."""
+
+    def advance(self, token: int) -> bool:
+        """Takes the next token if it is allowed, and returns whether it was."""
+
+    def allowed(self) -> TokenSet:
         """Returns the tokens that may come next, or an empty set if any may."""
 
-    def advance(self, token: int) -> None:
-        """Takes the next token, which was allowed."""
+    def forced(self) -> Sequence[int]:
+        """Returns the tokens that must come next, which then need no sampling."""

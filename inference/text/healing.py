@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 
+from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.text.tokenizer import Tokenizer
 
 MOST_TAKEN_BACK = 3  # tokens
@@ -22,7 +23,7 @@ class Healer:
         self._tokenizer = tokenizer
         self._ids = sorted(range(tokenizer.largest_text_token + 1), key=tokenizer.token_bytes)
         self._pieces = list(map(tokenizer.token_bytes, self._ids))
-        # The engines remember a set that they have seen, and one may hold half the vocabulary.
+        # A set may hold half the vocabulary, and the commonest tails come again and again.
         self.choices = lru_cache(REMEMBERED_TAILS)(self._choices)
 
     def split(self, prompt: Tokens) -> tuple[Tokens, Tokens]:
@@ -31,21 +32,21 @@ class Healer:
         end, indented = self._as_if_code_followed(end)
         for start in range(len(end) - 1 if indented else 0, len(end)):
             tail = end[start:]
-            if all(map(self._tokenizer.token_bytes, tail)) and self.choices(tail) != {tail[0]}:
+            if all(map(self._tokenizer.token_bytes, tail)) and len(self.choices(tail)) > 1:
                 return kept + end[:start], tail
         return kept + end, ()
 
     def spell(self, tokens: Sequence[int]) -> bytes:
         return b"".join(map(self._tokenizer.token_bytes, tokens))
 
-    def _choices(self, tail: Tokens) -> frozenset[int]:
+    def _choices(self, tail: Tokens) -> TokenSet:
         """The tokens that cover the whole tail, and the tail's own first.
 
         No other shorter one is allowed: it would lead to a spelling that the model has never seen.
         """
         text = self.spell(tail)
         start, stop = (bisect_left(self._pieces, bound) for bound in (text, text + b"\xff"))
-        return frozenset([tail[0], *self._ids[start:stop]])
+        return TokenSet.of([tail[0], *self._ids[start:stop]])
 
     def _as_if_code_followed(self, end: Tokens) -> tuple[Tokens, bool]:
         """White space is split differently before a word, which takes its last blank for itself.
@@ -74,8 +75,14 @@ class Healing:
         self._healer = healer
         self.tail = tail  # what is still to be written
 
-    def allowed(self) -> frozenset[int]:
-        return self._healer.choices(self.tail) if self.tail else frozenset()
+    def allowed(self) -> TokenSet:
+        return self._healer.choices(self.tail) if self.tail else NO_TOKENS
 
-    def advance(self, token: int) -> None:
+    def forced(self) -> Sequence[int]:
+        return ()
+
+    def advance(self, token: int) -> bool:
+        if self.tail and token not in self.allowed():
+            return False
         self.tail = self.tail[1:] if self.tail[:1] == (token,) else ()
+        return True

@@ -11,6 +11,7 @@ from inference.engines.cpu.model import CpuModel
 from inference.engines.monokernel.plan import Card
 from inference.engines.protocol import Job
 from inference.engines.reference.model import Model
+from inference.engines.token_set import TokenSet
 from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
 from inference.models.architecture import LayerSpec
@@ -91,7 +92,7 @@ def test_only_the_first_token_is_held_to_first_tokens(engine, job, length):
     job = replace(job, prompt=random_tokens(length, SIZES.vocab), max_tokens=12)
     free = tokens_of(run(engine, job))
     for allowed in ({0}, {SIZES.vocab - 1, 31, 32}, set(range(SIZES.vocab)) - set(free)):
-        held = replace(job, first_tokens=frozenset(allowed))
+        held = replace(job, first_tokens=TokenSet.of(allowed))
         first, *rest = reply = tokens_of(run(engine, held))
         assert first in allowed
         onward = replace(job, prompt=(*job.prompt, first), max_tokens=11)
@@ -103,7 +104,7 @@ def test_only_the_first_token_is_held_to_first_tokens(engine, job, length):
             tokens_of(engine.generate(replace(held, drafts=True, prediction=reply), cache)) == reply
         )
     if not job.sampling.top_k:  # or the cut would fall elsewhere
-        assert tokens_of(run(engine, replace(job, first_tokens=frozenset({free[0], 5})))) == free
+        assert tokens_of(run(engine, replace(job, first_tokens=TokenSet.of({free[0], 5})))) == free
 
 
 def test_a_one_token_prompt_fills_the_cache(engine):
@@ -141,7 +142,7 @@ def test_only_what_the_cache_lacks_is_read(engine):
         (Job(PROMPT, 0), "room for one token"),
         (Job((1, SIZES.vocab), 5), "from 0 to 1000"),
         (Job((1, 2), 5, prediction=(-1,)), "from 0 to 1000"),
-        (Job((1, 2), 5, first_tokens=frozenset({SIZES.vocab})), "from 0 to 1000"),
+        (Job((1, 2), 5, first_tokens=TokenSet.of({SIZES.vocab})), "from 0 to 1000"),
         (Job((1,) * 513, 5), "513 tokens and the model holds 512"),
     ],
 )

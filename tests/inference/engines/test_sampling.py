@@ -20,7 +20,7 @@ def test_it_keeps_the_tokens_that_transformers_keeps(top_k, top_p):
 def test_it_penalises_as_transformers_does():
     history = [3, 4, 4, 5, 6, 7, 3]
     theirs = RepetitionPenaltyLogitsProcessor(1.3)(torch.tensor([history]), LOGITS[None])[0]
-    assert torch.equal(penalise(LOGITS, history, 1.3), theirs)
+    assert torch.equal(penalise(LOGITS, history, Sampling(repetition_penalty=1.3)), theirs)
 
 
 def test_each_position_gets_new_noise():

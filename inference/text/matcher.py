@@ -1,0 +1,117 @@
+"""Compiles grammars with llguidance, and follows a reply through one."""
+
+from collections import OrderedDict, deque
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from inference.engines.token_set import TokenSet
+from inference.errors import InferenceError
+from inference.text.tokenizer import Tokenizer
+
+KEPT_GRAMMARS = 32
+COMPILING_THREADS = 2
+_CONTROL_MARK = b"\xff"  # to llguidance, a token that begins with this byte is not text
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class Matcher:
+    """The Constraint that holds a reply to a grammar. It forces an end token at the grammar's."""
+
+    def __init__(self, inner: LLMatcher, end_token: int) -> None:
+        self._inner = inner
+        self._end_token = end_token
+        self._forced: deque[int] = deque()
+        self._find_forced()
+
+    def advance(self, token: int) -> bool:
+        if self._forced:
+            if token != self._forced[0]:
+                return False
+            self._forced.popleft()
+            self._inner.consume_token(token)
+        elif not self._inner.try_consume_tokens([token]):
+            self._check()
+            return False
+        if not self._forced:
+            self._find_forced()
+        return True
+
+    def allowed(self) -> TokenSet:
+        if self._forced:
+            return TokenSet.of([self._forced[0]])
+        mask = TokenSet(self._inner.compute_bitmask())
+        self._check()
+        return mask
+
+    def forced(self) -> Sequence[int]:
+        return self._forced
+
+    def _find_forced(self) -> None:
+        if self._inner.is_stopped():
+            self._check()
+            self._forced.append(self._end_token)
+        else:
+            self._forced.extend(self._inner.compute_ff_tokens())
+
+    def _check(self) -> None:
+        """A matcher that has failed allows an end token, which would pass for a valid reply."""
+        if self._inner.is_error():
+            raise InferenceError(
+                "invalid_request",
+                f"The reply can't be held to its schema: {self._inner.get_error()}",
+            )
+
+
+class Grammars:
+    """Compiles grammars for one model, on threads that leave the worker free to serve others.
+
+    Nothing is shared between owners, since a quick answer would tell what another had sent.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, vocab: int, end_tokens: Collection[int]) -> None:
+        """This holds Python's lock for up to a second, so call it before serving anyone."""
+        vocabulary = _Vocabulary(tokenizer, vocab, min(end_tokens))
+        self._tokenizer = LLTokenizer(TokenizerWrapper(vocabulary), eos_token=sorted(end_tokens))
+        self._threads = ThreadPoolExecutor(COMPILING_THREADS, "grammar")
+        self._kept: OrderedDict[tuple[str, str], LLMatcher] = OrderedDict()
+        self._lock = Lock()
+
+    def compile(self, owner: str, grammar: str) -> Future[Matcher]:
+        """Returns a matcher at the grammar's start. A bad grammar raises `InferenceError`."""
+        return self._threads.submit(self._matcher, owner, grammar)
+
+    def _matcher(self, owner: str, grammar: str) -> Matcher:
+        with self._lock:
+            start = self._kept.pop((owner, grammar), None)
+        start = start or LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        matcher = Matcher(start.deep_copy(), self._tokenizer.eos_token)
+        with self._lock:
+            self._kept[owner, grammar] = start
+            if len(self._kept) > KEPT_GRAMMARS:
+                self._kept.popitem(last=False)
+        return matcher
+
+
+class _Vocabulary:
+    """Our tokenizer in the form that llguidance takes. Only a grammar can ask for a control."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer, vocab: int, end_token: int) -> None:
+        self._tokenizer = tokenizer
+        self.eos_token_id = end_token
+        self.tokens = [
+            tokenizer.token_bytes(token) or b"%b<[%d]>" % (_CONTROL_MARK, token)
+            for token in range(vocab)
+        ]
+        self._by_byte = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1}
+
+    def __call__(self, utf8: bytes) -> list[int]:
+        """Returns the tokens of a forced text, byte by byte if the tokenizer would change it."""
+        tokens = self._tokenizer.encode_continuation(utf8.decode())
+        if b"".join(self.tokens[token] for token in tokens) == utf8:
+            return tokens
+        return [self._by_byte[byte] for byte in utf8 if byte in self._by_byte]
