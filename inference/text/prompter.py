@@ -13,6 +13,7 @@ from inference.models.loading.settings import damaged
 from inference.request import Chat, Completion, Edit, Message, Raw, Request, Sampling
 from inference.text.chat import ChatTemplate
 from inference.text.completion import CHARACTERS_PER_TOKEN, ENDS_OF_TEXT, CompletionFormat
+from inference.text.constraint import Constraint
 from inference.text.edit import CodeBlock, EditFormat
 from inference.text.healing import Healer, Healing
 from inference.text.markers import MARKER_NAMES, find_markers
@@ -37,33 +38,35 @@ class Prepared:
     job: Job
     reply: Reply
     notice: str = ""
+    constraint: Constraint | None = None
+    grammar: str = ""  # to compile into the constraint
 
 
 class Prompter:
     def __init__(self, folder: Path, vocab: int, context: int, longest: int | None = None) -> None:
         """longest: the most tokens in a completion's prompt, if that is to be less than fits."""
         self._context = context
-        self._tokenizer = Tokenizer(folder)
-        if (needed := self._tokenizer.largest_text_token + 1) > vocab:
+        self.tokenizer = Tokenizer(folder)
+        if (needed := self.tokenizer.largest_text_token + 1) > vocab:
             problem = f"has {needed:,} tokens, but the model has {vocab:,}."
             raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
-        self._chat = ChatTemplate(folder, self._tokenizer)
-        markers = find_markers(self._tokenizer.controls)
+        self._chat = ChatTemplate(folder, self.tokenizer)
+        markers = find_markers(self.tokenizer.controls)
         if markers and not read_family(folder).fills_in_middle:
             markers = None
-        self._completion = CompletionFormat(self._tokenizer, markers, context, longest or context)
-        self._healer = Healer(self._tokenizer)
+        self._completion = CompletionFormat(self.tokenizer, markers, context, longest or context)
+        self._healer = Healer(self.tokenizer)
         self.fill_in_middle = self._completion.fill_in_middle
 
-        defaults, controls = read_generation_defaults(folder), self._tokenizer.controls
+        defaults, controls = read_generation_defaults(folder), self.tokenizer.controls
         self._chat_sampling = defaults.sampling
         names = (*TURN_ENDS, self._chat.named_tokens.get("eos_token"))
         ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
-        self._stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
+        self.stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
         self._markers = frozenset(controls[name] for name in MARKER_NAMES if name in controls)
         spelled = (name for name in (*MARKER_NAMES, *TURN_ENDS) if name not in PLACEHOLDERS)
         self._marker_names = [name for name in spelled if name in controls]
-        self._code_ends = self._stop_tokens | self._tokenizer.control_ids
+        self._code_ends = self.stop_tokens | self.tokenizer.control_ids
 
     def prepare(self, request: Request) -> Prepared:
         if isinstance(request.prompt, Chat):
@@ -76,7 +79,7 @@ class Prompter:
 
     def _prepare_raw(self, request: Request, raw: Raw) -> Prepared:
         if isinstance(raw.content, str):
-            prompt, opening = self._tokenizer.encode_markup(raw.content), self._tokenizer.opening
+            prompt, opening = self.tokenizer.encode_markup(raw.content), self.tokenizer.opening
             if tuple(prompt[: len(opening)]) != opening:
                 prompt = [*opening, *prompt]
         else:
@@ -85,20 +88,20 @@ class Prompter:
         job = self._job(
             request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
         )
-        ends = self._stop_tokens | self._markers
-        return Prepared(job, Reply(self._tokenizer, ends, [StopStrings(request.stop)]))
+        ends = self.stop_tokens | self._markers
+        return Prepared(job, Reply(self.tokenizer, ends, [StopStrings(request.stop)]))
 
     def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
         prompt = self._chat.encode(chat.messages)
         self._check_room(prompt)
         job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
-        return Prepared(job, Reply(self._tokenizer, self._stop_tokens, [StopStrings(request.stop)]))
+        return Prepared(job, Reply(self.tokenizer, self.stop_tokens, [StopStrings(request.stop)]))
 
     def _prepare_edit(self, request: Request, edit: Edit) -> Prepared:
         form = EditFormat(edit)
         prompt = self._chat.encode([Message("user", form.message)])
-        prompt += self._tokenizer.encode(form.opening)
-        original = len(self._tokenizer.encode(form.as_reply(edit.text)))
+        prompt += self.tokenizer.encode(form.opening)
+        original = len(self.tokenizer.encode(form.as_reply(edit.text)))
         if len(prompt) + min(original, request.max_tokens or original) > self._context:
             raise PromptTooLongError(
                 f"This edit needs {len(prompt):,} tokens to read and about {original:,} to write, "
@@ -110,8 +113,8 @@ class Prompter:
         length = limits.EDIT_GROWTH * original + limits.EDIT_EXTRA_TOKENS
         stops = StopStrings([_lf(stop) for stop in request.stop])
         newline = "\r\n" if _mostly_crlf(edit.text) else "\n"
-        originals = OriginalLines(edit.text, self._tokenizer.as_seen, newline)
-        reply = Reply(self._tokenizer, self._stop_tokens, [stops, CodeBlock(form), originals])
+        originals = OriginalLines(edit.text, self.tokenizer.as_seen, newline)
+        reply = Reply(self.tokenizer, self.stop_tokens, [stops, CodeBlock(form), originals])
         return Prepared(self._job(request, prompt, length, Sampling()), reply)
 
     def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
@@ -135,10 +138,8 @@ class Prompter:
         markers = [*self._marker_names, *self._completion.headings(seen)]
         trims = completion_trims(seen, [_lf(stop) for stop in request.stop], markers)
         crlf = _mostly_crlf(completion.prefix, completion.suffix)
-        reply = Reply(
-            self._tokenizer, self._code_ends, trims, constraint=healing, typed=len(typed), crlf=crlf
-        )
-        return Prepared(job, reply, notice)
+        reply = Reply(self.tokenizer, self._code_ends, trims, typed=len(typed), crlf=crlf)
+        return Prepared(job, reply, notice, healing)
 
     def _check_room(self, prompt: list[int]) -> None:
         if len(prompt) >= self._context:
@@ -152,9 +153,7 @@ class Prompter:
     def _job(self, request: Request, prompt: Sequence[int], length: int, defaults: Sampling) -> Job:
         asked = {name: getattr(request, name) for name in SAMPLING_FIELDS}
         chosen = {name: value for name, value in asked.items() if value is not None}
-        sampling = replace(defaults, **chosen, seed=request.seed)
-        if sampling.presence_penalty or sampling.frequency_penalty:
-            sampling = replace(sampling, reply_start=len(prompt))
+        sampling = replace(defaults, **chosen, seed=request.seed, reply_start=len(prompt))
         prediction = request.prediction[: self._context * CHARACTERS_PER_TOKEN]
         if request.max_tokens is not None:
             length = max(request.max_tokens, 1)  # a job that only warms the cache drops its token
@@ -162,9 +161,9 @@ class Prompter:
             prompt=tuple(prompt),
             max_tokens=min(length, self._context - len(prompt)),
             sampling=sampling,
-            stop_tokens=self._stop_tokens,
+            stop_tokens=self.stop_tokens,
             prediction=tuple(
-                self._tokenizer.encode(prediction)[: self._context] if prediction else ()
+                self.tokenizer.encode(prediction)[: self._context] if prediction else ()
             ),
         )
 

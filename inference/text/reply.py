@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
-from inference.text.constraint import Constraint
 from inference.text.tokenizer import Tokenizer
 
 
@@ -29,7 +28,6 @@ class Reply:
         end_tokens: frozenset[int],
         trims: Sequence[Trim] = (),
         *,
-        constraint: Constraint | None = None,
         typed: int = 0,
         crlf: bool = False,
     ) -> None:
@@ -38,23 +36,15 @@ class Reply:
         self._end_tokens = end_tokens
         self._decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
         self._trims = trims
-        self._constraint = constraint
         self._typed = typed
         self._crlf = crlf
         self.ended = False  # by an end token or a trim
-        # If it holds any tokens, the engine must go on from here with one of them.
-        self.required = constraint.allowed() if constraint else frozenset()
         self.retyped = 0  # of its first tokens, which only wrote the end of the prompt again
 
     def feed(self, tokens: Sequence[int]) -> tuple[str, int]:
-        """The text to send, and how many of the tokens stand.
-
-        Those past the end don't, nor those from one that the constraint doesn't allow.
-        """
+        """The text to send, and how many of the tokens stand. Those past the end don't."""
         text, count = "", 0
         for token in tokens:
-            if not self._admit(token):
-                break
             count += 1
             if token in self._end_tokens:
                 self.ended = True
@@ -71,20 +61,6 @@ class Reply:
             text = trim.feed(text) if text and not trim.ended else ""
             text += "" if trim.ended else trim.flush()
         return self._with_line_endings(text)
-
-    def _admit(self, token: int) -> bool:
-        """Returns whether the token stands. If not, `required` says what may take its place."""
-        if not self._constraint:
-            return True
-        allowed, was_required = self._constraint.allowed(), self.required
-        self.required = frozenset()
-        if not allowed or token in allowed:
-            self._constraint.advance(token)
-        elif was_required:  # as with NaN logits, where asking again won't help
-            self._constraint, self._typed = None, 0
-        else:
-            self.required = allowed
-        return not self.required
 
     def _untyped(self, token: int) -> bytes:
         piece, typed = self._token_bytes(token), self._typed

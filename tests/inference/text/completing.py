@@ -17,7 +17,7 @@ def spell(tokenizer, tokens):
 
 def tail(prepared):
     """What healing took back from the prompt."""
-    return prepared.reply._constraint.tail
+    return prepared.constraint.tail
 
 
 def markup(tokenizer, prepared):

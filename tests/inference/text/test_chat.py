@@ -1,6 +1,7 @@
 """Chat prompts and their settings."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -111,8 +112,17 @@ def test_a_chat_must_leave_room_for_one_token(coder):
 
 
 def test_sampling_is_the_checkpoints_unless_the_request_says_otherwise(coder_copy):
-    stated = {"temperature": 0.7, "top_k": 20, "top_p": 0.8, "repetition_penalty": 1.1}
+    stated = {
+        "temperature": 0.7,
+        "top_k": 20,
+        "top_p": 0.8,
+        "repetition_penalty": 1.1,
+        "min_p": 0.05,
+    }
     (coder_copy / "generation_config.json").write_text(json.dumps(stated | {"do_sample": True}))
     prompter = Prompter(coder_copy, 448, 256)
-    assert prepare(prompter).sampling == Sampling(0.7, 20, 0.8, 1.1, seed=7)
-    assert prepare(prompter, temperature=0, top_k=0).sampling == Sampling(0, 0, 0.8, 1.1, seed=7)
+    own = Sampling(0.7, 20, 0.8, 1.1, seed=7, min_p=0.05, reply_start=len(prepare(prompter).prompt))
+    assert prepare(prompter).sampling == own
+    asked = {"temperature": 0, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
+    asked |= {"presence_penalty": 0.5, "frequency_penalty": -1}
+    assert prepare(prompter, **asked).sampling == replace(own, **asked)

@@ -25,7 +25,7 @@ TURN_ENDS = {GRANITE: "<|end_of_text|>", GRANITE_MOE: "<|end_of_text|>", SMOLLM3
 def published(name):
     folder = Path(snapshot_download(name, allow_patterns=["*config.json", "*token*", "*.jinja"]))
     prompter = Prompter(folder, read_architecture(folder).vocab, 1024)
-    return folder, prompter, prompter._tokenizer
+    return folder, prompter, prompter.tokenizer
 
 
 def ask(prompter, prompt):
@@ -95,4 +95,4 @@ def test_the_family_says_whether_the_markers_were_trained(qwen_folder, tmp_path,
     (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
     prompter = Prompter(tmp_path, 4096, 256)
     assert prompter.fill_in_middle == trained
-    assert ("after" in markup(prompter._tokenizer, prepare(prompter, "a", "after"))) == trained
+    assert ("after" in markup(prompter.tokenizer, prepare(prompter, "a", "after"))) == trained

@@ -82,23 +82,3 @@ def test_any_split_ends_at_the_first_stop_string_to_be_whole(chunks, stops):
             expected = text[: end - max(map(len, whole))]
             break
     assert through(StopStrings(stops), chunks) == expected
-
-
-class OnlyAfter:
-    """A constraint that isn't healing: one token must follow another."""
-
-    def __init__(self, first, second):
-        self.first, self.second, self.last = first, second, None
-
-    def allowed(self):
-        return frozenset([self.second] if self.last == self.first else [])
-
-    def advance(self, token):
-        self.last = token
-
-
-def test_a_constraint_takes_the_reply_back_to_the_first_token_that_it_forbids(smollm_tokenizer):
-    a, b, c = (smollm_tokenizer.encode(letter)[0] for letter in "abc")
-    reply = Reply(smollm_tokenizer, frozenset(), constraint=OnlyAfter(a, b))
-    assert (reply.feed([c, a, b, a, c, c]), reply.required) == (("caba", 4), {b})
-    assert (reply.feed([b, c]), reply.required) == (("bc", 2), frozenset())
