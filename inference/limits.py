@@ -39,6 +39,7 @@ SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for 
 SHORT_CACHE_STEP = 2048  # a spare cache that can't hold the context holds a multiple of this
 REMEMBERED_CURSORS = 32  # whose prompts hold still while their owners type
 REMEMBERED_CHARACTERS = 2_000_000  # of files that are kept tokenised
+REMEMBERED_TOKENS = 8_000_000  # of conversations, as the model read and wrote them
 WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
 
 # Time, in seconds.

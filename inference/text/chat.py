@@ -1,121 +1,96 @@
-"""Chat prompts, from the checkpoint's own template, rendered as `transformers` renders it."""
+"""From a chat to its prompt, and to the form that its reply takes."""
 
-import json
 from collections.abc import Sequence
-from datetime import datetime
-from pathlib import Path
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from itertools import accumulate
 
-from jinja2 import TemplateError, TemplateSyntaxError, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from inference.errors import InferenceError
-from inference.models.loading.settings import Settings, damaged, read_text
-from inference.request import Message
+from inference.request import Chat, Message
+from inference.text.abilities import probe
+from inference.text.layout import FILLER, Layout, tidy
+from inference.text.message import MessageForm, Remember
+from inference.text.scanner import Spelling
+from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
+from inference.text.transcripts import Transcript, Transcripts, first_key, next_key
 
-# Templates drop other roles in silence, or build control tokens out of them.
-ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-}
+_NOTHING = Transcript((), 0)
 
 
-class ChatTemplate:
-    def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        config = Settings.read(folder / "tokenizer_config.json", optional=True)
-        older = Settings.read(folder / "special_tokens_map.json", optional=True)
-        self.named_tokens = _named_tokens(older) | _named_tokens(config)  # such as eos_token
-        path = folder / "chat_template.jinja"
-        source = read_text(path) if path.exists() else _default_template(config)
-        try:
-            self._template = _environment().from_string(source) if source else None
-        except TemplateSyntaxError as error:
-            problem = f"has a chat template with an error at line {error.lineno}: {error.message}"
-            raise damaged(path if path.exists() else config.path, problem) from None
+@dataclass(frozen=True)
+class ChatPrompt:
+    tokens: list[int]
+    form: MessageForm
+    remember: Remember
 
-    def encode(self, messages: Sequence[Message]) -> list[int]:
-        """The conversation, up to where the assistant's next message begins."""
-        if self._template is None:
-            raise InferenceError(
-                "no_chat_template",
-                "This model has no chat template. Ask for a completion, or use an instruct model.",
+
+class ChatFormat:
+    """A conversation only grows: where it goes on from a reply of ours, so does its prompt."""
+
+    def __init__(self, template: ChatTemplate, tokenizer: Tokenizer, context: int) -> None:
+        self._template, self._tokenizer, self._context = template, tokenizer, context
+        self.abilities = probe(template, tokenizer)
+        self._layout = Layout(self.abilities, tokenizer)
+        self._transcripts = Transcripts()
+
+    def encode_question(self, text: str) -> list[int]:
+        """Returns the prompt of a conversation that is one message from the user."""
+        turns = self._layout.turns([Message("user", text)])
+        return self._tokenizer.encode_markup(self._template.render(turns))
+
+    def encode(self, owner: str, chat: Chat) -> ChatPrompt:
+        switches = [value for _, value in chat.template_options]
+        reasoning = (any(switches) if switches else chat.reasoning) and not chat.prefill
+        messages = tidy(chat.messages)
+        start = first_key(owner, chat.tools, chat.response_format, reasoning)
+        keys = list(accumulate(messages, next_key, initial=start))[1:]
+
+        earlier, markup = self._continuation(messages, keys, reasoning)
+        tokens = [*earlier.tokens, *self._tokenizer.encode_markup(markup)]
+        # Old reasoning is kept only while it takes less room than is left.
+        if earlier is _NOTHING or earlier.reasoning_tokens >= self._context - len(tokens):
+            instructions = self._layout.instructions(chat, reasoning=reasoning)
+            turns, tools = (
+                self._layout.turns(messages, instructions),
+                self._layout.tools(chat.tools),
             )
-        turns = [
-            {"role": _role(message), "content": self._tokenizer.shield(message.content)}
-            for message in messages
-        ]
-        try:
-            markup = self._template.render(
-                messages=turns,
-                tools=None,
-                documents=None,
-                add_generation_prompt=True,
-                enable_thinking=False,  # a reply has one text, so reasoning would pass for answer
-                **self.named_tokens,
-            )
-        except Exception as error:  # a template is a program, and may fail in any way
-            problem = str(error).encode(errors="replace").decode()
-            raise InferenceError(
-                "invalid_request", f"The model's chat template refused these messages: {problem}"
-            ) from None
-        return self._tokenizer.encode_markup(markup)
+            earlier, markup = _NOTHING, self._template.render(turns, tools, reasoning=reasoning)
+            tokens = self._tokenizer.encode_markup(markup)
 
+        style = self.abilities.reasoning
+        opened = style is not None and markup.rstrip().endswith(style.opening)
+        if chat.prefill:
+            if style and opened:
+                tokens += self._tokenizer.encode_markup(style.closing)
+            tokens += self._tokenizer.encode_continuation(chat.prefill)
+            style, opened = None, False
 
-def _role(message: Message) -> str:
-    if message.role not in ROLES:
-        raise InferenceError(
-            "invalid_request",
-            f"There is no role {message.role[:40]!r}. Use one of {', '.join(ROLES)}.",
-        )
-    return ROLES[message.role]
+        def remember(reply: Message, written: Sequence[int], reasoning_tokens: int) -> None:
+            hidden = earlier.reasoning_tokens + reasoning_tokens
+            self._transcripts.add(next_key(keys[-1], reply), [*tokens, *written], hidden)
 
+        spelling = Spelling(self._tokenizer.controls)
+        form = MessageForm(chat, self.abilities.dialect, spelling, style, reasoning, opened)
+        return ChatPrompt(tokens, form, remember)
 
-def _named_tokens(settings: Settings) -> dict[str, str]:
-    spellings = {
-        name: value.get("content") if isinstance(value, dict) else value
-        for name, value in settings.values.items()
-        if name.endswith("_token")
-    }
-    return {name: text for name, text in spellings.items() if isinstance(text, str)}
-
-
-def _default_template(config: Settings) -> str:
-    named = config.get("chat_template")
-    if not isinstance(named, list):
-        return config.text("chat_template", "")
-    entries = (Settings(config.path, entry) for entry in named if isinstance(entry, dict))
-    return next((entry.text("template") for entry in entries if entry.get("name") == "default"), "")
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's words for training, and changes no text."""
-
-    tags = {"generation"}  # noqa: RUF012 (as the base class declares it)
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _environment() -> ImmutableSandboxedEnvironment:
-    def raise_exception(message: str) -> NoReturn:
-        raise TemplateError(message)
-
-    def tojson(value: Any, **options: Any) -> str:
-        """Jinja's own escapes HTML, and escaping other characters would undo the shield."""
-        return json.dumps(value, **{**options, "ensure_ascii": False})
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-    )
-    environment.filters["tojson"] = tojson
-    environment.globals["raise_exception"] = raise_exception
-    environment.globals["strftime_now"] = lambda form: datetime.now().astimezone().strftime(form)
-    return environment
+    def _continuation(
+        self, messages: list[Message], keys: list[bytes], reasoning: bool
+    ) -> tuple[Transcript, str]:
+        """Returns the transcript up to our latest reply, and the markup of all that follows it."""
+        end = self.abilities.end_of_turn
+        if not end or self.abilities.shows_ids:  # results would name ids that the calls lack
+            return _NOTHING, ""
+        for index in reversed(range(len(messages) - 1)):
+            earlier = self._transcripts.get(keys[index])
+            if earlier and messages[index + 1].role != "assistant":
+                break
+        else:
+            return _NOTHING, ""
+        # What follows the reply is the same after a short conversation as after the real one.
+        system = messages[:1] if messages[0].role == "system" else []
+        short = [*system, Message("user", FILLER), messages[index]]
+        before = self._template.render(self._layout.turns(short), reasoning=reasoning, ask=False)
+        if not before.rstrip().endswith(end):
+            return _NOTHING, ""
+        turns = self._layout.turns(short + messages[index + 1 :])
+        whole = self._template.render(turns, reasoning=reasoning)
+        return earlier, end + whole.split(end, before.count(end))[-1]

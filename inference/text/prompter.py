@@ -1,6 +1,6 @@
 """From a request to a job for an engine, and to the reader of that job's tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,14 +10,16 @@ from inference.errors import PromptTooLongError
 from inference.models.loading.config import read_family
 from inference.models.loading.generation import read_generation_defaults
 from inference.models.loading.settings import damaged
-from inference.request import Chat, Completion, Edit, Message, Raw, Request, Sampling
-from inference.text.chat import ChatTemplate
+from inference.request import Chat, Completion, Edit, Raw, Request, Sampling
+from inference.text.chat import ChatFormat
 from inference.text.completion import CHARACTERS_PER_TOKEN, ENDS_OF_TEXT, CompletionFormat
 from inference.text.constraint import Constraint
 from inference.text.edit import CodeBlock, EditFormat
 from inference.text.healing import Healer, Healing
 from inference.text.markers import MARKER_NAMES, find_markers
+from inference.text.message import MessageReply
 from inference.text.reply import Reply
+from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
 from inference.text.trims.choice import completion_trims
 from inference.text.trims.originals import OriginalLines
@@ -39,7 +41,7 @@ class Prepared:
     reply: Reply
     notice: str = ""
     constraint: Constraint | None = None
-    grammar: str = ""  # to compile into the constraint
+    grammar: Callable[[], str] | None = None  # writes the one to compile, which may take a while
 
 
 class Prompter:
@@ -50,7 +52,8 @@ class Prompter:
         if (needed := self.tokenizer.largest_text_token + 1) > vocab:
             problem = f"has {needed:,} tokens, but the model has {vocab:,}."
             raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
-        self._chat = ChatTemplate(folder, self.tokenizer)
+        template = ChatTemplate(folder)
+        self._chat = ChatFormat(template, self.tokenizer, context)
         markers = find_markers(self.tokenizer.controls)
         if markers and not read_family(folder).fills_in_middle:
             markers = None
@@ -60,7 +63,7 @@ class Prompter:
 
         defaults, controls = read_generation_defaults(folder), self.tokenizer.controls
         self._chat_sampling = defaults.sampling
-        names = (*TURN_ENDS, self._chat.named_tokens.get("eos_token"))
+        names = (*TURN_ENDS, template.named_tokens.get("eos_token"))
         ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
         self.stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
         self._markers = frozenset(controls[name] for name in MARKER_NAMES if name in controls)
@@ -92,14 +95,17 @@ class Prompter:
         return Prepared(job, Reply(self.tokenizer, ends, [StopStrings(request.stop)]))
 
     def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
-        prompt = self._chat.encode(chat.messages)
-        self._check_room(prompt)
-        job = self._job(request, prompt, limits.CHAT_TOKENS, self._chat_sampling)
-        return Prepared(job, Reply(self.tokenizer, self.stop_tokens, [StopStrings(request.stop)]))
+        prompt = self._chat.encode(request.owner, chat)
+        if not request.count_only:
+            self._check_room(prompt.tokens)
+        job = self._job(request, prompt.tokens, limits.CHAT_TOKENS, self._chat_sampling)
+        form = prompt.form
+        reply = MessageReply(self.tokenizer, self.stop_tokens, form, request.stop, prompt.remember)
+        return Prepared(job, reply, grammar=form.grammar if form.has_grammar else None)
 
     def _prepare_edit(self, request: Request, edit: Edit) -> Prepared:
         form = EditFormat(edit)
-        prompt = self._chat.encode([Message("user", form.message)])
+        prompt = self._chat.encode_question(form.message)
         prompt += self.tokenizer.encode(form.opening)
         original = len(self.tokenizer.encode(form.as_reply(edit.text)))
         if len(prompt) + min(original, request.max_tokens or original) > self._context:

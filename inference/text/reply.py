@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Sequence
 from typing import Protocol
 
+from inference.events import CallDelta, FinishReason
 from inference.text.tokenizer import Tokenizer
 
 
@@ -40,6 +41,21 @@ class Reply:
         self._crlf = crlf
         self.ended = False  # by an end token or a trim
         self.retyped = 0  # of its first tokens, which only wrote the end of the prompt again
+        self.reasoning_tokens = 0
+
+    @property
+    def finish_reason(self) -> FinishReason:
+        """Why the reply has ended, if it has."""
+        return "stop"
+
+    @property
+    def stop_string(self) -> str:
+        """The stop string that ended a chat's reply, if one did."""
+        return ""
+
+    def take_parts(self) -> tuple[str, tuple[CallDelta, ...]]:
+        """Returns the reasoning and the pieces of calls that have come since it was last asked."""
+        return "", ()
 
     def feed(self, tokens: Sequence[int]) -> tuple[str, int]:
         """The text to send, and how many of the tokens stand. Those past the end don't."""
@@ -49,7 +65,7 @@ class Reply:
             if token in self._end_tokens:
                 self.ended = True
             else:
-                text += self._trimmed(self._decode(self._untyped(token)))
+                text += self._read(token)
             if self.ended:
                 break
         return self._with_line_endings(text), count
@@ -61,6 +77,9 @@ class Reply:
             text = trim.feed(text) if text and not trim.ended else ""
             text += "" if trim.ended else trim.flush()
         return self._with_line_endings(text)
+
+    def _read(self, token: int) -> str:
+        return self._trimmed(self._decode(self._untyped(token)))
 
     def _untyped(self, token: int) -> bytes:
         piece, typed = self._token_bytes(token), self._typed

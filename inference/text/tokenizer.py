@@ -21,6 +21,7 @@ _OTHER_BYTES = sorted(set(range(0x100)) - set(_PRINTABLE_BYTES))
 _FROM_BYTE_LEVEL = dict(enumerate(_OTHER_BYTES, start=0x100))
 _HTML_TAGS = ("<code>", "</code>")  # SmolLM3 adds these, and writes HTML with them
 _FIRST_SURROGATE = 0xD800
+_GUARD = "\udbff"  # stands for nothing, and keeps what is on its two sides apart
 _SHORT_TEXT = 256  # characters, which take less time to tokenise than to hand to another thread
 
 
@@ -53,7 +54,11 @@ class Tokenizer:
         self._control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         initials = sorted({name.lstrip()[0] for name in self.controls})
         self._shield = {ord(initial): _FIRST_SURROGATE + i for i, initial in enumerate(initials)}
-        self._unshield = {stand_in: initial for initial, stand_in in self._shield.items()}
+        self._unshield: dict[int, int | None] = {new: old for old, new in self._shield.items()}
+        self._unshield[ord(_GUARD)] = None
+        self._continuations = "\0".join(name.strip()[1:] for name in self.controls)
+        finals = re.escape("".join({name.strip()[-1] for name in self.controls}) or "\0")
+        self._first_word = re.compile(rf"\s*([^\s{finals}]*[{finals}]?)")
 
     def encode(self, text: str) -> list[int]:
         """The ids of plain text, whatever it contains."""
@@ -83,10 +88,21 @@ class Tokenizer:
         """
         return text.translate(self._shield)
 
+    def shield_word(self, text: str) -> str:
+        """Shields a text that markup may put just after a `<` of its own, as a tag's name."""
+        word = self._first_word.match(text)
+        continues = word and word[1] and word[1] in self._continuations
+        return _GUARD + self.shield(text) if continues else self.shield(text)
+
     def encode_markup(self, markup: str) -> list[int]:
         """The ids of a text whose control tokens are meant as such, outside its shielded parts."""
         aliased = self._control_pattern.sub(lambda match: self._aliases[match[0]], markup)
         return self.encode(aliased.translate(self._unshield))
+
+    def first_control(self, markup: str) -> str:
+        """Returns the name of the first control token in the markup, or an empty string."""
+        found = self._control_pattern.search(markup)
+        return found[0] if found else ""
 
     def token_bytes(self, token: int) -> bytes:
         """Empty for a control token, and for the ids that only pad a model's embedding."""

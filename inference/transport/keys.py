@@ -13,6 +13,7 @@ FOR_MODEL = ":for:"
 SERVED = f"{PREFIX}served:"  # and a queue: the highest score that has been taken from it
 OWNED = f"{PREFIX}owned:"  # and a queue and an owner: the set of ids that they have put there
 WORKERS = f"{PREFIX}workers"  # a set of worker ids
+_OPENING = 1024  # characters of its first message, by which a conversation is known
 
 
 def for_model(queue: str, model: str) -> str:
@@ -50,8 +51,11 @@ def events(request_id: str) -> str:
 def subject(request: Request) -> str:
     """Which worker last read this owner's file or conversation, and so may have it in a cache."""
     prompt = request.prompt
-    path = "" if isinstance(prompt, Chat | Raw) else prompt.path
-    name = repr((request.owner, request.model, type(prompt).__name__, path))
+    if isinstance(prompt, Chat):  # a side request begins otherwise, and mustn't draw a chat away
+        topic = "".join(message.content[:_OPENING] for message in prompt.messages[:1])
+    else:
+        topic = "" if isinstance(prompt, Raw) else prompt.path
+    name = repr((request.owner, request.model, type(prompt).__name__, topic))
     return f"{PREFIX}subject:{hashlib.blake2b(name.encode(), digest_size=12).hexdigest()}"
 
 

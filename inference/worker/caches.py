@@ -20,6 +20,8 @@ class _Slot:
     path: str = ""
     prompt_length: int = 0
     typed_at: float = -math.inf  # when it last served an urgent request, if none other came since
+    has_tools: bool = False  # these two are of the chat that it last served
+    has_replies: bool = False
 
 
 class CachePool:
@@ -31,14 +33,18 @@ class CachePool:
 
     @contextmanager
     def borrow(self, request: Request, prompt: Sequence[int], reply: int) -> Iterator[KVCache]:
-        """Lends a cache with room for the prompt and `reply` more tokens.
+        """Lends a cache with room for the prompt and the start of a reply of `reply` tokens.
 
-        It holds just the longest start of the prompt that the owner has anywhere.
+        It holds just the longest start of the prompt that the owner has anywhere. A reply that
+        outgrows it goes on in a longer one, so a generous limit doesn't evict a long prompt.
         """
         path = "" if isinstance(request.prompt, Chat | Raw) else request.prompt.path
-        slot = self._choose(request, path, prompt, len(prompt) + reply)
+        slot = self._choose(request, path, prompt, len(prompt) + min(reply, limits.CHAT_TOKENS))
         slot.owner, slot.path, slot.prompt_length = request.owner, path, len(prompt)
         slot.typed_at = time.monotonic() if request.urgent else -math.inf
+        chat = request.prompt if isinstance(request.prompt, Chat) else Chat(())
+        slot.has_tools = bool(chat.tools)
+        slot.has_replies = any(message.role == "assistant" for message in chat.messages)
         self._slots.remove(slot)
         self._slots.append(slot)
         try:
@@ -78,13 +84,18 @@ class CachePool:
         """An agent asks many things between two keys, so typists keep up to half of the caches.
 
         A keystroke takes a short cache if there is one, and leaves the long prompt in the other.
+        Side requests, such as for a title, pass over the latest conversations that will go on.
         """
         lately = time.monotonic() - limits.TYPING_LULL
         typed = [slot for slot in reversed(self._slots) if slot.typed_at > lately]
         kept = typed[: len(self._slots) // 2]
+        ongoing = [slot for slot in reversed(self._slots) if slot.has_replies]
+        ongoing = ongoing[: len(self._slots) // 2]
+        ongoing += [slot for slot in reversed(self._slots) if slot.has_tools][:1]
 
-        def need(slot: _Slot) -> tuple[bool, int, bool]:
-            return slot.cache is self._reserved, slot.cache.capacity * request.urgent, slot in kept
+        def need(slot: _Slot) -> tuple[bool, int, bool, bool]:
+            reserved, size = slot.cache is self._reserved, slot.cache.capacity * request.urgent
+            return reserved, size, slot in kept, slot in ongoing
 
         return min(roomy, key=need)
 

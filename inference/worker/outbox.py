@@ -1,10 +1,10 @@
 """Gathers a reply's text into a delta every few milliseconds."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from inference import limits
-from inference.events import Delta, Event
+from inference.events import CallDelta, Delta, Event
 from inference.transport.scripts import OUTRANKED, UNWANTED
 from inference.worker.link import Claim
 
@@ -22,6 +22,8 @@ class Outbox:
         self.retyped: tuple[int, ...] = ()  # tokens that the reply began with, but that don't count
         self.wanted = True
         self.outranked = False  # an urgent request waits
+        # Returns the reasoning and the pieces of calls that belong with the tokens held.
+        self.take_parts: Callable[[], tuple[str, tuple[CallDelta, ...]]] = lambda: ("", ())
 
     def add(self, text: str, tokens: Sequence[int]) -> None:
         """Call it after every pass. The first token goes at once, and so does the first text."""
@@ -37,8 +39,9 @@ class Outbox:
 
     def send(self, *then: Event) -> None:
         pending = []
-        if self._text or self._tokens:
-            pending.append(Delta(self._text, tuple(self._tokens), self.retyped))
+        reasoning, calls = self.take_parts()
+        if self._text or self._tokens or reasoning or calls:
+            pending.append(Delta(self._text, tuple(self._tokens), self.retyped, reasoning, calls))
             self.retyped = ()
         self._sent_text |= bool(self._text)
         self._text, self._tokens = "", []

@@ -11,6 +11,7 @@ class StopStrings:
         self._initials = {stop[0] for stop in stops}
         self._held = ""
         self.ended = False
+        self.found = ""  # the stop string that ended the text
 
     def feed(self, text: str) -> str:
         """The text that is now safe to send."""
@@ -20,8 +21,9 @@ class StopStrings:
         # The one that ends first wins, so the result doesn't depend on how the text was split.
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
-            self.ended, self._held = True, ""
-            return text[: min(found)[1]]
+            end, start = min(found)
+            self.ended, self._held, self.found = True, "", text[start:end]
+            return text[:start]
         safe = next((at for at in range(len(text)) if self._could_begin(text, at)), len(text))
         self._held = text[safe:]
         return text[:safe]

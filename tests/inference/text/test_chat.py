@@ -51,7 +51,7 @@ def test_a_template_may_use_what_transformers_offers(coder_copy):
     prompter = with_template(
         coder_copy,
         "{{ strftime_now('%%') }}{% if tools is not none %}tools{% endif %}"
-        "{% for m in messages %}{% if m.role == 'system' %}{% continue %}{% endif %}"
+        "{% for m in messages %}{% if m.content == 'x' %}{% continue %}{% endif %}"
         "{% generation %}{{ m | tojson(indent=1) }}{% endgeneration %}{{ eos_token }}{% endfor %}",
     )
     oracle, turns = PreTrainedTokenizerFast.from_pretrained(coder_copy), CONVERSATIONS[-1]
@@ -86,9 +86,9 @@ def test_a_template_cant_reach_python(coder_copy):
         prepare(prompter)
 
 
-def test_a_templates_own_refusal_reaches_the_user(coder):
-    with pytest.raises(InferenceError, match="Only the first message"):
-        prepare(coder, [("user", "a"), ("system", "b")])
+def test_a_templates_own_refusal_reaches_the_user(coder_copy):
+    with pytest.raises(InferenceError, match="refused these messages: Not today"):
+        prepare(with_template(coder_copy, "{{ raise_exception('Not today.') }}"))
 
 
 def test_roles(coder):
@@ -109,6 +109,8 @@ def test_a_chat_must_leave_room_for_one_token(coder):
     with pytest.raises(InferenceError, match="has 1,256 tokens and the model holds 256") as refusal:
         prepare(coder, [("user", "?" * (room + 1000))])
     assert refusal.value.code == "prompt_too_long"
+    assert (refusal.value.prompt_tokens, refusal.value.context) == (1256, 256)
+    assert len(prepare(coder, [("user", "?" * (room + 1000))], count_only=True).prompt) == 1256
 
 
 def test_sampling_is_the_checkpoints_unless_the_request_says_otherwise(coder_copy):

@@ -49,7 +49,8 @@ def test_an_empty_prefix(smollm, smollm_tokenizer):
 def test_completions_are_greedy_whatever_the_checkpoint_prefers(coder_copy):
     stated = {"do_sample": True, "temperature": 0.7, "top_k": 20, "repetition_penalty": 1.1}
     (coder_copy / "generation_config.json").write_text(json.dumps(stated))
-    assert prepare(Prompter(coder_copy, 448, 256), "a").job.sampling == Sampling(seed=7)
+    job = prepare(Prompter(coder_copy, 448, 256), "a").job
+    assert job.sampling == Sampling(seed=7, reply_start=len(job.prompt))
 
 
 def test_the_model_sees_lf_and_the_reply_has_crlf(coder, coder_tokenizer):

@@ -122,7 +122,7 @@ def test_the_job_drafts_from_the_original_and_is_greedy(smollm, smollm_tokenizer
     job = smollm.prepare(request("    a = 1\r\n")).job
     assert spelled(job.prompt).endswith("assistant\n```python\n")
     assert spelled(job.prediction) == "a = 1\n```"
-    assert job.sampling == Sampling()
+    assert job.sampling == Sampling(reply_start=len(job.prompt))
     assert spelled(smollm.prepare(request("a", prediction="b")).job.prediction) == "b\n```"
 
 

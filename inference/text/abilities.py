@@ -1,0 +1,82 @@
+"""What a chat template can show, found by giving it small conversations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from inference.errors import InferenceError
+from inference.request import ToolCall
+from inference.text.reasoning import ReasoningStyle, find_style
+from inference.text.template import ChatTemplate, Turn
+from inference.text.tokenizer import Tokenizer
+from inference.text.tools import DIALECTS
+from inference.text.tools.dialect import Dialect
+
+_CALL = ToolCall("probe1234", "probe_tool", '{"probe_key": "probe_value"}')
+_PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "string"}}, "required": []}
+_TOOL = {
+    "type": "function",
+    "function": {"name": _CALL.name, "description": "", "parameters": _PARAMETERS},
+}
+_SYSTEM, _USER, _ASSISTANT = (
+    {"role": role, "content": f"probe_{role}"} for role in ("system", "user", "assistant")
+)
+_FUNCTION = {"name": _CALL.name, "arguments": {"probe_key": "probe_value"}}
+_CALLING = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"id": _CALL.id, "type": "function", "function": _FUNCTION}],
+}
+_RESULT = {"role": "tool", "content": "probe_result", "tool_call_id": _CALL.id, "name": _CALL.name}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    dialect: Dialect
+    lists_tools: bool  # and shows their results, for a dialect that is known here
+    shows_calls: bool
+    shows_ids: bool
+    explains_calls: bool  # even when the conversation has a system message of its own
+    reasoning: ReasoningStyle | None
+    reasons_by_default_only: bool  # a system message takes the place of its request for reasoning
+    first_system: bool
+    later_system: bool
+    alternates: bool  # it refuses two messages of one role in a row
+    end_of_turn: str  # the control token after an assistant's text, if there is one
+
+
+def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
+    def render(*turns: Turn, tools: tuple[Any, ...] = (), reasoning: bool = False) -> str:
+        try:
+            return template.render(turns, tools, reasoning=reasoning)
+        except InferenceError:
+            return ""
+
+    listed = render(_USER, tools=(_TOOL,))
+    used = render(_USER, _CALLING, _RESULT, tools=(_TOOL,))
+    dialect = _dialect(listed, used) if _CALL.name in listed and "probe_result" in used else None
+    own_system = render(_SYSTEM, _USER, tools=(_TOOL,))
+    by_default = render(_USER) != render(_USER, reasoning=True)
+    with_system = render(_SYSTEM, _USER) != render(_SYSTEM, _USER, reasoning=True)
+    answered = render(_USER, _ASSISTANT, _USER)
+    return Abilities(
+        dialect=dialect or DIALECTS[0],
+        lists_tools=dialect is not None,
+        shows_calls=dialect is not None and "probe_value" in used,
+        shows_ids=dialect is not None and _CALL.id in used,
+        explains_calls=dialect is not None
+        and (dialect.markers[0] in own_system or dialect.markers[0] not in listed),
+        reasoning=find_style(template.source, tokenizer.controls),
+        reasons_by_default_only=by_default and not with_system,
+        first_system="probe_system" in render(_SYSTEM, _USER),
+        later_system="probe_system" in render(_USER, _ASSISTANT, _SYSTEM, _USER),
+        alternates=bool(answered) and not render(_USER, _USER),
+        end_of_turn=tokenizer.first_control(answered.partition("probe_assistant")[2]),
+    )
+
+
+def _dialect(listed: str, used: str) -> Dialect | None:
+    """Returns the dialect in which a call was shown, or else the one that the prompt asks for."""
+    if "probe_value" in used:
+        shown = "".join(used.split())
+        return next((d for d in DIALECTS if "".join(d.write([_CALL]).split()) in shown), None)
+    return next((dialect for dialect in DIALECTS if dialect.markers[0] in listed), None)

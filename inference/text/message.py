@@ -1,0 +1,230 @@
+"""An assistant's message is reasoning, text and calls. Here are its grammar and its reader."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from inference.events import CallDelta, FinishReason, join_calls
+from inference.request import Chat, Message
+from inference.text.grammar import ANY_TEXT, json_value, literal
+from inference.text.reasoning import ReasoningStyle
+from inference.text.reply import Reply
+from inference.text.scanner import CONTROL, SPACE, Reading, Scanner, Spelling
+from inference.text.tokenizer import Tokenizer
+from inference.text.tools.dialect import Dialect
+from inference.text.tools.signature import Signature
+from inference.text.trims.stops import StopStrings
+
+
+@dataclass(frozen=True)
+class MessageForm:
+    """What the reply to one chat may hold."""
+
+    chat: Chat
+    dialect: Dialect
+    spelling: Spelling
+    style: ReasoningStyle | None  # if the reply could begin with reasoning
+    reasoning: bool  # whether that was asked for
+    opened: bool  # whether the prompt ends inside it
+
+    @cached_property
+    def tools(self) -> list[Signature]:
+        """The tools that may be called."""
+        chat = self.chat
+        allowed = [t for t in chat.tools if not chat.allowed_tools or t.name in chat.allowed_tools]
+        return [] if chat.tool_choice == "none" else [Signature(tool) for tool in allowed]
+
+    @property
+    def has_grammar(self) -> bool:
+        return bool(self.chat.tools or self.chat.response_format)
+
+    @property
+    def has_free_text(self) -> bool:
+        return self.chat.tool_choice != "required" and not self.chat.response_format
+
+    def grammar(self) -> str:
+        thought = self._thought_rules()
+        start = "answer"
+        if thought:
+            gap = "" if self.has_free_text else "GAP?"
+            start = f"thought {gap} answer" if self.opened else f"(thought {gap})? answer"
+        rules = [f"start: {start}", r"GAP: /[ \n]{1,4}/", *thought, *self._answer_rules()]
+        if self.tools:
+            parallel = self.chat.parallel_tool_calls
+            rules += self.dialect.rules(self.tools, self.spelling, parallel=parallel)
+        return "\n".join(rules)
+
+    def _thought_rules(self) -> list[str]:
+        if not (self.style and (self.reasoning or self.opened)):
+            return []
+        opening = "" if self.opened else self.spelling.in_grammar(self.style.opening)
+        lazy = "" if self.style.closing in self.spelling.controls else "[lazy]"
+        return [
+            f"thought{lazy}: {opening} {ANY_TEXT} {self.spelling.in_grammar(self.style.closing)}"
+        ]
+
+    def _answer_rules(self) -> list[str]:
+        """A marker that is only text has to be cut out of the free text, or that would hide it."""
+        controls, openers = self.spelling.controls, self.dialect.openers
+        text, choices, rules = ANY_TEXT, [], []
+        if self.style and self.style.opening not in controls:
+            text += rf" & ~(/[ \t\r\n]*/ {literal(self.style.opening)} {ANY_TEXT})"
+        for index, (opener, lead) in enumerate(openers.items()):
+            head = self.spelling.in_grammar(opener)
+            if not self.tools:
+                text += "" if opener in controls else f" & ~({ANY_TEXT} {head} {ANY_TEXT})"
+                continue
+            if self.has_free_text and opener in controls:
+                head = f"TEXT? {head}"
+            elif self.has_free_text:
+                rules.append(f"head_{index}[lazy]: TEXT {head}")
+                head = f"head_{index}"
+            choices.append(f"{head} {literal(lead) if lead else ''} calls")
+        if self.has_free_text:
+            choices.append("TEXT?")
+        elif self.chat.response_format and self.chat.tool_choice != "required":
+            choices.append(json_value(json.loads(self.chat.response_format.schema)))
+        return [f"answer: {' | '.join(choices)}", f"TEXT: {text}", *rules]
+
+
+class MessageReader:
+    """The Trim that lets only a message's text through, and keeps its other parts aside.
+
+    Stop strings end the text. They are not looked for in reasoning or calls.
+    """
+
+    def __init__(self, form: MessageForm, stops: Sequence[str]) -> None:
+        self._form, self._scanner = form, Scanner(form.spelling)
+        self.stops = StopStrings(stops)
+        self.ended = False
+        self.in_reasoning = form.opened
+        self.reasoning: list[str] = []
+        self.text: list[str] = []
+        self.calls: list[CallDelta] = []
+        self._reading = self._read()
+
+    def feed(self, text: str) -> str:
+        known = len(self.text)
+        self._scanner.unread += text
+        with suppress(EOFError):
+            next(self._reading, None)
+        return "".join(self.text[known:])
+
+    def flush(self) -> str:
+        self._scanner.closed = True
+        return self.feed("") + self.stops.flush()
+
+    def begin_call(self, name: str) -> None:
+        self.calls.append(CallDelta(self.calls[-1].index + 1 if self.calls else 0, name=name))
+
+    def add_arguments(self, text: str) -> None:
+        self.calls.append(CallDelta(self.calls[-1].index, text))
+
+    def _read(self) -> Reading[None]:
+        form, scanner = self._form, self._scanner
+        closers = yield from self._read_reasoning()
+        openers = tuple(form.dialect.openers) if form.tools else ()
+        if form.has_free_text:
+            markers, trim = (*openers, *closers), SPACE if openers or closers else ""
+            while (
+                opener := (yield from scanner.stream(self._say, *markers, trim=trim))
+            ) in closers:
+                pass
+        elif not (opener := (yield from scanner.opens(*openers, after=SPACE))):
+            yield from scanner.stream(self._say)
+        if not self.ended:
+            self.text.append(self.stops.flush())
+            if lead := form.dialect.openers[opener]:
+                yield from scanner.until(lead)
+            yield from form.dialect.read(scanner, form.tools, self)
+
+    def _read_reasoning(self) -> Reading[tuple[str, ...]]:
+        """Reads up to the answer, and returns the markers that are to be dropped from that."""
+        form, scanner, style = self._form, self._scanner, self._form.style
+        if not style:
+            return ()
+        if form.opened or (yield from scanner.opens(style.opening, after=SPACE)):
+            self.in_reasoning = True
+            yield from scanner.skip(SPACE)
+            yield from scanner.stream(self._reason, style.closing, trim=SPACE)
+            self.in_reasoning = False
+            yield from scanner.skip("\n")
+        tags = style.answer_tags if form.reasoning else ()
+        if tags and (yield from scanner.opens(tags[0], after=SPACE)):
+            yield from scanner.skip("\n")
+            return tags[1:]
+        return ()
+
+    def _reason(self, text: str) -> None:
+        self.reasoning.append(self._visible(text))
+
+    def _say(self, text: str) -> None:
+        if not self.ended:
+            self.text.append(self.stops.feed(self._visible(text)))
+            self.ended = self.stops.ended
+
+    def _visible(self, text: str) -> str:
+        """Drops stray markers of reasoning, and spells out those of calls that can't be made."""
+        if CONTROL in text and (style := self._form.style):
+            text = text.replace(CONTROL + style.opening, "").replace(CONTROL + style.closing, "")
+        return text.replace(CONTROL, "")
+
+
+# Takes a reply that ended by itself, its tokens without the last, and how many were reasoning.
+Remember = Callable[[Message, Sequence[int], int], None]
+
+
+class MessageReply(Reply):
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        end_tokens: frozenset[int],
+        form: MessageForm,
+        stops: Sequence[str],
+        remember: Remember,
+    ) -> None:
+        self._reader = MessageReader(form, stops)
+        super().__init__(tokenizer, end_tokens, [self._reader])
+        markers = (*form.dialect.markers, *(form.style.markers if form.style else ()))
+        controls = tokenizer.controls
+        self._markers = {controls[m]: form.spelling.in_text(m) for m in markers if m in controls}
+        self._unknown_controls = tokenizer.control_ids.difference(self._markers)
+        self._prefill, self._remember = form.chat.prefill, remember
+        self._tokens: list[int] = []
+        self._reasoning_taken = self._calls_taken = 0
+
+    @property
+    def finish_reason(self) -> FinishReason:
+        return "tool_calls" if self._reader.calls else "stop"
+
+    @property
+    def stop_string(self) -> str:
+        return self._reader.stops.found
+
+    def take_parts(self) -> tuple[str, tuple[CallDelta, ...]]:
+        reader = self._reader
+        reasoning = "".join(reader.reasoning[self._reasoning_taken :])
+        pieces = reader.calls[self._calls_taken :]
+        self._reasoning_taken, self._calls_taken = len(reader.reasoning), len(reader.calls)
+        return reasoning, tuple(
+            CallDelta(int(call.id), call.arguments, name=call.name) for call in join_calls(pieces)
+        )
+
+    def flush(self) -> str:
+        reader, said = self._reader, self._prefill + "".join(self._reader.text)
+        text = super().flush()
+        # A control token that the client never saw must not come back in its next prompt.
+        if self.ended and not reader.ended and self._unknown_controls.isdisjoint(self._tokens):
+            message = Message("assistant", said + text, join_calls(reader.calls))
+            self._remember(message, self._tokens, self.reasoning_tokens)
+        return text
+
+    def _read(self, token: int) -> str:
+        self._tokens.append(token)
+        was_reasoning = self._reader.in_reasoning
+        marker = self._markers.get(token)
+        text = self._trimmed(marker) if marker else super()._read(token)
+        self.reasoning_tokens += was_reasoning or self._reader.in_reasoning
+        return text

@@ -1,0 +1,55 @@
+"""What a dialect provides, and the parts that those which write calls as JSON share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from inference.request import ToolCall
+from inference.text.grammar import literal
+from inference.text.scanner import Reading, Scanner, Spelling
+from inference.text.tools.signature import Signature
+
+_BEFORE_NAME, _AFTER_NAME = '{"name": "', '", "arguments": '
+
+
+class CallSink(Protocol):
+    def begin_call(self, name: str) -> None: ...
+
+    def add_arguments(self, text: str) -> None:
+        """Takes the next piece of the JSON object of the latest call's arguments."""
+
+
+class Dialect(Protocol):
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The parts of its syntax that a vocabulary may have as control tokens."""
+
+    @property
+    def openers(self) -> Mapping[str, str]:
+        """The markers that begin a reply's calls, the usual one first, and the text after each."""
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        """Returns the calls as the family's template writes them."""
+
+    def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
+        """Returns a grammar's rules, among them `calls` for all that follows an opener."""
+
+    def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
+        """Reads what that rule matches."""
+
+
+def write_json_call(call: ToolCall, extra: str = "") -> str:
+    return f"{_BEFORE_NAME}{call.name}{_AFTER_NAME}{call.arguments}{extra}}}"
+
+
+def json_call_rule(tools: Sequence[Signature], extra: str = "") -> str:
+    """Returns the rule `call`: an object of a name, its arguments, and the `extra` expression."""
+    each = (f"{literal(tool.name + _AFTER_NAME)} {tool.grammar()}" for tool in tools)
+    return f'call: {literal(_BEFORE_NAME)} ({" | ".join(each)}) {extra} "}}"'
+
+
+def read_json_calls(scanner: Scanner, sink: CallSink) -> Reading[None]:
+    """Reads every `call`, and passes over what stands between them."""
+    while True:
+        yield from scanner.until(_BEFORE_NAME)
+        sink.begin_call((yield from scanner.until(_AFTER_NAME)))
+        yield from scanner.json_object(sink.add_arguments)

@@ -1,0 +1,25 @@
+"""One JSON list of calls after `<|tool_call|>`, as Granite 3 writes."""
+
+from collections.abc import Mapping, Sequence
+
+from inference.request import ToolCall
+from inference.text.scanner import Reading, Scanner, Spelling
+from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.signature import Signature
+
+OPEN = "<|tool_call|>"
+
+
+class GraniteList:
+    markers = (OPEN,)
+    openers: Mapping[str, str] = {OPEN: "[", "<tool_call>": "["}  # it often spells the second
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        return f"{OPEN}[{', '.join(map(write_json_call, calls))}]"
+
+    def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
+        more = '(", " call)*' if parallel else ""
+        return [f'calls: call {more} "]"', json_call_rule(tools)]
+
+    def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
+        return read_json_calls(scanner, sink)

@@ -1,0 +1,65 @@
+"""The calls after `[TOOL_CALLS]`: a JSON list in Mistral's older models, and names in the newer.
+
+Some templates show an id with each earlier call. A model may then write one too, which is dropped.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from inference.request import ToolCall
+from inference.text.grammar import literal
+from inference.text.scanner import Reading, Scanner, Spelling
+from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.signature import Signature
+
+OPEN, CALL_ID, ARGUMENTS = "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"
+_ID = "/[A-Za-z0-9]{1,9}/"
+
+
+class MistralList:
+    markers = (OPEN,)
+    openers: Mapping[str, str] = {OPEN: ""}
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        objects = (write_json_call(call, f', "id": "{call.id}"') for call in calls)
+        return f"{OPEN}[{', '.join(objects)}]"
+
+    def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
+        more = '(", " call)*' if parallel else ""
+        call = json_call_rule(tools, rf'(", \"id\": \"" {_ID} "\"")?')
+        return [f'calls: " "? "[" call {more} "]"', call]
+
+    def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
+        return read_json_calls(scanner, sink)
+
+
+@dataclass(frozen=True)
+class MistralNamed:
+    ids: bool
+
+    markers: ClassVar = (OPEN, CALL_ID, ARGUMENTS)
+    openers: ClassVar[Mapping[str, str]] = {OPEN: ""}
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        return "".join(
+            f"{OPEN}{call.name}{CALL_ID + call.id if self.ids else ''}{ARGUMENTS}{call.arguments}"
+            for call in calls
+        )
+
+    def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
+        opening, call_id, arguments = map(spelling.in_grammar, self.markers)
+        between = f"({call_id} {_ID})? {arguments}" if self.ids else arguments
+        each = (f"{literal(tool.name)} {between} {tool.grammar()}" for tool in tools)
+        more = f"({opening} call)*" if parallel else ""
+        return [f"calls: call {more}", f"call: {' | '.join(each)}"]
+
+    def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
+        while True:
+            name: list[str] = []
+            marker = yield from scanner.stream(name.append, CALL_ID, ARGUMENTS)
+            sink.begin_call("".join(name))
+            if marker == CALL_ID:
+                yield from scanner.until(ARGUMENTS)
+            yield from scanner.json_object(sink.add_arguments)
+            yield from scanner.until(OPEN)

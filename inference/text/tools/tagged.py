@@ -1,0 +1,26 @@
+"""A JSON object between `<tool_call>` tags for each call, as Qwen and SmolLM3 write."""
+
+from collections.abc import Mapping, Sequence
+
+from inference.request import ToolCall
+from inference.text.scanner import Reading, Scanner, Spelling
+from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.signature import Signature
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+
+
+class TaggedJson:
+    markers = (OPEN, CLOSE)
+    openers: Mapping[str, str] = {OPEN: "\n"}
+
+    def write(self, calls: Sequence[ToolCall]) -> str:
+        return "\n".join(f"{OPEN}\n{write_json_call(call)}\n{CLOSE}" for call in calls)
+
+    def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
+        opening, closing = map(spelling.in_grammar, self.markers)
+        more = rf'("\n" {opening} "\n" block)* "\n"?' if parallel else ""
+        return [f"calls: block {more}", rf'block: call "\n" {closing}', json_call_rule(tools)]
+
+    def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
+        return read_json_calls(scanner, sink)

@@ -1,0 +1,72 @@
+"""Remembers recent conversations as the very tokens that the model read and wrote.
+
+A client sends a reply back respelt: trimmed, with its arguments serialised anew and its reasoning
+dropped. Rendered afresh, that would differ from what the KV cache holds, and be prefilled again.
+"""
+
+import hashlib
+import json
+from array import array
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inference import limits
+from inference.request import Message
+from inference.text.layout import parse_arguments
+
+
+@dataclass(frozen=True)
+class Transcript:
+    tokens: Sequence[int]  # up to the end of the last reply, without its end token
+    reasoning_tokens: int  # of those, which a fresh rendering might leave out
+
+
+def first_key(owner: str, *settings: object) -> bytes:
+    """Returns the key of an empty conversation. No key is shared between owners."""
+    return _digest(b"", repr((owner, settings)))
+
+
+def next_key(key: bytes, message: Message) -> bytes:
+    """Returns the key of a conversation with one more message, however a reply is spelt."""
+    text = message.content.strip() if message.role == "assistant" else message.content
+    calls = [(call.name, _canonical(call.arguments)) for call in message.tool_calls]
+    return _digest(key, repr((message.role, calls)) + text)
+
+
+class Transcripts:
+    def __init__(self) -> None:
+        self._kept: OrderedDict[bytes, Transcript] = OrderedDict()
+        self._size = 0
+
+    def get(self, key: bytes) -> Transcript | None:
+        return self._kept.get(key)
+
+    def add(self, key: bytes, tokens: Sequence[int], reasoning_tokens: int) -> None:
+        self._forget(key)
+        self._kept[key] = Transcript(array("i", tokens), reasoning_tokens)
+        self._size += _size(self._kept[key])
+        while self._size > limits.REMEMBERED_TOKENS:
+            self._forget(next(iter(self._kept)))
+
+    def _forget(self, key: bytes) -> None:
+        if transcript := self._kept.pop(key, None):
+            self._size -= _size(transcript)
+
+
+def _size(transcript: Transcript) -> int:
+    return len(transcript.tokens) + 128  # for its key and objects
+
+
+def _digest(key: bytes, text: str) -> bytes:
+    return hashlib.sha256(key + text.encode()).digest()
+
+
+def _canonical(arguments: str) -> str:
+    """A client may reorder keys, change spaces and escapes, and write 1.0 as 1."""
+    written = json.dumps(parse_arguments(arguments))
+    return json.dumps(json.loads(written, parse_float=_number), sort_keys=True)
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number

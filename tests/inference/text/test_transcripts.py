@@ -1,0 +1,95 @@
+"""A conversation's prompt goes on from the tokens that the model read and wrote."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from inference import limits
+from inference.request import Message, ToolCall
+from inference.text.transcripts import Transcripts
+from tests.inference.text.chatting import HELLO, TOOLS
+from tests.inference.text.completing import spell
+
+SYSTEM, MORE = Message("system", "Be brief."), Message("user", "More")
+CALL = ToolCall("0", "read_write", '{"path": "é", "text": "a", "tags": [1.0]}')
+RESULT = Message("tool", "Written.", tool_call_id="theirs")
+
+
+def respelt(message):
+    calls = [
+        ToolCall("theirs", c.name, json.dumps(json.loads(c.arguments), indent=1, sort_keys=True))
+        for c in message.tool_calls
+    ]
+    calls = tuple(replace(call, arguments=call.arguments.replace("1.0", "1")) for call in calls)
+    return Message("assistant", message.content.strip(), calls)
+
+
+def goes_on_from(said, prepared):
+    return prepared.job.prompt[: len(said.tokens)] == said.tokens
+
+
+@pytest.mark.parametrize("name", ["qwen", "smollm3", "coder", "granite", "mistral", "plain"])
+def test_a_respelt_reply_is_followed_by_what_the_template_would_add(family, name):
+    model, fields = family(name), {"tools": TOOLS, "reasoning": True, "owner": "respelling"}
+    thought = "<think>Hm.</think>" if name in ("qwen", "smollm3") else ""
+    turns = [(f" So.\n\n{model.dialect.write([CALL])}", RESULT), ("Done. \n", MORE)] * 2
+    messages = [SYSTEM, HELLO]
+    for reply, answer in turns:
+        said = model.says(thought + reply, *messages, **fields)
+        messages += [respelt(said.message), answer]
+        prepared = model.prepare(*messages, **fields)
+        assert goes_on_from(said, prepared)
+        added = spell(model.tokenizer, prepared.job.prompt[len(said.tokens) :])
+        assert added.startswith("<|im_end|>")
+        assert added.count(answer.content) == 1
+        assert model.markup(*messages, **fields | {"owner": "another"}).endswith(added)
+
+
+def test_what_a_client_changes_is_shown_as_it_was_sent(family):
+    model, own = family("qwen"), {"owner": "changing"}
+    first = model.says("One.  ", HELLO, **own)
+    second = model.says("Two.  ", HELLO, first.message, MORE, **own)
+    messages = [HELLO, first.message, MORE, respelt(second.message), MORE]
+    assert goes_on_from(second, model.prepare(*messages, **own))
+
+    edited = model.prepare(*messages[:3], Message("assistant", "Three."), MORE, **own)
+    assert goes_on_from(first, edited)
+    assert "Three." in spell(model.tokenizer, edited.job.prompt)
+    for changed, fields in [
+        ([MORE, *messages[1:]], {}),
+        (messages, {"tools": TOOLS}),
+        (messages, {"reasoning": True}),
+    ]:
+        assert model.markup(*changed, **own, **fields) == model.markup(*changed, **fields)
+    assert "Two.  " not in model.markup(*messages, owner="another")
+
+
+@pytest.mark.parametrize(
+    ("reply", "fields"), [("One, secret", {"stop": (", secret",)}), ("One<|fim_pad|>", {})]
+)
+def test_what_the_client_never_saw_does_not_come_back(family, reply, fields):
+    model = family("plain")
+    messages = (HELLO, model.says(reply, owner="unseen", **fields).message, MORE)
+    assert model.markup(*messages, owner="unseen") == model.markup(*messages)
+
+
+def test_old_reasoning_makes_way_when_room_is_short(family):
+    model = family("qwen", context=256)
+    said = model.says(f"<think>{'?' * 100}</think>So.", reasoning=True)
+    assert "?" in model.markup(HELLO, said.message, MORE, reasoning=True)
+    assert "?" not in model.markup(HELLO, said.message, Message("user", "!" * 150), reasoning=True)
+
+
+def test_a_template_that_shows_ids_gets_the_same_ones_for_calls_and_results(family):
+    model = family("mistral_ids")
+    said = model.says(model.dialect.write([CALL]), tools=TOOLS)
+    assert "[CALL_ID]000000001" in model.markup(HELLO, respelt(said.message), RESULT, tools=TOOLS)
+
+
+def test_the_oldest_transcripts_are_forgotten(monkeypatch):
+    monkeypatch.setattr(limits, "REMEMBERED_TOKENS", 2500)
+    transcripts = Transcripts()
+    for key in (b"a", b"b", b"b", b"c"):
+        transcripts.add(key, range(1000), 0)
+    assert [bool(transcripts.get(key)) for key in (b"a", b"b", b"c")] == [False, True, True]
