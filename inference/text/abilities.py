@@ -39,6 +39,7 @@ class Abilities:
     reasoning: ReasoningStyle | None
     reasons_by_default_only: bool  # a system message takes the place of its request for reasoning
     first_system: bool
+    system_with_results: bool  # Mistral NeMo's shows it only when the user spoke last
     later_system: bool
     alternates: bool  # it refuses two messages of one role in a row
     end_of_turn: str  # the control token after an assistant's text, if there is one
@@ -57,6 +58,7 @@ def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
     own_system = render(_SYSTEM, _USER, tools=(_TOOL,))
     by_default = render(_USER) != render(_USER, reasoning=True)
     with_system = render(_SYSTEM, _USER) != render(_SYSTEM, _USER, reasoning=True)
+    looping = render(_SYSTEM, _USER, _CALLING, _RESULT, tools=(_TOOL,))
     answered = render(_USER, _ASSISTANT, _USER)
     return Abilities(
         dialect=dialect or DIALECTS[0],
@@ -68,7 +70,8 @@ def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
         reasoning=find_style(template.source, tokenizer.controls),
         reasons_by_default_only=by_default and not with_system,
         first_system="probe_system" in render(_SYSTEM, _USER),
-        later_system="probe_system" in render(_USER, _ASSISTANT, _SYSTEM, _USER),
+        system_with_results=dialect is None or "probe_system" in looping,
+        later_system=render(_SYSTEM, _USER, _ASSISTANT, _SYSTEM, _USER).count("probe_system") == 2,
         alternates=bool(answered) and not render(_USER, _USER),
         end_of_turn=tokenizer.first_control(answered.partition("probe_assistant")[2]),
     )

@@ -1,5 +1,6 @@
 """From a chat to its prompt, and to the form that its reply takes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -54,7 +55,7 @@ class ChatFormat:
                 self._layout.tools(chat.tools),
             )
             earlier, markup = _NOTHING, self._template.render(turns, tools, reasoning=reasoning)
-            tokens = self._tokenizer.encode_markup(markup)
+            tokens = self._encode_by_turn(owner, markup)
 
         style = self.abilities.reasoning
         opened = style is not None and markup.rstrip().endswith(style.opening)
@@ -71,6 +72,18 @@ class ChatFormat:
         spelling = Spelling(self._tokenizer.controls)
         form = MessageForm(chat, self.abilities.dialect, spelling, style, reasoning, opened)
         return ChatPrompt(tokens, form, remember)
+
+    def _encode_by_turn(self, owner: str, markup: str) -> list[int]:
+        """Tokenises only the turns that the owner hasn't sent lately. No token spans two."""
+        end = self.abilities.end_of_turn
+        tokens: list[int] = []
+        for turn in re.split(rf"(?={re.escape(end)})(?<=\S)", markup) if end else [markup]:
+            key = first_key(owner, turn)
+            known = self._transcripts.get(key)
+            ids = known.tokens if known else self._tokenizer.encode_markup(turn)
+            self._transcripts.add(key, ids, 0)
+            tokens += ids
+        return tokens
 
     def _continuation(
         self, messages: list[Message], keys: list[bytes], reasoning: bool

@@ -123,8 +123,9 @@ class Layout:
         leading = min(leading, 1) if can.later_system else leading
         first = [*messages[:leading], *([Message("system", instructions)] if instructions else [])]
         first = [_joined(first)] if first else []
+        shown = can.system_with_results or all(message.role != "tool" for message in messages)
         return [
-            *(m if can.first_system else replace(m, role="user") for m in first),
+            *(m if can.first_system and shown else replace(m, role="user") for m in first),
             *(
                 m if can.later_system or m.role != "system" else replace(m, role="user")
                 for m in messages[leading:]
@@ -150,7 +151,7 @@ class Layout:
         return turn
 
     def _call(self, call: ToolCall, number: str) -> ToolCall:
-        arguments = _json(self._shielded(parse_arguments(call.arguments)))
+        arguments = _json(self._shielded(_parse_arguments(call.arguments)))
         return ToolCall(number, self._tokenizer.shield_word(call.name), arguments)
 
     def _tool(self, tool: Tool) -> Any:
@@ -186,7 +187,7 @@ class _Shielded(str):
         return self._printed
 
 
-def parse_arguments(text: str) -> dict[str, Any]:
+def _parse_arguments(text: str) -> dict[str, Any]:
     """Returns an earlier call's arguments as an object, even if that call was cut short."""
     try:
         value = read_json(text.strip() or "{}")

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from inference import limits
 from inference.request import Message
-from inference.text.layout import parse_arguments
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,9 @@ class Transcript:
     reasoning_tokens: int  # of those, which a fresh rendering might leave out
 
 
-def first_key(owner: str, *settings: object) -> bytes:
-    """Returns the key of an empty conversation. No key is shared between owners."""
-    return _digest(b"", repr((owner, settings)))
+def first_key(owner: str, *beginning: object) -> bytes:
+    """Returns the key of what a conversation begins with. No key is shared between owners."""
+    return _digest(b"", repr((owner, beginning)))
 
 
 def next_key(key: bytes, message: Message) -> bytes:
@@ -64,8 +63,10 @@ def _digest(key: bytes, text: str) -> bytes:
 
 def _canonical(arguments: str) -> str:
     """A client may reorder keys, change spaces and escapes, and write 1.0 as 1."""
-    written = json.dumps(parse_arguments(arguments))
-    return json.dumps(json.loads(written, parse_float=_number), sort_keys=True)
+    try:
+        return json.dumps(json.loads(arguments or "{}", parse_float=_number), sort_keys=True)
+    except (ValueError, RecursionError):
+        return arguments
 
 
 def _number(text: str) -> float:

@@ -64,7 +64,10 @@ TEMPLATES = {
         "Use <think></think> and <response></response>.{% endif %}{% endif %}"
         f"{LISTED}{{% for m in messages %}}{TURN}{END}{{% endfor %}}{ASK}"
     ),
-    "mistral_list": mistral(
+    # It forgets the system message while the model calls tools.
+    "mistral_list": "{% if messages[0].role == 'system' and messages[-1].role != 'user' %}"
+    "{% set messages = messages[1:] %}{% endif %}"
+    + mistral(
         f"{CALLS}{{{{ '[TOOL_CALLS][' if loop.first else ', ' }}}}"
         "{{ {'name': f.name, 'arguments': f.arguments, 'id': c.id} | tojson }}"
         "{{ ']' if loop.last }}{% endfor %}"

@@ -26,11 +26,11 @@ def in_order(markup, *words):
 
 def test_calls_and_results_are_shown_in_the_models_dialect_and_in_order(model):
     calls = [("x", "read", '{"path":"\\u0061.py"}'), ("an id of any length", "gone", "")]
-    results = [result(calls[1][0], "second"), result("x", "first")]
+    results = [result(calls[1][0], "Two."), result("x", "One.")]
     markup = model.markup(HELLO, calling(*calls), *results, tools=TOOLS)
     shown = [ToolCall("000000001", "read", '{"path": "a.py"}'), ToolCall("000000002", "gone", "{}")]
     assert model.dialect.write(shown).replace("\n", "") in markup.replace("\n", "")
-    assert in_order(markup, "It does read.", "Hello", "a.py", "first", "second")
+    assert in_order(markup, "It does read.", "Hello", "a.py", "One.", "Two.")
 
 
 def test_an_agents_odd_conversation_is_shown_whole(model):
@@ -93,3 +93,8 @@ def test_no_text_of_a_tool_a_call_or_a_result_becomes_a_control_token(model):
 
 def test_a_tools_text_reaches_the_model_unchanged(model):
     assert "<a> or [b]" in model.markup(tools=(Tool("f", "<a> or [b]"),))
+
+
+def test_the_system_message_is_still_shown_after_a_result(model):
+    messages = (SYSTEM, HELLO, calling(("a", "read", "{}")), result("a", "Done."))
+    assert in_order(model.markup(*messages, tools=TOOLS), "Be brief.", "Hello", "Done.")

@@ -93,3 +93,16 @@ def test_the_oldest_transcripts_are_forgotten(monkeypatch):
     for key in (b"a", b"b", b"b", b"c"):
         transcripts.add(key, range(1000), 0)
     assert [bool(transcripts.get(key)) for key in (b"a", b"b", b"c")] == [False, True, True]
+
+
+def test_only_new_turns_are_tokenised_when_the_replies_are_not_ours(family, monkeypatch):
+    model, read = family("plain"), []
+    messages = [SYSTEM, HELLO, Message("assistant", "Theirs."), MORE]
+    model.prepare(*messages[:2], owner="rewriting")
+    encode = model.tokenizer.encode_markup
+    monkeypatch.setattr(model.tokenizer, "encode_markup", lambda t: read.append(t) or encode(t))
+    prompt = model.prepare(*messages, owner="rewriting").job.prompt
+    assert [m.content in "".join(read) for m in messages] == [False, False, True, True]
+    assert list(prompt) == encode(spell(model.tokenizer, prompt))
+    model.prepare(*messages, owner="a stranger")
+    assert SYSTEM.content in "".join(read)
