@@ -4,10 +4,8 @@ import statistics
 import time
 from array import array
 from collections.abc import Generator, Iterator, Sequence
-from functools import lru_cache
 from itertools import accumulate
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,21 +19,14 @@ from inference.engines.monokernel.program import Program
 from inference.engines.monokernel.tensors import Tensors
 from inference.engines.protocol import Job, Pass
 from inference.engines.reference.model import Model
-from inference.engines.sampling import COLDEST, noise_key, sorted_ids
+from inference.engines.sampling import COLDEST, noise_key
 from inference.engines.torch_engine import prefill
 from inference.errors import InferenceError
+from inference.request import Sampling
 
 TIMEOUT_SECONDS = 5.0  # for one pass: thousands of times what it takes, since a card may be shared
 LONGEST_TAIL = 2 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
 TRIAL_POSITION, TRIAL_PASSES = 256, 12
-
-
-@lru_cache(maxsize=64)
-def _bits(tokens: frozenset[int], vocab: int) -> "array[int]":
-    """A bit for each token of the vocabulary, or nothing if none is set."""
-    flags = np.zeros(vocab + -vocab % 32 if tokens else 0, dtype=bool)
-    flags[sorted_ids(tokens)] = True
-    return array("i", np.packbits(flags, bitorder="little").tobytes())
 
 
 class MonokernelEngine:
@@ -47,6 +38,7 @@ class MonokernelEngine:
         self.timeout_seconds = TIMEOUT_SECONDS
         self.pass_costs: Sequence[int] = tuning.pass_costs(plan, read_ceiling)
         self.keep_scores = False
+        self.choices: Tensor | None = None  # uint8 [position, layer, 8], to be given the experts
         self._device = model.weights.device
         vocab = model.sizes.vocab
         with torch.cuda.device(self._device):
@@ -114,14 +106,12 @@ class MonokernelEngine:
 
     def _describe(self, job: Job, cache: KVCache) -> Tensor:
         """Writes the job into the launch. Returns the tensor of token ids that it points into."""
-        launch, sampling = self._launch, job.sampling
+        launch = self._launch
         before = corpus_before_prompt(job, cache.capacity)
         final_length = job.final_length(cache.capacity)
-        bits = _bits(job.first_tokens, self.model.sizes.vocab)
-        parts = [
-            bits,
-            *(array("i", ids) for ids in (job.stop_tokens, job.script, before, job.prompt)),
-        ]
+        bits = job.first_tokens.words(self.model.sizes.vocab) if job.first_tokens else b""
+        lists = bits, job.stop_tokens, job.script, before, job.prompt
+        parts = [array("i", each) for each in lists]
         room = bytes(4 * (final_length - len(job.prompt)))
         inputs = torch.frombuffer(bytearray().join([*parts, room]), dtype=torch.int32)
         inputs = inputs.to(self._device)
@@ -137,15 +127,23 @@ class MonokernelEngine:
         launch.cached = len(cache.tokens)
         launch.max_drafted = len(self.pass_costs) - 1 if job.drafts else 0
         launch.pass_costs[: len(self.pass_costs)] = self.pass_costs
+        launch.choices = None if self.choices is None else self.choices.data_ptr()
         launch.timeout = round(self.timeout_seconds * 1e9)
+        self._describe_sampling(job.sampling)
+        return inputs
 
+    def _describe_sampling(self, sampling: Sampling) -> None:
+        launch = self._launch
         launch.noise_key = noise_key(sampling.seed)
         launch.coldness = 1 / sampling.temperature if sampling.temperature >= COLDEST else 0
         launch.top_k = sampling.top_k if sampling.top_k < self.model.sizes.vocab else 0
-        launch.top_p, launch.repetition_penalty = sampling.top_p, sampling.repetition_penalty
-        filters = launch.coldness and (launch.top_k or launch.top_p < 1)
+        launch.top_p, launch.min_p = sampling.top_p, sampling.min_p
+        launch.repetition_penalty = sampling.repetition_penalty
+        launch.presence_penalty = sampling.presence_penalty
+        launch.frequency_penalty = sampling.frequency_penalty
+        launch.reply_start = sampling.reply_start
+        filters = launch.coldness and (launch.top_k or launch.top_p < 1 or launch.min_p)
         launch.scores = self.scores.data_ptr() if filters or self.keep_scores else None
-        return inputs
 
     def _model_launch(self, read_ceiling: float) -> Launch:
         """A launch with the fields that no job changes."""

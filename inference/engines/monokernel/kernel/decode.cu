@@ -21,7 +21,7 @@ INLINE void begin_pass() {
     const int token = thread();
     pass.tokens[token] =
         token < known ? launch.corpus[launch.prompt_start + pass.position + token] : drafter.guesses[token - known];
-    note_seen(pass.tokens[token], pass.position + token);
+    note_in_pass(pass.tokens[token]);
   }
   if (thread() == 0) pass.known = known, pass.width = known + drafted, pass.experts = pass.foreseen = 0;
   if (thread() == 0) pass.deadline = nanoseconds() + launch.timeout;
@@ -46,9 +46,8 @@ INLINE int accept() {
   if (lane() < count) {
     launch.corpus[launch.prompt_start + length + lane()] = id;  // every block writes it, and reads its own
     if (blockIdx.x == 0) launch.reply[written + lane()] = id;
-  } else if (token < pass.width) {
-    forget_seen(pass.tokens[token], pass.position + token);
   }
+  note_pass(pass.position, pass.known - 1 + count);
   __syncwarp();
   if (lane() == count - 1) {
     learn(count, id);
@@ -56,6 +55,14 @@ INLINE int accept() {
     pass.last = stop || length + count == launch.final_length;
   }
   return count;
+}
+
+// The same after a pass that did not reach the end of the prompt.
+INLINE int read_on() {
+  note_pass(pass.position, pass.known);
+  __syncwarp();
+  if (lane() == 0) pass.position += pass.known;
+  return 0;
 }
 
 INLINE void write_reply() {
@@ -82,10 +89,7 @@ INLINE void write_reply() {
       break;
     }
     sync_compute();
-    if (warp() == 0) {
-      if (!samples && lane() == 0) pass.position += pass.known;
-      report(index, pass.width, samples ? accept() : 0);
-    }
+    if (warp() == 0) report(index, pass.width, samples ? accept() : read_on());
     sync_compute();
     mark(SAMPLE);
   }

@@ -1,4 +1,4 @@
-// Top-k and top-p. One block takes each token of the pass: it lists the ids that could be kept, finds
+// Top-k, top-p and min-p. One block takes each token of the pass: it lists the ids that could be kept, finds
 // the exact cut among them, and samples from what is left. The list's order varies from run to run,
 // so everything computed from it is a count, an integer sum or a maximum.
 #pragma once
@@ -38,6 +38,7 @@ class Shortlist {
   u64 mass = 0;   // of what top-p takes its share from. The best token has 2^32
 
   INLINE float likelihood(float score) const { return power_of_two((score - top) * 1.44269504f); }
+  INLINE u32 key_of(float likelihood) const { return ordered(top + fminf(__logf(likelihood), 0)); }
   INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(unordered(key)) * 0x1p32f); }
   static INLINE u64 sum_threads(u64 value) {
     return join_threads(value, [](u64 a, u64 b) { return a + b; });
@@ -121,7 +122,7 @@ class Shortlist {
     sync_compute();
     if (thread() < BLOCKS) load_fresh(space.votes[thread()], mail.votes + thread());
     if (thread() == 0)
-      space.count = 0, space.floor = launch.top_k ? 0 : ordered(top + __logf((1 - launch.top_p) / VOCAB));
+      space.count = 0, space.floor = launch.top_k ? 0 : key_of(fmaxf((1 - launch.top_p) / VOCAB, launch.min_p));
     fence_device();  // the scores are read after the votes
     sync_compute();
     if (thread() < BLOCKS) {
@@ -151,6 +152,8 @@ class Shortlist {
         [&](u32 key) { return __float2uint_rn(likelihood(unordered(key)) * scale); });
   }
 
+  INLINE void keep_min_p() { floor = max(floor, key_of(launch.min_p)); }
+
   INLINE u64 sample() const {
     u64 best = 0;
     for_each([&](Candidate c) {
@@ -167,6 +170,7 @@ INLINE void sample_filtered(Mailbox* mail) {
     Shortlist shortlist(mail[token], token);
     if (launch.top_k) shortlist.keep_top_k();
     if (launch.top_p < 1) shortlist.keep_top_p();
+    if (launch.min_p) shortlist.keep_min_p();
     const u64 verdict = shortlist.sample();
     if (thread() == 0) publish(&mail[token].verdict, verdict);
   }

@@ -125,6 +125,7 @@ template <int GROUPS> class Finisher {
       finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) {
         add_to_residual(p, mail[p.token].after_mlp + (layer + 1 < LAYERS ? Qkv::place(p.pair) : Head::place(p.pair)));
       });
+      if (EXPERTS && launch.choices && blockIdx.x == 0 && me < width) record_choice(layer, me);
     }
     vote(mailboxes[set]);
   }

@@ -18,6 +18,7 @@ struct Launch {
   const u32* first_tokens;  // null, or a bit for each token that the reply may start with
   const int* script;  // null, or a recorded reply that replaces each token after it is sampled
   float* scores;      // null, or [MAX_WIDTH][SCORES_STRIDE] for the logits after penalty and temperature
+  u64* choices;       // null, or [position][LAYERS] for each token's experts, a byte each
 
   // Host memory.
   volatile int* reply;
@@ -35,9 +36,13 @@ struct Launch {
   int stop_count;
   int max_drafted;
   int top_k;  // 0 keeps every token
+  int reply_start;  // the first position that the presence and frequency penalties count
   float top_p;
+  float min_p;
   float coldness;  // one over the temperature, or 0 for greedy
   float repetition_penalty;
+  float presence_penalty;
+  float frequency_penalty;
   int pass_costs[MAX_WIDTH];  // of a pass over 1, 2, ... tokens, in any one unit
 
   // Settings that change only the speed. tuning.py explains them.

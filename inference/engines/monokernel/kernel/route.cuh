@@ -44,6 +44,11 @@ INLINE int slot_of(int token, u32 expert) {
   return __ffsll(zero_bytes) / 8 - 1;
 }
 
+// For tests, which make the reference take the same experts.
+INLINE void record_choice(int layer, int token) {
+  launch.choices[(pass.position + token) * LAYERS + layer] = *reinterpret_cast<const u64*>(routes.chosen[token]);
+}
+
 // The largest goes first.
 template <int COUNT> INLINE void sort_keys(u32 (&keys)[COUNT]) {
 #pragma unroll

@@ -11,7 +11,7 @@ constexpr u64 TIMED_OUT = ~0ull - 1, CANCELLED = ~0ull - 2;
 INLINE u64 vote_for(int id, float score) { return u64(ordered(score)) << 32 | u32(VOCAB - 1 - id); }
 INLINE int voted_token(u64 vote) { return VOCAB - 1 - u32(vote); }
 
-INLINE bool filtering() { return launch.coldness && (launch.top_k || launch.top_p < 1); }
+INLINE bool filtering() { return launch.coldness && (launch.top_k || launch.top_p < 1 || launch.min_p); }
 
 INLINE u64 scramble(u64 x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
@@ -25,35 +25,55 @@ INLINE float gumbel_noise(int position, int id) {
   return -__logf(-log1pf(-fminf((bits + 0.5f) * 0x1p-32f, 1 - 0x1p-24f)));
 }
 
-// For the repetition penalty: where each of this block's tokens first appears, drafts included.
-constexpr int NEVER = 0x7fffffff;
-__shared__ int first_seen[Head::TILES][16];
+INLINE bool penalising() { return launch.repetition_penalty != 1 || launch.presence_penalty || launch.frequency_penalty; }
 
-INLINE int* first_seen_of(int id) {
+// For the penalties, each of this block's tokens has these flags, and above them its count in the reply.
+// A pass's own tokens are only flagged, since each of its columns follows different ones.
+enum Use : u32 { IN_PASS = 1, SEEN = 2, ONCE_IN_REPLY = 4 };
+__shared__ u32 uses[Head::TILES][16];
+
+INLINE u32* uses_of(int id) {
   const int index = id / 2 / (8 * BLOCKS);
   const Tile tile = Head::tile(index);
   const u32 row = id - tile.first * 2;
-  return row < tile.pairs * 2 ? &first_seen[index][row] : nullptr;
+  return row < tile.pairs * 2 ? &uses[index][row] : nullptr;
 }
 
-INLINE void note_seen(int id, int position) {
-  if (int* seen = first_seen_of(id)) atomicMin(seen, position);
-}
-
-INLINE void forget_seen(int id, int position) {
-  if (int* seen = first_seen_of(id)) atomicCAS(seen, position, NEVER);
+INLINE void note_use(int id, int position) {
+  if (u32* mine = uses_of(id)) atomicOr(mine, SEEN), atomicAdd(mine, position >= launch.reply_start ? ONCE_IN_REPLY : 0);
 }
 
 INLINE void note_prompt() {
-  for (int i = thread(); i < Head::TILES * 16; i += THREADS) first_seen[i / 16][i % 16] = NEVER;
+  for (int i = thread(); i < Head::TILES * 16; i += THREADS) uses[i / 16][i % 16] = 0;
   sync_compute();
-  if (launch.repetition_penalty != 1)
-    for (int i = thread(); i < launch.prompt_length; i += THREADS) note_seen(launch.corpus[launch.prompt_start + i], i);
+  if (penalising())
+    for (int i = thread(); i < launch.cached; i += THREADS) note_use(launch.corpus[launch.prompt_start + i], i);
+}
+
+INLINE void note_in_pass(int id) {
+  if (u32* mine = penalising() ? uses_of(id) : nullptr) atomicOr(mine, IN_PASS);
+}
+
+// One warp does this after a pass, of whose tokens the first `kept` stay.
+INLINE void note_pass(int position, int kept) {
+  if (!penalising() || lane() >= pass.width) return;
+  if (u32* mine = uses_of(pass.tokens[lane()])) atomicAnd(mine, ~IN_PASS);
+  if (lane() < kept) note_use(pass.tokens[lane()], position + lane());
+}
+
+INLINE float penalised(float score, u32 use, int id, int token) {
+  if (use & IN_PASS)
+#pragma unroll 1
+    for (int i = 0; i <= token; ++i)
+      if (pass.tokens[i] == id) use = (use | SEEN) + (pass.position + i >= launch.reply_start ? ONCE_IN_REPLY : 0);
+  if (use & SEEN) score = score > 0 ? __fdividef(score, launch.repetition_penalty) : score * launch.repetition_penalty;
+  const u32 count = use / ONCE_IN_REPLY;
+  return count ? score - (launch.presence_penalty + launch.frequency_penalty * count) : score;
 }
 
 constexpr int SCORES_STRIDE = divide_up(VOCAB, 4) * 4;
 
-// The better vote of a pair of the head's rows. With top-k or top-p, the noise is left to filter.cuh.
+// The better vote of a pair of the head's rows. When filtering, the noise is left to filter.cuh.
 INLINE u64 consider(const Product& product, int pair_of_tile) {
   const int id = product.pair * 2, position = pass.position + product.token;
   // A NaN could pass for a vote that ends the job.
@@ -65,12 +85,11 @@ INLINE u64 consider(const Product& product, int pair_of_tile) {
     if (!(allowed & 1)) scores[0] = minus_infinity();
     if (!(allowed & 2)) scores[1] = minus_infinity();
   }
-  if (launch.repetition_penalty != 1)
+  if (penalising())
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      if (first_seen[product.tile][pair_of_tile * 2 + i] <= position)
-        scores[i] =
-            scores[i] > 0 ? __fdividef(scores[i], launch.repetition_penalty) : scores[i] * launch.repetition_penalty;
+      if (const u32 use = uses[product.tile][pair_of_tile * 2 + i])
+        scores[i] = penalised(scores[i], use, id + i, product.token);
   if (launch.coldness) scores[0] *= launch.coldness, scores[1] *= launch.coldness;
   if (launch.scores && product.real)
     *reinterpret_cast<float2*>(launch.scores + product.token * SCORES_STRIDE + id) = {scores[0], scores[1]};
