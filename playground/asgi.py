@@ -1,4 +1,4 @@
-"""The ASGI application: every request passes the gate, then goes to Django, a front or a socket."""
+"""The ASGI application: every request passes the gate, then goes to Django, an API or a socket."""
 
 import os
 
@@ -11,14 +11,14 @@ pages = get_asgi_application()
 
 # These need the models.
 from playground.accounts.gate import API_ROUTES, Gate, Receive, Scope, Send  # noqa: E402
-from playground.api.routes import fronts  # noqa: E402
+from playground.api.routes import serve  # noqa: E402
 from playground.api.websocket.consumer import ApiConsumer, no_such_socket  # noqa: E402
 from playground.telemetry import urls as telemetry  # noqa: E402
 from playground.workspaces import urls as workspaces  # noqa: E402
 
 
 async def http(scope: Scope, receive: Receive, send: Send) -> None:
-    await (fronts if API_ROUTES.fullmatch(scope["path"]) else pages)(scope, receive, send)
+    await (serve if API_ROUTES.fullmatch(scope["path"]) else pages)(scope, receive, send)
 
 
 sockets = URLRouter(

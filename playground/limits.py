@@ -17,9 +17,10 @@ FEEDBACK_REQUESTS = 1024  # the latest ones, whose ids `feedback` may still name
 AUTH_SECONDS = 10  # that a stranger has in which to send `auth`
 
 # One HTTP request.
-BODY_BYTES = FRAME_BYTES  # a larger one gets an error from the OpenAI and llama.cpp routes
+BODY_BYTES = FRAME_BYTES  # a larger one gets an error from /v1/ and /infill
 FATAL_BODY_BYTES = 512 * MIB  # on any route, a larger one isn't even read
 CHOICES = 128  # replies that it may ask for, over all its prompts
+KEEP_ALIVE_INTERVAL = 5.0  # seconds of silence, after which a stream gets an empty event
 MODELS_AGE = 1.0  # seconds for which the list of running models is trusted
 
 # What `hotloop lsp` sends and keeps.
@@ -53,6 +54,9 @@ LOCAL_GUEST_AGE = timedelta(days=400)  # on this machine: as long as browsers ke
 RUN_AGE = timedelta(days=90)
 KEPT_RUNS = 1000  # of one owner. Past this or the next, the oldest that have ended are deleted
 KEPT_RUN_BYTES = 1024 * MIB  # of the files that they were given
+RESPONSE_AGE = timedelta(days=30)  # of one that `previous_response_id` may name
+KEPT_RESPONSES = 1000  # of one owner. Past this or the next, the oldest are deleted
+KEPT_RESPONSE_BYTES = 256 * MIB
 STORED_BYTES = 2048 * MIB  # of the files in all of one owner's workspaces
 
 # What a run may be given. The frame's limit bounds the files' size, and agent/limits.py the task's.

@@ -1,4 +1,4 @@
-"""The HTTP routes. The websocket and the fronts, which bypass Django, are in asgi.py."""
+"""The HTTP routes. The websocket and the APIs, which bypass Django, are in asgi.py."""
 
 from django.urls import include, path
 

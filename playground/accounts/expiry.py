@@ -10,6 +10,7 @@ from django.utils import timezone
 from playground import limits
 from playground.accounts.guests import NAMELESS_GUEST
 from playground.accounts.models import Guest, Invitation, SignInAttempt, owner_of
+from playground.api.models import StoredResponse
 from playground.runs.models import Run, State
 from playground.workspaces.models import Workspace
 
@@ -21,6 +22,8 @@ def expire() -> None:
     for model in (Guest, Invitation):
         model.objects.filter(expires__lt=now).delete()
     SignInAttempt.objects.filter(made__lt=now - limits.SIGN_IN_WINDOW).delete()
+
+    _delete_each(StoredResponse.objects.filter(created__lt=now - limits.RESPONSE_AGE))
 
     ended = Run.objects.filter(state=State.ENDED)
     _delete_each(ended.filter(ended__lt=now - limits.RUN_AGE))
@@ -41,7 +44,8 @@ def expire() -> None:
 def forget_user(instance: User, **_: Any) -> None:
     """Or the next user of this name would find their work. An unfinished run is left to end."""
     owner = owner_of(instance.username)
-    Workspace.objects.filter(owner=owner).delete()
+    for model in (Workspace, StoredResponse):
+        model.objects.filter(owner=owner).delete()
     Run.objects.filter(owner=owner, state=State.ENDED).delete()
     Run.objects.filter(owner=owner).update(owner=f"{NAMELESS_GUEST}-deleted", cancel_asked=True)
 

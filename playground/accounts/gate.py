@@ -12,7 +12,7 @@ from django.conf import settings
 from playground.accounts.access import is_own_page
 from playground.accounts.allowances import allowances
 from playground.accounts.credentials import Credential, endings
-from playground.accounts.visitors import Visitor, bearer, identify
+from playground.accounts.visitors import Visitor, identify, keys_in
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _is_open(scope: Scope, headers: dict[str, str]) -> bool:
         return bool(OPEN_ROUTES.fullmatch(path) or API_ROUTES.fullmatch(path))
     if ADMIN_SOCKETS.fullmatch(path):  # a browser sends the login's cookie from other pages too
         return is_own_page(headers, settings.HOTLOOP.public_origin)
-    return bool(API_SOCKET.fullmatch(path)) and not bearer(headers)  # an `auth` frame may follow
+    return bool(API_SOCKET.fullmatch(path)) and not keys_in(headers)  # an `auth` frame may follow
 
 
 async def _refuse(scope: Scope, receive: Receive, send: Send, reason: str, status: int) -> None:

@@ -18,6 +18,7 @@ from django.utils import timezone
 
 from playground import limits
 from playground.accounts.models import Guest, digest_of, owner_of
+from playground.api.models import StoredResponse
 from playground.runs.models import Run
 from playground.workspaces.models import Workspace
 
@@ -58,7 +59,7 @@ def remember_visitor(request: HttpRequest, response: HttpResponse) -> None:
 def adopt(request: HttpRequest, user: User, **_: Any) -> None:
     """At each sign-in, the browser's guest hands over what it has. Its sockets then close."""
     if guest := guest_of(request.COOKIES):
-        for model in (Workspace, Run):
+        for model in (Workspace, Run, StoredResponse):
             model.objects.filter(owner=guest).update(owner=owner_of(user.username))
         now = timezone.now()
         Guest.objects.update_or_create(

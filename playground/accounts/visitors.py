@@ -42,8 +42,9 @@ async def identify(peer: str | None, headers: Mapping[str, str]) -> Visitor:
     config = settings.HOTLOOP
     not_local = refusal(peer, headers, config.public_origin)
     visitor = Visitor(not not_local, client_address(peer, headers, config.public_origin))
-    if key := await find_key(bearer(headers)):
-        return visitor.with_key(key)
+    for secret in keys_in(headers):
+        if key := await find_key(secret):
+            return visitor.with_key(key)
 
     own_page = is_own_page(headers, config.public_origin)
     # A browser adds its cookies to other sites' requests too.
@@ -54,12 +55,14 @@ async def identify(peer: str | None, headers: Mapping[str, str]) -> Visitor:
         return replace(visitor, owner=owner_of(user.username), credential=credential, user=user)
 
     if not_local and not (config.guests and own_page):
-        return replace(visitor, refusal=UNKNOWN_KEY if bearer(headers) else not_local)
+        return replace(visitor, refusal=UNKNOWN_KEY if keys_in(headers) else not_local)
     if guest := guest_of(cookies):
         return replace(visitor, owner=guest, credential=Credential("guest", guest))
     return replace(visitor, owner=NAMELESS_GUEST if not_local else LOCAL_OWNER)
 
 
-def bearer(headers: Mapping[str, str]) -> str:
+def keys_in(headers: Mapping[str, str]) -> list[str]:
+    """Returns the API keys that a request shows. Anthropic's clients may fill both headers."""
     scheme, _, secret = headers.get("authorization", "").partition(" ")
-    return secret.strip() if scheme.lower() == "bearer" else ""
+    shown = (secret if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    return [key.strip() for key in shown if key.strip()]

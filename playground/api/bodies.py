@@ -1,10 +1,23 @@
-"""What the OpenAI and llama.cpp routes read alike."""
+"""What the HTTP routes read alike."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from playground.api.options import SEEDS, Options
+from pydantic import BeforeValidator
 
-NO_LIMIT = 2**31
+from inference.limits import WHOLE_CONTEXT
+from playground.api.options import SEEDS, Options
+from playground.api.reading import UnreadableError
+
+# It stands for a picture or a file in a tool's result. A refusal would end the agent's session.
+UNSEEN = "[This result has a part that is not text, which you cannot see.]"
+
+
+def text_as_list(kind: str) -> BeforeValidator:
+    """Returns a validator that takes a string as a list of one part, whose type is `kind`."""
+    return BeforeValidator(
+        lambda parts: [{"type": kind, "text": parts}] if isinstance(parts, str) else parts
+    )
 
 
 class Body(Options):
@@ -20,7 +33,9 @@ def in_our_terms(fields: dict[str, Any]) -> dict[str, Any]:
     fields = without_nulls(fields)
     for name in ("max_tokens", "n_predict"):
         if fields.get(name) == -1:
-            fields[name] = NO_LIMIT
+            fields[name] = WHOLE_CONTEXT
+    if "repeat_penalty" in fields:
+        fields["repetition_penalty"] = fields.pop("repeat_penalty")
     if fields.get("top_k") == -1:
         fields["top_k"] = 0
     if type(seed := fields.get("seed")) is int:
@@ -30,3 +45,19 @@ def in_our_terms(fields: dict[str, Any]) -> dict[str, Any]:
     elif isinstance(stops := fields.get("stop"), list):
         fields["stop"] = [stop for stop in stops if stop != ""]
     return fields
+
+
+def supported(
+    fields: dict[str, Any], neutral: Mapping[str, list[Any]], without_effect: Collection[str]
+) -> dict[str, Any]:
+    """Returns the fields that are left to read, once none asks for what Hotloop can't do.
+
+    `neutral` has each such field, with the values that ask for none of it. Null always does.
+    """
+    fields = without_nulls(fields)
+    for name in sorted(fields.keys() & neutral.keys()):
+        value = fields.pop(name)
+        # logprobs=0 asks for the chosen tokens' own, though Python takes 0 for False.
+        if value not in neutral[name] or (name == "logprobs" and value is not False):
+            raise UnreadableError(f"Hotloop doesn't support {name}. Leave it out.", name)
+    return {name: value for name, value in fields.items() if name not in without_effect}

@@ -1,74 +1,79 @@
 """One HTTP request's answer: a JSON object, a stream of server-sent events, or an error."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any
 
 from inference.client import WorkerInfo
-from inference.errors import InferenceError
-from inference.events import Delta, Done, Failed
+from inference.errors import InferenceError, PromptTooLongError
+from inference.events import CallDelta, Delta, Done, Failed, join_calls
 from inference.request import Request
+from playground import limits
 from playground.accounts.allowances import allowances
 from playground.accounts.gate import Send
 from playground.accounts.visitors import Visitor
+from playground.api.errors import ERROR_HEADERS, status_of
 from playground.api.inference_client import inference_client
 from playground.api.running_models import running_models
 
-# Any other code is a 500. OpenAI's SDK retries 429 and 5xx.
-STATUSES = {
-    "invalid_request": 400,
-    "prompt_too_long": 400,
-    "no_chat_template": 400,
-    "unauthorized": 401,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "body_too_large": 413,
-    "queue_full": 429,
-    "rate_limited": 429,
-    "no_worker": 503,
-    "worker_lost": 503,
-    "unavailable": 503,
-}
-ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
-ERROR_HEADERS = {
-    "unauthorized": {"www-authenticate": "Bearer"},
-    "queue_full": {"retry-after": "1"},
-    "rate_limited": {"retry-after": "20"},
-    "no_worker": {"x-should-retry": "false"},  # it has waited for two minutes already
-    "worker_lost": {"x-should-retry": "false"},  # two workers have died on it
-    "out_of_memory": {"x-should-retry": "false"},
-}
+Json = dict[str, Any]
+ErrorBody = Callable[[InferenceError], Json]
+Translate = Callable[[Delta], list[Json]]
+
+NOTHING = Delta("", ())  # its translation keeps a silent stream alive
 # Another site's page needs a key, and without one it can read only the refusal.
 HEADERS = {"access-control-allow-origin": "*", "cache-control": "no-store"}
 
 
 class Exchange:
-    def __init__(self, visitor: Visitor, send: Send) -> None:
+    def __init__(self, visitor: Visitor, send: Send, error_body: ErrorBody) -> None:
         self.owner = visitor.owner or ""  # a stranger gets only a refusal
-        self._allowance = visitor.allowance
         self.worker = WorkerInfo("")  # one with the model that serves the request
+        self.streaming = False
+        self._allowance = visitor.allowance
         self._send = send
-        self._streaming = False
+        self._error_body = error_body
+        self._writing = asyncio.Lock()
+        self._last_write = time.monotonic()
+
+    def charge(self) -> None:
+        """Counts one request against the user's limit, and raises if that is spent."""
+        allowances().charge(self._allowance)
 
     async def generate(
-        self, request: Request, on_text: Callable[[str], Awaitable[None]] | None = None
-    ) -> tuple[str, Done]:
-        """The reply's text and its ending. Cancelling the task that runs this stops the work."""
-        allowances().charge(self._allowance)
-        request, pieces = replace(request, model=await self._choose_model(request.model)), []
-        async with aclosing(inference_client().stream(request)) as events:
-            while not isinstance(event := await anext(events), Done | Failed):
-                if isinstance(event, Delta) and event.text:
-                    if self.worker.state != "ready":  # the request has waited for one
-                        await self._choose_model(self.worker.model)
-                    pieces.append(event.text)
-                    if on_text:
-                        await on_text(event.text)
+        self, request: Request, translate: Translate | None = None
+    ) -> tuple[Delta, Done]:
+        """Returns the whole reply and its ending. Cancelling the calling task stops the work.
+
+        With `translate`, each piece is also streamed, as the events that it returns.
+        """
+        self.charge()
+        request = replace(request, model=await self._choose_model(request.model))
+        keeping_alive = asyncio.create_task(self._keep_alive(translate)) if translate else None
+        deltas = []
+        try:
+            async with aclosing(inference_client().stream(request)) as events:
+                while not isinstance(event := await anext(events), Done | Failed):
+                    if isinstance(event, Delta) and (event.text or event.reasoning or event.calls):
+                        if self.worker.state != "ready":  # the request has waited for one
+                            await self._choose_model(self.worker.model)
+                        deltas.append(event)
+                        if translate:
+                            await self.events(translate(event))
+            async with self._writing:  # so that no event is cancelled while it is being sent
+                pass
+        finally:
+            if keeping_alive:
+                keeping_alive.cancel()
         if isinstance(event, Failed):
+            if event.context:
+                raise PromptTooLongError(event.message, event.prompt_tokens, event.context)
             raise InferenceError(event.code, event.message)
-        return "".join(pieces), event
+        return _joined(deltas), event
 
     async def reply(
         self, body: Any, status: int = 200, headers: dict[str, str] | None = None
@@ -78,28 +83,21 @@ class Exchange:
         await self._start(status, described | (headers or {}))
         await self._send({"type": "http.response.body", "body": content})
 
-    async def event(self, body: dict[str, Any]) -> None:
+    async def events(self, bodies: list[Json]) -> None:
         """The headers wait for the first event, so that an early failure has its own status."""
-        await self._stream(f"data: {_compact(body)}\n\n", more=True)
+        if bodies:
+            await self._stream("".join(map(_event, bodies)), more=True)
 
     async def end_events(self, last_word: str = "") -> None:
         await self._stream(f"data: {last_word}\n\n" if last_word else "", more=False)
 
-    async def fail(
-        self,
-        code: str,
-        message: str,
-        param: str | None = None,
-        headers: dict[str, str] | None = None,
-    ) -> None:
-        status = STATUSES.get(code, 500)
-        kind = ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
-        if self._streaming:
-            await self.event(body)
+    async def fail(self, error: InferenceError, headers: dict[str, str] | None = None) -> None:
+        body = self._error_body(error)
+        if self.streaming:
+            await self.events([body])
             await self.end_events()
         else:
-            await self.reply(body, status, ERROR_HEADERS.get(code, headers))
+            await self.reply(body, status_of(error.code), ERROR_HEADERS.get(error.code, headers))
 
     async def _choose_model(self, name: str) -> str:
         """Empty where there is no choice. Clients make names up, and those mean the first."""
@@ -107,15 +105,51 @@ class Exchange:
         self.worker = workers.get(name) or next(iter(workers.values()), self.worker)
         return self.worker.model if len(workers) > 1 else ""
 
+    async def _keep_alive(self, translate: Translate) -> None:
+        """Sends real events, since clients' idle timers don't see comments.
+
+        While no worker is ready it begins no stream, so that `no_worker` keeps its status.
+        """
+        while True:
+            await asyncio.sleep(limits.KEEP_ALIVE_INTERVAL / 5)
+            with suppress(InferenceError):  # the request meets it too
+                if not self.streaming:
+                    await self._choose_model(self.worker.model)
+            is_silent = time.monotonic() - self._last_write >= limits.KEEP_ALIVE_INTERVAL
+            if is_silent and (self.streaming or self.worker.state == "ready"):
+                await self.events(translate(NOTHING))
+
     async def _stream(self, text: str, more: bool) -> None:
-        if not self._streaming:
-            self._streaming = True
-            await self._start(200, {"content-type": "text/event-stream", "x-accel-buffering": "no"})
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+        async with self._writing:
+            if not self.streaming:
+                self.streaming = True
+                headers = {"content-type": "text/event-stream", "x-accel-buffering": "no"}
+                await self._start(200, headers)
+            body = text.encode()
+            await self._send({"type": "http.response.body", "body": body, "more_body": more})
+            self._last_write = time.monotonic()
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
         pairs = [(name.encode(), value.encode()) for name, value in (HEADERS | headers).items()]
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
+
+
+def _joined(deltas: list[Delta]) -> Delta:
+    calls = join_calls(piece for delta in deltas for piece in delta.calls)
+    return Delta(
+        "".join(delta.text for delta in deltas),
+        (),
+        reasoning="".join(delta.reasoning for delta in deltas),
+        calls=tuple(
+            CallDelta(index, call.arguments, call.name) for index, call in enumerate(calls)
+        ),
+    )
+
+
+def _event(body: Json) -> str:
+    """Returns a server-sent event, which is named for its `type` if it has one."""
+    name = f"event: {body['type']}\n" if "type" in body else ""
+    return f"{name}data: {_compact(body)}\n\n"
 
 
 def _compact(body: Any) -> str:

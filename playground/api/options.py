@@ -27,6 +27,11 @@ def _stated(**keywords: Any) -> Any:
 
 StopString = Annotated[str, _stated(minLength=1, maxLength=limits.MAX_STOP_CHARACTERS)]
 StopList = Annotated[Items[StopString], _stated(maxItems=limits.MAX_STOP_STRINGS)]
+Penalty = Annotated[float, _stated(minimum=-limits.MAX_PENALTY, maximum=limits.MAX_PENALTY)]
+RepetitionPenalty = Annotated[
+    float,
+    _stated(minimum=1 / limits.MAX_REPETITION_PENALTY, maximum=limits.MAX_REPETITION_PENALTY),
+]
 
 
 class Options(Strict):
@@ -34,6 +39,10 @@ class Options(Strict):
     temperature: Annotated[float, _stated(minimum=0, maximum=limits.MAX_TEMPERATURE)] | None = None
     top_k: Annotated[int, _stated(minimum=0)] | None = None
     top_p: Annotated[float, _stated(minimum=0, maximum=1)] | None = None
+    min_p: Annotated[float, _stated(minimum=0, maximum=1)] | None = None
+    repetition_penalty: RepetitionPenalty | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
     seed: Annotated[int, Field(ge=0, le=SEEDS - 1)] | None = None
     stop: Annotated[
         StopList | None,
@@ -53,6 +62,10 @@ class Options(Strict):
             temperature=self.temperature,
             top_k=self.top_k,
             top_p=self.top_p,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
             stop=tuple(self.stop or ()),
             prediction=self.prediction or "",
             front=front,

@@ -3,8 +3,10 @@
 import json
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from pydantic_core import ErrorDetails
+
+from inference.errors import InferenceError
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -22,15 +24,18 @@ PROBLEMS = {
     "literal_error": "must be {expected}",
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
+    "model_attributes_type": "must be an object",
+    "union_tag_not_found": "must be an object with a type",
+    "union_tag_invalid": "has the type {tag!a:.66}, and Hotloop takes only {expected_tags}",
     "string_unicode": "has half of a surrogate pair in it",
 }
 
 
-class UnreadableError(Exception):
+class UnreadableError(InferenceError):
     """`field` names the first field at fault, if one is."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__("invalid_request", message)
         self.field = field
 
 
@@ -56,6 +61,26 @@ def read_model(kind: type[Model], fields: dict[str, Any]) -> Model:
         # The first few: a misspelt field is both unknown and missing.
         problems = error.errors(include_url=False, include_input=False)[:3]
     raise UnreadableError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
+
+
+def worded(sentence: str) -> WrapValidator:
+    """Returns a validator that gives one sentence where a union would give one for each member."""
+
+    def check(value: object, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(sentence) from None
+
+    return WrapValidator(check)
+
+
+def json_text(value: dict[str, Any]) -> str:
+    """Returns a schema or a call's arguments as the text that a request holds."""
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        raise UnreadableError("A schema or a call's arguments are nested too deeply.") from None
 
 
 def _number(text: str) -> float:

@@ -7,38 +7,54 @@ keystroke between threads.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
 
 from inference.errors import InferenceError
 from playground import limits
 from playground.accounts.gate import Receive, Scope, Send, headers_of
-from playground.api.exchange import Exchange
+from playground.api.anthropic import errors as anthropic_errors
+from playground.api.anthropic import messages
+from playground.api.errors import INTERNAL_ERROR
+from playground.api.exchange import ErrorBody, Exchange, Json
 from playground.api.infill.route import infill
-from playground.api.openai import completions as openai
-from playground.api.reading import UnreadableError, read_object
-from playground.api.websocket.replies import INTERNAL_ERROR
+from playground.api.openai import completions
+from playground.api.openai import errors as openai_errors
+from playground.api.openai.responses import routes as responses
+from playground.api.reading import read_object
 
 log = logging.getLogger(__name__)
 
-Handler = Callable[[Exchange, dict[str, Any]], Awaitable[None]]
-
-POSTS: dict[str, Handler] = {
-    "/v1/completions": openai.completions,
-    "/v1/chat/completions": openai.chat_completions,
+POSTS: dict[str, Callable[[Exchange, Json], Awaitable[None]]] = {
+    "/v1/completions": completions.completions,
+    "/v1/chat/completions": completions.chat_completions,
+    "/v1/responses": responses.create,
+    "/v1/messages": messages.create,
+    "/v1/messages/count_tokens": messages.count_tokens,
     "/infill": infill,
 }
-MODELS = "/v1/models"
+# These take no body, and get the rest of the path: the name of one member, or nothing.
+COLLECTIONS: dict[str, dict[str, Callable[[Exchange, str], Awaitable[None]]]] = {
+    "/v1/models": {"GET": completions.models},
+    "/v1/responses": {"GET": responses.retrieve, "DELETE": responses.delete},
+}
 
 
-async def fronts(scope: Scope, receive: Receive, send: Send) -> None:
+async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     body = await _read_body(receive)
-    answering = asyncio.create_task(_answer(scope, body, Exchange(scope["visitor"], send)))
+    exchange = Exchange(scope["visitor"], send, _error_form(scope["path"]))
+    answering = asyncio.create_task(_answer(scope, body, exchange))
     try:
         await receive()  # the disconnect, which also follows a whole answer
     finally:
         answering.cancel()
         await asyncio.gather(answering, return_exceptions=True)
+
+
+def _error_form(path: str) -> ErrorBody:
+    if path.startswith("/v1/messages"):
+        return anthropic_errors.error_body
+    if path.startswith("/v1/responses"):
+        return openai_errors.response_error_body
+    return openai_errors.error_body
 
 
 async def _read_body(receive: Receive) -> bytes | None:
@@ -55,34 +71,38 @@ async def _read_body(receive: Receive) -> bytes | None:
 async def _answer(scope: Scope, body: bytes | None, exchange: Exchange) -> None:
     try:
         await _route(scope, body, exchange)
-    except UnreadableError as error:
-        await exchange.fail("invalid_request", str(error), error.field)
     except InferenceError as error:
-        await exchange.fail(error.code, str(error))
+        await exchange.fail(error)
     except Exception:
         log.exception("A request to %r failed", scope["path"][:100])
-        await exchange.fail(INTERNAL_ERROR.code, INTERNAL_ERROR.message)
+        await exchange.fail(InferenceError(INTERNAL_ERROR.code, INTERNAL_ERROR.message))
 
 
 async def _route(scope: Scope, body: bytes | None, exchange: Exchange) -> None:
-    path = scope["path"].removesuffix("/")
-    method = "POST" if path in POSTS else "GET"
-    refuse = partial(exchange.fail, headers={"allow": method})
-    if scope["method"] == "OPTIONS":  # a browser asks, without the key, whether it may send one
+    path, method = scope["path"].removesuffix("/"), scope["method"]
+    collection = next((name for name in COLLECTIONS if f"{path}/".startswith(f"{name}/")), "")
+    methods = ["POST"] if path in POSTS else [*COLLECTIONS.get(collection, ())]
+    if method == "OPTIONS":  # a browser asks, without the key, whether it may send one
         asked = headers_of(scope).get("access-control-request-headers", "authorization")
-        allowed = {"access-control-allow-headers": asked, "access-control-max-age": "7200"}
+        allowed = {
+            "access-control-allow-headers": asked,
+            "access-control-allow-methods": ", ".join(methods),
+            "access-control-max-age": "7200",
+        }
         await exchange.reply({}, headers=allowed)
     elif not scope["owner"]:
-        await exchange.fail("unauthorized", scope["refusal"])
-    elif path not in POSTS and not f"{path}/".startswith(f"{MODELS}/"):
-        routes = ", ".join([*POSTS, MODELS])
-        await exchange.fail("not_found", f"There is no such route. Hotloop has {routes}.")
-    elif scope["method"] != method:
-        await refuse("method_not_allowed", f"This route takes only {method}.")
+        raise InferenceError("unauthorized", scope["refusal"])
+    elif not methods:
+        routes = ", ".join(POSTS | COLLECTIONS)
+        raise InferenceError("not_found", f"There is no such route. Hotloop has {routes}.")
+    elif method not in methods:
+        message = f"This route takes only {' and '.join(methods)}."
+        error = InferenceError("method_not_allowed", message)
+        await exchange.fail(error, {"allow": ", ".join(methods)})
     elif body is None:
         message = f"This body is larger than the limit of {limits.BODY_BYTES:,} bytes."
-        await exchange.fail("body_too_large", message)
+        raise InferenceError("body_too_large", message)
     elif path in POSTS:
         await POSTS[path](exchange, read_object(body, "body"))
     else:
-        await openai.models(exchange, path.removeprefix(MODELS).removeprefix("/"))
+        await COLLECTIONS[collection][method](exchange, path[len(collection) + 1 :])

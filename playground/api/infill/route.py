@@ -5,18 +5,16 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from inference.events import Done
+from inference.events import Delta, Done
 from inference.request import Completion, SourceFile
 from playground import limits
 from playground.api.bodies import Body, in_our_terms
 from playground.api.exchange import Exchange
 from playground.api.reading import read_model
-from playground.api.strict import Items, Strict
+from playground.api.strict import Items, Lenient
 
 
-class Chunk(Strict):
-    model_config = ConfigDict(extra="ignore")
-
+class Chunk(Lenient):
     text: str
     filename: str | None = None
 
@@ -48,24 +46,25 @@ async def infill(exchange: Exchange, fields: dict[str, Any]) -> None:
     body = read_model(InfillBody, in_our_terms(fields))
     completion, results = body.completion(), []
 
-    async def send_piece(index: int, text: str) -> None:
-        await exchange.event({"index": index, "content": text, "stop": False})
-
     for index in range(body.n_cmpl):
         if index == 0 or body.temperature:  # greedy replies would all be the same
             request = body.request(completion, exchange.owner, "infill", index)
-            on_text = partial(send_piece, index) if body.stream else None
-            text, done = await exchange.generate(request, on_text)
+            translate = partial(_pieces, index) if body.stream else None
+            whole, done = await exchange.generate(request, translate)
         elif body.stream:
-            await send_piece(index, text)
-        result = _result(index, "" if body.stream else text, done, exchange.worker.context)
+            await exchange.events(_pieces(index, whole))
+        result = _result(index, "" if body.stream else whole.text, done, exchange.worker.context)
         results.append(_pick(result, body.response_fields) if body.response_fields else result)
         if body.stream:
-            await exchange.event(results[-1])
+            await exchange.events(results[-1:])
     if body.stream:
         await exchange.end_events()
     else:
         await exchange.reply(results if body.n_cmpl > 1 else results[0])
+
+
+def _pieces(index: int, delta: Delta) -> list[dict[str, Any]]:
+    return [{"index": index, "content": delta.text, "stop": False}]
 
 
 def _result(index: int, text: str, done: Done, context: int) -> dict[str, Any]:

@@ -1,13 +1,15 @@
-"""OpenAI's request bodies. What would change the result is honoured, or refused by name."""
+"""The bodies of OpenAI's completions and chat completions."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from inference.request import Chat, Completion, Message, Prompt, Raw
+from inference.limits import WHOLE_CONTEXT
+from inference.request import Completion, Prompt, Raw
 from playground import limits
-from playground.api.bodies import Body, in_our_terms, without_nulls
-from playground.api.reading import UnreadableError
+from playground.api.bodies import Body, in_our_terms, supported, without_nulls
+from playground.api.chat import ChatFields, ChatMessage
+from playground.api.reading import UnreadableError, read_model
 from playground.api.strict import Items, Strict
 
 # What we can't do, with the values that ask for none of it. Null always does.
@@ -15,29 +17,27 @@ NEUTRAL: dict[str, list[Any]] = {
     "audio": [],
     "best_of": [1],
     "echo": [False],
-    "frequency_penalty": [0],
     "function_call": ["none", "auto"],
     "functions": [[]],
     "logit_bias": [{}],
     "logprobs": [False],
-    "min_p": [0],
     "modalities": [["text"]],
     "moderation": [],
-    "presence_penalty": [0],
-    "reasoning_effort": ["none"],
-    "repeat_penalty": [1],
-    "repetition_penalty": [1],
-    "response_format": [{"type": "text"}],
-    "tool_choice": ["none", "auto"],
-    "tools": [[]],
     "top_logprobs": [0],
     "verbosity": ["medium"],
     "web_search_options": [],
 }
+# What only a chat can do.
+NEUTRAL_FOR_COMPLETIONS: dict[str, list[Any]] = {
+    "parallel_tool_calls": [True, False],
+    "reasoning_effort": ["none"],
+    "response_format": [{"type": "text"}],
+    "tool_choice": ["none", "auto"],
+    "tools": [[]],
+}
 # Labels and hints for other servers' storage, caches and billing. The last three are llama.cpp's.
 WITHOUT_EFFECT = {
     "metadata",
-    "parallel_tool_calls",
     "prompt_cache_key",
     "prompt_cache_options",
     "prompt_cache_retention",
@@ -49,27 +49,28 @@ WITHOUT_EFFECT = {
     "id_slot",
     "response_fields",
 }
-NEGLIGIBLE = 1e-9  # a token's chance, relative to the likeliest one's
+# What SDKs add to a message that they got, and send back with it.
+MESSAGE_LABELS = {"cache_control", "parsed", "provider_specific_fields"}
 
 
-def supported(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields that are left to read, once none asks for what we can't do."""
+def read_completion(fields: dict[str, Any]) -> "CompletionBody":
     fields = _without_llama_samplers(in_our_terms(fields))
-    for name in sorted(fields.keys() & NEUTRAL.keys()):
-        value = fields.pop(name)
-        # logprobs=0 asks for the chosen tokens' own, though Python takes 0 for False.
-        if value not in NEUTRAL[name] or (name == "logprobs" and value is not False):
-            raise UnreadableError(f"Hotloop doesn't support {name}. Leave it out.", name)
-    return {name: value for name, value in fields.items() if name not in WITHOUT_EFFECT}
+    neutral = NEUTRAL | NEUTRAL_FOR_COMPLETIONS
+    return read_model(CompletionBody, supported(fields, neutral, WITHOUT_EFFECT))
+
+
+def read_chat(fields: dict[str, Any]) -> "ChatBody":
+    fields = {"max_tokens": WHOLE_CONTEXT} | _without_llama_samplers(in_our_terms(fields))
+    return read_model(ChatBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
 
 
 def _without_llama_samplers(fields: dict[str, Any]) -> dict[str, Any]:
-    """llama.vim asks for min_p and then a temperature so low that min_p has nothing left to do."""
+    """llama.vim asks for min_p before the temperature, which equals a smaller one after it."""
     if fields.get("samplers") not in ([], ["min_p", "temperature"]):
         return fields
     match fields.get("min_p"), fields.get("temperature"):
-        case float(min_p), float(heat) | int(heat) if 0 <= heat <= 1 and min_p <= NEGLIGIBLE**heat:
-            del fields["min_p"]
+        case float(min_p), float(heat) | int(heat) if 0 < min_p < 1 and heat > 0:
+            fields["min_p"] = min_p ** (1 / heat)
     del fields["samplers"]
     return fields | {"top_k": 0, "top_p": 1}
 
@@ -147,11 +148,12 @@ class CompletionBody(OpenAiBody):
         return [Completion(one, self.suffix, open_ended=True) for one in self.prompt]
 
 
-class ChatMessage(Strict):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[str, BeforeValidator(lambda content: _text(content, "A message's content"))]
+class SentMessage(ChatMessage):
+    role: Literal["system", "developer", "user", "assistant", "tool"]  # type: ignore[assignment]
+    content: Annotated[
+        str | None, BeforeValidator(lambda content: _text(content, "A message's content"))
+    ] = None
     name: str = ""
-    tool_call_id: str = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -159,12 +161,18 @@ class ChatMessage(Strict):
         """Clients send back the whole message that they got, with every field that it may have."""
         if not isinstance(fields, dict):
             return fields
-        kept = without_nulls(fields).items()
-        return {name: value for name, value in kept if value or name in cls.model_fields}
+        kept = {
+            name: value
+            for name, value in without_nulls(fields).items()
+            if (value or name in cls.model_fields) and name not in MESSAGE_LABELS
+        }
+        if "reasoning_content" in kept:
+            kept["reasoning"] = kept.pop("reasoning_content")
+        return kept
 
 
-class ChatBody(OpenAiBody):
-    messages: Items[ChatMessage]
+class ChatBody(OpenAiBody, ChatFields):
+    messages: Items[SentMessage]
 
     def prompts(self) -> list[Prompt]:
-        return [Chat(tuple(Message(message.role, message.content) for message in self.messages))]
+        return [self.chat(self.messages)]

@@ -7,23 +7,24 @@ from functools import partial
 from typing import Any
 
 from inference.errors import InferenceError
-from inference.events import Done
+from inference.events import CallDelta, Delta, Done
 from inference.request import Request
 from inference.validation import validate
-from playground.api.exchange import Exchange
-from playground.api.openai.bodies import ChatBody, CompletionBody, supported
-from playground.api.reading import UnreadableError, read_model
+from playground.api.chat import new_call_id
+from playground.api.exchange import NOTHING, Exchange
+from playground.api.openai.bodies import ChatBody, CompletionBody, read_chat, read_completion
+from playground.api.reading import UnreadableError
 from playground.api.running_models import running_models
 
 STARTED = int(time.time())
 
 
 async def completions(exchange: Exchange, fields: dict[str, Any]) -> None:
-    await Answer(exchange, read_model(CompletionBody, supported(fields))).send()
+    await Answer(exchange, read_completion(fields)).send()
 
 
 async def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> None:
-    await Answer(exchange, read_model(ChatBody, supported(fields))).send()
+    await Answer(exchange, read_chat(fields)).send()
 
 
 async def models(exchange: Exchange, name: str) -> None:
@@ -58,18 +59,18 @@ class Answer:
     async def send(self) -> None:
         choices = []
         for index, request in enumerate(list(self._requests())):
-            on_text = partial(self._send_chunk, index) if self._body.stream else None
-            text, done = await self._exchange.generate(request, on_text)
+            translate = partial(self._chunks, index) if self._body.stream else None
+            whole, done = await self._exchange.generate(request, translate)
             self._endings.append(done)
             if self._body.stream:
-                await self._send_chunk(index, "", done)
+                await self._exchange.events(self._chunks(index, NOTHING, done))
             else:
-                choices.append(self._choice(index, text, done))
+                choices.append(self._choice(index, whole, done))
         if not self._body.stream:
             await self._exchange.reply(self._envelope(choices) | {"usage": self._usage()})
             return
         if self._body.stream_options.include_usage:
-            await self._exchange.event(self._envelope([]) | {"usage": self._usage()})
+            await self._exchange.events([self._envelope([]) | {"usage": self._usage()}])
         await self._exchange.end_events("[DONE]")
 
     def _requests(self) -> Iterator[Request]:
@@ -81,19 +82,34 @@ class Answer:
                     _validate(request, self._body)
                 yield request
 
-    async def _send_chunk(self, index: int, text: str, done: Done | None = None) -> None:
-        await self._exchange.event(self._envelope([self._choice(index, text, done)]))
+    def _chunks(self, index: int, delta: Delta, done: Done | None = None) -> list[dict[str, Any]]:
+        return [self._envelope([self._choice(index, delta, done)])]
 
-    def _choice(self, index: int, text: str, done: Done | None) -> dict[str, Any]:
+    def _choice(self, index: int, delta: Delta, done: Done | None) -> dict[str, Any]:
         role = {"role": "assistant"} if index == self._choices_begun else {}
         self._choices_begun = index + 1
         choice: dict[str, Any] = {"index": index, "logprobs": None}
         if self._is_chat:
-            choice["delta" if self._body.stream else "message"] = {**role, "content": text}
+            choice["delta" if self._body.stream else "message"] = role | self._message(delta)
         else:
-            choice["text"] = text
+            choice["text"] = delta.text
         choice["finish_reason"] = done and done.finish_reason
         return choice | {"notice": done.notice} if done and done.notice else choice
+
+    def _message(self, delta: Delta) -> dict[str, Any]:
+        message: dict[str, Any] = {"content": delta.text or (None if delta.calls else "")}
+        if delta.reasoning:
+            message["reasoning_content"] = delta.reasoning
+        if delta.calls:
+            message["tool_calls"] = [self._call(piece) for piece in delta.calls]
+        return message
+
+    def _call(self, piece: CallDelta) -> dict[str, Any]:
+        call: dict[str, Any] = {"function": {"arguments": piece.arguments}}
+        if piece.name:
+            function = {"name": piece.name, "arguments": piece.arguments}
+            call = {"id": new_call_id(), "type": "function", "function": function}
+        return {"index": piece.index, **call} if self._body.stream else call
 
     def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
         kind = "chat.completion.chunk" if self._body.stream else "chat.completion"
@@ -118,6 +134,7 @@ class Answer:
             "total_tokens": read + written,
             "prompt_tokens_details": {"cached_tokens": sum(s.cached_tokens for s in prompts)},
             "completion_tokens_details": {
+                "reasoning_tokens": sum(s.reasoning_tokens for s in replies),
                 "accepted_prediction_tokens": sum(s.accepted_draft_tokens for s in predicted),
                 "rejected_prediction_tokens": sum(s.rejected_draft_tokens for s in predicted),
             },

@@ -1,9 +1,9 @@
 """The frames that a client sends, and the prompts that they stand for."""
 
 from abc import abstractmethod
-from typing import Literal
 
-from inference.request import Chat, Completion, Edit, Message, SourceFile
+from inference.request import Chat, Completion, Edit, SourceFile
+from playground.api.chat import ChatFields, ChatMessage
 from playground.api.options import Options
 from playground.api.strict import FrameId, Items, Strict
 from playground.api.websocket.run_frames import FollowFrame, RunFrame
@@ -32,16 +32,11 @@ class CompleteFrame(GenerationFrame):
         return Completion(self.prefix, self.suffix or "", self.path or "", context)
 
 
-class ChatMessage(Strict):
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-class ChatFrame(GenerationFrame):
+class ChatFrame(GenerationFrame, ChatFields):
     messages: Items[ChatMessage]
 
     def prompt(self) -> Chat:
-        return Chat(tuple(Message(message.role, message.content) for message in self.messages))
+        return self.chat(self.messages)
 
 
 class EditFrame(GenerationFrame):

@@ -8,9 +8,10 @@ from inference.client import AsyncClient
 from inference.errors import InferenceError
 from inference.events import Done, Event, Failed
 from inference.request import Request
+from playground.api.errors import INTERNAL_ERROR
 from playground.api.running_models import running_models
 from playground.api.websocket.frames import FrameId
-from playground.api.websocket.replies import INTERNAL_ERROR, reply
+from playground.api.websocket.replies import reply
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,9 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from inference.events import Delta, Done, Event, Failed, Queued
+from inference.events import CallDelta, Delta, Done, Event, Failed, Queued
+from playground.api.chat import new_call_id
 from playground.api.websocket.frames import FrameId
-
-INTERNAL_ERROR = Failed("internal_error", "The server failed. Its log says why.")
 
 
 def reply(event: Event, frame_id: FrameId | None, seq: int) -> str:
@@ -21,8 +20,10 @@ def encode(body: dict[str, Any], frame_id: FrameId | None, seq: int) -> str:
 
 def _body(event: Event) -> dict[str, Any]:
     match event:
-        case Delta(text, token_ids):
-            return {"type": "delta", "text": text, "tokens": len(token_ids)}
+        case Delta(text, token_ids, reasoning=reasoning, calls=calls):
+            body = {"type": "delta", "text": text, "tokens": len(token_ids)}
+            parts = {"reasoning": reasoning, "tool_calls": [*map(_call, calls)]}
+            return body | {name: part for name, part in parts.items() if part}
         case Queued(position):
             return {"type": "queued", "position": position}
         case Done(reason, stats, notice):
@@ -34,3 +35,8 @@ def _body(event: Event) -> dict[str, Any]:
             }
         case Failed(code, message):
             return {"type": "error", "code": code, "message": message}
+
+
+def _call(piece: CallDelta) -> dict[str, Any]:
+    opening = {"id": new_call_id(), "name": piece.name} if piece.name else {}
+    return {"index": piece.index, **opening, "arguments": piece.arguments}

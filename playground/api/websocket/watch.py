@@ -7,8 +7,10 @@ from contextlib import aclosing
 
 from django.db import OperationalError
 
+from inference.errors import InferenceError
 from inference.events import Failed
-from playground.api.websocket.replies import INTERNAL_ERROR, encode, reply
+from playground.api.errors import INTERNAL_ERROR
+from playground.api.websocket.replies import encode, reply
 from playground.api.websocket.run_frames import FollowFrame, RunFrame
 from playground.databases import storage_failure
 from playground.runs import following
@@ -59,7 +61,7 @@ class Watch:
         except RunRefusedError as error:
             return Failed(error.code, str(error))
         except OperationalError as error:
-            return Failed(**storage_failure(error))
+            return Failed.of(InferenceError(**storage_failure(error)))
         except Exception:
             log.exception("A run could not be started or found")
             return INTERNAL_ERROR

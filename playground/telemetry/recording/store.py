@@ -57,7 +57,8 @@ def _record(seen: ObservedRequest) -> RequestRecord:
         if not seen.last.stats.engine:  # it was cancelled in the queue, so these are no data
             figures |= {"prompt_tokens": None, "cached_tokens": None, "ranks": None}
         if not (seen.left and seen.last.finish_reason == "cancelled"):
-            figures["ending"] = seen.last.finish_reason
+            reason = seen.last.finish_reason
+            figures["ending"] = Ending.STOP if reason == "tool_calls" else reason
     elif isinstance(seen.last, Failed):
         figures |= {"ending": Ending.ERROR, "error": seen.last.code}
     return RequestRecord(

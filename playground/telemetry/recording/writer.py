@@ -38,6 +38,7 @@ class Writer:
 
     def begin(self, request: Request, run_id: UUID | None = None) -> ObservedRequest:
         kind = "benchmark" if request.front == "benchmark" else type(request.prompt).__name__
+        kind = "count" if request.count_only else kind
         seen = ObservedRequest(request.id, request.owner, request.front, kind.lower(), run_id)
         self._open.setdefault(request.id, seen)
         return seen

@@ -8,6 +8,8 @@ from django.utils import timezone
 from playground import limits
 from playground.accounts.expiry import expire
 from playground.accounts.models import Guest
+from playground.api.models import StoredResponse
+from playground.api.openai.responses import store as responses
 from playground.runs import store as runs
 from playground.runs.models import Run, State
 from playground.workspaces import store as workspaces
@@ -65,6 +67,22 @@ def test_a_new_run_pushes_out_its_owners_oldest(monkeypatch, limit, value):
     assert left(Run, "task") == ["1", "2", "4", "9"]
 
 
+def response(owner, name):
+    responses.save(owner, [], {"id": name, "output": []})
+
+
+@pytest.mark.parametrize(("limit", "value"), [("KEPT_RESPONSES", 2), ("KEPT_RESPONSE_BYTES", 60)])
+def test_responses_go_when_they_are_old_or_their_owner_has_too_many(monkeypatch, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    response("user-bob", "z")
+    for name in "abc":
+        response("user-ada", name)
+    assert left(StoredResponse, "id") == ["b", "c", "z"]
+    StoredResponse.objects.filter(id="z").update(created=ago(31))
+    expire()
+    assert left(StoredResponse, "id") == ["b", "c"]
+
+
 def test_an_owners_workspaces_share_one_limit(monkeypatch):
     first = workspace("user-ada", content=b"x" * 60)
     monkeypatch.setattr(limits, "STORED_BYTES", 50)
@@ -85,6 +103,8 @@ def test_a_deleted_users_work_is_not_left_for_the_next_of_that_name(ada):
     workspace("user-bob")
     run("user-ada")
     run("user-ada", state=State.RUNNING)
+    response("user-ada", "a")
     ada.delete()
+    assert left(StoredResponse) == []
     assert (left(Workspace), left(Run)) == (["user-bob"], ["guest-deleted"])
     assert Run.objects.get().cancel_asked

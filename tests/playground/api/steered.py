@@ -1,6 +1,7 @@
 """The real servers and the real worker, around an engine that writes what a test tells it to."""
 
 import itertools
+import json
 import re
 import signal
 import subprocess
@@ -28,48 +29,65 @@ from tests.inference import seeded
 from tests.playground.databases import database_environment
 from tests.playground.stack import PATIENCE, Stack, hotloop, wait_for
 
-CONTEXT = 2048
-VOCAB = seeded.SIZES["vocab_size"]
-CONTROL = re.compile(r"(<\|\w+\|>)")
+CONTEXT = 2560
+CONTROL = re.compile(r"(<[|/]?\w+\|?>)")
+# It has no tools, so the worker teaches the model its own dialect.
+TEMPLATE = seeded.TEMPLATE.replace(
+    "assistant\n", "assistant\n{% if enable_thinking %}<think>\n{% endif %}{# </think> #}\n"
+)
+
+
+def calling(name, **arguments):
+    """A tool call, as a model writes it."""
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 class Model:
-    """An engine with Qwen2.5-Coder's control tokens, whose other tokens are one byte each."""
+    """An engine that writes control tokens whole, and all else one byte at a time."""
 
     name = "steered"
 
-    def __init__(self, folder):
+    def __init__(self, folder, context):
         self.tokenizer = Tokenizer(folder)
-        spelt = {self.tokenizer.token_bytes(token): token for token in range(VOCAB)}
+        self._vocab = json.loads((folder / "config.json").read_text())["vocab_size"]
+        self._context = context
+        spelt = {self.tokenizer.token_bytes(token): token for token in range(self._vocab)}
         self._byte_tokens = [spelt[bytes([byte])] for byte in range(256)]
         self.busy = False
+        self.stalled = False  # while it is, the model seems to be reading a long prompt
         self.says("")
 
     def says(self, text, *, after="", groups=(1,), then=None):
         """Its next replies. `after` is the user's prefix, whose end it may be asked to write again.
 
         `groups` are the sizes of its passes. `then` is an error to raise, or "waits" to hang on.
+        `text` may be a function, which gets each prompt.
         """
         self._script = text, after.replace("\r\n", "\n").encode(), groups, then
         self.jobs = []
 
     def read(self):
         """The last prompt, with each control token in «»."""
-        names = {token: f"«{name}»".encode() for name, token in self.tokenizer.controls.items()}
-        spell = self.tokenizer.token_bytes
-        return b"".join(names.get(t) or spell(t) for t in self.jobs[-1].prompt).decode()
+        job = self.jobs[-1]
+        return self.spell(job.prompt[: job.sampling.reply_start], "«{}»").decode()
 
     def read_before_cursor(self):
         return re.sub(r"«<\|fim_suffix\|>».*«<\|fim_middle\|>»", "", self.read(), flags=re.DOTALL)
 
     def generate(self, job, cache):
         text, after, groups, then = self._script
-        job.check(VOCAB, CONTEXT)
+        job.check(self._vocab, self._context)
         self.jobs.append(job)
-        tokens = self._tokens(text if then else f"{text}<|endoftext|>", self._unseen(after))
+        text = text(self.read()) if callable(text) else text
+        # A grammar stops an engine to write what is forced, and then starts it again.
+        written = self.spell(job.prompt[job.sampling.reply_start :])
+        tokens = self._tokens(text if then else f"{text}<|im_end|>", self._unseen(after), written)
         unwritten, length = iter(tokens[: job.max_tokens]), len(job.prompt)
         self.busy = True
         try:
+            while self.stalled:
+                time.sleep(0.005)
+                yield Pass((), 1, length - 1, 0.005)
             for size in itertools.cycle(groups):
                 if not (group := tuple(itertools.islice(unwritten, size))):
                     break
@@ -96,11 +114,20 @@ class Model:
         except UnicodeDecodeError:  # it begins inside a character
             return [self._byte_tokens[byte] for byte in end]
 
-    def _tokens(self, text, start):
+    def spell(self, tokens, form="{}"):
+        controls = self.tokenizer.controls
+        names = {token: form.format(name).encode() for name, token in controls.items()}
+        return b"".join(names.get(token) or self.tokenizer.token_bytes(token) for token in tokens)
+
+    def _tokens(self, text, start, written):
+        """The tokens of `start` and `text`, less those of what is `written` already."""
         tokens = self._respelt(start)
         for part in CONTROL.split(text):
             control = self.tokenizer.controls.get(part)
             tokens += [control] if control else [self._byte_tokens[b] for b in part.encode()]
+        assert self.spell(tokens).startswith(written), f"{written} strays from {text!r}"
+        while written:
+            written = written[len(self.spell([tokens.pop(0)])) :]
         return tokens
 
 
@@ -126,10 +153,13 @@ class Steered(Stack):
 
 
 @contextmanager
-def steered_stack(folder):
+def steered_stack(folder, context=CONTEXT):
+    """The servers and a worker. Unless `folder` has a checkpoint, a tiny one is written there."""
     data, log = folder / "data", folder / "output.txt"
-    seeded.write_model(folder, max_position_embeddings=CONTEXT)
-    seeded.write_tokenizer(folder)
+    if not (folder / "config.json").exists():
+        seeded.write_model(folder, max_position_embeddings=context)
+        seeded.write_tokenizer(folder)
+        (folder / "chat_template.jinja").write_text(TEMPLATE)
     assert hotloop("key", "list", "--data-dir", data).returncode == 0  # which makes the database
     environment = python_environment() | {
         **database_environment(data),
@@ -151,15 +181,16 @@ def steered_stack(folder):
             )
             running.callback(process.wait, PATIENCE)
             running.callback(process.send_signal, signal.SIGINT)
-        model = running.enter_context(steered_worker(folder, redis_url))
+        model = running.enter_context(steered_worker(folder, redis_url, context=context))
         stack = Steered(local_url(listener), data, log, process, model)
         wait_for(lambda: stack.get("/health").status == 200, "the worker")
         yield stack
 
 
 @contextmanager
-def steered_worker(folder, redis_url, name="steered"):
-    options, model = Options(redis_url, str(folder), "cpu", "float32", CONTEXT), Model(folder)
+def steered_worker(folder, redis_url, name="steered", context=CONTEXT):
+    options = Options(redis_url, str(folder), "cpu", "float32", context)
+    model = Model(folder, context)
     runtime = startup.start(options, "steered", lambda info: None)
     worker = Worker(options)
 

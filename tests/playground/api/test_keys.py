@@ -3,12 +3,14 @@
 import re
 import time
 
+import anthropic
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from hotloop import Client, HotloopError
 from playground import limits
-from tests.playground.api.ways import post
+from tests.playground.api.conversations import anthropic_sdk
+from tests.playground.api.ways import post, said
 from tests.playground.stack import PATIENCE, hotloop, wait_for
 
 AFAR = {"X-Forwarded-For": "127.0.0.1"}
@@ -32,13 +34,30 @@ def key(steered):
     return steered.key("create", "laptop")
 
 
-@pytest.mark.parametrize("path", ["/v1/completions", "/infill"])
-def test_a_route_needs_a_valid_key_and_takes_it_from_any_origin(steered, model, key, path):
-    body = {"prompt": "x ="} | ({"input_prefix": ""} if path == "/infill" else {})
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/completions", {"prompt": "x ="}),
+        ("/infill", {"input_prefix": "x ="}),
+        ("/v1/responses", {"input": "Hello"}),
+        ("/v1/messages", {"messages": said("Hello")}),
+        ("/v1/messages/count_tokens", {"messages": said("Hello")}),
+    ],
+)
+def test_a_route_needs_a_valid_key_and_takes_it_from_any_origin(steered, model, key, path, body):
+    model.says("")
     foreign = bearing(key, Origin="https://example.com")
     statuses = [post(steered, path, body, h)[0] for h in (AFAR, bearing(UNKNOWN), foreign)]
     assert statuses == [401, 401, 200]
     assert post(steered, path, body, {"Authorization": f"Bearer {UNKNOWN}"})[0] == 200
+
+
+def test_anthropics_sdk_shows_its_key_in_a_header_of_its_own(steered, key):
+    asked = {"model": "any", "messages": said("Hello")}
+    with anthropic_sdk(steered, key, default_headers=bearing(UNKNOWN)) as sdk:
+        assert sdk.messages.count_tokens(**asked).input_tokens > 0
+        with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
+            sdk.with_options(api_key=UNKNOWN).messages.count_tokens(**asked)
 
 
 def test_a_socket_takes_its_key_from_a_header_or_a_first_frame(steered, model, key):
@@ -116,6 +135,8 @@ def test_a_key_past_its_rate_is_refused_on_every_front(steered, model):
     eager = bearing(steered.key("create", "eager"))
     steered.redis.set("hotloop:requests:key-eager", limits.REQUESTS_PER_MINUTE, ex=PATIENCE)
     wait_for(lambda: post(steered, "/infill", {"input_prefix": ""}, eager)[0] == 429, "the count")
+    assert post(steered, "/v1/responses", {"input": "Hello"}, eager)[0] == 429
+    assert '"rate_limit_error"' in post(steered, "/v1/messages", {"messages": []}, eager)[1]
     with steered.client(additional_headers=eager) as client:
         [error] = client.ask(COMPLETE)
     assert (error["code"], "6,000 requests" in error["message"]) == ("rate_limited", True)

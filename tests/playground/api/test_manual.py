@@ -8,8 +8,10 @@ from pathlib import Path
 import playwright
 import pytest
 
-from playground.api.exchange import STATUSES
-from playground.api.openai.bodies import NEUTRAL, WITHOUT_EFFECT
+from playground.api.anthropic import bodies as anthropic_bodies
+from playground.api.errors import STATUSES
+from playground.api.openai import bodies as chat_bodies
+from playground.api.openai.responses import bodies as response_bodies
 from playground.api.websocket.schema import websocket_schema
 from tests.playground.stack import PATIENCE, ROOT
 
@@ -32,6 +34,7 @@ def example(stack, name, language, number=0):
         ("client", 0, r"\+ b.*Paris.* tokens/s\n"),
         ("client", 1, r"\[' n.*', ' 4.*'\]"),
         ("http", 0, "Paris"),
+        ("http", 1, r". \d+\n"),
     ],
 )
 def test_a_python_example(stack, capsys, name, number, printed):
@@ -63,5 +66,7 @@ def test_the_websockets_page_names_every_field():
 
 
 def test_the_routes_page_names_every_field_and_code():
-    names = {*NEUTRAL, *WITHOUT_EFFECT, *STATUSES}
+    names = {*STATUSES}
+    for bodies in (anthropic_bodies, chat_bodies, response_bodies):
+        names |= {*bodies.NEUTRAL, *bodies.WITHOUT_EFFECT}
     assert {name for name in names if f"`{name}`" not in page("http")} == set()

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from playground import limits
-from playground.api.openai.bodies import NEUTRAL
+from playground.api.openai.bodies import NEUTRAL, NEUTRAL_FOR_COMPLETIONS
 from tests.playground.api.anything import any_changes
 from tests.playground.api.ways import objects_of, post, posting, said
 
@@ -40,11 +40,18 @@ def error_of(server, path, body):
         (TEXT, {"max_token": 1}, "max_token", "is not a known field"),
         (TEXT, {"logprobs": 0}, "logprobs", "doesn't support logprobs"),
         (TEXT, {"echo": True}, "echo", "doesn't support echo"),
-        (CHAT, {"presence_penalty": 1}, "presence_penalty", "doesn't support"),
+        (CHAT, {"presence_penalty": 3}, "presence_penalty", "must be from -2 to 2"),
         (CHAT, {"logit_bias": {"5": 1}}, "logit_bias", "doesn't support"),
-        (CHAT, {"tools": [{"type": "function"}]}, "tools", "doesn't support"),
-        (CHAT, {"response_format": {"type": "json_object"}}, "response_format", "doesn't support"),
-        (CHAT, {"min_p": 0.1}, "min_p", "doesn't support"),
+        (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function", "is required"),
+        (CHAT, {"tools": [{"type": "custom"}]}, "tools[0].type", "must be 'function'"),
+        (CHAT, {"tool_choice": {"name": "read"}}, "tool_choice", "an object like"),
+        (CHAT, {"tool_choice": "required"}, "tool_choice", "there are no tools"),
+        (CHAT, {"response_format": {"type": "xml"}}, "response_format", "has the type 'xml'"),
+        (CHAT, {"chat_template_kwargs": {"documents": "x"}}, None, "no template option 'doc"),
+        (CHAT, {"reasoning_effort": "lots"}, "reasoning_effort", "must be 'none'"),
+        (CHAT, {"messages": said(None)}, "messages[0]", "content is required"),
+        (TEXT, {"response_format": {"type": "json_object"}}, "response_format", "doesn't support"),
+        (CHAT, {"min_p": 2}, "min_p", "must be from 0 to 1"),
         (CHAT, {"max_completion_tokens": "1"}, "max_completion_tokens", "whole number"),
         (CHAT, {"prediction": "text"}, "prediction", "must be like"),
         (CHAT, {"messages": []}, None, "at least one message"),
@@ -63,9 +70,18 @@ def test_a_bad_field_is_refused_by_name(steered, model, path, fields, param, cau
 
 
 def test_every_neutral_value_is_accepted(steered, model):
-    for values in (dict.fromkeys(NEUTRAL), {name: v[0] for name, v in NEUTRAL.items() if v}):
+    neutral = NEUTRAL | NEUTRAL_FOR_COMPLETIONS
+    for values in (dict.fromkeys(neutral), {name: v[0] for name, v in neutral.items() if v}):
         nulls = dict.fromkeys(["stop", "seed", "n", "stream", "stream_options", "prediction"])
-        assert post(steered, CHAT, GOOD[CHAT] | values | nulls | {"user": "me"})[0] == 200
+        for path in (TEXT, CHAT):
+            assert post(steered, path, GOOD[path] | values | nulls | {"user": "me"})[0] == 200
+
+
+def test_llama_vims_min_p_comes_before_its_temperature(steered, model):
+    model.says("")
+    asked = {"samplers": ["min_p", "temperature"], "min_p": 0.1, "temperature": 0.5}
+    assert post(steered, TEXT, GOOD[TEXT] | asked)[0] == 200
+    assert model.jobs[0].sampling.min_p == pytest.approx(0.01)
 
 
 def test_the_settings_reach_the_model(steered, model):
@@ -119,7 +135,8 @@ def test_a_bad_request_says_why(steered, path, body, status, cause):
 
 FIELDS = """prompt suffix messages model n stream stream_options stop seed max_tokens n_predict
 max_completion_tokens temperature top_k top_p min_p samplers prediction logprobs input_prefix
-input_suffix input_extra n_indent t_max_predict_ms n_cmpl response_fields""".split()  # noqa: SIM905
+input_suffix input_extra n_indent t_max_predict_ms n_cmpl response_fields tools tool_choice
+response_format reasoning_effort chat_template_kwargs repeat_penalty""".split()  # noqa: SIM905
 
 
 @settings(

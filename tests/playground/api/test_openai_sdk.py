@@ -84,7 +84,7 @@ def test_each_prompt_gets_n_choices_that_a_seed_repeats(sdk):
 
 def test_errors_become_the_sdks_own(sdk):
     with pytest.raises(openai.BadRequestError) as refused:
-        sdk.chat.completions.create(**QUESTION, frequency_penalty=0.5, stream=True)
+        sdk.chat.completions.create(**QUESTION, frequency_penalty=5, stream=True)
     assert (refused.value.param, refused.value.code) == ("frequency_penalty", "invalid_request")
     with pytest.raises(openai.AuthenticationError, match="unknown, or was revoked"):
         sdk.models.list(extra_headers={"X-Forwarded-For": "127.0.0.1"})

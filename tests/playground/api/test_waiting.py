@@ -1,10 +1,34 @@
 """Named to run last, when most of its minute has gone by."""
 
+import json
 import time
+from contextlib import ExitStack
 
 import pytest
 
+from tests.playground.api.ways import objects_of, posting, said
 from tests.playground.stack import wait_for
+
+
+def test_a_stream_is_kept_alive_while_its_prompt_is_read_or_waits(steered, model):
+    asked = {
+        "/v1/chat/completions": ({"messages": said("Hello")}, "chat.completion.chunk"),
+        "/v1/messages": ({"messages": said("Hello")}, "ping"),
+        "/v1/responses": ({"input": "Hello"}, "response.in_progress"),
+    }
+    model.says("Z")
+    model.stalled = True
+    with ExitStack() as opened:
+        opened.callback(setattr, model, "stalled", False)
+        connections = [
+            opened.enter_context(posting(steered, path, body | {"stream": True}))
+            for path, (body, _) in asked.items()
+        ]
+        streams = [objects_of(connection.getresponse()) for connection in connections]
+        for stream, (_, kind) in zip(streams, asked.values(), strict=True):
+            assert any(kind in event.values() for event in stream)
+        model.stalled = False
+        assert all('"Z"' in json.dumps(list(stream)) for stream in streams)
 
 
 @pytest.mark.parametrize("way", ["socket", "lsp", "openai"])

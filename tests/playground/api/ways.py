@@ -60,7 +60,7 @@ def objects_of(response):
         yield json.load(response)
         return
     for line in response:
-        if line not in (b"\n", b"data: [DONE]\n"):
+        if line not in (b"\n", b"data: [DONE]\n") and not line.startswith(b"event: "):
             yield json.loads(line.removeprefix(b"data: "))
 
 

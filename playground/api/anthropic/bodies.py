@@ -1,0 +1,137 @@
+"""The body of a request for a message, or for the count of its tokens."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from inference.limits import WHOLE_CONTEXT
+from inference.request import Chat, Message, ResponseFormat, Tool, ToolChoice
+from playground.api.anthropic.blocks import Text, Turn
+from playground.api.bodies import Body, supported, text_as_list
+from playground.api.reading import json_text, read_model, worded
+from playground.api.strict import Items, Lenient, Strict
+
+NEUTRAL: dict[str, list[Any]] = {"container": [], "mcp_servers": [[]]}
+# Labels and hints for Anthropic's caches and billing.
+WITHOUT_EFFECT = {
+    "cache_control",
+    "diagnostics",
+    "inference_geo",
+    "metadata",
+    "service_tier",
+    "speed",
+}
+# Claude Code's first system block. It changes between requests, and would empty every cache.
+BILLING_HEADER = "x-anthropic-billing-header:"
+MODES: dict[str, ToolChoice] = {
+    "auto": "auto",
+    "none": "none",
+    "any": "required",
+    "tool": "required",
+}
+
+
+def read_body(fields: dict[str, Any]) -> "MessagesBody":
+    return read_model(MessagesBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
+
+
+class ToolDefinition(Lenient):
+    type: Annotated[
+        Literal["custom"] | None,
+        worded("Hotloop has no built-in tools, such as web search. Give each an input_schema."),
+    ] = None
+    name: str
+    description: str | None = None
+    input_schema: dict[str, Any]
+    input_examples: Items[dict[str, Any]] | None = None
+    strict: bool | None = None
+    defer_loading: bool | None = None
+
+    def tool(self) -> Tool:
+        examples = (f"\nExample: {json_text(example)}" for example in self.input_examples or ())
+        description = (self.description or "") + "".join(examples)
+        return Tool(self.name, description, json_text(self.input_schema), bool(self.strict))
+
+
+class Choice(Strict):
+    type: Literal["auto", "none", "any", "tool"] = "auto"
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+    @model_validator(mode="after")
+    def _names_a_tool(self) -> Self:
+        if (self.type == "tool") != (self.name is not None):
+            raise ValueError("tool_choice must have a name if its type is tool, and only then.")
+        return self
+
+
+class ThinkingSettings(Strict):
+    type: Literal["enabled", "adaptive", "disabled"] = "disabled"
+    budget_tokens: int | None = None  # a target, and no model here has a way to aim for one
+    display: Literal["summarized", "omitted"] | None = None
+
+
+class OutputFormat(Strict):
+    type: Literal["json_schema"]
+    rules: Annotated[dict[str, Any], Field(alias="schema")]
+
+
+class OutputSettings(Strict):
+    effort: str | None = None
+    format: OutputFormat | None = None
+
+
+class KeepThinking(Strict):
+    type: Annotated[str, Field(pattern="^clear_thinking_")]
+    keep: Literal["all"]
+
+
+class ContextSettings(Strict):
+    edits: Items[KeepThinking] = Field(default_factory=list)
+
+
+class MessagesBody(Body):
+    messages: Items[Turn]
+    system: Annotated[Items[Text], text_as_list("text")] = Field(default_factory=list)
+    max_tokens: int | None = WHOLE_CONTEXT
+    stop: Annotated[Items[str] | None, Field(alias="stop_sequences")] = None
+    tools: Items[ToolDefinition] = Field(default_factory=list)
+    tool_choice: Choice = Choice()
+    thinking: ThinkingSettings = ThinkingSettings()
+    output_config: OutputSettings = OutputSettings()
+    context_management: Annotated[
+        ContextSettings | None,
+        worded("Hotloop doesn't edit a conversation. Leave context_management out."),
+    ] = None
+
+    def chat(self) -> Chat:
+        messages, choice, form = self._messages(), self.tool_choice, self.output_config.format
+        is_begun = messages and messages[-1].role == "assistant" and not messages[-1].tool_calls
+        prefill = messages.pop().content if is_begun else ""
+        return Chat(
+            tuple(messages),
+            tools=self._offered_tools(),
+            tool_choice=MODES[choice.type],
+            allowed_tools=() if choice.name is None else (choice.name,),
+            parallel_tool_calls=not choice.disable_parallel_tool_use and choice.type != "tool",
+            response_format=ResponseFormat(json_text(form.rules)) if form else None,
+            reasoning=self.thinking.type != "disabled",
+            prefill=prefill,
+        )
+
+    def _messages(self) -> list[Message]:
+        system = [block.text for block in self.system if not block.text.startswith(BILLING_HEADER)]
+        messages = [Message("system", "\n\n".join(system))] if any(system) else []
+        users = (index for index, turn in enumerate(self.messages) if turn.role == "user")
+        last_user = max(users, default=0)
+        for index, turn in enumerate(self.messages):
+            if turn.clear_at != "next_user_message" or index >= last_user:
+                messages += turn.messages()
+        return messages
+
+    def _offered_tools(self) -> tuple[Tool, ...]:
+        """Returns the tools that the model sees. A deferred one waits for a message to load it."""
+        changes = dict(change for turn in self.messages for change in turn.tool_changes())
+        return tuple(
+            tool.tool() for tool in self.tools if changes.get(tool.name, not tool.defer_loading)
+        )

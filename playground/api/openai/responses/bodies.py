@@ -1,0 +1,117 @@
+"""The body of a request for a response."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from inference.request import Chat, Message, ToolChoice
+from playground.api.bodies import Body, supported
+from playground.api.chat import Effort, JsonSchema, PlainFormat, asks_to_reason
+from playground.api.openai.responses.items import Input, Item, full_name
+from playground.api.openai.responses.tools import AnyTool, OfferedTool, flattened
+from playground.api.reading import read_model, worded
+from playground.api.strict import Items, Lenient, Strict
+
+NEUTRAL: dict[str, list[Any]] = {
+    "background": [False],
+    "context_management": [[]],
+    "conversation": [],
+    "moderation": [],
+    "prompt": [],
+    "top_logprobs": [0],
+    "truncation": ["disabled"],
+}
+# Labels, hints for OpenAI's caches and billing, and settings of its built-in tools.
+WITHOUT_EFFECT = {
+    "client_metadata",
+    "max_tool_calls",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "service_tier",
+    "stream_options",
+    "user",
+}
+
+
+def read_body(fields: dict[str, Any]) -> "ResponseBody":
+    return read_model(ResponseBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
+
+
+class NamedTool(Lenient):
+    type: Literal["function", "custom"]
+    name: str
+    namespace: str | None = None
+
+
+class AllowedTools(Strict):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"]
+    tools: Annotated[Items[NamedTool], Field(min_length=1)]
+
+
+class SchemaFormat(JsonSchema):
+    type: Literal["json_schema"]
+
+
+class TextSettings(Strict):
+    format: Annotated[PlainFormat | SchemaFormat, Field(discriminator="type")] | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None  # a hint, which no model here takes
+
+
+class ReasoningSettings(Strict):
+    effort: Effort | None = None
+    summary: str | None = None  # the reasoning always comes whole
+
+
+class ResponseBody(Body):
+    input: Input = Field(default_factory=list)
+    instructions: str | None = None
+    previous_response_id: str | None = None
+    store: bool = True
+    max_tokens: Annotated[int | None, Field(ge=0, alias="max_output_tokens")] = None
+    tools: Items[AnyTool] = Field(default_factory=list)
+    tool_choice: Annotated[
+        ToolChoice | NamedTool | AllowedTools,
+        worded(
+            'tool_choice must be "auto", "none", "required", an object like {"type": "function", '
+            '"name": …}, or one of the type allowed_tools that lists some of those.'
+        ),
+    ] = "auto"
+    parallel_tool_calls: bool = True
+    text: TextSettings = TextSettings()
+    reasoning: ReasoningSettings = ReasoningSettings()
+    include: Items[Literal["reasoning.encrypted_content"]] = Field(default_factory=list)
+    metadata: dict[str, str] = Field(default_factory=dict)
+
+    @cached_property
+    def offered_tools(self) -> list[OfferedTool]:
+        return list(flattened(self.tools))
+
+    def chat(self, items: list[Item]) -> Chat:
+        """Returns the chat of `items`, which are those of earlier responses and then `input`."""
+        system = [Message("system", self.instructions)] if self.instructions else []
+        mode, allowed = self._choice()
+        is_named = isinstance(self.tool_choice, NamedTool)
+        return Chat(
+            (*system, *(item.message() for item in items)),
+            tools=tuple(offered.tool for offered in self.offered_tools),
+            tool_choice=mode,
+            allowed_tools=tuple(full_name(tool.namespace, tool.name) for tool in allowed),
+            parallel_tool_calls=self.parallel_tool_calls and not is_named,
+            response_format=self.text.format.response_format() if self.text.format else None,
+            reasoning=asks_to_reason(self.reasoning.effort),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the fields that a response repeats."""
+        names = {"instructions", "previous_response_id", "store", "max_tokens", "metadata"}
+        names |= {"tools", "tool_choice", "parallel_tool_calls", "text", "reasoning"}
+        return self.model_dump(include=names | {"temperature", "top_p"}, by_alias=True)
+
+    def _choice(self) -> tuple[ToolChoice, list[NamedTool]]:
+        if isinstance(choice := self.tool_choice, NamedTool):
+            return "required", [choice]
+        return (choice.mode, choice.tools) if isinstance(choice, AllowedTools) else (choice, [])
