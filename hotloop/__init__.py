@@ -2,6 +2,7 @@
 
 from hotloop.clients import AsyncClient, Client
 from hotloop.replies import (
+    CallDelta,
     Delta,
     Done,
     HotloopError,
@@ -12,7 +13,7 @@ from hotloop.replies import (
     Stats,
     Step,
 )
-from hotloop.requests import Message, Options
+from hotloop.requests import ChatOptions, Message, Options, ToolCall
 from hotloop.streams import AsyncStream, Stream
 
 __version__ = "0.1.0"
@@ -20,6 +21,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AsyncClient",
     "AsyncStream",
+    "CallDelta",
+    "ChatOptions",
     "Client",
     "Delta",
     "Done",
@@ -33,4 +36,5 @@ __all__ = [
     "Stats",
     "Step",
     "Stream",
+    "ToolCall",
 ]

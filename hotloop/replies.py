@@ -43,6 +43,7 @@ class Stats:
     model: str
     dtype: str
     ranks: int
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +67,26 @@ class Queued:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CallDelta:
+    """A piece of a tool call's arguments. A call's first piece has its id and its name."""
+
+    index: int
+    arguments: str
+    id: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Delta:
-    """The next piece of text. A run's says which reply it is of, and what that rewrites."""
+    """The next piece of a reply. A run's says which reply it is of, and what that rewrites."""
 
     seq: int
     text: str
     tokens: int
     attempt: int | None = None
     place: str | None = None
+    reasoning: str = ""
+    tool_calls: tuple[CallDelta, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +158,9 @@ def read_reply(frame: dict[str, Any], *, is_run: bool) -> Reply | Failure | None
         return _build(Done, frame | {"stats": _build(Stats, frame["stats"])})
     if frame["type"] == "step" and frame.get("stats"):
         return _build(Step, frame | {"stats": _build(Stats, frame["stats"])})
+    if frame["type"] == "delta":
+        calls = tuple(_build(CallDelta, call) for call in frame.get("tool_calls", ()))
+        return _build(Delta, frame | {"tool_calls": calls})
     kinds = (kind for kind, name in REPLY_TYPES.items() if name == frame["type"])
     return next((_build(kind, frame) for kind in kinds), None)
 

@@ -2,14 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar, Unpack
 
 S = TypeVar("S")
 
 
+class CalledFunction(TypedDict):
+    name: str
+    arguments: str  # a JSON object, as text
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: CalledFunction
+
+
 class Message(TypedDict):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    reasoning: NotRequired[str]
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
 
 
 class Options(TypedDict, total=False):
@@ -17,10 +31,25 @@ class Options(TypedDict, total=False):
     temperature: float
     top_k: int
     top_p: float
+    min_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
     seed: int
     stop: str | list[str]
     prediction: str
     model: str
+
+
+class ChatOptions(Options, total=False):
+    """The further settings of a chat, each in the form that OpenAI's chat completions take."""
+
+    tools: list[dict[str, Any]]
+    tool_choice: str | dict[str, Any]
+    parallel_tool_calls: bool
+    response_format: dict[str, Any]
+    reasoning_effort: str
+    chat_template_kwargs: dict[str, bool]
 
 
 class Requests(ABC, Generic[S]):
@@ -39,7 +68,7 @@ class Requests(ABC, Generic[S]):
             "complete", prefix=prefix, suffix=suffix, path=path, context=files, **options
         )
 
-    def chat(self, messages: str | Sequence[Message], **options: Unpack[Options]) -> S:
+    def chat(self, messages: str | Sequence[Message], **options: Unpack[ChatOptions]) -> S:
         """The assistant's next message. A string is one message from the user."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Generic, TypeVar
 
 from hotloop.replies import Delta, Done, Failure, HotloopError, Reply, RunDone
+from hotloop.requests import CalledFunction, Message, ToolCall
 
 Inbox = TypeVar("Inbox")
 
@@ -20,6 +21,8 @@ class _Replies(Generic[Inbox]):
         self._tell = tell
         self._is_run = is_run
         self._pieces: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[ToolCall] = []
         self._ending: Done | RunDone | Failure | None = None
 
     def cancel(self) -> None:
@@ -33,8 +36,22 @@ class _Replies(Generic[Inbox]):
     def _note(self, reply: Reply | Failure) -> None:
         if isinstance(reply, Delta):
             self._pieces.append(reply.text)
+            self._reasoning.append(reply.reasoning)
+            for piece in reply.tool_calls:
+                if piece.id and piece.name:
+                    function = CalledFunction(name=piece.name, arguments="")
+                    self._calls.append(ToolCall(id=piece.id, type="function", function=function))
+                self._calls[piece.index]["function"]["arguments"] += piece.arguments
         elif isinstance(reply, Done | RunDone | Failure):
             self._ending = reply
+
+    def _message(self) -> Message:
+        message = Message(role="assistant", content="".join(self._pieces))
+        if reasoning := "".join(self._reasoning):
+            message["reasoning"] = reasoning
+        if self._calls:
+            message["tool_calls"] = self._calls
+        return message
 
     def _leave(self) -> None:
         if not (self._ending or self._is_run):
@@ -69,6 +86,11 @@ class Stream(_Replies[queue.SimpleQueue[Reply | Failure]]):
         self.wait()
         return "".join(self._pieces)
 
+    def message(self) -> Message:
+        """Returns a chat's whole reply, with its reasoning and calls, as the next chat takes it."""
+        self.wait()
+        return self._message()
+
 
 class AsyncStream(_Replies[asyncio.Queue[Reply | Failure]]):
     async def __aiter__(self) -> AsyncIterator[Reply]:
@@ -90,3 +112,7 @@ class AsyncStream(_Replies[asyncio.Queue[Reply | Failure]]):
     async def text(self) -> str:
         await self.wait()
         return "".join(self._pieces)
+
+    async def message(self) -> Message:
+        await self.wait()
+        return self._message()
