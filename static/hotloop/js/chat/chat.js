@@ -96,8 +96,9 @@ export class Chat {
       const { messages, code, notes } = compose(question, excerpt, earlier, room);
       Object.assign(turn, { code, notes });
       view.note("Waiting for the model…");
-      const onText = (text) => {
-        if (!turn.answer) view.note("Writing…");
+      const onText = (text, reasoning) => {
+        if (!turn.answer && (text || reasoning)) view.note(text ? "Writing…" : "Thinking…");
+        if (reasoning) view.think(reasoning);
         turn.answer += text;
         view.feed.push(text);
       };
@@ -135,10 +136,18 @@ export class Chat {
     });
     const about = turn.subject && element("small", "", turn.subject);
     const [leftOut, footer] = [element("p", "left-out"), element("p", "note")];
+    const thoughts = document.createTextNode("");
+    const reasoning = element(
+      "details",
+      { className: "reasoning", hidden: true },
+      element("summary", "", "Reasoning"),
+      element("p", "", thoughts),
+    );
     const answer = element(
       "div",
       { className: "answer", ariaBusy: true },
       leftOut,
+      reasoning,
       markdown.root,
       footer,
     );
@@ -155,7 +164,8 @@ export class Chat {
         footer.classList.toggle("problem", Boolean(turn.failed));
         answer.ariaBusy = false;
       });
-    return { feed, note, finish };
+    const think = (text) => (thoughts.appendData(text), (reasoning.hidden = false));
+    return { feed, note, think, finish };
   }
 
   /** Beside what is stored, which another tab may have added to. */

@@ -11,7 +11,7 @@ export class Model {
     this.#sampling = sampling;
   }
 
-  /** Calls `onText` with each piece, and then `onEnd` with the `done` or `error` frame. */
+  /** Calls `onText` with each piece of text and of reasoning, and then `onEnd` with the ending. */
   generate(label, frame, onText, onEnd) {
     const gauge = this.#speed.gauge(label);
     return this.#socket.request({ ...frame, ...this.#sampling.values }, (reply) => {
@@ -19,7 +19,7 @@ export class Model {
         gauge.queued(reply.position);
       } else if (reply.type === "delta") {
         gauge.add(reply.tokens);
-        onText(reply.text);
+        onText(reply.text, reply.reasoning);
       } else if (reply.type === "done" || reply.type === "error") {
         gauge.end(reply.stats);
         onEnd(reply);
