@@ -55,6 +55,7 @@ class Pass:
     seconds: float  # since the pass before it ended, or since the job began
     experts: int = 0  # that it read, over all layers, if the engine counts them
     foreseen: int = 0  # of its first token's experts, those that were guessed ahead of the router
+    forced: int = 0  # of its tokens, the last ones, which a Constraint added without sampling
 
 
 class Proposer(Protocol):

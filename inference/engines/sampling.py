@@ -6,7 +6,6 @@ drafted token is right exactly when it equals the sampled one. The kernel's twin
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -77,12 +76,6 @@ def _least_in_nucleus(scores: Tensor, top_p: float) -> Tensor:
         if not short[-1]:
             break
     return ranked[short[:-1].sum()]
-
-
-@lru_cache(maxsize=64)
-def sorted_ids(tokens: frozenset[int]) -> NDArray[np.int64]:
-    """Kept, since a set that heals a token may hold half the vocabulary, and comes again."""
-    return np.sort(np.fromiter(tokens, np.int64, len(tokens)))
 
 
 def sample(

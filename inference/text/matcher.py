@@ -1,7 +1,7 @@
 """Compiles grammars with llguidance, and follows a reply through one."""
 
 from collections import OrderedDict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
 
@@ -79,9 +79,9 @@ class Grammars:
         self._kept: OrderedDict[tuple[str, str], LLMatcher] = OrderedDict()
         self._lock = Lock()
 
-    def compile(self, owner: str, grammar: str) -> Future[Matcher]:
-        """Returns a matcher at the grammar's start. A bad grammar raises `InferenceError`."""
-        return self._threads.submit(self._matcher, owner, grammar)
+    def compile(self, owner: str, write: Callable[[], str]) -> Future[Matcher]:
+        """Returns a matcher at the start of what `write` gives. A bad one raises `InferenceError`."""
+        return self._threads.submit(lambda: self._matcher(owner, write()))
 
     def _matcher(self, owner: str, grammar: str) -> Matcher:
         with self._lock:

@@ -2,20 +2,27 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from inference.engines.cache import KVCache
 from inference.engines.meter import Meter
-from inference.engines.protocol import Job, Pass
+from inference.engines.protocol import Engine, Job, Pass
+from inference.engines.token_set import NO_TOKENS
 from inference.errors import InferenceError
 from inference.events import Done, FinishReason, Stats
+from inference.text.constraint import Constraint
+from inference.text.matcher import Matcher
 from inference.transport.codec import decode_request
 from inference.validation import validate
 from inference.worker.link import Claim
 from inference.worker.outbox import Outbox
 from inference.worker.runtime import Runtime
+from inference.worker.steering import Steering
 from inference.worker.turns import Turns
+
+GRAMMAR_WAIT = 0.001  # seconds between looks at the queue, while a grammar compiles
 
 
 class Generation:
@@ -41,8 +48,15 @@ class Generation:
         self._cached_tokens = self._drafted = self._accepted = 0
         self._first_token_ms: float | None = None
         self._reason: FinishReason | None = None
-        if claim.sent:
-            self._catch_up()
+        self._engine: Engine = runtime.engine
+        self._compiling: Future[Matcher] | None = None
+        outbox.take_parts = self._reply.take_parts
+        if self._request.count_only:
+            self._reason = "length"
+        elif self._prepared.grammar:
+            self._compiling = runtime.grammars.compile(self._request.owner, self._prepared.grammar)
+        else:
+            self._begin(self._prepared.constraint)
 
     @property
     def over(self) -> bool:
@@ -53,20 +67,23 @@ class Generation:
     def should_yield(self) -> bool:
         outranked = self._outbox.outranked and not self._claim.urgent
         draining = self._claim.link.draining.is_set()
-        return outranked and not (self._turns.protected or draining or self.over)
+        protected = self._turns.protected and not self._compiling
+        return outranked and not (protected or draining or self.over)
 
     def write_slice(self) -> None:
+        if self._compiling:
+            self._wait_for_grammar(self._compiling)
+            return
         job = self._rest_of_job()
         with self._runtime.caches.borrow(self._request, job.prompt, job.max_tokens) as cache:
             if self._cache is None:
                 self._cached_tokens = len(cache.tokens)
             self._cache = cache
-            with closing(self._runtime.engine.generate(job, cache)) as passes:
+            with closing(self._engine.generate(job, cache)) as passes:
                 for step in passes:
                     self._claim.link.progressed = time.monotonic()
                     self._take(step)
-                    strayed = step.tokens and self._reply.required
-                    if strayed or self.over or self.should_yield:
+                    if self.over or self.should_yield:
                         break
             cache.truncate(len(self._job.prompt) + len(self._written))
 
@@ -85,13 +102,30 @@ class Generation:
             self._outbox.hold(self._reply.flush())
         elif self._outbox.wanted:
             return None
-        return Done(self._reason or "cancelled", self._stats(), self._prepared.notice)
+        reason, notice = self._reason or "cancelled", self._prepared.notice
+        return Done(reason, self._stats(), notice, stop_string=self._reply.stop_string)
 
-    def _catch_up(self) -> None:
+    def _wait_for_grammar(self, compiling: Future[Matcher]) -> None:
+        """Waits only a moment, and then looks for a cancel or a keystroke."""
+        if wait([compiling], GRAMMAR_WAIT).done:
+            self._compiling = None
+            self._begin(compiling.result())
+        else:
+            self._outbox.send()
+
+    def _begin(self, constraint: Constraint | None) -> None:
+        if constraint:
+            self._engine = Steering(self._engine, constraint, self._runtime.weights.device.type)
+        if self._claim.sent:
+            self._catch_up(constraint)
+
+    def _catch_up(self, constraint: Constraint | None) -> None:
         """Reads what earlier workers wrote as if it were its own, which restores what they held."""
         sent = self._claim.sent
         self._written = [token for delta in sent for token in delta.retyped_ids + delta.token_ids]
-        text, count = self._reply.feed(self._written)
+        allowed = not constraint or all(map(constraint.advance, self._written))
+        text, count = self._reply.feed(self._written) if allowed else ("", 0)
+        self._reply.take_parts()  # they were sent with their tokens
         if count < len(self._written) or not text.startswith("".join(d.text for d in sent)):
             raise InferenceError(
                 "worker_lost",
@@ -103,7 +137,7 @@ class Generation:
 
     def _note_end(self) -> None:
         if self._reply.ended:
-            self._reason = "stop"
+            self._reason = self._reply.finish_reason
         elif self._tokens_left <= 0:
             self._reason = "length"
 
@@ -112,7 +146,7 @@ class Generation:
             return self._job
         prompt = (*self._job.prompt, *self._written)
         left = self._tokens_left
-        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=self._reply.required)
+        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=NO_TOKENS)
 
     @property
     def _tokens_left(self) -> int:
@@ -144,9 +178,10 @@ class Generation:
         if not self._outbox.token_count:
             self._outbox.retyped = tuple(self._written[: self._reply.retyped])
         self._outbox.add(text, tokens)
-        self._furthest = known + count - 1
+        sampled = len(step.tokens) - step.forced
+        self._furthest = known + min(count, sampled) - 1
         self._drafted += step.positions - known
-        self._accepted += min(count, len(step.tokens) - 1)
+        self._accepted += min(count, max(sampled - 1, 0))
         if rereads:
             self._meter.passes += 1  # most of its time was prefill
         else:
@@ -174,4 +209,5 @@ class Generation:
             accepted_draft_tokens=self._accepted,
             rejected_draft_tokens=self._drafted - self._accepted,
             prompt_cut=bool(self._prepared.notice),
+            reasoning_tokens=self._reply.reasoning_tokens,
         )

@@ -9,6 +9,7 @@ from inference.errors import InferenceError
 from inference.memory import held_bytes
 from inference.models.weights import Weights
 from inference.status import WorkerInfo
+from inference.text.matcher import Grammars
 from inference.text.prompter import Prompter
 from inference.worker.caches import CachePool
 
@@ -19,6 +20,7 @@ class Runtime:
     weights: Weights
     engine: Engine
     prompter: Prompter
+    grammars: Grammars
     caches: CachePool
 
     def memory_bytes(self) -> int:

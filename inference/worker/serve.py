@@ -75,7 +75,7 @@ def _work(stats: Stats) -> str:
 
 def _failure(claim: Claim, error: Exception) -> Failed:
     if isinstance(error, InferenceError):
-        return Failed(error.code, str(error))
+        return Failed.of(error)
     if is_out_of_memory(error):
         return Failed(
             "out_of_memory",

@@ -20,6 +20,7 @@ from inference.memory import is_out_of_memory
 from inference.models.loading.hub import locate, locate_default
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
+from inference.text.matcher import Grammars
 from inference.text.prompter import Prompter
 from inference.worker.caches import CachePool
 from inference.worker.options import Options
@@ -67,7 +68,9 @@ def _load(
 ) -> Runtime:
     precision, context = place.fit.precision, place.fit.context
     longest = options.context or limits.COMPLETION_PROMPT_TOKENS.get(device.type)
-    prompter = Prompter(folder, place.budget.sizes.vocab, context, longest)
+    vocab = place.budget.sizes.vocab
+    prompter = Prompter(folder, vocab, context, longest)
+    grammars = Grammars(prompter.tokenizer, vocab, prompter.stop_tokens)
     read_ceiling = measure_read_ceiling(device)
 
     log.info(
@@ -99,7 +102,7 @@ def _load(
         fill_in_middle=prompter.fill_in_middle,
         read_ceiling=read_ceiling,
     )
-    return Runtime(info, place.model.weights, engine, prompter, caches)
+    return Runtime(info, place.model.weights, engine, prompter, grammars, caches)
 
 
 def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:

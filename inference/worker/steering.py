@@ -10,9 +10,13 @@ the host checks its tokens. The token at each position is, by the first rule tha
 No rule asks where a pass, a slice or a worker's part began, so none of those changes a reply.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
 
+from inference.engines.cache import KVCache
+from inference.engines.protocol import Engine, Job, Pass
 from inference.engines.token_set import NO_TOKENS
 from inference.errors import InferenceError
 from inference.text.constraint import Constraint
@@ -25,48 +29,85 @@ LONG_RUN = 8
 WORTH_STOPPING = {"cpu": 1, "cuda": LONG_RUN}
 
 
-@dataclass(frozen=True)
-class Steered:
-    kept: tuple[int, ...]  # the start of what the engine wrote
-    forced: tuple[int, ...] = ()  # what follows that
-    restart: bool = False  # the engine must start again after both
-
-
 class Steering:
-    def __init__(self, constraint: Constraint, end_tokens: frozenset[int], device: str) -> None:
-        self._constraint = constraint
-        self._end_tokens = end_tokens
+    """An engine for one reply. Each job must go on from all that the earlier ones yielded."""
+
+    def __init__(self, engine: Engine, constraint: Constraint, device: str) -> None:
+        self.name = engine.name
+        self._engine, self._constraint = engine, constraint
         self._worth_stopping = WORTH_STOPPING[device]
-        self.required = NO_TOKENS  # if it holds any, the engine must go on with one of them
+        self._required = NO_TOKENS  # if it holds any, the engine must go on with one of them
 
-    def replay(self, tokens: Sequence[int]) -> bool:
-        """Takes what another worker wrote, and returns whether all of it was allowed."""
-        return all(map(self._constraint.advance, tokens))
+    def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
+        """As an engine's, but forced tokens may run past the cache's end.
 
-    def steer(self, tokens: tuple[int, ...]) -> Steered:
-        """Takes a pass's tokens, and returns what the reply gains."""
-        constraint, was_masked = self._constraint, bool(self.required)
-        self.required = NO_TOKENS
+        A pass that adds no allowed token is left out, and its time counts in the next one that does.
+        """
+        self._required = self._required or job.first_tokens
+        written: list[int] = []
+        restarted: float | None = None
+        while True:
+            launch = replace(
+                job,
+                prompt=(*job.prompt, *written),
+                max_tokens=job.max_tokens - len(written),
+                first_tokens=self._required,
+                script=job.script[len(written) :],
+            )
+            with closing(self._engine.generate(launch, cache)) as passes:
+                for step in passes:
+                    if step.tokens and restarted:
+                        step = replace(step, seconds=time.perf_counter() - restarted)  # noqa: PLW2901
+                        restarted = None
+                    kept = self._allowed_start(step.tokens)
+                    written += kept
+                    if step.tokens and (kept != step.tokens or self._should_stop(job, kept)):
+                        break
+                    yield step
+                else:
+                    return
+                restarted = time.perf_counter()
+            cache.truncate(len(job.prompt) + len(written) - 1)
+            forced = self._take_forced(job, job.max_tokens - len(written))
+            written += forced
+            if not forced and kept != step.tokens:
+                self._required = self._constraint.allowed()
+            if kept or forced:
+                yield replace(step, tokens=kept + forced, forced=len(forced))
+            else:
+                restarted -= step.seconds
+            full = len(job.prompt) + len(written) >= job.final_length(cache.capacity)
+            if full or (forced and forced[-1] in job.stop_tokens):
+                return
+
+    def _allowed_start(self, tokens: tuple[int, ...]) -> tuple[int, ...]:
+        """Takes tokens up to the first that isn't allowed, or that begins a long forced run."""
+        constraint = self._constraint
         for count, token in enumerate(tokens):
             if len(constraint.forced()) < LONG_RUN and constraint.advance(token):
-                continue
-            if was_masked and not count:
+                self._required = NO_TOKENS
+            elif self._required:
                 raise InferenceError(
                     "internal_error",
                     "The model gave no usable scores. Its weights may be damaged, or overflow in "
                     "this --dtype.",
                 )
-            if not constraint.forced():
-                self.required = constraint.allowed()
-            return Steered(tokens[:count], self._take_forced(), restart=True)
-        forced = constraint.forced()
-        if len(forced) >= self._worth_stopping or not self._end_tokens.isdisjoint(forced):
-            return Steered(tokens, self._take_forced(), restart=True)
-        return Steered(tokens)
+            else:
+                return tokens[:count]
+        return tokens
 
-    def _take_forced(self) -> tuple[int, ...]:
-        run = tuple(self._constraint.forced())
-        self.replay(run)
-        after = tuple(self._constraint.forced())
-        ends = self._end_tokens.isdisjoint(run) and not self._end_tokens.isdisjoint(after)
-        return run + after if ends else run
+    def _should_stop(self, job: Job, kept: tuple[int, ...]) -> bool:
+        """Returns whether the tokens that are forced next are quicker to add than to wait for."""
+        forced = self._constraint.forced()
+        if not forced or kept[-1] in job.stop_tokens:
+            return False
+        return len(forced) >= self._worth_stopping or forced[0] in job.stop_tokens
+
+    def _take_forced(self, job: Job, most: int) -> tuple[int, ...]:
+        run: list[int] = []
+        while len(run) < most and (forced := self._constraint.forced()):
+            run.append(forced[0])
+            self._constraint.advance(run[-1])
+            if run[-1] in job.stop_tokens:
+                break
+        return tuple(run)
