@@ -16,7 +16,7 @@ LAYER_SECONDS = 12e-6  # that a layer with experts takes beside reading its weig
 
 ROUNDS = 2
 LEAST_IN_FLIGHT = 16 << 10  # bytes, on any card
-LANDING_CYCLES = 800  # for which a warp leaves a mailbox alone, after it has written its share
+LANDING_CYCLES = 400  # for which a warp leaves a mailbox alone, after it has written its share
 # The best of these differs by model and by card, so `trials` offers them all. The first is usual.
 # What a block has in flight, as the microseconds in which its share of memory reads that: while it
 # has weights in hand, and when it is running dry.

@@ -8,7 +8,6 @@
 #include "profile.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS;
-constexpr int HELD_TILES = smaller(divide_up(MAX_WIDTH * GROUP, 16), 3);  // more would spill
 static_assert(MAX_WIDTH <= TEAM_THREADS / HEAD_THREADS, "a team takes in the pass's keys in one go");
 
 INLINE int splits_up_to(int position) { return min(u32(position) / CHUNK + 1, SPLITS); }
@@ -130,13 +129,14 @@ struct AttentionJob {
 };
 
 // How a pass's attention is cut into jobs. A split's tiles go to one team, unless other teams would idle.
-class Attention {
+template <int WIDEST> class Attention {
+  static constexpr int HELD_TILES = smaller(divide_up(WIDEST * GROUP, 16), 3);  // more would spill
   const int first_index = uniform(team()) * BLOCKS + blockIdx.x;
   int splits, tiles, tiles_each, count;
   AttentionJob first;
 
   INLINE AttentionJob job(u32 index) const {
-    const int first_tile = index / KV_HEADS / splits * tiles_each;
+    const int first_tile = WIDEST * GROUP <= 16 ? 0 : index / KV_HEADS / splits * tiles_each;
     return {position,
             width,
             int(index % KV_HEADS),
@@ -146,7 +146,7 @@ class Attention {
   }
 
  public:
-  const int position = uniform(pass.position), width = uniform(pass.width);
+  const int position = uniform(pass.position), width = pass_width<WIDEST>();
 
   INLINE Attention() {
     splits = splits_up_to(position + width - 1);

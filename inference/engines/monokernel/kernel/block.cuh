@@ -1,13 +1,13 @@
 // A block's threads, and the state of the pass that they share.
 //
-// Eight warps compute. Two finish their products (finish.cuh), one lists the weights (stream.cuh), and one
-// copies them (ring.cuh). Every block keeps its own copy of the pass, and all reach the same
-// decisions from the same votes.
+// Eight warps compute. Two finish their products (finish.cuh), one lists the weights and chooses the
+// experts (stream.cuh), and one copies them (ring.cuh). Every block keeps its own copy of the pass, and
+// all reach the same decisions from the same votes.
 #pragma once
 #include "launch.cuh"
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS, FINISHERS = 64;
-enum Barrier { COMPUTE_BARRIER = 1, PASS_BARRIER, SUMS_READY, SUMS_FREE, ROUTED, TEAM_BARRIERS };
+enum Barrier { COMPUTE_BARRIER = 1, PASS_BARRIER, SUMS_READY, SUMS_FREE, TEAM_BARRIERS };
 
 INLINE int lane() { return thread() & 31; }
 INLINE int warp() { return thread() >> 5 & WARPS - 1; }
@@ -63,6 +63,9 @@ struct Pass {
   bool last;
 };
 __shared__ Pass pass;
+
+// The compute warps' stages are built three times: for passes of up to WIDEST = 1, 8 and 16 tokens.
+template <int WIDEST> INLINE int pass_width() { return WIDEST == 1 ? 1 : uniform(pass.width); }
 
 // Starts the finishers on the pass, or tells them that there are no more.
 INLINE bool meet_finishers(bool finished) { return sync_threads_or(PASS_BARRIER, THREADS + FINISHERS, finished); }

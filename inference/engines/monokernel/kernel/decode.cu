@@ -78,10 +78,12 @@ INLINE void write_reply() {
   for (int index = 0; !uniform(pass.last); ++index) {
     begin_pass();
     const bool samples = pass.position + pass.known == pass.length;
-    if (uniform(pass.width) <= 8)
+    if (const int width = uniform(pass.width); width == 1)
       run_model<1>(ring, set);
+    else if (width <= 8)
+      run_model<8>(ring, set);
     else
-      run_model<2>(ring, set);
+      run_model<16>(ring, set);
     count_votes(mailboxes[set]);
     if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
     if (const u64 ending = outcome(); uniform(ending >= CANCELLED)) {

@@ -11,12 +11,21 @@ template <int GROUPS> class Finisher {
   const int me = kept(thread() % FINISHERS), pair_of_tile = me >> 2 & 7, first_token = (me & 3) * 2 + (me >> 5);
   const int width = uniform(pass.width);
 
+  template <class M> static INLINE bool has_tile(int index) {
+    if constexpr (M::IS_ROUTED) {
+      if (index < M::guessed_tiles()) return true;
+      await_routes();
+      return index < uniform(M::tiles());
+    } else {
+      return index < M::tiles();
+    }
+  }
+
   // use(product) runs in every thread, so that it may shuffle.
   template <class M, class Use> INLINE void finish(const float2* biases, Use use) {
     float scales[GROUPS];
 #pragma unroll 1
-    for (int index = 0, tiles = uniform(M::tiles()); index < tiles; ++index) {
-      if (M::IS_ROUTED && !uniform(routes.tiles[index].wanted)) continue;
+    for (int index = 0; has_tile<M>(index); ++index) {
       const Tile tile = M::tile(index);
       const int pair = tile.first + min(pair_of_tile, tile.pairs - 1);
       const float2 bias = M::BIASED ? __ldg(biases + pair) : float2{};
@@ -32,7 +41,7 @@ template <int GROUPS> class Finisher {
           firsts[from] = used ? part.x : 0, seconds[from] = used ? part.y : 0;
         }
         totals[group] = {add_up(firsts), add_up(seconds)};
-        if (index == 0 || M::IS_ROUTED)
+        if (index == 0)
           scales[group] =
               M::NORMED ? rsqrtf(fmaf(add_up(tile_sums.squares[group * 8 + first_token]), 1.f / HIDDEN, NORM_EPS)) : 1;
       }
@@ -41,7 +50,7 @@ template <int GROUPS> class Finisher {
       for (int group = 0; group < GROUPS; ++group) {
         const int token = group * 8 + first_token;
         const float scale = M::NORMED ? scales[group] : 1;
-        use(Product{token < width && pair_of_tile < tile.pairs, index, tile.expert, pair, group, token,
+        use(Product{token < width && pair_of_tile < tile.pairs, index, tile.entry, pair, group, token,
                     fmaf(totals[group].x, scale, bias.x), fmaf(totals[group].y, scale, bias.y)});
       }
     }
@@ -72,11 +81,10 @@ template <int GROUPS> class Finisher {
       publish(logits + 2 * product.pair, uint2{__float_as_uint(product.first), __float_as_uint(product.second)});
   }
 
-  // Two neighbouring quads make one word. An expert's results go only to the tokens that chose it.
+  // Two neighbouring quads make one word.
   static INLINE void activate(const Product& product, Mailbox& mail) {
-    const int slot = EXPERTS ? slot_of(product.token, product.expert) : 0;
+    const int slot = EXPERTS ? activated_slot(product.token, product.entry) : 0;
     float mine = __fdividef(product.first, 1 + __expf(-product.first)) * product.second;
-    if (EXPERTS) mine *= routes.shares[product.token][slot & 7];
     mine *= Down::boost(product.pair >> 1);
     const float next = __shfl_xor_sync(ALL_LANES, mine, 4);
     if (product.real && slot >= 0 && !(product.pair & 1))
@@ -108,18 +116,14 @@ template <int GROUPS> class Finisher {
       finish<Qkv>(biases, [&](const Product& p) {
         if (p.real) publish(mail[p.token].qkv[0] + place_in_head(p.pair), pack(p.first, p.second));
       });
-      if constexpr (EXPERTS) {
+      if constexpr (EXPERTS)
         finish<Guess>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].guessed_logits); });
-        if (uniform(me) == 0) foresee(mail[0]);
-      }
       sweep(set, layer, me);
       finish<Output>(biases += Qkv::PAIRS, [&](const Product& p) {
         add_to_residual(p, mail[p.token].after_attention + GateUp::place(p.pair));
       });
-      if constexpr (EXPERTS) {
+      if constexpr (EXPERTS)
         finish<Router>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].logits); });
-        sync_threads(ROUTED, THREADS + FINISHERS);
-      }
       finish<GateUp>(biases += Output::PAIRS, [&](const Product& p) { activate(p, mail[p.token]); });
       prefetch_cache((layer + 1) % LAYERS, me);
       finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) {

@@ -28,7 +28,7 @@ struct alignas(128) Mailbox {
   InputWords<HEADS * HEAD_DIM> attended;
   InputWords<HIDDEN> after_attention;
   RouterLogits logits;
-  InputWords<INTERMEDIATE> activated[CHOSEN];    // times that expert's share
+  InputWords<INTERMEDIATE> activated[EXPERTS ? 2 * CHOSEN : 1];  // see activated_slot()
   InputWords<HIDDEN> after_mlp;
   u64 votes[BLOCKS];         // after the last layer: each block's best token
   u64 verdict;               // and the choice of top-k and top-p

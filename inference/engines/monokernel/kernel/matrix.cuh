@@ -11,7 +11,8 @@
 constexpr int GAINS_SPAN = round_up(2 * HIDDEN, 128);  // a norm's gains come through the ring too
 
 struct Tile {
-  int first, pairs, expert;
+  int first, pairs;
+  int entry;  // of routes.experts, if the matrix is an expert's
 };
 
 // UNSHARED: one warp takes all of a row. BOOSTED: its input is that of a raw matrix.
@@ -34,11 +35,13 @@ template <Shape S> struct Layout {
   static constexpr int SLABS = divide_up(STEPS, LONGEST_SLAB / STEP_BYTES), SLAB_STEPS = divide_up(STEPS, SLABS);
   static constexpr int SCALES = GROUP ? COLUMNS / GROUP : 0, SCALE_RUNS = !SCALES ? 0 : GATED ? 2 : 1;
   // A tile's gates and ups lie apart. Wide slabs come in halves or quarters too, which keeps every copy short.
-  static constexpr int WIDEST = smaller(ROW_BYTES, SLAB_STEPS * STEP_BYTES);
-  static constexpr int HALVES = GATED || WIDEST > 1024 ? 2 : 1, PIECES = WIDEST > 2048 ? 2 : 1;
+  static constexpr int SLAB_BYTES = smaller(ROW_BYTES, SLAB_STEPS * STEP_BYTES);
+  static constexpr int HALVES = GATED || SLAB_BYTES > 1024 ? 2 : 1, PIECES = SLAB_BYTES > 2048 ? 2 : 1;
   static_assert(SLABS == 1 || HALVES == 2, "a run with gaps has up to eight rows");
   static constexpr u32 RUNS = SCALE_RUNS + SLABS * HALVES * PIECES;
-  static constexpr bool IS_ROUTED = EXPERTS && GATED;
+  static constexpr bool IS_ROUTED = EXPERTS && GATED, OF_EXPERT = IS_ROUTED || SHARERS == 1;
+  // Short runs of scales hang over the ring's end as rows do, which saves wrapping each address.
+  static constexpr bool SCALES_UNSPLIT = 16 * SCALES * 4 + 16 <= LONGEST_SLAB;
 
   static INLINE int slab_bytes(int slab) {
     return SLABS == 1 ? ROW_BYTES : min(SLAB_STEPS * STEP_BYTES, ROW_BYTES - slab * SLAB_STEPS * STEP_BYTES);
@@ -79,10 +82,16 @@ template <Shape S> struct Matrix : Layout<S> {
   static INLINE int tiles() { return GRAINS >= BLOCKS ? TILES : ROUNDS + (tile(ROUNDS).pairs > 0); }
 };
 
-// The tiles that route.cuh has listed.
+// The tiles of routes.experts. The guesses' come first, and only they are known before the routes are made.
 template <Shape S> struct RoutedMatrix : Layout<S> {
-  static INLINE Tile tile(int index) { return {routes.tiles[index].number * 8, 8, routes.tiles[index].expert}; }
-  static INLINE int tiles() { return routes.tile_count; }
+  static constexpr int TILES = divide_up((CHOSEN + MOST_EXPERTS) * EXPERT_TILES, BLOCKS);
+
+  static INLINE Tile tile(int index) {
+    const u32 job = index * BLOCKS + blockIdx.x;
+    return {int(job % EXPERT_TILES) * 8, 8, int(job / EXPERT_TILES)};
+  }
+  static INLINE int guessed_tiles() { return tiles_of(CHOSEN); }
+  static INLINE int tiles() { return tiles_of(routes.expert_count); }
 };
 
 // A small matrix on the last blocks, which are the last to be given attention to do.
@@ -118,7 +127,7 @@ using Head = Matrix<Shape{VOCAB, HIDDEN, HEAD_WAIT, HEAD_FORMAT, NORMED}>;
 // One token's results for one pair of rows. It is not `real` when it lies past the tile or the pass.
 struct Product {
   bool real;
-  int tile, expert, pair, group, token;
+  int tile, entry, pair, group, token;
   float first, second;
 };
 

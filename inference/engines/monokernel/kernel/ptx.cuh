@@ -202,6 +202,11 @@ INLINE void store_shared_at(u32 to, float4 v) {
   asm volatile("st.shared.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(to), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w) : "memory");
 }
 
+INLINE void store_shared_at(u32 to, uint4 v) {
+  asm volatile("st.volatile.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
+}
+
 // Starts copying 16 bytes from L2, or writes zeros. The thread waits for all of its copies with the next.
 INLINE void copy_or_zero(u32 to, const void* from, bool wanted, u64 policy) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from),

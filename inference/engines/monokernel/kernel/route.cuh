@@ -5,36 +5,43 @@
 #include "mail.cuh"
 
 constexpr u32 NO_EXPERT = 0xff;
-static_assert(EXPERTS <= NO_EXPERT && EXPERTS % 4 == 0 && CHOSEN <= WARPS);
+static_assert(EXPERTS < NO_EXPERT && EXPERTS % 4 == 0 && CHOSEN <= WARPS);
 
 // The tiles of the experts' gates and ups go round the blocks, so all are busy whichever are chosen.
 constexpr int EXPERT_TILES = INTERMEDIATE / 8, MOST_EXPERTS = smaller(EXPERTS, MAX_WIDTH * CHOSEN);
 INLINE u32 tiles_of(u32 experts) { return (experts * EXPERT_TILES + BLOCKS - 1 - blockIdx.x) / BLOCKS; }
 
-struct alignas(4) RoutedTile {
-  unsigned short number;
-  unsigned char expert;
-  bool wanted;
-};
+// A layer goes through these in turn. The first compute warp announces the first two, and the planner the last.
+enum RoutePhase : u32 { GUESSES_DUE, ROUTES_DUE, ROUTES_MADE };
 
-// The next layer's replace these only when the compute warps have the result of every tile that they name.
 struct Routes {
   alignas(8) unsigned char chosen[MAX_WIDTH][8];  // [token][slot]
   float shares[EXPERTS ? MAX_WIDTH : 1][8];
-  // Each expert that any token chose, once. At first, the guesses: those that prove right keep their places.
-  unsigned char experts[larger(MOST_EXPERTS, 1)];
-  u32 count;
-  // This block's, in the ring's order: all of the guesses' tiles, and then those that the guesses lack.
-  RoutedTile tiles[EXPERTS ? divide_up((MOST_EXPERTS + CHOSEN) * EXPERT_TILES, BLOCKS) + 1 : 1];
-  u32 tile_count;
-  u32 guessed, made;               // layers so far, which the planner watches
-  u32 listed[larger(EXPERTS, 1)];  // the last layer whose `experts` had each, counted as `guessed` is
+  unsigned char experts[CHOSEN + MOST_EXPERTS];  // the guesses, and then each other that a token chose, once
+  unsigned char used[larger(MOST_EXPERTS, 1)];   // the entries of `experts` that some token chose
+  u32 expert_count, used_count;
+  u32 phase;
+  u32 listed[larger(EXPERTS, 1)];  // the last layer whose `experts` had each, counted over all passes
 };
 __shared__ Routes routes;
 
 INLINE void start_routes() {
   if (thread() < EXPERTS) routes.listed[thread()] = 0;
-  if (thread() == 0) routes.guessed = routes.made = 0;
+  if (thread() == 0) routes.phase = ROUTES_MADE;
+}
+
+INLINE u32 route_phase() { return uniform(load_count(shared_address(&routes.phase))); }
+
+// The whole warp must call this.
+INLINE void announce(RoutePhase phase) {
+  __syncwarp();
+  store_count(shared_address(&routes.phase), phase);
+}
+
+// This wait has no time-out, since the block's warps must agree on its tiles. The planner's own wait has one.
+INLINE void await_routes() {
+  while (route_phase() != ROUTES_MADE) {
+  }
 }
 
 // Negative if the token did not choose the expert.
@@ -42,6 +49,14 @@ INLINE int slot_of(int token, u32 expert) {
   const u64 differences = *reinterpret_cast<const u64*>(routes.chosen[token]) ^ expert * 0x0101010101010101;
   const u64 zero_bytes = differences - 0x0101010101010101 & ~differences & 0x8080808080808080;
   return __ffsll(zero_bytes) / 8 - 1;
+}
+
+// Where a token's mailbox has the activations of an entry of `experts`. Every token has those of the guesses,
+// which are written before the routes are known. Negative for another expert that the token did not choose.
+INLINE int activated_slot(int token, int entry) {
+  if (entry < CHOSEN) return entry;
+  const int slot = slot_of(token, routes.experts[entry]);
+  return slot < 0 ? slot : CHOSEN + slot;
 }
 
 // For tests, which make the reference take the same experts.
@@ -100,81 +115,41 @@ INLINE Choice choose_experts(const u32* published) {
   return {NO_EXPERT - (mine & 0xff), __fdividef(likelihood(mine), total)};
 }
 
-// One of the finishers' warps does this, while attention runs. A wrong guess costs only time.
-INLINE void foresee(const Mailbox& mail) {
-  const u32 expert = choose_experts(mail.guessed_logits).expert, layer = routes.guessed + 1;
-  if (lane() < CHOSEN) routes.experts[lane()] = expert, routes.listed[expert] = layer;
+INLINE void keep_choice(int token, Choice choice) {
+  if (lane() < 8) routes.chosen[token][lane()] = choice.expert, routes.shares[token][lane()] = choice.share;
   __syncwarp();
-  for (u32 index = lane(); index < tiles_of(CHOSEN); index += 32) {
-    const u32 job = index * BLOCKS + blockIdx.x;
-    routes.tiles[index] = {(unsigned short)(job % EXPERT_TILES), routes.experts[job / EXPERT_TILES], true};
-  }
-  __syncwarp();
-  if (lane() == 0) store_count(shared_address(&routes.guessed), layer);
 }
 
-// One warp does this, four tokens at a time. An expert that was not foreseen takes the place of a wrong
-// guess while there is one, which keeps the blocks' work even. Returns a bit for each such place.
-INLINE u32 list_experts(int width, u32 layer) {
-  const u32 below = (1u << lane()) - 1, guess = routes.experts[min(lane(), CHOSEN - 1)];
-  bool right = lane() >= CHOSEN || slot_of(0, guess) >= 0;
-  const int foreseen = CHOSEN - __popc(__ballot_sync(ALL_LANES, !right));
+INLINE void keep_guesses(Choice guess, u32 layer) {
+  if (lane() < CHOSEN) routes.experts[lane()] = guess.expert, routes.listed[guess.expert] = layer;
+  __syncwarp();
+}
+
+// One warp does this, four tokens at a time.
+INLINE void list_experts(int width, u32 layer) {
+  const u32 below = (1u << lane()) - 1, guess = lane() < CHOSEN ? routes.experts[lane()] : EXPERTS;
+  bool right = slot_of(0, guess) >= 0;
+  const int foreseen = __popc(__ballot_sync(ALL_LANES, right));
 #pragma unroll 1
   for (int token = 1; token < width; ++token) right |= slot_of(token, guess) >= 0;
-  const u32 wrong = __ballot_sync(ALL_LANES, !right);
+  const u32 rights = __ballot_sync(ALL_LANES, right);
+  if (right) routes.used[__popc(rights & below)] = lane();
   u32 added = 0;
 #pragma unroll 1
   for (int first = 0; first < width; first += 4) {
     const u32 expert = first + lane() / 8 < width ? routes.chosen[first + lane() / 8][lane() % 8] : NO_EXPERT;
     const bool is_first = width == 1 || !(__match_any_sync(ALL_LANES, expert) & below);
     const bool missing = int(expert) < EXPERTS && is_first && routes.listed[expert] != layer;
-    const u32 adding = __ballot_sync(ALL_LANES, missing);
-    u32 places = wrong | ~0u << CHOSEN;
-    const u32 rank = added + __popc(adding & below);
-#pragma unroll
-    for (int i = 0; i < CHOSEN; ++i) places = i < rank ? places & places - 1 : places;
-    if (missing) routes.experts[__ffs(places) - 1 + max(0, int(rank) - CHOSEN)] = expert, routes.listed[expert] = layer;
+    const u32 adding = __ballot_sync(ALL_LANES, missing), rank = added + __popc(adding & below);
+    if (missing) {
+      routes.experts[CHOSEN + rank] = expert, routes.listed[expert] = layer;
+      routes.used[__popc(rights) + rank] = CHOSEN + rank;
+    }
     added += __popc(adding);
     __syncwarp();
   }
-  const u32 count = CHOSEN - __popc(wrong) + added;
-  if (lane() == 0) routes.count = count, pass.experts += count, pass.foreseen += foreseen;
-  __syncwarp();
-  return wrong;
-}
-
-INLINE void list_tiles(u32 wrong) {
-  const u32 guessed = tiles_of(CHOSEN), wanted = tiles_of(routes.count);
-  u32 count = guessed;
-#pragma unroll 1
-  for (u32 first = 0; first < wanted; first += 32) {
-    const u32 index = first + lane(), job = index * BLOCKS + blockIdx.x, place = job / EXPERT_TILES;
-    const bool missing = index < wanted && (index >= guessed || wrong >> place & 1);
-    const u32 adding = __ballot_sync(ALL_LANES, missing);
-    if (missing && index < guessed) routes.tiles[index].wanted = false;
-    if (missing)
-      routes.tiles[count + __popc(adding & (1u << lane()) - 1)] = {(unsigned short)(job % EXPERT_TILES),
-                                                                    routes.experts[place], true};
-    count += __popc(adding);
+  if (lane() == 0) {
+    routes.expert_count = CHOSEN + added, routes.used_count = __popc(rights) + added;
+    pass.experts += __popc(rights) + added, pass.foreseen += foreseen;
   }
-  if (lane() == 0) routes.tile_count = count;
-}
-
-// The wait for the guesses is for order only: they were made before this block finished the router's input.
-INLINE void route(const Mailbox* mail, int width) {
-  for (int token = uniform(warp()); token < width; token += WARPS) {
-    const Choice choice = choose_experts(mail[token].logits);
-    if (lane() < 8) routes.chosen[token][lane()] = choice.expert, routes.shares[token][lane()] = choice.share;
-  }
-  if (width > 1) sync_compute();
-  if (uniform(warp()) == 0) {
-    __syncwarp();
-    const u32 layer = routes.made + 1;
-    while (load_count(shared_address(&routes.guessed)) != layer) {
-    }
-    list_tiles(list_experts(width, layer));
-    __syncwarp();
-    if (lane() == 0) store_count(shared_address(&routes.made), layer);
-  }
-  sync_threads(ROUTED, THREADS + FINISHERS);
 }

@@ -25,7 +25,9 @@ INLINE float gumbel_noise(int position, int id) {
   return -__logf(-log1pf(-fminf((bits + 0.5f) * 0x1p-32f, 1 - 0x1p-24f)));
 }
 
-INLINE bool penalising() { return launch.repetition_penalty != 1 || launch.presence_penalty || launch.frequency_penalty; }
+INLINE bool penalising() {
+  return launch.repetition_penalty != 1 || launch.presence_penalty || launch.frequency_penalty;
+}
 
 // For the penalties, each of this block's tokens has these flags, and above them its count in the reply.
 // A pass's own tokens are only flagged, since each of its columns follows different ones.
@@ -40,7 +42,8 @@ INLINE u32* uses_of(int id) {
 }
 
 INLINE void note_use(int id, int position) {
-  if (u32* mine = uses_of(id)) atomicOr(mine, SEEN), atomicAdd(mine, position >= launch.reply_start ? ONCE_IN_REPLY : 0);
+  if (u32* mine = uses_of(id))
+    atomicOr(mine, SEEN), atomicAdd(mine, position >= launch.reply_start ? ONCE_IN_REPLY : 0);
 }
 
 INLINE void note_prompt() {

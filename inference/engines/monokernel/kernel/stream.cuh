@@ -1,6 +1,6 @@
 // The planner: the warp that lists the block's share of the weights as runs of bytes, in the order of use,
 // for the copier (ring.cuh). Each lane works out one run. It goes ahead across layers and passes, and waits
-// for no activations but a router's choice.
+// for no activations but a router's logits.
 //
 // While it waits, it keeps memory busy by fetching what the copier will want next into L2. Nothing says when
 // a prefetch has landed, so they are paced by the clock. None can change a result.
@@ -28,7 +28,7 @@ class Addresses {
 // One of a tile's runs, as if the tile came first. `first` is the grain at which it may be split.
 template <class M> INLINE Run run_of_tile(const char* values, const char* scales, Tile tile, u32 index) {
   const int first_row = M::GATED ? tile.first : 2 * tile.first, apart = M::GATED ? M::PAIRS : tile.pairs;
-  const u64 row = tile.expert * M::ROWS + first_row;
+  const u64 row = (M::OF_EXPERT ? routes.experts[tile.entry] : 0) * M::ROWS + first_row;
   const auto present = [&](int from, int rows) {
     return M::ROWS % 2 ? max(0, min(rows, M::ROWS - first_row - from)) : rows;
   };
@@ -36,7 +36,8 @@ template <class M> INLINE Run run_of_tile(const char* values, const char* scales
   if (int(index) < M::SCALE_RUNS) {
     const int lead = M::scales_lead(tile), rows = present(0, M::GATED ? tile.pairs : 2 * tile.pairs);
     const char* from = scales + (row + index * apart) * (M::SCALES * 4) - lead;
-    return {from, index * scales_span, (index + 1) * scales_span, 0, round_up(lead + rows * M::SCALES * 4, 16), 16};
+    const u32 bytes = round_up(lead + rows * M::SCALES * 4, 16);
+    return {from, index * scales_span, (index + 1) * scales_span, 0, bytes, M::SCALES_UNSPLIT ? LONGEST_SLAB : 16};
   }
   const u32 part = index - M::SCALE_RUNS, slab = part / (M::HALVES * M::PIECES), half = part / M::PIECES % M::HALVES;
   const u32 column = slab * M::SLAB_STEPS * M::STEP_BYTES, width = M::slab_bytes(slab);
@@ -57,11 +58,11 @@ struct Stretch {
 template <class M> INLINE Stretch tiles_stretch(const char* values, const char* scales, u32 run, u32 from = 0,
                                                 u32 to = M::tiles()) {
   if (from == to) return {};
-  const u32 each = M::SHARERS == 1 ? routes.count : 1, runs = (to - from) * each * M::RUNS;
+  const u32 each = M::SHARERS == 1 ? routes.used_count : 1, runs = (to - from) * each * M::RUNS;
   const u32 whole_span = each * M::span({0, 8});  // only the last tile can be smaller
   const u32 mine = min(run, runs - 1), index = mine / M::RUNS / each, among = mine / M::RUNS % each;
   Tile tile = M::tile(from + index);
-  if (M::SHARERS == 1) tile.expert = routes.experts[among];
+  if (M::SHARERS == 1) tile.entry = routes.used[among];
   Run found = run_of_tile<M>(values, scales, tile, mine % M::RUNS);
   const u32 before = index * whole_span + among * M::span(tile);
   found.begin += before, found.end += before;
@@ -96,7 +97,7 @@ INLINE Stretch stretch_of(int part, const char* values, const char* scales, u32 
     if (part == ROUTER_PART) return tiles_stretch<Router>(values, scales, run);
     if (const bool guessed = part == GUESSED_PART; guessed || part == GATE_UP_PART)
       return tiles_stretch<GateUp>(values, scales, run, guessed ? 0 : tiles_of(CHOSEN),
-                                   guessed ? tiles_of(CHOSEN) : routes.tile_count);
+                                   tiles_of(guessed ? CHOSEN : routes.expert_count));
   } else {
     if (part == GATE_UP_PART) return tiles_stretch<GateUp>(values, scales, run);
     if (part == GUESS_GAINS_PART || part == GUESS_PART || part == ROUTER_PART || part == GUESSED_PART) return {};
@@ -107,7 +108,8 @@ INLINE Stretch stretch_of(int part, const char* values, const char* scales, u32 
 class Planner {
   const u32 my_lane = kept(lane());
   u32 planned = 0, at = 0, head = 0;  // runs, bytes, and the place in the ring
-  u32 fetched = 0, due = 0, routings = 0;
+  u32 fetched = 0, due = 0;
+  u32 routed_layers = 0;  // over all passes
 
   static INLINE u32 watch(const u32& count) { return uniform(load_count(shared_address(&count))); }
   INLINE bool is_due() const { return __any_sync(ALL_LANES, int(cycles() - due) >= 0); }
@@ -149,19 +151,30 @@ class Planner {
     wait_for(M::ROWS * (M::ROW_BYTES + M::SCALES * 4) / BLOCKS);
   }
 
-  // The guesses' gates and ups go into the ring at once. Their downs can only go as far as L2, since the gates
-  // and ups that were not foreseen come first.
-  INLINE void await_routes(const Addresses& layer, bool guesses) {
-    routings += guesses;
-    for (int next = guesses ? CHOSEN : 0; int(watch(guesses ? routes.guessed : routes.made) - routings) < 0;) {
+  // Makes a layer's guesses, and later its routes. The guesses' gates and ups go into the ring at once. Their
+  // downs can only go as far as L2, since the gates and ups that were not foreseen come first.
+  INLINE void route(const Addresses& layer, bool guessing) {
+    for (int next = guessing ? CHOSEN : 0; guessing ? route_phase() == ROUTES_MADE : route_phase() != ROUTES_DUE;) {
       idle();
       if (next < CHOSEN && fetched == planned && is_due())
         prefetch_expert<Down>(layer, DOWN_MATRIX, routes.experts[next++]);
     }
+    const u32 since = cycles();
+    routed_layers += guessing;
+    const int width = uniform(pass.width);
+    if (guessing || width == 1) {  // the compute warps choose for a wider pass
+      const Mailbox& mail = mailboxes[(routed_layers - 1) % MAIL_SETS][0];
+      let_writes_land(since);
+      const Choice choice = choose_experts(guessing ? mail.guessed_logits : mail.logits);
+      if (guessing) return keep_guesses(choice, routed_layers);
+      keep_choice(0, choice);
+    }
+    list_experts(width, routed_layers);
+    announce(ROUTES_MADE);
   }
 
   INLINE void plan(const Addresses& layer, int part) {
-    if (EXPERTS && (part == GUESSED_PART || part == GATE_UP_PART)) await_routes(layer, part == GUESSED_PART);
+    if (EXPERTS && (part == GUESSED_PART || part == GATE_UP_PART)) route(layer, part == GUESSED_PART);
     const char *values = layer[tensor_of(part)], *scales = layer[tensor_of(part) + 1];
 #pragma unroll 1
     for (u32 first = 0;; first += 32) {

@@ -5,6 +5,7 @@
 //   wrote its part after its last read of layer n's set. So the set is dead.
 // - The sweep and its fence end before this block writes layer n + 2's `after_attention`. No block touches
 //   the set for layer n + 3 until it has all of that.
+// - A word that nobody read, such as a wrong guess's, landed by its writer's fence in layer n + 1.
 // The same fence publishes layer n + 1's new keys and values, which layer n + 4 or a later one reads.
 #pragma once
 #include "attend.cuh"

@@ -6,9 +6,13 @@
 
 // Which of a matrix's columns a thread has: 8 * ITEMS neighbours in each step.
 template <class M> struct Columns {
-  int of_warp, mine;
+  int of_warp, mine, quad, thread;
 
-  INLINE Columns(int warp, int lane) : of_warp(warp % M::SHARERS * M::UNIT), mine(of_warp + (lane & 3) * M::UNIT / 4) {}
+  INLINE Columns(int warp, int lane)
+      : of_warp(warp % M::SHARERS * M::UNIT),
+        mine(of_warp + (lane & 3) * M::UNIT / 4),
+        quad(lane >> 2),
+        thread(warp * 32 + lane) {}
 
   static INLINE bool inside(int step, int first) {
     return step < M::STEPS && ((step + 1) * M::STEP <= M::COLUMNS || step * M::STEP + first < M::COLUMNS);
@@ -32,7 +36,6 @@ template <class M, int GROUPS> class TileProduct {
 
   RingReader& ring;
   const Columns<M> columns;
-  const int my_quad;
   int pairs = 0, pair = 0;  // what is left undefined on some path would hold its registers for the whole pass
   u32 scales[2][SCALES_HELD] = {}, rows[2] = {};
   Stored early[EARLY_STEPS] = {};
@@ -42,20 +45,22 @@ template <class M, int GROUPS> class TileProduct {
     const int span = M::scales_span(tile);
     const int first = M::scales_lead(tile) + pair * (M::GATED ? 1 : 2) * M::SCALES * 4;
     ring.await(M::SCALE_RUNS * span + 2 * pairs * M::slab_bytes(0));
+    constexpr u32 GROUP = larger(M::GROUP, 1);
+    const u32 column = SCALES_SUMS ? columns.of_warp : columns.mine;
 #pragma unroll
-    for (int step = 0; step < SCALES_HELD; ++step) {
-      const u32 column = step * M::STEP + (SCALES_SUMS ? columns.of_warp : columns.mine);
-      const int group = M::SCALES > 1 ? min(column / larger(M::GROUP, 1), M::SCALES - 1) : 0;
-#pragma unroll
-      for (int row = 0; row < 2; ++row)
-        scales[row][step] = load_count(ring.address(first + row * (M::GATED ? span : M::SCALES * 4) + group * 4));
+    for (int i = 0; i < 2 * SCALES_HELD; ++i) {
+      const u32 step = i / 2, row = i % 2, passed = step * M::STEP, run = M::GATED ? row * span : 0;
+      u32 group = M::SCALES > 1 ? passed / GROUP + (passed % GROUP + column) / GROUP : 0;
+      if (passed + M::STEP > M::COLUMNS) group = min(group, M::SCALES - 1);
+      const u32 in_run = first + (M::GATED ? 0 : row * M::SCALES * 4) + group * 4;
+      scales[row][step] = load_count(M::SCALES_UNSPLIT ? ring.address(run) + in_run : ring.address(run + in_run));
     }
     ring.release(M::SCALE_RUNS * span);
   }
 
   // Two quads read at once, and their rows start in the same bank. So odd quads read their pieces in the
   // other order. Narrower formats have one piece, and decode more slowly than two quads can take turns.
-  INLINE int swap() const { return READS == 2 && my_quad & 1; }
+  INLINE int swap() const { return READS == 2 && columns.quad & 1; }
 
   INLINE void read(Stored& stored, int step) {
     const int slab = step / M::SLAB_STEPS, in_slab = step % M::SLAB_STEPS, width = M::slab_bytes(slab);
@@ -112,10 +117,10 @@ template <class M, int GROUPS> class TileProduct {
   }
 
  public:
-  INLINE TileProduct(RingReader& ring, int warp, int lane) : ring(ring), columns(warp, lane), my_quad(lane >> 2) {}
+  INLINE TileProduct(RingReader& ring, int warp, int lane) : ring(ring), columns(warp, lane) {}
 
   INLINE void open(Tile tile) {
-    pairs = tile.pairs, pair = min(my_quad, pairs - 1);
+    pairs = tile.pairs, pair = min(columns.quad, pairs - 1);
     if (M::SCALES) read_scales(tile);
 #pragma unroll
     for (int step = 0; step < EARLY_STEPS; ++step) read(early[step], step);
