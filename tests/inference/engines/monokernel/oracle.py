@@ -117,21 +117,28 @@ def logits_of(model, tokens, last):
     return model(ids[:, -last:], past_key_values=cache).logits[0].float()
 
 
-def logits_and_margins(model, tokens, last):
-    """Also gives the least by which a router preferred each token's experts to the next one."""
-    margins = []
+def routed_logits_of(model, tokens, last, choices):
+    """Makes a mixture take the experts in `choices`, which is [position, layer, slot].
 
-    def note(router, inputs, _):
-        ranked = (inputs[0][-last:] @ router.weight.T).topk(router.top_k + 1).values
-        margins.append(ranked[:, -2] - ranked[:, -1])
-
+    Also returns its routers' own logits, as [position, layer, expert]. A dense model has None.
+    """
     routers = [layer.mlp.gate for layer in model.model.layers if hasattr(layer.mlp, "gate")]
-    hooks = [router.register_forward_hook(note) for router in routers]
+    seen = {router: [] for router in routers}
+
+    def force(router, _, outputs):
+        logits, start = outputs[0], sum(map(len, seen[router]))
+        seen[router].append(logits.float())
+        experts = choices[start : start + len(logits), routers.index(router), : router.top_k].long()
+        shares = logits.float().softmax(-1).gather(1, experts)
+        if router.norm_topk_prob:
+            shares /= shares.sum(-1, keepdim=True)
+        return logits, shares.to(logits.dtype), experts
+
+    hooks = [router.register_forward_hook(force) for router in routers]
     logits = logits_of(model, tokens, last)
     for hook in hooks:
         hook.remove()
-    unrouted = torch.full((last,), torch.inf, device=model.device)
-    return logits, torch.stack([unrouted, *margins[len(margins) - len(routers) :]]).amin(0)
+    return logits, torch.stack([*map(torch.cat, seen.values())], dim=1) if routers else None
 
 
 def continued(model, tokens, count):

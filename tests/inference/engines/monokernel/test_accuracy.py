@@ -1,6 +1,7 @@
 """The kernel must be no further from float32 than `transformers` is in bfloat16."""
 
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,26 +14,31 @@ from inference.models.loading.config import read_architecture
 from inference.models.loading.hub import locate
 from inference.models.loading.load import load_weights
 from tests.inference.engines.jobs import poisoned_cache, random_tokens, tokens_of
-from tests.inference.engines.monokernel.oracle import (
-    continued,
-    logits_and_margins,
-    logits_of,
-    oracle,
-)
+from tests.inference.engines.monokernel.oracle import continued, oracle, routed_logits_of
 from tests.inference.engines.monokernel.variants import BFLOAT16, int4
 
 pytestmark = pytest.mark.gpu
 WIDTHS = range(1, MAX_WIDTH + 1)
-# Between logits of a router, whose spread is 1. An fp8 cache moves them several times as far.
-NEAR_TIE = {"bfloat16": 0.025, "fp8": 0.04}
+
+
+@contextmanager
+def recorded_choices(engine, positions):
+    shape = positions, len(engine.model.sizes.layers), 8
+    engine.choices = torch.empty(shape, dtype=torch.uint8, device=engine.model.weights.device)
+    try:
+        yield engine.choices
+    finally:
+        engine.choices = None
 
 
 def kernel_logits(engine, tokens):
     """Reads the last tokens in one pass of each width, into a cache that they fill to its end."""
     cache, rows = poisoned_cache(engine, len(tokens)), []
     end = len(tokens) - sum(WIDTHS)
-    if end:
-        list(engine.generate(Job(tokens[:end], 1), cache))
+    # The kernel must read all of a mixture's prompt, or not every choice would be its own.
+    step = 2 * MAX_WIDTH if engine.model.sizes.router_parameters else len(tokens)
+    for start in range(0, end, step):
+        list(engine.generate(Job(tokens[: min(start + step, end)], 1), cache))
     for width in WIDTHS:
         end += width
         (step,) = engine.generate(Job(tokens[:end], 1), cache)
@@ -42,25 +48,36 @@ def kernel_logits(engine, tokens):
     return torch.cat(rows)
 
 
+def assert_only_near_ties_flip(engine, choices, exact_logits, rounded_logits):
+    """An expert that float32 would not choose must be as close as bfloat16's own error."""
+    chosen = engine.model.sizes.layers[0].mlps_per_token
+    taken = exact_logits.gather(2, choices[..., :chosen].long())
+    shortfall = exact_logits.topk(chosen).values[..., -1] - taken.amin(-1)
+    error = (rounded_logits - exact_logits).abs().max()
+    print(f"{(shortfall > 0).float().mean():.1%} flip, by {shortfall.max():.3f} ({error:.3f})")
+    assert choices[..., :chosen].sort().values.diff().all(), "a token took one expert twice"
+    assert shortfall.max() <= 2 * error
+
+
 def assert_as_close_as_bfloat16(engine, prompts):
-    exact, rounded = (oracle(engine.model.weights, t) for t in (torch.float32, torch.bfloat16))
+    """Both references take the kernel's experts, so that a near tie is counted apart."""
+    models = [oracle(engine.model.weights, t) for t in (torch.float32, torch.bfloat16)]
     for prompt in prompts:
-        tokens = continued(exact, prompt, 4)
-        truth, margins = logits_and_margins(exact, tokens, sum(WIDTHS))
-        ours, theirs = (
-            (logits - truth).norm(dim=1) / truth.norm(dim=1)
-            for logits in (kernel_logits(engine, tokens), logits_of(rounded, tokens, sum(WIDTHS)))
+        tokens = continued(models[0], prompt, 4)
+        with recorded_choices(engine, len(tokens)) as choices:
+            kernel = kernel_logits(engine, tokens)
+        (truth, exact_routing), (rounded, rounded_routing) = (
+            routed_logits_of(model, tokens, sum(WIDTHS), choices) for model in models
         )
-        # A near tie may fall either way. Those tokens are counted apart, by the median of all.
-        clear = margins > NEAR_TIE[engine.plan.precision.cache.name]
-        assert ours.median() <= theirs.median()
-        ours, theirs = ours[clear], theirs[clear]
+        ours, theirs = ((x - truth).norm(dim=1) / truth.norm(dim=1) for x in (kernel, rounded))
         print(
-            f"{len(tokens)} tokens, {int((~clear).sum())} near ties: error {ours.mean():.4f} "
-            f"(worst {ours.max():.4f}), transformers {theirs.mean():.4f} ({theirs.max():.4f})"
+            f"{len(tokens)} tokens: error {ours.mean():.4f} (worst {ours.max():.4f}), "
+            f"transformers {theirs.mean():.4f} ({theirs.max():.4f})"
         )
         assert ours.mean() <= theirs.mean()
         assert ours.max() <= 1.25 * theirs.max()
+        if exact_routing is not None:
+            assert_only_near_ties_flip(engine, choices, exact_routing, rounded_routing)
 
 
 def test_logits_of_every_column_of_every_width(engine):
@@ -96,9 +113,10 @@ def test_logits_of_real_weights_on_real_code(build_engine, gpu, real_folder, rou
 def test_its_own_reply_is_one_that_float32_could_have_written(engine):
     """Each token is fed back inside the kernel, so this covers what a tail of the prompt skips."""
     prompt = random_tokens(1, engine.model.sizes.vocab)
-    reply = tokens_of(engine.generate(Job(prompt, 999), poisoned_cache(engine, 140)))
+    with recorded_choices(engine, 140) as choices:
+        reply = tokens_of(engine.generate(Job(prompt, 999), poisoned_cache(engine, 140)))
     assert len(reply) == 140
     exact = oracle(engine.model.weights, torch.float32)
-    truth, margins = logits_and_margins(exact, prompt + reply[:-1], 140)
+    truth, _ = routed_logits_of(exact, prompt + reply[:-1], 140, choices)
     shortfall = (truth.max(dim=1).values - truth[range(140), reply]) / truth.std(dim=1)
-    assert shortfall[margins > NEAR_TIE[engine.plan.precision.cache.name]].max() < 0.2
+    assert shortfall.max() < 0.2

@@ -15,6 +15,12 @@ SAMPLINGS = [
     Sampling(repetition_penalty=1.3),
     Sampling(temperature=1),
     Sampling(temperature=0.7, top_k=20, top_p=0.8, repetition_penalty=1.1),
+    Sampling(temperature=0.3, min_p=0.05, presence_penalty=-1.5, frequency_penalty=0.6),
+    Sampling(presence_penalty=2, reply_start=20),
+    Sampling(temperature=1, frequency_penalty=-2, repetition_penalty=1.2, reply_start=5),
+    Sampling(temperature=2, min_p=1),
+    Sampling(temperature=1, min_p=1e-6),
+    Sampling(temperature=1, top_k=50, top_p=0.9, min_p=0.3),
     Sampling(temperature=2, top_k=1),
     Sampling(temperature=2, top_k=3),
     Sampling(temperature=3, top_k=700),
@@ -26,7 +32,8 @@ SAMPLINGS = [
 
 
 def test_the_sampler(engine):
-    prompt = random_tokens(37, engine.model.sizes.vocab)
+    prompt = random_tokens(25, engine.model.sizes.vocab)
+    prompt += prompt[3:15]  # so that some are counted twice
     cache = poisoned_cache(engine, 64)
     list(engine.generate(Job(prompt, 1), cache))
     list(engine.generate(Job(prompt, 1), cache))
@@ -36,11 +43,13 @@ def test_the_sampler(engine):
             seeded = replace(sampling, seed=seed)
             reply = tokens_of(engine.generate(Job(prompt, 1, seeded, drafts=False), cache))
             assert reply == (sample(logits, prompt, seeded),), seeded
-        expected = penalise(logits, prompt, sampling.repetition_penalty)
-        assert engine.scores[0].allclose(expected / (sampling.temperature or 1))
+        expected = penalise(logits, prompt, sampling)
+        assert engine.scores[0].allclose(expected / (sampling.temperature or 1), atol=1e-5)
 
 
-@pytest.mark.parametrize("sampling", SAMPLINGS[:3], ids=["greedy", "sampled", "filtered"])
+@pytest.mark.parametrize(
+    "sampling", SAMPLINGS[:4], ids=["greedy", "sampled", "filtered", "counted"]
+)
 def test_drafts_never_change_the_tokens(engine, sampling):
     vocab = engine.model.sizes.vocab
     job = Job(random_tokens(100, vocab), 120, sampling, drafts=False)

@@ -70,8 +70,9 @@ SMALL = {
     "small-fp8-experts": (MANY_EXPERTS, formats(Fp8(128), Fp8(128)), 20),
 }
 CRAMPED = {"small-kv8", "small-few-experts"}  # these have a consumer card's shared memory
-# Float32 copies of all its layers would not fit, and nearly every token would meet a near tie.
+# Float32 copies of all its layers would not fit.
 MIXTURE = replace(SHAPES["qwen3-30b-a3b"], layers=SHAPES["qwen3-30b-a3b"].layers[:3])
+SMALL_MIXTURE = with_experts((1024, 512, 3), (16, 8, 64), 32, 8)  # granite-3.1-1b-a400m's sizes
 DENSE = {name: sizes for name, sizes in SHAPES.items() if not sizes.router_parameters}
 VARIANTS = {
     **SMALL,
@@ -80,6 +81,8 @@ VARIANTS = {
     "smollm2-1.7b-on-114": (SHAPES["smollm2-1.7b"], BFLOAT16, 114),
     "qwen2.5-1.5b-int8": (SHAPES["qwen2.5-1.5b"], INT8, None),
     "qwen2.5-1.5b-int4": (SHAPES["qwen2.5-1.5b"], int4(SHAPES["qwen2.5-1.5b"]), None),
+    "granite-3.3-2b-int4": (SHAPES["granite-3.3-2b"], int4(SHAPES["granite-3.3-2b"]), None),
+    "granite-a400m-bfloat16": (SMALL_MIXTURE, BFLOAT16, None),
     "qwen3-30b-a3b-int8": (MIXTURE, INT8, None),
     "qwen3-30b-a3b-int4": (MIXTURE, int4(SHAPES["qwen3-30b-a3b"]), None),
     "qwen3-30b-a3b-kv8": (MIXTURE, kv8(int4(SHAPES["qwen3-30b-a3b"])), None),
