@@ -20,6 +20,7 @@ _TOOL = {
 _SYSTEM, _USER, _ASSISTANT = (
     {"role": role, "content": f"probe_{role}"} for role in ("system", "user", "assistant")
 )
+_LATER_SYSTEM = {"role": "system", "content": "probe_later"}
 _FUNCTION = {"name": _CALL.name, "arguments": {"probe_key": "probe_value"}}
 _CALLING = {
     "role": "assistant",
@@ -34,7 +35,6 @@ class Abilities:
     dialect: Dialect
     lists_tools: bool  # and shows their results, for a dialect that is known here
     shows_calls: bool
-    shows_ids: bool
     explains_calls: bool  # even when the conversation has a system message of its own
     reasoning: ReasoningStyle | None
     reasons_by_default_only: bool  # a system message takes the place of its request for reasoning
@@ -56,22 +56,23 @@ def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
     used = render(_USER, _CALLING, _RESULT, tools=(_TOOL,))
     dialect = _dialect(listed, used) if _CALL.name in listed and "probe_result" in used else None
     own_system = render(_SYSTEM, _USER, tools=(_TOOL,))
-    by_default = render(_USER) != render(_USER, reasoning=True)
-    with_system = render(_SYSTEM, _USER) != render(_SYSTEM, _USER, reasoning=True)
+    style = find_style(template.source, tokenizer.controls)
+    by_default, with_system = render(_USER, reasoning=True), render(_SYSTEM, _USER, reasoning=True)
     looping = render(_SYSTEM, _USER, _CALLING, _RESULT, tools=(_TOOL,))
     answered = render(_USER, _ASSISTANT, _USER)
     return Abilities(
         dialect=dialect or DIALECTS[0],
         lists_tools=dialect is not None,
         shows_calls=dialect is not None and "probe_value" in used,
-        shows_ids=dialect is not None and _CALL.id in used,
         explains_calls=dialect is not None
         and (dialect.markers[0] in own_system or dialect.markers[0] not in listed),
-        reasoning=find_style(template.source, tokenizer.controls),
-        reasons_by_default_only=by_default and not with_system,
+        reasoning=style,
+        reasons_by_default_only=style is not None
+        and by_default.count(style.opening) > with_system.count(style.opening)
+        and with_system == render(_SYSTEM, _USER),
         first_system="probe_system" in render(_SYSTEM, _USER),
         system_with_results=dialect is None or "probe_system" in looping,
-        later_system=render(_SYSTEM, _USER, _ASSISTANT, _SYSTEM, _USER).count("probe_system") == 2,
+        later_system="probe_later" in render(_SYSTEM, _USER, _ASSISTANT, _LATER_SYSTEM, _USER),
         alternates=bool(answered) and not render(_USER, _USER),
         end_of_turn=tokenizer.first_control(answered.partition("probe_assistant")[2]),
     )

@@ -1,7 +1,6 @@
 """From a chat to its prompt, and to the form that its reply takes."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -14,7 +13,7 @@ from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
 from inference.text.transcripts import Transcript, Transcripts, first_key, next_key
 
-_NOTHING = Transcript((), 0)
+_NOTHING = Transcript((), 0, ())
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,13 @@ class ChatFormat:
             tokens += self._tokenizer.encode_continuation(chat.prefill)
             style, opened = None, False
 
-        def remember(reply: Message, written: Sequence[int], reasoning_tokens: int) -> None:
-            hidden = earlier.reasoning_tokens + reasoning_tokens
-            self._transcripts.add(next_key(keys[-1], reply), [*tokens, *written], hidden)
+        def remember(reply: Message, written: Transcript) -> None:
+            self._transcripts.add(
+                next_key(keys[-1], reply),
+                [*tokens, *written.tokens],
+                earlier.reasoning_tokens + written.reasoning_tokens,
+                written.call_ids,
+            )
 
         spelling = Spelling(self._tokenizer.controls)
         form = MessageForm(chat, self.abilities.dialect, spelling, style, reasoning, opened)
@@ -81,7 +84,7 @@ class ChatFormat:
             key = first_key(owner, turn)
             known = self._transcripts.get(key)
             ids = known.tokens if known else self._tokenizer.encode_markup(turn)
-            self._transcripts.add(key, ids, 0)
+            self._transcripts.add(key, ids)
             tokens += ids
         return tokens
 
@@ -90,7 +93,7 @@ class ChatFormat:
     ) -> tuple[Transcript, str]:
         """Returns the transcript up to our latest reply, and the markup of all that follows it."""
         end = self.abilities.end_of_turn
-        if not end or self.abilities.shows_ids:  # results would name ids that the calls lack
+        if not end:
             return _NOTHING, ""
         for index in reversed(range(len(messages) - 1)):
             earlier = self._transcripts.get(keys[index])
@@ -99,11 +102,13 @@ class ChatFormat:
         else:
             return _NOTHING, ""
         # What follows the reply is the same after a short conversation as after the real one.
-        system = messages[:1] if messages[0].role == "system" else []
+        # A template that moves the system message to the user's latest would show it again.
+        stays = messages[0].role == "system" and self.abilities.system_with_results
+        system = messages[:1] if stays else []
         short = [*system, Message("user", FILLER), messages[index]]
         before = self._template.render(self._layout.turns(short), reasoning=reasoning, ask=False)
         if not before.rstrip().endswith(end):
             return _NOTHING, ""
-        turns = self._layout.turns(short + messages[index + 1 :])
+        turns = self._layout.turns(short + messages[index + 1 :], call_ids=earlier.call_ids)
         whole = self._template.render(turns, reasoning=reasoning)
         return earlier, end + whole.split(end, before.count(end))[-1]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from typing import Any
 
 from inference.errors import InferenceError
@@ -56,14 +56,17 @@ class Layout:
         """Returns the tools for the template to list, if it lists them."""
         return list(map(self._tool, tools)) if self._can.lists_tools else []
 
-    def turns(self, messages: Sequence[Message], instructions: str = "") -> list[Turn]:
-        """Takes tidy messages, and markup to add to the system message."""
+    def turns(
+        self, messages: Sequence[Message], instructions: str = "", call_ids: Sequence[str] = ()
+    ) -> list[Turn]:
+        """Takes tidy messages, markup to add to the system message, and the first calls' ids."""
         shield, can = self._tokenizer.shield, self._can
         shielded = [
             replace(m, content=shield(m.content), reasoning=shield(m.reasoning)) for m in messages
         ]
         names: dict[str, str] = {}
-        arranged = self._with_system(list(self._with_calls(shielded, names)), instructions)
+        called = self._with_calls(shielded, call_ids, names)
+        arranged = self._with_system(list(called), instructions)
         if can.alternates:
             arranged = list(_alternating(arranged))
         return [self._turn(message, names) for message in arranged]
@@ -88,21 +91,27 @@ class Layout:
             parts.append(f"Answer with JSON that follows this schema:\n{schema}")
         return "\n\n".join(parts)
 
-    def _with_calls(self, messages: list[Message], names: dict[str, str]) -> Iterator[Message]:
+    def _with_calls(
+        self, messages: list[Message], call_ids: Sequence[str], names: dict[str, str]
+    ) -> Iterator[Message]:
         """Numbers the calls, as Mistral's templates want, and puts their results in their order."""
-        numbers = (f"{number:09}" for number in count(1))
-        ids: dict[str, str] = {}
+        numbers = chain(call_ids, (f"{number:09}" for number in count(1)))
+        ids: dict[str, str] = {}  # of the latest calls, by the client's ids
         for role, group in groupby(messages, lambda message: message.role):
             if role == "tool":
-                results = [
-                    replace(result, tool_call_id=ids.get(result.tool_call_id) or next(numbers))
-                    for result in group
-                ]
-                yield from self._results(sorted(results, key=lambda result: result.tool_call_id))
+                places = {theirs: place for place, theirs in enumerate(ids)}
+                results = sorted(group, key=lambda m: places.get(m.tool_call_id, len(places)))
+                yield from self._results(
+                    [
+                        replace(m, tool_call_id=ids.get(m.tool_call_id) or next(numbers))
+                        for m in results
+                    ]
+                )
                 continue
             for message in group:
                 calls = [self._call(call, next(numbers)) for call in message.tool_calls]
-                ids |= {old.id: new.id for old, new in zip(message.tool_calls, calls, strict=True)}
+                if calls:
+                    ids = {a.id: b.id for a, b in zip(message.tool_calls, calls, strict=True)}
                 names |= {call.id: call.name for call in calls}
                 if calls and not self._can.shows_calls:
                     content = _lines(message.content, self._can.dialect.write(calls))

@@ -13,8 +13,11 @@ from inference.text.reasoning import ReasoningStyle
 from inference.text.reply import Reply
 from inference.text.scanner import CONTROL, SPACE, Reading, Scanner, Spelling
 from inference.text.tokenizer import Tokenizer
+from inference.text.tools import bare
 from inference.text.tools.dialect import Dialect
 from inference.text.tools.signature import Signature
+from inference.text.tools.tagged import TaggedJson
+from inference.text.transcripts import Transcript
 from inference.text.trims.stops import StopStrings
 
 
@@ -43,6 +46,11 @@ class MessageForm:
     @property
     def has_free_text(self) -> bool:
         return self.chat.tool_choice != "required" and not self.chat.response_format
+
+    @property
+    def takes_bare_call(self) -> bool:
+        chooses = self.tools and self.has_free_text and not self.chat.prefill
+        return bool(chooses) and isinstance(self.dialect, TaggedJson)
 
     def grammar(self) -> str:
         thought = self._thought_rules()
@@ -82,6 +90,9 @@ class MessageForm:
                 rules.append(f"head_{index}[lazy]: TEXT {head}")
                 head = f"head_{index}"
             choices.append(f"{head} {literal(lead) if lead else ''} calls")
+        if self.takes_bare_call:
+            choices.append("bare_call")
+            rules += bare.rules(self.tools)
         if self.has_free_text:
             choices.append("TEXT?")
         elif self.chat.response_format and self.chat.tool_choice != "required":
@@ -103,6 +114,7 @@ class MessageReader:
         self.reasoning: list[str] = []
         self.text: list[str] = []
         self.calls: list[CallDelta] = []
+        self.call_ids: list[str] = []
         self._reading = self._read()
 
     def feed(self, text: str) -> str:
@@ -122,9 +134,18 @@ class MessageReader:
     def add_arguments(self, text: str) -> None:
         self.calls.append(CallDelta(self.calls[-1].index, text))
 
+    def add_id(self, text: str) -> None:
+        self.call_ids.append(text)
+
     def _read(self) -> Reading[None]:
         form, scanner = self._form, self._scanner
         closers = yield from self._read_reasoning()
+        if (
+            form.takes_bare_call
+            and not closers
+            and (yield from bare.read(scanner, form.tools, self))
+        ):
+            return
         openers = tuple(form.dialect.openers) if form.tools else ()
         if form.has_free_text:
             markers, trim = (*openers, *closers), SPACE if openers or closers else ""
@@ -172,8 +193,8 @@ class MessageReader:
         return text.replace(CONTROL, "")
 
 
-# Takes a reply that ended by itself, its tokens without the last, and how many were reasoning.
-Remember = Callable[[Message, Sequence[int], int], None]
+# Takes a reply that ended by itself, as the client got it and as the model wrote it.
+Remember = Callable[[Message, Transcript], None]
 
 
 class MessageReply(Reply):
@@ -218,7 +239,8 @@ class MessageReply(Reply):
         # A control token that the client never saw must not come back in its next prompt.
         if self.ended and not reader.ended and self._unknown_controls.isdisjoint(self._tokens):
             message = Message("assistant", said + text, join_calls(reader.calls))
-            self._remember(message, self._tokens, self.reasoning_tokens)
+            written = Transcript(self._tokens, self.reasoning_tokens, reader.call_ids)
+            self._remember(message, written)
         return text
 
     def _read(self, token: int) -> str:

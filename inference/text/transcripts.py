@@ -19,6 +19,7 @@ from inference.request import Message
 class Transcript:
     tokens: Sequence[int]  # up to the end of the last reply, without its end token
     reasoning_tokens: int  # of those, which a fresh rendering might leave out
+    call_ids: Sequence[str]  # that the model wrote for that reply's calls, as Mistral's do
 
 
 def first_key(owner: str, *beginning: object) -> bytes:
@@ -41,9 +42,11 @@ class Transcripts:
     def get(self, key: bytes) -> Transcript | None:
         return self._kept.get(key)
 
-    def add(self, key: bytes, tokens: Sequence[int], reasoning_tokens: int) -> None:
+    def add(
+        self, key: bytes, tokens: Sequence[int], reasoning: int = 0, call_ids: Sequence[str] = ()
+    ) -> None:
         self._forget(key)
-        self._kept[key] = Transcript(array("i", tokens), reasoning_tokens)
+        self._kept[key] = Transcript(array("i", tokens), reasoning, call_ids)
         self._size += _size(self._kept[key])
         while self._size > limits.REMEMBERED_TOKENS:
             self._forget(next(iter(self._kept)))

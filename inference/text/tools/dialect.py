@@ -17,6 +17,9 @@ class CallSink(Protocol):
     def add_arguments(self, text: str) -> None:
         """Takes the next piece of the JSON object of the latest call's arguments."""
 
+    def add_id(self, text: str) -> None:
+        """Takes the id that the model gave the latest call, in a dialect that has ids."""
+
 
 class Dialect(Protocol):
     @property
@@ -41,15 +44,20 @@ def write_json_call(call: ToolCall, extra: str = "") -> str:
     return f"{_BEFORE_NAME}{call.name}{_AFTER_NAME}{call.arguments}{extra}}}"
 
 
-def json_call_rule(tools: Sequence[Signature], extra: str = "") -> str:
-    """Returns the rule `call`: an object of a name, its arguments, and the `extra` expression."""
-    each = (f"{literal(tool.name + _AFTER_NAME)} {tool.grammar()}" for tool in tools)
-    return f'call: {literal(_BEFORE_NAME)} ({" | ".join(each)}) {extra} "}}"'
+def json_call_rules(tools: Sequence[Signature], extra: str = "") -> list[str]:
+    """Returns the rule `call`, and for the Nth tool the rule `arguments_N`.
+
+    A call is an object of a name, its arguments, and the `extra` expression.
+    """
+    each = (f"{literal(tool.name + _AFTER_NAME)} arguments_{n}" for n, tool in enumerate(tools))
+    return [
+        f'call: {literal(_BEFORE_NAME)} ({" | ".join(each)}) {extra} "}}"',
+        *(f"arguments_{n}: {tool.grammar()}" for n, tool in enumerate(tools)),
+    ]
 
 
-def read_json_calls(scanner: Scanner, sink: CallSink) -> Reading[None]:
-    """Reads every `call`, and passes over what stands between them."""
-    while True:
-        yield from scanner.until(_BEFORE_NAME)
-        sink.begin_call((yield from scanner.until(_AFTER_NAME)))
-        yield from scanner.json_object(sink.add_arguments)
+def read_json_call(scanner: Scanner, sink: CallSink) -> Reading[None]:
+    """Passes over all that stands before the next `call`, and reads its name and arguments."""
+    yield from scanner.until(_BEFORE_NAME)
+    sink.begin_call((yield from scanner.until(_AFTER_NAME)))
+    yield from scanner.json_object(sink.add_arguments)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from inference.request import ToolCall
 from inference.text.scanner import Reading, Scanner, Spelling
-from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.dialect import CallSink, json_call_rules, read_json_call, write_json_call
 from inference.text.tools.signature import Signature
 
 OPEN = "<|tool_call|>"
@@ -19,7 +19,8 @@ class GraniteList:
 
     def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
         more = '(", " call)*' if parallel else ""
-        return [f'calls: call {more} "]"', json_call_rule(tools)]
+        return [f'calls: call {more} "]"', *json_call_rules(tools)]
 
     def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
-        return read_json_calls(scanner, sink)
+        while True:
+            yield from read_json_call(scanner, sink)

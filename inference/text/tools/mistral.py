@@ -1,6 +1,7 @@
 """The calls after `[TOOL_CALLS]`: a JSON list in Mistral's older models, and names in the newer.
 
-Some templates show an id with each earlier call. A model may then write one too, which is dropped.
+Where a template shows an id with each call, the model writes one too. Only the results that it is
+shown later name that id: the client has its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,11 @@ from typing import ClassVar
 from inference.request import ToolCall
 from inference.text.grammar import literal
 from inference.text.scanner import Reading, Scanner, Spelling
-from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.dialect import CallSink, json_call_rules, read_json_call, write_json_call
 from inference.text.tools.signature import Signature
 
 OPEN, CALL_ID, ARGUMENTS = "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"
-_ID = "/[A-Za-z0-9]{1,9}/"
+_BEFORE_ID, _ID = ', "id": "', "/[A-Za-z0-9]{9}/"
 
 
 class MistralList:
@@ -22,16 +23,19 @@ class MistralList:
     openers: Mapping[str, str] = {OPEN: ""}
 
     def write(self, calls: Sequence[ToolCall]) -> str:
-        objects = (write_json_call(call, f', "id": "{call.id}"') for call in calls)
+        objects = (write_json_call(call, f'{_BEFORE_ID}{call.id}"') for call in calls)
         return f"{OPEN}[{', '.join(objects)}]"
 
     def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
         more = '(", " call)*' if parallel else ""
-        call = json_call_rule(tools, rf'(", \"id\": \"" {_ID} "\"")?')
-        return [f'calls: " "? "[" call {more} "]"', call]
+        call = json_call_rules(tools, rf'{literal(_BEFORE_ID)} {_ID} "\""')
+        return [f'calls: " "? "[" call {more} "]"', *call]
 
     def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
-        return read_json_calls(scanner, sink)
+        while True:
+            yield from read_json_call(scanner, sink)
+            yield from scanner.until(_BEFORE_ID)
+            sink.add_id((yield from scanner.until('"')))
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class MistralNamed:
 
     def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
         opening, call_id, arguments = map(spelling.in_grammar, self.markers)
-        between = f"({call_id} {_ID})? {arguments}" if self.ids else arguments
+        between = f"{call_id} {_ID} {arguments}" if self.ids else arguments
         each = (f"{literal(tool.name)} {between} {tool.grammar()}" for tool in tools)
         more = f"({opening} call)*" if parallel else ""
         return [f"calls: call {more}", f"call: {' | '.join(each)}"]
@@ -60,6 +64,6 @@ class MistralNamed:
             marker = yield from scanner.stream(name.append, CALL_ID, ARGUMENTS)
             sink.begin_call("".join(name))
             if marker == CALL_ID:
-                yield from scanner.until(ARGUMENTS)
+                sink.add_id((yield from scanner.until(ARGUMENTS)))
             yield from scanner.json_object(sink.add_arguments)
             yield from scanner.until(OPEN)

@@ -9,7 +9,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from inference.request import Tool
-from inference.text.grammar import json_value
+from inference.text.grammar import json_value, refusal
 
 _TYPE_NAMES: dict[type, str] = {str: "string", float: "number", int: "integer", bool: "boolean"}
 _TYPE_NAMES |= {type(None): "null", list: "array", dict: "object"}
@@ -39,8 +39,10 @@ class Signature:
     def schema(self) -> dict[str, Any]:
         """Finding it takes trial compilations, which belong on a grammar's thread."""
         schema = _closed({**json.loads(self._parameters), "type": "object"})
-        if self.strict or _compiles(schema):
+        if not (problem := _problem(schema, strict=self.strict)):
             return schema
+        if self.strict:
+            raise refusal(problem, f"the schema of {self.name}, which is strict")
         properties, required = schema.get("properties"), schema.get("required")
         if isinstance(properties, dict) and len(properties) <= _MOST_TRIALS:
             loosened = {
@@ -48,7 +50,7 @@ class Signature:
                 "properties": {name: _loosened(schema, name) for name in properties},
                 "required": [n for n in properties if isinstance(required, list) and n in required],
             }
-            if _compiles(loosened):
+            if not _problem(loosened):
                 return _closed(loosened)
         return {"type": "object"}
 
@@ -100,13 +102,14 @@ def _closed(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _loosened(schema: dict[str, Any], name: str) -> Any:
     own = schema["properties"][name]
-    if not _refers(own) and _compiles({"allOf": [own]}):
+    if not _refers(own) and not _problem({"allOf": [own]}):
         return own
     return {"type": sorted(json_types(own, schema))}
 
 
-def _compiles(schema: dict[str, Any]) -> bool:
-    return not LLMatcher.validate_grammar("start: " + json_value(schema, strict=False))
+def _problem(schema: dict[str, Any], *, strict: bool = False) -> str:
+    """Returns why the schema doesn't compile, or an empty string if it does."""
+    return LLMatcher.validate_grammar("start: " + json_value(schema, strict=strict))
 
 
 def _refers(schema: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from inference.request import ToolCall
 from inference.text.scanner import Reading, Scanner, Spelling
-from inference.text.tools.dialect import CallSink, json_call_rule, read_json_calls, write_json_call
+from inference.text.tools.dialect import CallSink, json_call_rules, read_json_call, write_json_call
 from inference.text.tools.signature import Signature
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -20,7 +20,8 @@ class TaggedJson:
     def rules(self, tools: Sequence[Signature], spelling: Spelling, *, parallel: bool) -> list[str]:
         opening, closing = map(spelling.in_grammar, self.markers)
         more = rf'("\n" {opening} "\n" block)* "\n"?' if parallel else ""
-        return [f"calls: block {more}", rf'block: call "\n" {closing}', json_call_rule(tools)]
+        return [f"calls: block {more}", rf'block: call "\n" {closing}', *json_call_rules(tools)]
 
     def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
-        return read_json_calls(scanner, sink)
+        while True:
+            yield from read_json_call(scanner, sink)

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inference.events import join_calls
-from inference.request import Chat, Message, Request, Tool
+from inference.request import Chat, Message, Request, Tool, ToolCall
 from inference.text.matcher import Grammars
 from inference.text.prompter import Prompter
 from tests.inference.text.completing import spell
@@ -25,11 +25,11 @@ ALTERNATING = """
 {%- endif %}{% endfor %}"""
 
 
-def mistral(calls):
+def mistral(calls, result="{{ m.tool_call_id }}"):
     return (
         f"{ALTERNATING}[INST]{{{{ tools | tojson }}}}[/INST]{{% for m in messages %}}"
-        "{% if m.role != 'assistant' %}[INST]{{ m.content }}[/INST]{% else %}{{ m.content }}"
-        f"{calls}<|im_end|>{{% endif %}}{{% endfor %}}"
+        f"{{% if m.role != 'assistant' %}}[INST]{result}{{{{ m.content }}}}[/INST]"
+        f"{{% else %}}{{{{ m.content }}}}{calls}<|im_end|>{{% endif %}}{{% endfor %}}"
     )
 
 
@@ -77,7 +77,8 @@ TEMPLATES = {
         "{{ f.arguments | tojson }}{% endfor %}"
     ),
     "mistral": mistral(
-        f"{CALLS}[TOOL_CALLS]{{{{ f.name }}}}[ARGS]{{{{ f.arguments | tojson }}}}{{% endfor %}}"
+        f"{CALLS}[TOOL_CALLS]{{{{ f.name }}}}[ARGS]{{{{ f.arguments | tojson }}}}{{% endfor %}}",
+        result="",
     ),
     "plain": f"{{% for m in messages %}}{TURN}{END}{{% endfor %}}{ASK}",
 }
@@ -101,6 +102,16 @@ READ = tool("read", ["path"], path=TEXT, limit={"type": "integer"})
 WRITE = tool("read_write", ["path", "text"], path=TEXT, text=TEXT, tags={"type": "array"})
 TOOLS = (READ, WRITE, tool("stop"))
 HELLO = Message("user", "Hello")
+
+
+def respelt(message):
+    """A reply as a client may send it back."""
+    calls = [
+        ToolCall("theirs", c.name, json.dumps(json.loads(c.arguments), indent=1, sort_keys=True))
+        for c in message.tool_calls
+    ]
+    calls = tuple(replace(call, arguments=call.arguments.replace("1.0", "1")) for call in calls)
+    return Message("assistant", message.content.strip(), calls)
 
 
 def write_family(source, folder, template, controls):
@@ -151,7 +162,7 @@ class Model:
         return self.tokenizer.encode_markup(written) + end
 
     def matcher(self, prepared):
-        return self.grammars.compile("ada", prepared.grammar()).result()
+        return self.grammars.compile("ada", prepared.grammar).result()
 
     def allows(self, written, *messages, **fields):
         """Whether the grammar takes this as a whole reply, in any tokens."""

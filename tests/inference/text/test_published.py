@@ -11,14 +11,18 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 from inference.models.loading.config import read_architecture
-from inference.request import Chat, Edit, Message, Request, SourceFile
+from inference.request import Chat, Edit, Message, Request, SourceFile, ToolCall
 from inference.text.prompter import Prompter
+from tests.inference.text.chatting import tool
 from tests.inference.text.completing import markup, prepare, sent, spell
 
 GRANITE = "ibm-granite/granite-3.3-2b-instruct"
 GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 TURN_ENDS = {GRANITE: "<|end_of_text|>", GRANITE_MOE: "<|end_of_text|>", SMOLLM3: "<|im_end|>"}
+CALLS = dict.fromkeys(TURN_ENDS, "<|tool_call|>[CALL]") | {
+    SMOLLM3: "<tool_call>\nCALL\n</tool_call>"
+}
 
 
 @cache
@@ -41,12 +45,30 @@ def test_a_chat_is_that_of_transformers_with_thinking_off_and_todays_date(name):
     folder, prompter, tokenizer = published(name)
     turns = [("user", "Is a < b?"), ("assistant", "漢 🚀"), ("user", "Why?")]
     messages = [{"role": role, "content": content} for role, content in turns]
-    expected = AutoTokenizer.from_pretrained(folder).apply_chat_template(
-        messages, add_generation_prompt=True, enable_thinking=False, return_dict=True
-    )
+    oracle = AutoTokenizer.from_pretrained(folder)
+
+    def expected(messages, **options):
+        options |= {"add_generation_prompt": True, "enable_thinking": False, "return_dict": True}
+        return tuple(oracle.apply_chat_template(messages, **options)["input_ids"])
+
     prompt = chat(prompter, *turns).job.prompt
-    assert prompt == tuple(expected["input_ids"])
+    assert prompt == expected(messages)
     assert str(datetime.now().astimezone().year) in spell(tokenizer, prompt)
+
+    # These templates drop earlier calls, so the model's own words for one are put in the content.
+    own = tool("f", a={"description": "It's <a> or [b].\n"})
+    function = {
+        "name": "f",
+        "description": own.description,
+        "parameters": json.loads(own.parameters),
+    }
+    call = Message("assistant", "", (ToolCall("1", "f", '{"a":1}'),))
+    written = CALLS[name].replace("CALL", '{"name": "f", "arguments": {"a": 1}}')
+    messages[1:] = [{"role": "assistant", "content": written}, {"role": "tool", "content": "2"}]
+    prompt = ask(
+        prompter, Chat((Message(*turns[0]), call, Message("tool", "2")), (own,))
+    ).job.prompt
+    assert prompt == expected(messages, tools=[{"type": "function", "function": function}])
 
 
 @pytest.mark.parametrize("name", TURN_ENDS)

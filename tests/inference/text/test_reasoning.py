@@ -70,3 +70,10 @@ def test_a_grammar_leaves_room_for_reasoning_only_when_it_is_on(family, name):
     quoting = model.tokenizer.shield("Not <tool_call> yet.")
     said = model.says(f"<think>{quoting}</think>No.", tools=TOOLS, reasoning=True)
     assert (said.reasoning, said.text, said.calls) == ("Not <tool_call> yet.", "No.", [])
+
+
+def test_a_template_that_always_asks_for_reasoning_by_default_is_followed(family):
+    model = family("plain", "{{ 'Use [THINK] and [/THINK].' if messages[0].role != 'system' }}")
+    system = Message("system", "Be brief.")
+    assert "[THINK]" in model.markup(system, HELLO, reasoning=True)
+    assert "[THINK]" not in model.markup(system, HELLO)

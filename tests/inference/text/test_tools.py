@@ -105,6 +105,33 @@ def test_the_markers_that_models_write_by_mistake_open_a_call_too(family):
         )
 
 
+@pytest.mark.parametrize("name", ["qwen", "plain"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        '{"name": "read", "arguments": ',
+        '```json\n{\n  "name": "read",\n  "arguments": ',
+        '\n<tools>\n{\n    "name": "read",\n    "arguments": ',
+    ],
+)
+def test_a_reply_that_begins_with_a_call_needs_no_tags(family, name, head):
+    model, call = family(name), head + '{"path": "a.py"}}'
+    said = model.says(call, tools=TOOLS)
+    assert (said.text, said.calls) == ("", [("read", {"path": "a.py"})])
+    assert not model.allows(head, tools=TOOLS)
+    assert not model.allows(head + '{"limit": 1}}', tools=TOOLS)
+    for text, fields in [
+        (f"For example: {call}", {}),
+        (call.replace("read", "reader"), {}),
+        (call[: call.index("arguments")], {}),
+        (call, {"tool_choice": "none"}),
+        (call, {"allowed_tools": ("stop",)}),
+        (call, {"prefill": "For example: "}),
+    ]:
+        said = model.says(text, tools=TOOLS, **fields)
+        assert (said.text, said.calls) == (text, [])
+
+
 def test_without_tools_a_calls_markers_are_not_dropped(family):
     reply = "<tool_call>\n{}\n</tool_call>"
     assert family("qwen").says(reply).text == reply
@@ -162,6 +189,12 @@ def test_the_schema_gives_a_value_in_a_tag_its_type(family, schema, text, value)
     assert model.says(written(model, [("f", {"a": text})]), tools=tools).calls == [
         ("f", {"a": value})
     ]
+
+
+@pytest.mark.parametrize("odd", [{"enum": 5}, {"not": TEXT}, {"$ref": "#/gone"}])
+def test_a_strict_tool_with_a_fault_is_refused_by_name(model, odd):
+    with pytest.raises(InferenceError, match=r"schema of f, which is strict: .*(enum|not|gone)"):
+        model.matcher(model.prepare(tools=(*TOOLS, tool("f", strict=True, a=odd))))
 
 
 def test_a_strict_schema_that_tags_cant_follow_is_refused(family):

@@ -1,6 +1,6 @@
 """A conversation's prompt goes on from the tokens that the model read and wrote."""
 
-import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,28 +8,19 @@ import pytest
 from inference import limits
 from inference.request import Message, ToolCall
 from inference.text.transcripts import Transcripts
-from tests.inference.text.chatting import HELLO, TOOLS
+from tests.inference.text.chatting import HELLO, TEMPLATES, TOOLS, respelt
 from tests.inference.text.completing import spell
 
 SYSTEM, MORE = Message("system", "Be brief."), Message("user", "More")
-CALL = ToolCall("0", "read_write", '{"path": "é", "text": "a", "tags": [1.0]}')
+CALL = ToolCall("a1b2c3d4e", "read_write", '{"path": "é", "text": "a", "tags": [1.0]}')
 RESULT = Message("tool", "Written.", tool_call_id="theirs")
-
-
-def respelt(message):
-    calls = [
-        ToolCall("theirs", c.name, json.dumps(json.loads(c.arguments), indent=1, sort_keys=True))
-        for c in message.tool_calls
-    ]
-    calls = tuple(replace(call, arguments=call.arguments.replace("1.0", "1")) for call in calls)
-    return Message("assistant", message.content.strip(), calls)
 
 
 def goes_on_from(said, prepared):
     return prepared.job.prompt[: len(said.tokens)] == said.tokens
 
 
-@pytest.mark.parametrize("name", ["qwen", "smollm3", "coder", "granite", "mistral", "plain"])
+@pytest.mark.parametrize("name", TEMPLATES)
 def test_a_respelt_reply_is_followed_by_what_the_template_would_add(family, name):
     model, fields = family(name), {"tools": TOOLS, "reasoning": True, "owner": "respelling"}
     thought = "<think>Hm.</think>" if name in ("qwen", "smollm3") else ""
@@ -43,7 +34,8 @@ def test_a_respelt_reply_is_followed_by_what_the_template_would_add(family, name
         added = spell(model.tokenizer, prepared.job.prompt[len(said.tokens) :])
         assert added.startswith("<|im_end|>")
         assert added.count(answer.content) == 1
-        assert model.markup(*messages, **fields | {"owner": "another"}).endswith(added)
+        afresh = model.markup(*messages, **fields | {"owner": "another"})
+        assert re.sub("0{8}[12]", CALL.id, afresh).endswith(added)
 
 
 def test_what_a_client_changes_is_shown_as_it_was_sent(family):
@@ -81,17 +73,31 @@ def test_old_reasoning_makes_way_when_room_is_short(family):
     assert "?" not in model.markup(HELLO, said.message, Message("user", "!" * 150), reasoning=True)
 
 
-def test_a_template_that_shows_ids_gets_the_same_ones_for_calls_and_results(family):
-    model = family("mistral_ids")
-    said = model.says(model.dialect.write([CALL]), tools=TOOLS)
-    assert "[CALL_ID]000000001" in model.markup(HELLO, respelt(said.message), RESULT, tools=TOOLS)
+@pytest.mark.parametrize("name", ["mistral_ids", "mistral_list"])
+def test_a_result_names_the_id_that_the_model_gave_its_call(family, name):
+    model, calls = family(name), (replace(CALL, id="zzzzzzzzz"), CALL)
+    said = model.says(model.dialect.write(calls), tools=TOOLS)
+    results = [Message("tool", f" to {number}", tool_call_id=number) for number in "10"]
+    markup = model.markup(HELLO, said.message, *results, tools=TOOLS)
+    assert markup.endswith(f"[INST]zzzzzzzzz to 0[/INST][INST]{CALL.id} to 1[/INST]")
+
+
+def test_a_system_message_that_follows_the_users_latest_is_shown_once(family):
+    moving = (
+        "{{ messages[0].content if messages[0].role == 'system' and messages[-1].role == 'user' }}"
+    )
+    model = family("mistral_list", moving)
+    said = model.says("Done. ", SYSTEM, HELLO, tools=TOOLS)
+    prepared = model.prepare(SYSTEM, HELLO, said.message, MORE, tools=TOOLS)
+    assert goes_on_from(said, prepared)
+    assert SYSTEM.content not in spell(model.tokenizer, prepared.job.prompt[len(said.tokens) :])
 
 
 def test_the_oldest_transcripts_are_forgotten(monkeypatch):
     monkeypatch.setattr(limits, "REMEMBERED_TOKENS", 2500)
     transcripts = Transcripts()
     for key in (b"a", b"b", b"b", b"c"):
-        transcripts.add(key, range(1000), 0)
+        transcripts.add(key, range(1000))
     assert [bool(transcripts.get(key)) for key in (b"a", b"b", b"c")] == [False, True, True]
 
 
