@@ -151,6 +151,15 @@ def test_a_request_is_kept_for_the_worker_that_read_its_file(submit, worker, ser
     assert order(first) == "a5"
 
 
+def test_a_side_request_doesnt_draw_a_conversation_to_another_worker(submit, worker):
+    first, second = worker("w1", cache_wait=HOUR), worker("w2", cache_wait=HOUR)
+    submit("a1", CHAT)
+    take(first)
+    submit("a2", Chat((Message("user", "Give it a title."),)))
+    submit("a3", Chat((*CHAT.messages, Message("assistant", "Hi"), *CHAT.messages)))
+    assert (order(second), order(first)) == ("a2", "a3")
+
+
 def test_a_request_wakes_each_idle_worker(submit, worker, server):
     worker("w1", "small")
     worker("w2", "large")
