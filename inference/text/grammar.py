@@ -5,14 +5,23 @@ never becomes a control token.
 """
 
 import json
+import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
+
+from inference.errors import InferenceError
 
 Schema = Mapping[str, Any] | bool
 
 ANY_TEXT = "/(?s:.*)/"  # which holds no control token
 # A limit keeps a model from writing blanks for ever where it would rather not go on.
 JSON_SPACE = r" |\n{1,2}[ \t]{0,80}"
+MAX_SCHEMA_CHARACTERS = 500_000
+# llguidance follows references by recursion, with no limit. It can go no deeper than the sum of
+# the depths at which they stand, and matcher.py gives it a stack for that.
+MAX_REFERENCE_DEPTHS = 10_000
+LONGEST_REASON = 400  # characters
 
 
 def literal(text: str) -> str:
@@ -30,12 +39,46 @@ def json_value(schema: Schema, *, strict: bool = True, one_line: bool = False) -
 
     Unless it is strict, keywords that llguidance lacks are passed over, and `oneOf` is `anyOf`.
     On one line it is spaced as by `json.dumps`, and otherwise as the model likes.
+    Raises `InferenceError` for a schema that is too large to compile.
     """
     if isinstance(schema, bool):
         schema = {"allOf": [schema]}
+    _check_size(schema)
     options: dict[str, object] = {"lenient": not strict, "json_allow_general_unicode_escapes": True}
     if one_line:
         options |= {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     else:
         options |= {"whitespace_pattern": JSON_SPACE}
     return "%json " + json.dumps({**schema, "x-guidance": options})
+
+
+def refusal(problem: str, subject: str = "its schema") -> InferenceError:
+    """Returns the error for a problem that llguidance reports, without its quote of the grammar."""
+    problem = re.split(r"\n *\d+ \| |\n<non-verbose/>", problem, maxsplit=1)[0]
+    problem = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", problem)
+    problem = re.sub(
+        r"\. Enable 'coerce_one_of'.*", " where they may overlap, but anyOf is", problem
+    )
+    problem = " ".join(problem.split()).rstrip(".")
+    if len(problem) > LONGEST_REASON:
+        problem = f"{problem[: LONGEST_REASON // 2]} ... {problem[-LONGEST_REASON // 2 :]}"
+    message = f"The reply can't be held to {subject}: {problem}. Simplify the schema."
+    return InferenceError("invalid_request", message)
+
+
+def _check_size(schema: Mapping[str, Any]) -> None:
+    if (size := len(json.dumps(schema, ensure_ascii=False))) > MAX_SCHEMA_CHARACTERS:
+        raise refusal(f"it has {size:,} characters, and the limit is {MAX_SCHEMA_CHARACTERS:,}")
+    level: list[Any] = [schema]
+    depth = references = depths = 0
+    while level:
+        objects = [part for part in level if isinstance(part, Mapping)]
+        lists = [part for part in level if isinstance(part, list)]
+        depth, found = depth + 1, sum("$ref" in part for part in objects)
+        references, depths = references + found, depths + found * depth
+        level = [*chain(*lists, *(part.values() for part in objects))]
+    if depths > MAX_REFERENCE_DEPTHS:
+        raise refusal(
+            f"the depths at which its {references:,} $refs stand add up to {depths:,}, "
+            f"and the limit is {MAX_REFERENCE_DEPTHS:,}"
+        )

@@ -1,20 +1,23 @@
 """Compiles grammars with llguidance, and follows a reply through one."""
 
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from threading import Lock
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from inference.engines.token_set import TokenSet
 from inference.errors import InferenceError
+from inference.text.grammar import refusal
 from inference.text.tokenizer import Tokenizer
 
 KEPT_GRAMMARS = 32
 COMPILING_THREADS = 2
+STACK_BYTES = 128 << 20  # of each. Only what a schema needs is ever touched
 _CONTROL_MARK = b"\xff"  # to llguidance, a token that begins with this byte is not text
-_LIMITS = LLParserLimits(verbose_errors=False)
+# An object takes four items for each optional property.
+_LIMITS = LLParserLimits(max_items_in_row=10_000, verbose_errors=False)
 
 
 class Matcher:
@@ -59,10 +62,8 @@ class Matcher:
     def _check(self) -> None:
         """A matcher that has failed allows an end token, which would pass for a valid reply."""
         if self._inner.is_error():
-            raise InferenceError(
-                "invalid_request",
-                f"The reply can't be held to its schema: {self._inner.get_error()}",
-            )
+            problem = self._inner.get_error()
+            raise refusal("no text fits it" if problem.startswith("NoExtension") else problem)
 
 
 class Grammars:
@@ -73,20 +74,35 @@ class Grammars:
 
     def __init__(self, tokenizer: Tokenizer, vocab: int, end_tokens: Collection[int]) -> None:
         """This holds Python's lock for up to a second, so call it before serving anyone."""
-        vocabulary = _Vocabulary(tokenizer, vocab, min(end_tokens))
-        self._tokenizer = LLTokenizer(TokenizerWrapper(vocabulary), eos_token=sorted(end_tokens))
+        self._tokenizer: LLTokenizer | None = None
+        if end_tokens:
+            vocabulary = TokenizerWrapper(_Vocabulary(tokenizer, vocab, min(end_tokens)))
+            self._tokenizer = LLTokenizer(vocabulary, eos_token=sorted(end_tokens))
         self._threads = ThreadPoolExecutor(COMPILING_THREADS, "grammar")
         self._kept: OrderedDict[tuple[str, str], LLMatcher] = OrderedDict()
-        self._lock = Lock()
+        self._lock = threading.Lock()
 
     def compile(self, owner: str, write: Callable[[], str]) -> Future[Matcher]:
-        """Returns a matcher at the start of what `write` gives. A bad one raises `InferenceError`."""
-        return self._threads.submit(lambda: self._matcher(owner, write()))
+        """Returns a matcher for the grammar that `write` gives, or an `InferenceError`."""
+        usual = threading.stack_size(STACK_BYTES)  # a thread may start here
+        try:
+            return self._threads.submit(lambda: self._matcher(owner, write()))
+        finally:
+            threading.stack_size(usual)
 
     def _matcher(self, owner: str, grammar: str) -> Matcher:
+        if not self._tokenizer:
+            raise InferenceError(
+                "invalid_request",
+                "This model has no token that ends a reply, which tools and response_format need. "
+                "Use an instruct model.",
+            )
         with self._lock:
             start = self._kept.pop((owner, grammar), None)
-        start = start or LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+        if not start:
+            start = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
+            # This finds more faults. It also finds the first forced text without Python's lock.
+            start.compute_bitmask()
         matcher = Matcher(start.deep_copy(), self._tokenizer.eos_token)
         with self._lock:
             self._kept[owner, grammar] = start

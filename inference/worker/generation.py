@@ -13,6 +13,7 @@ from inference.engines.token_set import NO_TOKENS
 from inference.errors import InferenceError
 from inference.events import Done, FinishReason, Stats
 from inference.text.constraint import Constraint
+from inference.text.grammar import refusal
 from inference.text.matcher import Matcher
 from inference.transport.codec import decode_request
 from inference.validation import validate
@@ -23,6 +24,7 @@ from inference.worker.steering import Steering
 from inference.worker.turns import Turns
 
 GRAMMAR_WAIT = 0.001  # seconds between looks at the queue, while a grammar compiles
+GRAMMAR_TIMEOUT = 10.0
 
 
 class Generation:
@@ -110,8 +112,11 @@ class Generation:
         if wait([compiling], GRAMMAR_WAIT).done:
             self._compiling = None
             self._begin(compiling.result())
-        else:
+        elif time.perf_counter() - self._began - self._paused < GRAMMAR_TIMEOUT:
             self._outbox.send()
+        else:
+            compiling.cancel()
+            raise refusal(f"compiling took more than {GRAMMAR_TIMEOUT:g} seconds")
 
     def _begin(self, constraint: Constraint | None) -> None:
         if constraint:

@@ -41,7 +41,7 @@ class Steering:
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         """As an engine's, but forced tokens may run past the cache's end.
 
-        A pass that adds no allowed token is left out, and its time counts in the next one that does.
+        A pass that adds no token is left out, and its time counts in the next one.
         """
         self._required = self._required or job.first_tokens
         written: list[int] = []
