@@ -1,4 +1,4 @@
-"""Guesses the next tokens by copying from the prediction, the prompt and the reply so far.
+"""Guesses the next tokens by copying from the job's texts, and from the reply so far.
 
 It copies from the place whose preceding tokens match the reply's end for longest. Among equals it
 takes the first after the anchor, where the last long copy ended. So it follows an original in
@@ -8,6 +8,7 @@ It learns how often a match of each length goes on, and drafts as many tokens as
 the pass's cost. The arithmetic is in integers, so that draft.cuh makes exactly the same choices.
 """
 
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,12 +23,19 @@ MEMORY = 2 * REACH  # a trust is a running mean of about this many outcomes, at 
 GAP = -1  # no token: a draft ends here
 
 
-def corpus_before_prompt(job: Job, capacity: int) -> list[int]:
-    """The prediction, placed as if it followed the prompt, so that it matches from the start."""
+def corpus_before_prompt(job: Job, capacity: int) -> "array[int]":
+    """The prediction and the sources, which share the room of one cache.
+
+    The prediction is placed as if it followed the prompt, so that it matches from the start.
+    """
     gap = [GAP] * REACH
-    if not (job.drafts and job.prediction):
-        return gap
-    return [*[*gap, *job.prompt[-REACH:]][-REACH:], *job.prediction[:capacity], *gap]
+    corpus = array("i", gap)
+    if job.drafts and job.prediction:
+        lead = [*gap, *job.prompt[-REACH:]][-REACH:]
+        corpus = array("i", [*lead, *job.prediction[:capacity], *gap])
+    if job.drafts and (sources := job.sources[: max(capacity - len(corpus), 0)]):
+        corpus += array("i", sources) + array("i", gap)
+    return corpus
 
 
 class Drafter:
@@ -35,7 +43,7 @@ class Drafter:
 
     def __init__(self, job: Job, capacity: int, pass_costs: Sequence[int]) -> None:
         """pass_costs: what a pass over 1, 2, ... tokens costs. Their number limits a draft."""
-        known = [*corpus_before_prompt(job, capacity), *job.prompt]
+        known = np.asarray(corpus_before_prompt(job, capacity) + array("i", job.prompt))
         self._corpus = np.pad(known, (0, job.final_length(capacity) - len(job.prompt)))
         self._end = len(known)
         self._costs = pass_costs

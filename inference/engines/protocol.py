@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+
 from inference.engines.cache import KVCache
 from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.errors import InferenceError
@@ -20,6 +22,7 @@ class Job:
     stop_tokens: frozenset[int] = frozenset()
     first_tokens: TokenSet = NO_TOKENS  # what a Constraint allows first, or else empty
     prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
+    sources: Sequence[int] = ()  # more text to draft from. An `array` is quickest at each launch
     drafts: bool = True
     # For benchmarks: a recorded reply. Each token is sampled as usual, and then replaced by it.
     script: tuple[int, ...] = ()
@@ -36,7 +39,9 @@ class Job:
             )
         if 0 < len(self.script) < self.max_tokens:
             raise InferenceError("invalid_request", "A script must be as long as the reply.")
-        ids = (*self.prompt, *self.prediction, *self.script)
+        sources = np.asarray(self.sources)
+        extremes = (sources.min(), sources.max()) if len(sources) else ()
+        ids = (*self.prompt, *self.prediction, *self.script, *extremes)
         if min(ids) < 0 or max(ids) >= vocab or self.first_tokens.end > vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 

@@ -3,6 +3,7 @@
 import random
 
 from inference.engines.cache import KVCache
+from inference.engines.drafter import Drafter
 
 
 def random_tokens(count, vocab, seed=0):
@@ -22,6 +23,19 @@ def poisoned_cache(engine, capacity):
 def run(engine, job, capacity=512):
     """The job's passes, on a fresh cache."""
     return list(engine.generate(job, poisoned_cache(engine, capacity)))
+
+
+def draft_lengths(job, reply, costs):
+    """The length of each pass's draft, were `reply` what the model wrote."""
+    drafter, drafted = Drafter(job, 4096, costs), []
+    while reply:
+        draft = drafter.propose()
+        assert len(draft) < len(reply)
+        count = 1 + next((i for i, guess in enumerate(draft) if guess != reply[i]), len(draft))
+        drafter.accept(reply[:count])
+        drafted.append(len(draft))
+        reply = reply[count:]
+    return drafted
 
 
 def edited(tokens, vocab, every, seed=0):

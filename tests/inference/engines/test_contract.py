@@ -1,5 +1,7 @@
 """What every engine promises. The monokernel's half needs a GPU."""
 
+from array import array
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -16,16 +18,21 @@ from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
 from inference.models.architecture import LayerSpec
 from inference.request import Sampling
+from inference.worker.steering import Steering
 from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, run, tokens_of
 from tests.inference.engines.monokernel.variants import BFLOAT16, INT8, SMALL, plan_for
 
 SIZES = SMALL["small-biased"][0]
 PROMPT = random_tokens(20, SIZES.vocab)
+ROUNDING = 0.15  # by which two ways to the same logit may differ
 WARM = Sampling(temperature=1.5, seed=7)
 SAMPLINGS = {
     "greedy": Sampling(repetition_penalty=2),
     "sampled": WARM,
     "filtered": Sampling(1.5, top_k=40, top_p=0.95, repetition_penalty=1.1, seed=3),
+    "penalised": Sampling(
+        1.5, min_p=0.02, presence_penalty=0.7, frequency_penalty=0.4, reply_start=len(PROMPT)
+    ),
 }
 
 
@@ -77,6 +84,87 @@ def test_drafts_save_passes_and_change_nothing(engine, job):
     assert len(passes) < 40
 
 
+def test_drafts_come_from_the_sources_too(engine):
+    job = Job(PROMPT, 80, WARM)
+    plain = run(engine, job)
+    passes = run(engine, replace(job, sources=array("i", (*range(50), *tokens_of(plain), 7))))
+    assert tokens_of(passes) == tokens_of(plain)
+    assert len(passes) < 20 < 60 < len(plain)
+
+
+@pytest.mark.parametrize(
+    "penalties",
+    [
+        {"presence_penalty": 2},
+        {"frequency_penalty": 0.6},
+        {"presence_penalty": -2, "frequency_penalty": 0.5},
+        {"repetition_penalty": 1.5},
+        {"repetition_penalty": 0.7, "presence_penalty": 0.3, "frequency_penalty": 0.3},
+    ],
+)
+def test_penalties_lower_the_logits_as_they_are_defined(engine, penalties):
+    """Repetition counts the prompt too, as in `transformers`. The others only the reply."""
+    free = tokens_of(run(engine, Job(PROMPT, 40)))
+    prompt = (*PROMPT, *free, *PROMPT)  # so that the prompt holds tokens that the model likes
+    sampling = Sampling(**penalties, reply_start=len(prompt))
+    reply = tokens_of(run(engine, Job(prompt, 60, sampling)))
+    assert reply != tokens_of(run(engine, Job(prompt, 60)))
+    states = engine.model.forward([*prompt, *reply[:-1]], poisoned_cache(engine, 512))
+    for at, logits in enumerate(engine.model.logits(states[-60:]).tolist()):
+        for token in {*prompt, *reply[:at]}:
+            logits[token] *= sampling.repetition_penalty ** (-1 if logits[token] > 0 else 1)
+        for token, count in Counter(reply[:at]).items():
+            logits[token] -= sampling.presence_penalty + count * sampling.frequency_penalty
+        assert logits[reply[at]] > max(logits) - ROUNDING
+
+
+class Hurdles:
+    """A Constraint that forces a short run and a long one, and elsewhere allows every third id."""
+
+    FORCED = (range(10, 13), range(25, 37))
+
+    def __init__(self):
+        self.at = 0
+
+    def forced(self):
+        return next((range(self.at, run.stop) for run in self.FORCED if self.at in run), ())
+
+    def allowed(self):
+        return TokenSet.of(self.forced()[:1] or range(self.at % 3, SIZES.vocab, 3))
+
+    def advance(self, token):
+        allowed = token in self.allowed()
+        self.at += allowed
+        return allowed
+
+
+def test_a_constraint_keeps_the_free_choice_or_else_filters_among_its_own(engine, job):
+    """The rule of steering.py, worked out a token at a time."""
+    rules, hurdles, reply, cache = Counter(), Hurdles(), (), poisoned_cache(engine, 512)
+    while len(reply) < 45:
+        free = replace(job, prompt=PROMPT + reply, max_tokens=1)
+        choices = {
+            "forced": hurdles.forced(),
+            "free": tokens_of(engine.generate(free, cache)),
+            "masked": tokens_of(
+                engine.generate(replace(free, first_tokens=hurdles.allowed()), cache)
+            ),
+        }
+        rule = next(rule for rule, ids in choices.items() if ids and hurdles.advance(ids[0]))
+        rules[rule] += 1
+        reply += (choices[rule][0],)
+    assert min(rules[rule] for rule in choices) >= 3
+
+    for device, drafts, most in (("cpu", False, 45), ("cuda", True, 45), ("cpu", True, 4)):
+        steering, written = Steering(engine, Hurdles(), device), ()
+        cache.truncate(0)
+        while left := min(45 - len(written), most):  # in slices of at most that
+            onward = replace(job, prompt=PROMPT + written, max_tokens=left, drafts=drafts)
+            onward = replace(onward, prediction=reply[len(written) :])
+            written += tokens_of(steering.generate(onward, cache))
+        assert written == reply
+
+
 def test_an_end_inside_a_draft(engine, job):
     plain = tokens_of(run(engine, job))
     drafting = replace(job, drafts=True, prediction=plain)
@@ -103,7 +191,7 @@ def test_only_the_first_token_is_held_to_first_tokens(engine, job, length):
         assert (
             tokens_of(engine.generate(replace(held, drafts=True, prediction=reply), cache)) == reply
         )
-    if not job.sampling.top_k:  # or the cut would fall elsewhere
+    if not (job.sampling.top_k or job.sampling.min_p):  # or the cut would fall elsewhere
         assert tokens_of(run(engine, replace(job, first_tokens=TokenSet.of({free[0], 5})))) == free
 
 
@@ -142,6 +230,7 @@ def test_only_what_the_cache_lacks_is_read(engine):
         (Job(PROMPT, 0), "room for one token"),
         (Job((1, SIZES.vocab), 5), "from 0 to 1000"),
         (Job((1, 2), 5, prediction=(-1,)), "from 0 to 1000"),
+        (Job((1, 2), 5, sources=(3, SIZES.vocab)), "from 0 to 1000"),
         (Job((1, 2), 5, first_tokens=TokenSet.of({SIZES.vocab})), "from 0 to 1000"),
         (Job((1,) * 513, 5), "513 tokens and the model holds 512"),
     ],
@@ -151,7 +240,9 @@ def test_a_job_that_would_leave_its_tensors_is_refused(engine, bad, cause):
         run(engine, bad)
 
 
-@pytest.mark.parametrize("sampling", [Sampling(0.8), Sampling(1.2, top_k=12, top_p=0.8)])
+@pytest.mark.parametrize(
+    "sampling", [Sampling(0.8), Sampling(1.2, top_k=12, top_p=0.8), Sampling(1.2, min_p=0.1)]
+)
 def test_samples_have_the_models_distribution(engine, sampling):
     """Against probabilities worked out here, by a chi-squared test that is wrong once in 10,000."""
     model, draws = engine.model, 2000
@@ -164,6 +255,7 @@ def test_samples_have_the_models_distribution(engine, sampling):
     ranked, ids = scores.sort(descending=True)
     chances = ranked[: sampling.top_k or None].softmax(0)
     chances = chances[chances.cumsum(0) - chances < sampling.top_p]
+    chances = chances[chances >= sampling.min_p * chances[0]]
     expected = torch.zeros_like(scores).index_put((ids[: len(chances)],), chances / chances.sum())
     jobs = (Job(PROMPT, 1, replace(sampling, seed=seed)) for seed in range(draws))
     drawn = torch.tensor([tokens_of(engine.generate(job, cache))[0] for job in jobs])

@@ -6,7 +6,7 @@ from inference.engines.drafter import Drafter
 from inference.engines.protocol import Job
 from inference.engines.reference.model import Model
 from inference.engines.torch_engine import TorchEngine
-from tests.inference.engines.jobs import random_tokens, run, tokens_of
+from tests.inference.engines.jobs import draft_lengths, random_tokens, run, tokens_of
 
 CHEAP = range(1000, 1160, 10)
 PROMPT = tuple(range(1000, 1030))
@@ -14,16 +14,7 @@ ORIGINAL = tuple(range(200))
 
 
 def replay(reply, prompt=PROMPT, prediction=ORIGINAL, costs=CHEAP):
-    """The length of each pass's draft, were `reply` what the model wrote."""
-    drafter, drafted = Drafter(Job(prompt, len(reply), prediction=prediction), 4096, costs), []
-    while reply:
-        draft = drafter.propose()
-        assert len(draft) < len(reply)
-        count = 1 + next((i for i, guess in enumerate(draft) if guess != reply[i]), len(draft))
-        drafter.accept(reply[:count])
-        drafted.append(len(draft))
-        reply = reply[count:]
-    return drafted
+    return draft_lengths(Job(prompt, len(reply), prediction=prediction), reply, costs)
 
 
 @pytest.mark.parametrize("prompt", [PROMPT, PROMPT[:1]])
@@ -56,6 +47,12 @@ def test_among_equal_matches_it_takes_the_next_in_order():
 def test_it_copies_from_the_prompt_and_from_its_own_reply():
     assert len(replay(ORIGINAL, prompt=ORIGINAL + PROMPT, prediction=())) < 20
     assert len(replay((1, 2, 3) * 60, prediction=())) < 20
+
+
+def test_sources_are_copied_only_once_the_reply_matches_them():
+    drafted = draft_lengths(Job(PROMPT, 200, sources=ORIGINAL), ORIGINAL, CHEAP)
+    assert drafted[0] == 0
+    assert len(drafted) < 20
 
 
 def test_a_draft_ends_with_the_prediction():

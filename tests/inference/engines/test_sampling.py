@@ -1,8 +1,14 @@
 import pytest
 import torch
-from transformers import RepetitionPenaltyLogitsProcessor, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from inference.engines.sampling import candidates, penalise, sample
+from inference.engines.token_set import TokenSet
 from inference.request import Sampling
 
 LOGITS = torch.randn(5000, generator=torch.Generator().manual_seed(0)) * 3
@@ -10,11 +16,21 @@ LOGITS = torch.randn(5000, generator=torch.Generator().manual_seed(0)) * 3
 
 @pytest.mark.parametrize("top_k", [0, 1, 20, 4999, 10**6])
 @pytest.mark.parametrize("top_p", [1e-6, 0.5, 0.95, 1.0])
-def test_it_keeps_the_tokens_that_transformers_keeps(top_k, top_p):
+@pytest.mark.parametrize("min_p", [0, 0.05, 1])
+def test_it_keeps_the_tokens_that_transformers_keeps(top_k, top_p, min_p):
     theirs = TopKLogitsWarper(top_k or len(LOGITS))(None, LOGITS[None])
     theirs = TopPLogitsWarper(top_p)(None, theirs)[0] if top_p < 1 else theirs[0]
-    kept = candidates(LOGITS, Sampling(1, top_k, top_p))
+    theirs = MinPLogitsWarper(min_p)(None, theirs[None])[0]
+    kept = candidates(LOGITS, Sampling(1, top_k, top_p, min_p=min_p))
     assert kept.tolist() == theirs.isfinite().nonzero().ravel().tolist()
+
+
+@pytest.mark.parametrize("cut", [{"top_k": 3}, {"top_p": 0.7}, {"min_p": 0.3}])
+def test_under_a_mask_the_filters_rank_only_the_allowed_tokens(cut):
+    logits = torch.tensor([9, 0, 9, -0.1, 9, -0.2, 9, -2, -2])
+    among = TokenSet.of([1, 3, 5, 7, 8])
+    drawn = {sample(logits, [0], Sampling(1, **cut, seed=seed), among) for seed in range(200)}
+    assert drawn == {1, 3, 5}
 
 
 def test_it_penalises_as_transformers_does():

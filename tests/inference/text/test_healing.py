@@ -41,17 +41,14 @@ def test_what_was_typed_is_not_sent_again(smollm, smollm_tokenizer):
 def test_a_token_that_strays_from_what_was_typed_is_refused(smollm, smollm_tokenizer):
     prepared = prepare(smollm, "for a in enumera")
     first, *rest = tail(prepared)
-    reply = prepared.reply
-    assert reply.feed([first, *smollm_tokenizer.encode("(xs)")]) == ("", 1)
-    assert rest[0] in reply.required
-    assert reply.feed([*rest, *smollm_tokenizer.encode("(xs)")])[0] == "(xs)"
-    assert (reply.required, reply.retyped) == (frozenset(), 1 + len(rest))
-
-
-def test_an_engine_that_strays_though_it_was_told_is_not_asked_forever(smollm, smollm_tokenizer):
-    reply = prepare(smollm, "ret").reply
-    assert reply.feed(smollm_tokenizer.encode(" = 1")) == (" = 1", 3)
-    assert not reply.required
+    healing, onward = prepared.constraint, smollm_tokenizer.encode("(xs)")
+    assert healing.advance(first)
+    assert not healing.advance(onward[0])
+    assert rest[0] in healing.allowed()
+    assert all(map(healing.advance, [*rest, *onward]))
+    assert not healing.allowed()
+    assert prepared.reply.feed([first, *rest, *onward])[0] == "(xs)"
+    assert prepared.reply.retyped == 1 + len(rest)
 
 
 def test_a_marker_is_never_taken_back(coder, coder_tokenizer):
