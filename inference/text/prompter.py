@@ -19,6 +19,7 @@ from inference.text.healing import Healer, Healing
 from inference.text.markers import MARKER_NAMES, find_markers
 from inference.text.message import MessageReply
 from inference.text.reply import Reply
+from inference.text.sources import DraftSources
 from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
 from inference.text.trims.choice import completion_trims
@@ -54,6 +55,7 @@ class Prompter:
             raise damaged(folder / "tokenizer.json", f"{problem} Are they from the same model?")
         template = ChatTemplate(folder)
         self._chat = ChatFormat(template, self.tokenizer, context)
+        self._sources = DraftSources(self.tokenizer)
         markers = find_markers(self.tokenizer.controls)
         if markers and not read_family(folder).fills_in_middle:
             markers = None
@@ -100,6 +102,8 @@ class Prompter:
             self._check_room(prompt.tokens)
         job = self._job(request, prompt.tokens, limits.CHAT_TOKENS, self._chat_sampling)
         form = prompt.form
+        if form.has_grammar and request.drafts and not request.count_only:
+            job = replace(job, sources=self._sources.encode(request.owner, chat))
         reply = MessageReply(self.tokenizer, self.stop_tokens, form, request.stop, prompt.remember)
         return Prepared(job, reply, grammar=form.grammar if form.has_grammar else None)
 
