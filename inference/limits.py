@@ -37,9 +37,11 @@ MIN_CONTEXT = 32
 MAX_CACHES = 4
 SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for the others
 SHORT_CACHE_STEP = 2048  # a spare cache that can't hold the context holds a multiple of this
+REPLY_ROOM = 512  # tokens. A reply begins in any cache that has so many left after its prompt
 REMEMBERED_CURSORS = 32  # whose prompts hold still while their owners type
 REMEMBERED_CHARACTERS = 2_000_000  # of files that are kept tokenised
 REMEMBERED_TOKENS = 8_000_000  # of conversations, as the model read and wrote them
+REMEMBERED_TOOL_SETS = 32  # whose schemas have been tried out
 WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
 
 # Time, in seconds.

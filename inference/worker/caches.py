@@ -39,7 +39,7 @@ class CachePool:
         outgrows it goes on in a longer one, so a generous limit doesn't evict a long prompt.
         """
         path = "" if isinstance(request.prompt, Chat | Raw) else request.prompt.path
-        slot = self._choose(request, path, prompt, len(prompt) + min(reply, limits.CHAT_TOKENS))
+        slot = self._choose(request, path, prompt, len(prompt) + min(reply, limits.REPLY_ROOM))
         slot.owner, slot.path, slot.prompt_length = request.owner, path, len(prompt)
         slot.typed_at = time.monotonic() if request.urgent else -math.inf
         chat = request.prompt if isinstance(request.prompt, Chat) else Chat(())

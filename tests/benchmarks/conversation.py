@@ -3,7 +3,7 @@
     python -m tests.benchmarks.conversation MODEL --dtype int4 [--reasoning] [--system]
 
 The client trims each reply, serialises its arguments anew and drops its reasoning. Between turns it
-makes two side requests: one of its own, and one that adds a question to the conversation. The user
+asks for a title, and after an answer it also adds a side question to the conversation. The user
 gives the next task when the model answers without a call, or has had three turns.
 """
 
@@ -90,7 +90,8 @@ def take_turn(ask, messages, options):
         result = FUNCTIONS[call.name](**json.loads(call.arguments))
         messages.append(Message("tool", result, tool_call_id="theirs"))
     ask(Chat((Message("user", TITLE.format(len(messages))),)), max_tokens=2)
-    ask(replace(chat, messages=(*messages, FORK)), max_tokens=2)
+    if not calls:
+        ask(replace(chat, messages=(*messages, FORK)), max_tokens=2)
     return answer
 
 

@@ -1,6 +1,7 @@
 """Tool conversations through a real worker, with a seeded model that only a grammar makes end."""
 
 import json
+import string
 from dataclasses import replace
 
 import pytest
@@ -54,7 +55,11 @@ def every_kind(chat):
 
 @pytest.mark.parametrize(
     ("capacities", "side_requests"),
-    [([CONTEXT] * 2, titles), ([CONTEXT, 2560], titles), ([CONTEXT] * 4, every_kind)],
+    [
+        ([CONTEXT] * 2, titles),
+        ([CONTEXT, limits.SHORT_CACHE_STEP], titles),
+        ([CONTEXT] * 4, every_kind),
+    ],
 )
 def test_each_of_ten_turns_prefills_only_what_is_new(ask, long_runtime, capacities, side_requests):
     ask.runtime = with_capacities(long_runtime, *capacities)
@@ -70,11 +75,12 @@ def test_each_of_ten_turns_prefills_only_what_is_new(ask, long_runtime, capaciti
         result = Message("tool", f"{turn} lines", tool_call_id="theirs")
         chat = replace(chat, messages=(*chat.messages, reply, result))
         for side in side_requests(chat):
-            assert ask(side, owner, max_tokens=2).ending.stats.prompt_tokens
+            ending = ask(side, owner, stop=tuple(string.ascii_letters), **ALL).ending
+            assert ending.finish_reason != "length"
 
 
 def test_a_reply_that_outgrows_a_short_cache_goes_on_in_a_long_one(ask, loaded, monkeypatch):
-    monkeypatch.setattr(limits, "CHAT_TOKENS", 8)
+    monkeypatch.setattr(limits, "REPLY_ROOM", 8)
     chat = Chat((HELLO,))
     whole = ask(chat, max_tokens=60)
     ask.runtime = with_capacities(loaded, 40, 1024)
