@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 
-from inference.request import Chat, Message
+from inference import limits
+from inference.request import Chat, Message, Tool
 from inference.text.abilities import probe
 from inference.text.layout import FILLER, Layout, tidy
 from inference.text.message import MessageForm, Remember
 from inference.text.scanner import Spelling
 from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
+from inference.text.tools.signature import Signature
 from inference.text.transcripts import Transcript, Transcripts, first_key, next_key
 
 _NOTHING = Transcript((), 0, ())
@@ -31,6 +34,7 @@ class ChatFormat:
         self.abilities = probe(template, tokenizer)
         self._layout = Layout(self.abilities, tokenizer)
         self._transcripts = Transcripts()
+        self._signatures = lru_cache(limits.REMEMBERED_TOOL_SETS)(_signatures)
 
     def encode_question(self, text: str) -> list[int]:
         """Returns the prompt of a conversation that is one message from the user."""
@@ -73,7 +77,8 @@ class ChatFormat:
             )
 
         spelling = Spelling(self._tokenizer.controls)
-        form = MessageForm(chat, self.abilities.dialect, spelling, style, reasoning, opened)
+        signatures, dialect = self._signatures(owner, chat.tools), self.abilities.dialect
+        form = MessageForm(chat, signatures, dialect, spelling, style, reasoning, opened)
         return ChatPrompt(tokens, form, remember)
 
     def _encode_by_turn(self, owner: str, markup: str) -> list[int]:
@@ -112,3 +117,8 @@ class ChatFormat:
         turns = self._layout.turns(short + messages[index + 1 :], call_ids=earlier.call_ids)
         whole = self._template.render(turns, reasoning=reasoning)
         return earlier, end + whole.split(end, before.count(end))[-1]
+
+
+def _signatures(_owner: str, tools: tuple[Tool, ...]) -> list[Signature]:
+    """Each is tried out once. They are kept by owner, or a quick answer would tell of another's."""
+    return list(map(Signature, tools))

@@ -26,6 +26,7 @@ class MessageForm:
     """What the reply to one chat may hold."""
 
     chat: Chat
+    signatures: Sequence[Signature]  # of the chat's tools
     dialect: Dialect
     spelling: Spelling
     style: ReasoningStyle | None  # if the reply could begin with reasoning
@@ -35,9 +36,9 @@ class MessageForm:
     @cached_property
     def tools(self) -> list[Signature]:
         """The tools that may be called."""
-        chat = self.chat
-        allowed = [t for t in chat.tools if not chat.allowed_tools or t.name in chat.allowed_tools]
-        return [] if chat.tool_choice == "none" else [Signature(tool) for tool in allowed]
+        names = self.chat.allowed_tools
+        allowed = [tool for tool in self.signatures if not names or tool.name in names]
+        return [] if self.chat.tool_choice == "none" else allowed
 
     @property
     def has_grammar(self) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from inference.errors import InferenceError
 from inference.request import ResponseFormat, Tool, ToolCall
+from inference.text.tools import signature
 from tests.inference.text.chatting import TEXT, TOOLS, tool
 
 SOURCE = 'def f():\n\treturn {"a": "\\\\}"}  # 漢 🚀 <tool_call> </parameter>\n'
@@ -225,3 +226,11 @@ def test_whatever_the_grammar_allows_is_read_as_valid_calls(model):
         assert (said.text, bool(said.calls)) == ("", True)
         for name, arguments in said.calls:
             jsonschema.validate(arguments, schemas[name])
+
+
+def test_an_owners_tools_are_tried_out_once(family, monkeypatch):
+    model, tried = family("qwen"), []
+    monkeypatch.setattr(signature, "_problem", lambda schema, strict: tried.append(schema))
+    for owner in ("first", "first", "second"):
+        model.prepare(tools=TOOLS, owner=owner).grammar()
+    assert len(tried) == 2 * len(TOOLS)
