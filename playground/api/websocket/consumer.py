@@ -109,10 +109,10 @@ class ApiConsumer(AsyncWebsocketConsumer):
             raise FrameError("too_many_requests", message, frame.id)
         try:
             allowances().charge(self.visitor.allowance)
+            self.recent.pop(frame.id, None)
+            self.open[frame.id] = self._request(frame, owner)
         except InferenceError as error:
             raise FrameError(error.code, str(error), frame.id) from None
-        self.recent.pop(frame.id, None)
-        self.open[frame.id] = self._request(frame, owner)
         task = asyncio.create_task(self._serve(frame.id))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)

@@ -59,6 +59,8 @@ def _record(seen: ObservedRequest) -> RequestRecord:
         if not (seen.left and seen.last.finish_reason == "cancelled"):
             reason = seen.last.finish_reason
             figures["ending"] = Ending.STOP if reason == "tool_calls" else reason
+        if seen.kind == "count":  # the model read nothing, so it must not count as a cache miss
+            figures |= {"prompt_tokens": None, "cached_tokens": None, "ending": Ending.STOP}
     elif isinstance(seen.last, Failed):
         figures |= {"ending": Ending.ERROR, "error": seen.last.code}
     return RequestRecord(

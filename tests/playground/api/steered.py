@@ -82,7 +82,10 @@ class Model:
         # A grammar stops an engine to write what is forced, and then starts it again.
         written = self.spell(job.prompt[job.sampling.reply_start :])
         tokens = self._tokens(text if then else f"{text}<|im_end|>", self._unseen(after), written)
+        if job.first_tokens and tokens[:1] and tokens[0] not in job.first_tokens:
+            tokens = [max(job.first_tokens, key=lambda token: len(self.spell([token]))), *tokens]
         unwritten, length = iter(tokens[: job.max_tokens]), len(job.prompt)
+        cache.tokens[:] = sequence = [*job.prompt]  # the worker counts and reuses what it holds
         self.busy = True
         try:
             while self.stalled:
@@ -92,6 +95,8 @@ class Model:
                 if not (group := tuple(itertools.islice(unwritten, size))):
                     break
                 length += len(group)
+                sequence += group
+                cache.tokens[:] = sequence[: min(length - 1, cache.capacity)]
                 yield Pass(group, len(group), length - 1, 0.001)
             if isinstance(then, Exception):
                 raise then

@@ -52,9 +52,13 @@ def test_a_route_needs_a_valid_key_and_takes_it_from_any_origin(steered, model, 
     assert post(steered, path, body, {"Authorization": f"Bearer {UNKNOWN}"})[0] == 200
 
 
-def test_anthropics_sdk_shows_its_key_in_a_header_of_its_own(steered, key):
+def test_anthropics_clients_may_show_a_key_in_either_header(steered, key):
     asked = {"model": "any", "messages": said("Hello")}
-    with anthropic_sdk(steered, key, default_headers=bearing(UNKNOWN)) as sdk:
+    shown = [AFAR | {"x-api-key": key}, bearing(UNKNOWN) | {"x-api-key": key}]
+    shown += [bearing(key) | {"x-api-key": UNKNOWN}, AFAR | {"x-api-key": UNKNOWN}]
+    statuses = [post(steered, "/v1/messages/count_tokens", asked, one)[0] for one in shown]
+    assert statuses == [200, 200, 200, 401]
+    with anthropic_sdk(steered, key, default_headers=AFAR) as sdk:
         assert sdk.messages.count_tokens(**asked).input_tokens > 0
         with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
             sdk.with_options(api_key=UNKNOWN).messages.count_tokens(**asked)

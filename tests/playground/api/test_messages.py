@@ -67,8 +67,9 @@ def test_a_long_prompt_is_refused_in_the_words_that_claude_code_reads(sdk, strea
 
 def test_a_failure_in_mid_stream_is_an_error_event(sdk, model):
     model.says("Hi", then=InferenceError("engine_timeout", "The GPU stalled."))
-    with pytest.raises(anthropic.APIStatusError, match=r"api_error.*The GPU stalled"):
+    with pytest.raises(anthropic.APIStatusError, match="The GPU stalled") as failed:
         list(sdk.messages.create(**HELLO, stream=True))
+    assert failed.value.body["error"]["type"] == "api_error"
 
 
 @pytest.mark.parametrize(

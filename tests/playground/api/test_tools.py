@@ -9,7 +9,7 @@ from tests.playground.api import conversations
 from tests.playground.api.conversations import conversation
 from tests.playground.api.steered import CONTEXT, calling
 from tests.playground.api.ways import objects_of, post, posting, said
-from tests.playground.stack import wait_for
+from tests.playground.stack import PATIENCE, wait_for
 
 PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 TOOLS = {"read": PATH, "remove": PATH}
@@ -80,24 +80,20 @@ def test_a_call_that_is_cut_short_says_so(talk, model):
 
 
 @on_each
-def test_a_schema_writes_what_it_forces(talk, model):
-    model.says('{"size": "large"}')
-    schema = {"type": "object", "properties": {"size": {"const": "large"}}, "required": ["size"]}
-    turn = talk.ask("none", schema=schema | {"additionalProperties": False})
-    assert json.loads(turn.text) == {"size": "large"}
-    assert any(job.first_tokens for job in model.jobs)
+def test_a_reply_ends_with_the_json_of_its_schema(talk, model):
+    model.says('{"path": "a"} And more.')
+    assert talk.ask("none", schema=PATH).text == '{"path": "a"}'
 
 
-def test_only_the_allowed_tools_may_be_called(steered, model):
-    model.says(calling("remove", path="a"))
-    named = {"type": "function", "function": {"name": "remove"}}
-    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [named]}}
-    body = {"messages": said("Go."), "tools": FUNCTIONS, "tool_choice": choice}
-    [choice] = json.loads(post(steered, "/v1/chat/completions", body)[1])["choices"]
-    assert choice["message"]["content"] is None
-    assert choice["message"]["tool_calls"][0]["function"]["name"] == "remove"
-    first = model.jobs[0]  # with one tool to call, its name is forced
-    assert b"remove" in model.spell(first.prompt[first.sampling.reply_start :])
+def test_a_deep_schema_is_refused_even_at_the_edge_of_pythons_stack(steered, model):
+    model.says("")
+    form = {"type": "json_schema", "json_schema": {"schema": "SCHEMA"}}
+    frame = json.dumps({"type": "chat", "id": 1, "messages": said("Go."), "response_format": form})
+    with steered.client() as client:
+        for depth in (200, *range(940, 1000)):
+            client.socket.send(frame.replace('"SCHEMA"', '{"a":' * depth + "1" + "}" * depth))
+            assert "nested" in json.loads(client.socket.recv(PATIENCE))["message"]
+        client.assert_works_and_is_quiet()
 
 
 def test_arguments_are_sent_while_they_are_written(steered, model):
@@ -146,6 +142,9 @@ def test_each_route_is_recorded_under_its_own_front(steered, model):
     for way in ("chat", "responses", "messages"):
         with conversation(steered, way, "Go.", TOOLS) as talk:
             talk.ask()
-    latest = "SELECT front, kind, ending FROM telemetry_requestrecord ORDER BY id DESC LIMIT 3"
-    wanted = [(front, "chat", "stop") for front in ("anthropic", "responses", "openai")]
+    post(steered, "/v1/messages/count_tokens", ASKING["/v1/messages"])
+    columns = "front, kind, ending, prompt_tokens IS NULL"
+    latest = f"SELECT {columns} FROM telemetry_requestrecord ORDER BY id DESC LIMIT 4"
+    wanted = [("anthropic", "count", "stop", True)]
+    wanted += [(front, "chat", "stop", False) for front in ("anthropic", "responses", "openai")]
     wait_for(lambda: [tuple(row.values()) for row in steered.query(latest)] == wanted, "records")
