@@ -14,6 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hotloop.replies import read_reply
+from playground.api.openai.responses.store import ITEMS
 from tests.playground.accounts.people import PASSWORD
 from tests.playground.browsing import Guest
 from tests.playground.chromium import chromium
@@ -74,6 +75,16 @@ def test_the_workspace_and_its_run_are_as_they_were(opened):
     with guest.client(stack) as client:
         assert client.ask(follow(expected["frames"][0]["run"])) == expected["frames"]
     assert all(read_reply(frame, is_run=True) for frame in expected["frames"])
+
+
+def test_a_response_is_looked_up_and_its_conversation_can_go_on(opened):
+    (stack, expected), guest = opened, Guest(GUEST)
+    assert guest.ask(stack, "GET", "/v1/responses/resp_unknown").status == 404
+    rows = stack.query("SELECT conversation FROM api_storedresponse")
+    assert len(rows) == sum("/v1/responses" in route for route in expected["answers"])
+    for row in rows:
+        question, answer = (item.message() for item in ITEMS.validate_json(row["conversation"]))
+        assert (question.content, answer.role) == (QUESTION, "assistant")
 
 
 def test_what_a_browser_kept_is_taken_up(opened):

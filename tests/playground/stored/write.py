@@ -53,6 +53,10 @@ def use(stack):
     assert guest.ask(stack, "PATCH", run, path="calc.py", decision="accepted").status == 200
     routes = ["/workspaces/", f"{route}/", f"{route}/runs", f"{run}?path=calc.py"]
     routes += [f"{route}/files/{file['id']}" for file in files]
+    asked = {"input": QUESTION, "max_output_tokens": 4}
+    routes.append(
+        f"/v1/responses/{guest.ask(stack, 'POST', '/v1/responses', **asked).json()['id']}"
+    )
     answers = {route: guest.ask(stack, "GET", route).json() for route in routes}
     return {"workspace": route, "answers": answers, "frames": frames}
 
