@@ -67,6 +67,17 @@ AGENTS = {
             calling("Bash", command=RUN),
         ],
     ),
+    "cline": Agent(
+        "Cline",
+        "cline --yolo",
+        [
+            calling("read_files", files=[{"path": FILE}]),
+            calling("editor", path=FILE, old_text="Helo", new_text="Hello"),
+            calling("run_commands", commands=[RUN]),
+            calling("submit_and_exit", summary="It says Hello.", verified=True),
+        ],
+        "home/.cline/data/settings/providers.json",
+    ),
     "qwen": Agent(
         "Qwen Code",
         "qwen --yolo",
@@ -79,7 +90,7 @@ AGENTS = {
     ),
     "mini": Agent(
         "mini-swe-agent",
-        "mini --yolo --exit-immediately --task",
+        "mini -c mini.yaml -c model.model_kwargs.tool_choice=required -y --exit-immediately --task",
         [
             calling("bash", command=command)
             for command in (READ, EDIT, RUN, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
