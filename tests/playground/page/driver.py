@@ -135,6 +135,7 @@ class Wire:
         self.is_holding = False
         self.held = []
         self.says = None
+        self.thinks = ""
         person.context.route_web_socket("**/ws/v1/", self._connect)
 
     def _connect(self, page_side):
@@ -144,10 +145,9 @@ class Wire:
     def _reply(self, text):
         frame = json.loads(text)
         if self.says is not None and frame["type"] == "done":
-            for character in self.says:
-                self.page_side.send(
-                    json.dumps(frame | {"type": "delta", "text": character, "tokens": 1})
-                )
+            pieces = [{"text": "", "reasoning": character} for character in self.thinks]
+            for piece in (*pieces, *({"text": character} for character in self.says)):
+                self.page_side.send(json.dumps(frame | {"type": "delta", "tokens": 1} | piece))
             frame["finish_reason"] = "stop"
         if self.says is None or frame["type"] != "delta":
             self.held.append(frame)

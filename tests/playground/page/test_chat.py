@@ -57,6 +57,25 @@ def test_code_about_a_selection_is_copied_inserted_and_still_there_after_a_reloa
     assert tab.text.endswith(f"a + b\n{code}")
 
 
+def test_reasoning_is_folded_above_the_reply_and_is_not_sent_back(person):
+    wire = Wire(person)
+    wire.thinks, wire.says = "Is <b>x</b> odd?", "Yes."
+    tab = person.open({"a.py": "x = 1\n"})
+    tab.set_sampling(max_tokens=1)
+    tab.ask("Is it odd?")
+    expect(tab.at(".answer .note")).to_contain_text("token")
+    expect(tab.at(".markdown")).to_have_text("Yes.")
+    expect(tab.at(".reasoning p")).to_be_hidden()
+    tab.at(".reasoning summary").click()
+    expect(tab.at(".reasoning p")).to_have_text(wire.thinks, use_inner_text=True)
+
+    wire.thinks = ""
+    tab.ask("Sure?")
+    expect(tab.at(".answer .note").last).to_contain_text("token")
+    expect(tab.at(".reasoning").last).to_be_hidden()
+    assert tab.frames("chat")[1]["messages"][1] == {"role": "assistant", "content": "Yes."}
+
+
 def test_it_says_what_the_model_did_not_see(person):
     wire = Wire(person)
     wire.says = "Yes."
