@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 
 from inference import limits
@@ -46,7 +46,9 @@ class ChatFormat:
         reasoning = (any(switches) if switches else chat.reasoning) and not chat.prefill
         messages = tidy(chat.messages)
         start = first_key(owner, chat.tools, chat.response_format, reasoning)
-        keys = list(accumulate(messages, next_key, initial=start))[1:]
+        signatures = self._signatures(owner, chat.tools)
+        key_after = partial(next_key, {tool.name: tool for tool in signatures})
+        keys = list(accumulate(messages, key_after, initial=start))[1:]
 
         earlier, markup = self._continuation(messages, keys, reasoning)
         tokens = [*earlier.tokens, *self._tokenizer.encode_markup(markup)]
@@ -70,14 +72,13 @@ class ChatFormat:
 
         def remember(reply: Message, written: Transcript) -> None:
             self._transcripts.add(
-                next_key(keys[-1], reply),
+                key_after(keys[-1], reply),
                 [*tokens, *written.tokens],
                 earlier.reasoning_tokens + written.reasoning_tokens,
                 written.call_ids,
             )
 
-        spelling = Spelling(self._tokenizer.controls)
-        signatures, dialect = self._signatures(owner, chat.tools), self.abilities.dialect
+        dialect, spelling = self.abilities.dialect, Spelling(self._tokenizer.controls)
         form = MessageForm(chat, signatures, dialect, spelling, style, reasoning, opened)
         return ChatPrompt(tokens, form, remember)
 

@@ -8,11 +8,12 @@ import hashlib
 import json
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inference import limits
-from inference.request import Message
+from inference.request import Message, ToolCall
+from inference.text.tools.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ def first_key(owner: str, *beginning: object) -> bytes:
     return _digest(b"", repr((owner, beginning)))
 
 
-def next_key(key: bytes, message: Message) -> bytes:
+def next_key(tools: Mapping[str, Signature], key: bytes, message: Message) -> bytes:
     """Returns the key of a conversation with one more message, however a reply is spelt."""
     text = message.content.strip() if message.role == "assistant" else message.content
-    calls = [(call.name, _canonical(call.arguments)) for call in message.tool_calls]
+    calls = [(call.name, _canonical(call, tools)) for call in message.tool_calls]
     return _digest(key, repr((message.role, calls)) + text)
 
 
@@ -64,12 +65,15 @@ def _digest(key: bytes, text: str) -> bytes:
     return hashlib.sha256(key + text.encode()).digest()
 
 
-def _canonical(arguments: str) -> str:
-    """A client may reorder keys, change spaces and escapes, and write 1.0 as 1."""
+def _canonical(call: ToolCall, tools: Mapping[str, Signature]) -> str:
+    """A client may reorder keys, change spaces and escapes, write 1.0 as 1, and add defaults."""
+    defaults = tools[call.name].defaults if call.name in tools else {}
     try:
-        return json.dumps(json.loads(arguments or "{}", parse_float=_number), sort_keys=True)
+        arguments = json.loads(call.arguments or "{}", parse_float=_number)
+        whole = defaults | arguments if isinstance(arguments, dict) else arguments
+        return json.dumps(whole, sort_keys=True)
     except (ValueError, RecursionError):
-        return arguments
+        return call.arguments
 
 
 def _number(text: str) -> float:

@@ -54,6 +54,15 @@ class Signature:
                 return _closed(loosened)
         return {"type": "object"}
 
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The default of each parameter that states one."""
+        properties = json.loads(self._parameters).get("properties")
+        stated = properties.items() if isinstance(properties, dict) else ()
+        return {
+            n: own["default"] for n, own in stated if isinstance(own, dict) and "default" in own
+        }
+
     def grammar(self) -> str:
         """Returns the expression that matches the arguments as one JSON object."""
         return json_value(self.schema, strict=self.strict, one_line=True)

@@ -8,7 +8,7 @@ import pytest
 from inference import limits
 from inference.request import Message, ToolCall
 from inference.text.transcripts import Transcripts
-from tests.inference.text.chatting import HELLO, TEMPLATES, TOOLS, respelt
+from tests.inference.text.chatting import HELLO, TEMPLATES, TOOLS, respelt, tool
 from tests.inference.text.completing import spell
 
 SYSTEM, MORE = Message("system", "Be brief."), Message("user", "More")
@@ -36,6 +36,14 @@ def test_a_respelt_reply_is_followed_by_what_the_template_would_add(family, name
         assert added.count(answer.content) == 1
         afresh = model.markup(*messages, **fields | {"owner": "another"})
         assert re.sub("0{8}[12]", CALL.id, afresh).endswith(added)
+
+
+@pytest.mark.parametrize(("added", "is_ours"), [("false", True), ("true", False)])
+def test_a_client_may_fill_in_a_parameters_default(family, added, is_ours):
+    model, tools = family("qwen"), (tool("edit", all={"type": "boolean", "default": False}),)
+    said = model.says(model.dialect.write([ToolCall("0", "edit", "{}")]), tools=tools)
+    sent = Message("assistant", "", (ToolCall("0", "edit", f'{{"all": {added}}}'),))
+    assert goes_on_from(said, model.prepare(HELLO, sent, RESULT, tools=tools)) == is_ours
 
 
 def test_what_a_client_changes_is_shown_as_it_was_sent(family):
