@@ -39,6 +39,7 @@ class Agent:
     command: str  # which the task follows
     replies: list  # of the scripted model
     settings_file: str = ""
+    real_flags: str = ""  # which follow the task when the model is a real one
 
 
 AGENTS = {
@@ -90,11 +91,12 @@ AGENTS = {
     ),
     "mini": Agent(
         "mini-swe-agent",
-        "mini -c mini.yaml -c model.model_kwargs.tool_choice=required -y --exit-immediately --task",
+        "mini --yolo --exit-immediately --task",
         [
             calling("bash", command=command)
             for command in (READ, EDIT, RUN, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
         ],
+        real_flags="-c mini.yaml -c model.model_kwargs.tool_choice=required",
     ),
     "aider": Agent(
         "aider",  # it has no tools: it is given the file, and the command to run after an edit
@@ -148,7 +150,8 @@ def try_agent(name, stack, scratch, options):
     agent, prompts = AGENTS[name], []
     if not options.model:
         stack.model.says(script_of(agent, prompts), groups=(8,))
-    script = f"{set_up(agent, scratch)}{agent.command} {shlex.quote(TASK)}"
+    flags = agent.real_flags if options.model else ""
+    script = f"{set_up(agent, scratch)}{agent.command} {shlex.quote(TASK)} {flags}"
     [earlier] = stack.query("SELECT COUNT(*) AS count FROM telemetry_requestrecord")
     began = time.monotonic()
     ended = run_walled(script, scratch, stack.address, options.programs, options.seconds)

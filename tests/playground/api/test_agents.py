@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.playground.api.steered import CONTEXT, calling
-from tests.playground.api.ways import objects_of, post, posting, said
+from tests.playground.api.ways import objects_of, post, posting, said, text_in
 
 CHAT = "/v1/chat/completions"
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
@@ -41,6 +41,9 @@ FETCH = {
         "wait": {"type": "integer", "exclusiveMinimum": 0, "maximum": 2**53 - 1},
     },
 }
+LINE = {"anyOf": [{"type": "integer", "exclusiveMinimum": 0}, {"type": "null"}]}
+FILE = {"type": "object", "properties": {"line": LINE}, "additionalProperties": False}
+FILES = {"type": "object", "properties": {"files": {"type": "array", "minItems": 1, "items": FILE}}}
 SHAPES = {
     "opencode": {
         "messages": after_a_call(
@@ -49,6 +52,17 @@ SHAPES = {
         "tools": [function("run", parameters=COMMAND), function("fetch", parameters=FETCH)],
         "tool_choice": "auto",
         "max_tokens": 32000,
+        **STREAM,
+    },
+    "cline": {
+        "messages": [
+            *after_a_call({"content": "I will.", "tool_calls": [CALL]}, '[{"result":"a.py"}]'),
+            *said("A reminder."),
+            *said("Another."),
+        ],
+        "tools": [function("run", parameters=COMMAND), function("read", parameters=FILES)],
+        "tool_choice": "auto",
+        "max_tokens": 26697,
         **STREAM,
     },
     "qwen": {
@@ -80,6 +94,16 @@ def test_an_agents_second_turn(steered, model, client):
     endings = [choice["finish_reason"] for chunk in sent for choice in chunk["choices"]]
     assert (endings[-1], sent[-1]["usage"]["prompt_tokens"] > 0) == ("tool_calls", True)
     assert re.search(r'"run", "arguments": \{"command": "ls"\}.*a\.py', model.read(), re.DOTALL)
+
+
+def test_aiders_examples_and_its_reminder_after_the_request(steered, model):
+    model.says("a.py")
+    example = [*said("An example."), {"role": "assistant", "content": "Its answer."}]
+    messages = [SYSTEM, *example, *said("Edit it."), SYSTEM | {"content": "Keep the format."}]
+    body = {"model": "hotloop", "messages": messages, "stream": True, "temperature": 0}
+    with posting(steered, CHAT, body) as connection:
+        assert "".join(map(text_in, objects_of(connection.getresponse()))) == "a.py"
+    assert re.search(".*".join(message["content"] for message in messages), model.read(), re.DOTALL)
 
 
 @pytest.mark.parametrize("stream", [False, True])

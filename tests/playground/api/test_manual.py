@@ -35,6 +35,7 @@ def example(stack, name, language, number=0):
         ("client", 1, r"\[' n.*', ' 4.*'\]"),
         ("http", 0, "Paris"),
         ("http", 1, r". \d+\n"),
+        ("tools", 0, r"read_file \{\"path"),
     ],
 )
 def test_a_python_example(stack, capsys, name, number, printed):
