@@ -1,6 +1,6 @@
 """Has unmodified coding agents read a file, edit it and run it, through Hotloop.
 
-    python -m tests.benchmarks.agents [CLIENT...] --programs DIR... [--model NAME]
+    python -m tests.benchmarks.agents [CLIENT...] --programs DIR... [--model NAME [--small]]
 
 Each DIR holds clients' commands, such as `node_modules/.bin` or a virtual environment's `bin`, and
 its parent is readable in the sandbox. The settings are those of docs/clients.md. Without `--model`,
@@ -39,7 +39,6 @@ class Agent:
     command: str  # which the task follows
     replies: list  # of the scripted model
     settings_file: str = ""
-    real_flags: str = ""  # which follow the task when the model is a real one
 
 
 AGENTS = {
@@ -96,7 +95,6 @@ AGENTS = {
             calling("bash", command=command)
             for command in (READ, EDIT, RUN, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
         ],
-        real_flags="-c mini.yaml -c model.model_kwargs.tool_choice=required",
     ),
     "aider": Agent(
         "aider",  # it has no tools: it is given the file, and the command to run after an edit
@@ -131,11 +129,23 @@ def scripted_stack(folder):
         yield stack
 
 
+def blocks_under(heading):
+    """Returns the code blocks in one section of docs/clients.md, by their language."""
+    page = (ROOT / "docs" / "clients.md").read_text()
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+
+
+def for_small_model(name, command):
+    """Returns the command with the variables and flags that the page gives for a small model."""
+    lines = blocks_under("Small models and CPUs")["sh"].replace("\\\n", "")
+    found = re.search(rf"^(\w+='.*' +)?{name}\b(.*)", lines, re.MULTILINE)
+    return f"{found[1] or ''}{command}{found[2]}" if found else command
+
+
 def set_up(agent, scratch):
     """Writes the project and the agent's settings file, and returns its shell settings."""
-    page = (ROOT / "docs" / "clients.md").read_text()
-    section = page.partition(f"\n## {agent.heading}\n")[2].partition("\n## ")[0]
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+    blocks = blocks_under(agent.heading)
     shell = blocks.pop("sh")
     files = {"project/greeting.py": PROGRAM} | dict(
         zip([agent.settings_file], blocks.values(), strict=False)
@@ -150,8 +160,8 @@ def try_agent(name, stack, scratch, options):
     agent, prompts = AGENTS[name], []
     if not options.model:
         stack.model.says(script_of(agent, prompts), groups=(8,))
-    flags = agent.real_flags if options.model else ""
-    script = f"{set_up(agent, scratch)}{agent.command} {shlex.quote(TASK)} {flags}"
+    command = f"{agent.command} {shlex.quote(TASK)}"
+    script = set_up(agent, scratch) + (for_small_model(name, command) if options.small else command)
     [earlier] = stack.query("SELECT COUNT(*) AS count FROM telemetry_requestrecord")
     began = time.monotonic()
     ended = run_walled(script, scratch, stack.address, options.programs, options.seconds)
@@ -180,6 +190,7 @@ def main():
     parser.add_argument("clients", nargs="*", default=AGENTS, help=", ".join(AGENTS))
     parser.add_argument("--programs", nargs="+", type=Path, required=True)
     parser.add_argument("--model", help="a real one, which runs in int4")
+    parser.add_argument("--small", action="store_true", help="with the flags for a small model")
     parser.add_argument("--seconds", type=int, default=600, help="for each client")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
