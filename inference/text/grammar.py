@@ -22,6 +22,13 @@ MAX_SCHEMA_CHARACTERS = 500_000
 # the depths at which they stand, and matcher.py gives it a stack for that.
 MAX_REFERENCE_DEPTHS = 10_000
 LONGEST_REASON = 400  # characters
+# llguidance's formats take the year 0, a 29 February in any year, and a 60th second in any minute.
+_YEAR = "[1-9]...|0[1-9]..|00[1-9].|000[1-9]"
+_FOURTH = "0[48]|[2468][048]|[13579][26]"
+_DATE = f"^(({_YEAR})-(0[13-9]-..|1.-..|02-[01].|02-2[0-8])|(..({_FOURTH})|({_FOURTH})00)-02-29)"
+_FORMAT_PATTERNS = {"date": _DATE, "time": "^..:..:[0-5]", "date-time": f"{_DATE}...:..:[0-5]"}
+_VALUES = ("const", "enum")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def literal(text: str) -> str:
@@ -49,7 +56,7 @@ def json_value(schema: Schema, *, strict: bool = True, one_line: bool = False) -
         options |= {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     else:
         options |= {"whitespace_pattern": JSON_SPACE}
-    return "%json " + json.dumps({**schema, "x-guidance": options})
+    return "%json " + json.dumps({**_with_real_dates(schema), "x-guidance": options})
 
 
 def refusal(problem: str, subject: str = "its schema") -> InferenceError:
@@ -64,6 +71,23 @@ def refusal(problem: str, subject: str = "its schema") -> InferenceError:
         problem = f"{problem[: LONGEST_REASON // 2]} ... {problem[-LONGEST_REASON // 2 :]}"
     message = f"The reply can't be held to {subject}: {problem}. Simplify the schema."
     return InferenceError("invalid_request", message)
+
+
+def _with_real_dates(part: Any, *, names: bool = False) -> Any:
+    """Returns a copy in which dates and times have patterns. names: its keys aren't keywords."""
+    if isinstance(part, list):
+        return [_with_real_dates(item) for item in part]
+    if not isinstance(part, Mapping):
+        return part
+    if names:
+        return {name: _with_real_dates(value) for name, value in part.items()}
+    copy = {
+        key: value if key in _VALUES else _with_real_dates(value, names=key in _NAMED_SCHEMAS)
+        for key, value in part.items()
+    }
+    if isinstance(form := part.get("format"), str) and form in _FORMAT_PATTERNS:
+        copy.setdefault("pattern", _FORMAT_PATTERNS[form])
+    return copy
 
 
 def _check_size(schema: Mapping[str, Any]) -> None:

@@ -2,8 +2,11 @@
 
 import json
 import threading
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime
 from functools import reduce
+from itertools import product
 
 import pytest
 
@@ -21,7 +24,8 @@ from tests.inference.text.chatting import HELLO, TOOLS
 from tests.inference.worker.schemas import USUAL_TOOLS, replies_to, validate
 from tests.inference.worker.serving import Answer
 
-SCHEMAS = 30  # tests/benchmarks/schemas.py tries 500, with a real model
+SCHEMAS = 20  # tests/benchmarks/schemas.py tries 500, with a real model
+DAYS = ("01-31", "02-09", "02-28", "02-29", "02-30", "04-31", "12-01")
 
 
 def formatted(schema):
@@ -103,6 +107,41 @@ def test_a_large_schema_within_the_limits_is_followed(loaded, schema):
     matcher = compiled(loaded.grammars, schema)
     assert all(map(matcher.advance, loaded.prompter.tokenizer.encode('{"a": {}}')))
     assert [*matcher.forced()] == [min(loaded.prompter.stop_tokens)]
+
+
+def takes(runtime, schema, value):
+    inner = compiled(runtime.grammars, schema)._inner
+    tokens = runtime.prompter.tokenizer.encode(json.dumps(value))
+    return inner.try_consume_tokens(tokens) == len(tokens) and inner.is_accepting()
+
+
+@pytest.mark.parametrize(
+    ("form", "ending", "parse"),
+    [("date", "", date.fromisoformat), ("date-time", "T23:59:59Z", datetime.fromisoformat)],
+)
+def test_only_dates_that_exist_are_written(loaded, form, ending, parse):
+    schema = {"properties": {"enum": {"format": form}}}
+    for year, day in product((0, 1, 4, 400, 1900, 2000, 2023, 2024), DAYS):
+        text, exists = f"{year:04}-{day}{ending}", False
+        with suppress(ValueError):
+            exists = bool(parse(text))
+        assert takes(loaded, schema, {"enum": text}) == exists, text
+
+
+def test_a_minute_has_no_60th_second_and_a_constant_stays_as_it_is(loaded):
+    assert takes(loaded, {"format": "time"}, "10:00:59Z")
+    assert not takes(loaded, {"format": "time"}, "10:00:60Z")
+    assert not takes(loaded, {"format": "date-time"}, "2024-01-01T10:00:60Z")
+    assert takes(loaded, {"const": {"format": "date"}}, {"format": "date"})
+
+
+def test_each_of_the_models_end_tokens_may_end_free_text(loaded):
+    grammar = loaded.prompter.prepare(Request("", "", Chat((HELLO,), TOOLS), 0)).grammar
+    for end in loaded.prompter.stop_tokens:
+        matcher = loaded.grammars.compile("ada", grammar).result()
+        assert all(map(matcher.advance, loaded.prompter.tokenizer.encode("Done.")))
+        assert end in matcher.allowed()
+        assert matcher.advance(end)
 
 
 def test_a_model_with_no_end_token_refuses_only_grammars(loaded):
