@@ -8,13 +8,18 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: run test lint install
+.PHONY: run test test-postgresql lint install install-dev
 
 run: install
 	@exec $(BIN)/hotloop up $(ARGS)
 
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+# The tests that reach the database, on a PostgreSQL that they start.
+test-postgresql: $(VENV)/.dev-installed
+	HOTLOOP_TEST_DATABASE=postgresql $(BIN)/python -m pytest --numprocesses=1 \
+		$(addprefix tests/playground/,accounts telemetry workspaces test_runs.py)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check
@@ -23,6 +28,8 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/lint-imports
 
 install: $(VENV)/.installed
+
+install-dev: $(VENV)/.dev-installed
 
 # pip is the target, since a Python without ensurepip leaves an environment that has all but that.
 $(BIN)/pip:

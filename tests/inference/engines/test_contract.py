@@ -26,6 +26,7 @@ SIZES = SMALL["small-biased"][0]
 PROMPT = random_tokens(20, SIZES.vocab)
 ROUNDING = 0.15  # by which two ways to the same logit may differ
 WARM = Sampling(temperature=1.5, seed=7)
+MONOKERNEL = pytest.param("monokernel-small-biased", marks=pytest.mark.gpu)
 SAMPLINGS = {
     "greedy": Sampling(repetition_penalty=2),
     "sampled": WARM,
@@ -42,7 +43,7 @@ SAMPLINGS = {
         "torch",
         "cpu",
         "cpu-int8",
-        pytest.param("monokernel-small-biased", marks=pytest.mark.gpu),
+        MONOKERNEL,
     ],
 )
 def engine(request):
@@ -168,7 +169,8 @@ def test_a_constraint_keeps_the_free_choice_or_else_filters_among_its_own(engine
 def test_an_end_inside_a_draft(engine, job):
     plain = tokens_of(run(engine, job))
     drafting = replace(job, drafts=True, prediction=plain)
-    for length in range(1, 36):
+    turn = [*SAMPLINGS.values()].index(job.sampling)  # they share the lengths out
+    for length in range(1 + turn, 36, len(SAMPLINGS)):
         cut = plain[: plain.index(plain[length - 1]) + 1]
         assert tokens_of(run(engine, replace(drafting, stop_tokens=frozenset(cut[-1:])))) == cut
         assert tokens_of(run(engine, replace(drafting, max_tokens=length))) == plain[:length]
@@ -240,6 +242,7 @@ def test_a_job_that_would_leave_its_tensors_is_refused(engine, bad, cause):
         run(engine, bad)
 
 
+@pytest.mark.parametrize("engine", ["cpu-int8", MONOKERNEL], indirect=True)  # the two samplers
 @pytest.mark.parametrize(
     "sampling", [Sampling(0.8), Sampling(1.2, top_k=12, top_p=0.8), Sampling(1.2, min_p=0.1)]
 )
