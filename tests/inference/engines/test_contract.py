@@ -169,8 +169,8 @@ def test_a_constraint_keeps_the_free_choice_or_else_filters_among_its_own(engine
 def test_an_end_inside_a_draft(engine, job):
     plain = tokens_of(run(engine, job))
     drafting = replace(job, drafts=True, prediction=plain)
-    turn = [*SAMPLINGS.values()].index(job.sampling)  # they share the lengths out
-    for length in range(1 + turn, 36, len(SAMPLINGS)):
+    step = len(SAMPLINGS) if engine.name == "torch" else 1  # the samplings share the lengths out
+    for length in range(1 + [*SAMPLINGS.values()].index(job.sampling) % step, 36, step):
         cut = plain[: plain.index(plain[length - 1]) + 1]
         assert tokens_of(run(engine, replace(drafting, stop_tokens=frozenset(cut[-1:])))) == cut
         assert tokens_of(run(engine, replace(drafting, max_tokens=length))) == plain[:length]
