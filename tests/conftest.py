@@ -10,6 +10,8 @@ import pytest
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are running tests too
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+os.environ["HOTLOOP_DRAFT_TABLE"] = "off"  # or each new tokenizer would take a core for minutes
+
 # A shell's background job ignores Ctrl-C, and so would each process that a test stops with it.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

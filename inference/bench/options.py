@@ -43,6 +43,12 @@ def parser() -> argparse.ArgumentParser:
     add_precision_flags(parser)
     add("--costs", action="store_true", help="also time wide passes, sampling and futile drafts")
     add("--replay", type=Path, metavar="FILE", help="also replay recorded replies, with drafts")
+    add(
+        "--tokenizer",
+        type=Path,
+        metavar="FILE",
+        help="the tokenizer.json whose draft table --replay and --costs use (default: the model's)",
+    )
     add("--profile", action="store_true", help="also time each stage inside the monokernel")
     add("--json", action="store_true", help="print a JSON list, with a row of stats for each line")
     return parser

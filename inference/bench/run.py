@@ -17,6 +17,8 @@ from inference.bench.timing import Row, Subject
 from inference.budget import Budget, Fit
 from inference.device import pick_device
 from inference.engines.ceiling import measure_read_ceiling
+from inference.engines.drafting import public_code
+from inference.engines.drafting.table import DraftTable
 from inference.engines.protocol import DraftingEngine, Job
 from inference.engines.selection import (
     best_engine,
@@ -46,19 +48,30 @@ def run(options: Namespace) -> Iterator[Row]:
         (shape, fit(SHAPES[shape]), partial(seeded_weights, SHAPES[shape], sharp=True))
         for shape in options.shape or ()
     ]
+    tokenizer = options.tokenizer
     if not subjects:
         name, folder = _locate(options, device, lambda at: fit(read_architecture(at), at))
+        tokenizer = tokenizer or folder / "tokenizer.json"
         subjects = [(name, fit(read_architecture(folder), folder), partial(load_weights, folder))]
     ceiling = measure_read_ceiling(device)
     for name, fitted, load in subjects:
         model = best_model(load(device, fitted.precision), fitted.context)
+        table = _draft_table(options, tokenizer, model.sizes.vocab)
+        subject = Subject(name, model, bool(options.shape), ceiling, table)
         reset_peak(device)
-        for row in _rows(Subject(name, model, bool(options.shape), ceiling), options, recordings):
+        for row in _rows(subject, options, recordings):
             cache = fitted.precision.cache.name
             yield row | {"kv_dtype": cache, "peak_memory_bytes": peak_bytes(device)}
             reset_peak(device)
-        del model
+        del model, subject
         gc.collect()
+
+
+def _draft_table(options: Namespace, tokenizer: Path | None, vocab: int) -> DraftTable | None:
+    drafts = options.replay or options.costs
+    if tokenizer and drafts and public_code.is_wanted():
+        return public_code.draft_table(tokenizer, vocab)
+    return None
 
 
 def _locate(options: Namespace, device: torch.device, check: Check) -> tuple[str, Path]:
@@ -89,6 +102,8 @@ def _fit(
 
 def _refuse_contradictions(options: Namespace, device: torch.device) -> None:
     engines, on_gpu = options.engine or (), device.type == "cuda"
+    if options.tokenizer and not options.tokenizer.is_file():
+        raise InferenceError("no_draft_table", f"--tokenizer {options.tokenizer} is not a file.")
     if "torch.compile" in engines and not on_gpu:
         raise InferenceError("no_device", "The torch.compile peer needs a GPU, for its CUDA graph.")
     if not on_gpu and ("monokernel" in engines or options.profile):
@@ -143,6 +158,7 @@ def _further_rows(
     subject: Subject, engine: DraftingEngine, options: Namespace, recordings: list[Job]
 ) -> Iterator[Row]:
     """What is measured on the best engine only."""
+    engine.draft_table = subject.draft_table
     for context in options.context:
         if options.costs:
             yield from workloads.costs(subject, engine, context)

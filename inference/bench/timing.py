@@ -8,6 +8,7 @@ from typing import Any
 
 from inference.device import device_name
 from inference.engines.cache import KVCache
+from inference.engines.drafting.table import DraftTable
 from inference.engines.meter import Meter
 from inference.engines.protocol import Engine, Job
 from inference.engines.reference.model import Model
@@ -24,6 +25,7 @@ class Subject:
     model: Model
     seeded: bool
     read_ceiling: float
+    draft_table: DraftTable | None = None
 
     def meter(self) -> Meter:
         return Meter(self.model.weights, self.read_ceiling)

@@ -1,4 +1,4 @@
-"""Keeps compiled kernels on disk, so that only the first start waits for a compiler."""
+"""Keeps compiled kernels and draft tables on disk, so that only the first start makes them."""
 
 import contextlib
 import hashlib
@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def cached_build(recipe: object, build: Callable[[], bytes]) -> bytes:
-    """A cache that is damaged or can't be written only costs the time to compile."""
+def cached_build(recipe: object, build: Callable[[], bytes], kind: str = "kernels") -> bytes:
+    """A cache that is damaged or can't be written only costs the time to build."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = home / "hotloop" / "kernels" / hashlib.sha256(repr(recipe).encode()).hexdigest()
+    path = home / "hotloop" / kind / hashlib.sha256(repr(recipe).encode()).hexdigest()
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         checksum, code = stored[:32], stored[32:]

@@ -32,5 +32,13 @@ class KVCache:
     def copy_entries(self, source: "KVCache", positions: slice) -> None:
         self.entries[..., positions, :] = source.entries[..., positions, :]
 
+    def keep(self, length: int, later: Sequence[int]) -> None:
+        """Keeps the first `length` entries, and after them those whose places `later` lists."""
+        for position, place in enumerate(later, start=length):
+            if place != position:
+                self.entries[..., position, :] = self.entries[..., place, :]
+                self.tokens[position] = self.tokens[place]
+        self.truncate(length + len(later))
+
     def truncate(self, length: int) -> None:
         del self.tokens[length:]

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from inference.engines.cache import KVCache
+from inference.engines.drafting.table import DraftTable
 from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.errors import InferenceError
 from inference.request import Sampling
@@ -63,18 +64,47 @@ class Pass:
     forced: int = 0  # of its tokens, the last ones, which a Constraint added without sampling
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A tree of guesses. Its root, node 0, is the newest token, and guess i is node i + 1."""
+
+    tokens: tuple[int, ...] = ()
+    parents: tuple[int, ...] = ()  # the earlier node that each follows. Siblings' tokens differ
+
+    @classmethod
+    def chain(cls, tokens: Sequence[int]) -> "Draft":
+        return cls(tuple(tokens), tuple(range(len(tokens))))
+
+    @property
+    def branches(self) -> bool:
+        return self.parents != tuple(range(len(self.tokens)))
+
+    def child(self, node: int, token: int) -> int | None:
+        """Returns the node that guesses `token` after `node`, if there is one."""
+        guesses = enumerate(zip(self.parents, self.tokens, strict=True), start=1)
+        return next((index for index, guess in guesses if guess == (node, token)), None)
+
+
+@dataclass(frozen=True)
+class Drafting:
+    """What an engine tells a proposer about itself."""
+
+    pass_costs: Sequence[int]  # of a pass over 1, 2, ... tokens. Their number limits a draft
+    table: DraftTable | None = None
+    branch_until: int = 0  # a draft may branch while prompt and reply are shorter than this
+
+
 class Proposer(Protocol):
     """Gives each pass of one job its drafts. They decide how long the reply takes, not its text."""
 
-    def propose(self) -> list[int]:
+    def propose(self) -> Draft:
         """Returns guesses at the next tokens: fewer than the job has left, and maybe none."""
 
     def accept(self, tokens: Sequence[int]) -> None:
         """Takes the tokens that a pass wrote. All but the last were proposed."""
 
 
-# Makes a job's proposer, given the cache's capacity and the engine's `pass_costs`.
-ProposerFactory = Callable[[Job, int, Sequence[int]], Proposer]
+ProposerFactory = Callable[[Job, int, Drafting], Proposer]  # the number is the cache's capacity
 
 
 class Engine(Protocol):
@@ -91,3 +121,4 @@ class Engine(Protocol):
 
 class DraftingEngine(Engine, Protocol):
     pass_costs: Sequence[int]  # of a pass over 1, 2, ... tokens. Their number limits a draft
+    draft_table: DraftTable | None  # another thread may set it, for the jobs that start later

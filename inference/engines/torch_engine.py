@@ -1,14 +1,16 @@
 """The engine that runs anywhere: one forward pass of the readable model at a time."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 import torch
 
 from inference.engines.cache import KVCache
-from inference.engines.drafter import Drafter
-from inference.engines.protocol import Job, Pass, ProposerFactory
+from inference.engines.cpu.model import CpuModel
+from inference.engines.drafting.drafter import Drafter
+from inference.engines.drafting.table import DraftTable
+from inference.engines.protocol import Draft, Drafting, Job, Pass, ProposerFactory
 from inference.engines.reference.model import Model
 from inference.engines.sampling import sample
 from inference.engines.token_set import NO_TOKENS
@@ -64,13 +66,21 @@ def measure_pass_costs(model: Model) -> tuple[int, ...]:
     if model.weights.device.type == "cpu":
         layer_bytes = model.weights.precision.streamed_bytes(sizes) // len(sizes.layers)
         model = model.first_layers(1 + TIMED_BYTES // layer_bytes)
+
+    def seconds(width: int) -> float:
+        return _timed_forward(model, tokens[:width], KVCache(model.weights, widest))
+
+    return time_pass_costs(TIMED_WIDTHS, seconds, TIMED_ROUNDS)
+
+
+def time_pass_costs(
+    widths: Sequence[int], seconds: Callable[[int], float], rounds: int
+) -> tuple[int, ...]:
+    """Times passes of some widths, and fills in the others. Each costs more than the last."""
     # Each round takes every width, so that a busy moment can't make one of them look dear.
-    rounds = [
-        [_timed_forward(model, tokens[:n], KVCache(model.weights, widest)) for n in TIMED_WIDTHS]
-        for _ in range(TIMED_ROUNDS)
-    ]
-    seconds = np.minimum.accumulate(np.min(rounds, axis=0)[::-1])[::-1]  # noise only ever adds
-    costs = np.interp(range(1, widest + 1), TIMED_WIDTHS, seconds)
+    timed = np.min([[*map(seconds, widths)] for _ in range(rounds)], axis=0)
+    timed = np.minimum.accumulate(timed[::-1])[::-1]  # noise only ever adds
+    costs = np.interp(range(1, widths[-1] + 1), widths, timed)
     return tuple(round(1000 * cost / costs[0]) + extra for extra, cost in enumerate(costs))
 
 
@@ -84,6 +94,7 @@ class TorchEngine:
         self.model = model
         self.pass_costs = pass_costs
         self.proposer = proposer
+        self.draft_table: DraftTable | None = None
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         job.check(self.model.sizes.vocab, cache.capacity)
@@ -92,36 +103,42 @@ class TorchEngine:
         unread = history[len(cache.tokens) :]
         *_, last_chunk = _chunks(self.model, unread, len(cache.tokens))
         yield from prefill(self.model, unread[: -len(last_chunk)], cache)
-        drafter = self.proposer(job, cache.capacity, self.pass_costs)
+        branch_until = cache.capacity if isinstance(self.model, CpuModel) else 0
+        drafting = Drafting(self.pass_costs, self.draft_table, branch_until)
+        drafter = self.proposer(job, cache.capacity, drafting)
         began = time.perf_counter()
         while len(history) < job.final_length(cache.capacity):
             unread = history[len(cache.tokens) :]
-            draft = drafter.propose() if job.drafts and len(unread) == 1 else []
-            positions = len(history) + len(draft)
+            draft = drafter.propose() if job.drafts and len(unread) == 1 else Draft()
+            positions = len(history) + len(draft.tokens)
             tokens = self._check(job, cache, history, draft)
             drafter.accept(tokens)
             history += tokens
             ended = time.perf_counter()
-            yield Pass(tokens, len(unread) + len(draft), positions, ended - began)
+            yield Pass(tokens, len(unread) + len(draft.tokens), positions, ended - began)
             if tokens[-1] in job.stop_tokens:
                 return
             began = ended
 
-    def _check(
-        self, job: Job, cache: KVCache, history: list[int], draft: list[int]
-    ) -> tuple[int, ...]:
-        """One pass: the sampled tokens, up to the first that the draft got wrong."""
+    def _check(self, job: Job, cache: KVCache, history: list[int], draft: Draft) -> tuple[int, ...]:
+        """One pass: the sampled tokens, up to the first that the draft lacks."""
         tokens: list[int] = []
+        node: int | None = 0
+        places = []  # in the cache, of the nodes that were sampled from
         try:
-            states = self.model.forward(history[len(cache.tokens) :] + draft, cache)
-            rows = self.model.logits(states[-1 - len(draft) :])
-            for logits, guess in zip(rows, [*draft, None], strict=True):
+            read = [*history[len(cache.tokens) :], *draft.tokens]
+            if draft.branches and isinstance(self.model, CpuModel):
+                states = self.model.forward_tree(read, draft.parents, cache)
+            else:
+                states = self.model.forward(read, cache)
+            rows = self.model.logits(states[-1 - len(draft.tokens) :])
+            while node is not None:
                 written = len(history) + len(tokens) - len(job.prompt)
                 among = NO_TOKENS if written else job.first_tokens
-                token = sample(logits, history + tokens, job.sampling, among)
+                token = sample(rows[node], history + tokens, job.sampling, among)
                 tokens.append(job.script[written] if job.script else token)
-                if tokens[-1] != guess or guess in job.stop_tokens:
-                    break
+                places.append(len(history) - 1 + node)
+                node = None if tokens[-1] in job.stop_tokens else draft.child(node, tokens[-1])
         finally:
-            cache.truncate(len(history) + len(tokens) - 1)
+            cache.keep(len(history) - 1, places)
         return tuple(tokens)

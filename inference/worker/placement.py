@@ -7,7 +7,7 @@ import torch
 
 from inference.budget import Budget
 from inference.engines.cache import KVCache
-from inference.engines.protocol import Engine
+from inference.engines.protocol import DraftingEngine
 from inference.engines.reference.model import Model
 from inference.engines.selection import best_engine, best_model, precisions
 from inference.memory import free_bytes
@@ -38,5 +38,5 @@ class OneDevice:
     def new_cache(self, capacity: int) -> KVCache:
         return KVCache(self.model.weights, capacity)
 
-    def engine(self, read_ceiling: float) -> tuple[Engine, str]:
+    def engine(self, read_ceiling: float) -> tuple[DraftingEngine, str]:
         return best_engine(self.model, read_ceiling)

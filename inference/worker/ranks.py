@@ -9,7 +9,7 @@ import torch
 
 from inference.budget import Budget
 from inference.engines.cache import KVCache
-from inference.engines.protocol import Engine
+from inference.engines.protocol import DraftingEngine
 from inference.engines.selection import precisions
 from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
@@ -58,7 +58,7 @@ class SeveralDevices:
     def new_cache(self, capacity: int) -> KVCache:
         return self.model.new_cache(capacity)
 
-    def engine(self, read_ceiling: float) -> tuple[Engine, str]:
+    def engine(self, read_ceiling: float) -> tuple[DraftingEngine, str]:
         reason = f"It runs on plain torch, across {len(self._devices)} ranks."
         return TorchEngine(self.model, self.model.pass_costs), reason
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,8 @@ from inference.budget import spare_caches
 from inference.device import device_name, pick_device
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
-from inference.engines.protocol import Engine, Job
+from inference.engines.drafting import public_code
+from inference.engines.protocol import DraftingEngine, Engine, Job
 from inference.errors import InferenceError
 from inference.memory import is_out_of_memory
 from inference.models.loading.hub import locate, locate_default
@@ -81,6 +83,10 @@ def _load(
     cache = place.new_cache(context)
     engine, reason = place.engine(read_ceiling)
     log.info("Using the %s engine. %s", engine.name, reason)
+    if public_code.is_wanted():
+        threading.Thread(
+            target=_give_draft_table, args=(engine, folder, vocab), daemon=True
+        ).start()
     _warm_up(engine, prompter, cache)
     # The budget counts too, since a CPU's unwritten cache and mapped weights still look free.
     planned = place.budget.free_bytes - place.fit.needed_bytes
@@ -103,6 +109,15 @@ def _load(
         read_ceiling=read_ceiling,
     )
     return Runtime(info, place.model.weights, engine, prompter, grammars, caches)
+
+
+def _give_draft_table(engine: DraftingEngine, folder: Path, vocab: int) -> None:
+    """The engine serves meanwhile, and drafts from each request's own text alone."""
+    try:
+        engine.draft_table = public_code.draft_table(folder / "tokenizer.json", vocab)
+        log.info("The draft table is ready.")
+    except (InferenceError, OSError) as error:
+        log.warning("New code will be written more slowly than it could be. %s", error)
 
 
 def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:

@@ -37,7 +37,7 @@ ROOT = Path(__file__).parents[2]
 OLD, NEW = (
     (ROOT / "inference" / name).read_text() for name in ("worker/turns.py", "text/constraint.py")
 )
-LONG = (ROOT / "inference/engines/drafter.py").read_text()
+LONG = (ROOT / "inference/engines/drafting/copier.py").read_text()
 CALLS = {
     "a command": ("run", {"command": "python -m pytest tests/test_turns.py -x", "timeout": 60}),
     "an edit": (
@@ -45,13 +45,13 @@ CALLS = {
         {"path": "turns.py", "old": OLD, "new": OLD.replace("_earned", "_due")},
     ),
     "a new file": ("write_file", {"path": "constraint.py", "content": NEW}),
-    "a rewrite": ("write_file", {"path": "drafter.py", "content": LONG.replace("REACH", "SPAN")}),
+    "a rewrite": ("write_file", {"path": "copier.py", "content": LONG.replace("REACH", "SPAN")}),
 }
 
 
 def conversation():
     messages = [Message("user", "Tidy these files up.")]
-    for path, text in (("turns.py", OLD), ("drafter.py", LONG)):
+    for path, text in (("turns.py", OLD), ("copier.py", LONG)):
         call = ToolCall(path, "read_file", json.dumps({"path": path}))
         messages += [Message("assistant", "", (call,)), Message("tool", text, tool_call_id=path)]
     return Request("", "", Chat(tuple(messages), USUAL_TOOLS), 0, max_tokens=CONTEXT, temperature=0)

@@ -54,4 +54,4 @@ class Model(Structure):
 
 
 class Cache(Structure):
-    _fields_ = (("entries", c_void_p), *fields(c_int, "format capacity filled"))
+    _fields_ = (*fields(c_void_p, "entries paths"), *fields(c_int, "format capacity filled"))

@@ -59,20 +59,40 @@ class CpuModel(Model):
         self._struct = self._describe(weights)
 
     def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
+        states = self._first_states(tokens, cache)
+        for start in range(0, len(tokens), WIDEST):
+            self._read(tokens[start : start + WIDEST], states[start:], cache)
+        return states
+
+    def forward_tree(self, tokens: Sequence[int], parents: Sequence[int], cache: KVCache) -> Tensor:
+        """As `forward`, but each token after the first follows only its parent and its ancestors.
+
+        All go into the cache in the order given, so the caller must then keep one path of them.
+        """
+        if len(tokens) > WIDEST:
+            raise ValueError(f"A tree has up to {WIDEST} tokens.")
+        paths = (ctypes.c_uint64 * len(tokens))(1)
+        for node, parent in enumerate(parents, start=1):
+            paths[node] = paths[parent] | 1 << node
+        states = self._first_states(tokens, cache)
+        self._read(tokens, states, cache, ctypes.addressof(paths))
+        return states
+
+    def _first_states(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
         if len(cache.tokens) + len(tokens) > min(cache.capacity, self.context):
             raise ValueError("The cache has no room for these tokens.")
-        states = self.weights.embedding[torch.tensor(tokens)].float() * self.sizes.embedding_scale
+        return self.weights.embedding[torch.tensor(tokens)].float() * self.sizes.embedding_scale
+
+    def _read(
+        self, tokens: Sequence[int], states: Tensor, cache: KVCache, paths: int | None = None
+    ) -> None:
         stored = layout.FORMATS.index(self.weights.precision.cache.name)
-        for start in range(0, len(tokens), WIDEST):
-            chunk = tokens[start : start + WIDEST]
-            place = layout.Cache(
-                cache.entries.data_ptr(), stored, cache.capacity, len(cache.tokens)
-            )
-            self._kernels.forward(
-                ctypes.byref(self._struct), ctypes.byref(place), _start(states[start]), len(chunk)
-            )
-            cache.tokens.extend(chunk)
-        return states
+        entries = cache.entries.data_ptr()
+        place = layout.Cache(entries, paths, stored, cache.capacity, len(cache.tokens))
+        self._kernels.forward(
+            ctypes.byref(self._struct), ctypes.byref(place), _start(states), len(tokens)
+        )
+        cache.tokens.extend(tokens)
 
     def logits(self, states: Tensor) -> Tensor:
         logits = torch.empty(len(states), self.sizes.vocab)

@@ -1,5 +1,6 @@
 """The engine that hands a whole job to the kernel, and reads its tokens while it runs."""
 
+import random
 import statistics
 import time
 from array import array
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor
 
 from inference.engines.cache import KVCache
-from inference.engines.drafter import corpus_before_prompt
+from inference.engines.drafting.copier import corpus_before_prompt
+from inference.engines.drafting.table import DraftTable
 from inference.engines.monokernel import tuning
 from inference.engines.monokernel.launch import MAX_WIDTH, Launch
 from inference.engines.monokernel.outbox import Outbox
@@ -20,7 +22,7 @@ from inference.engines.monokernel.tensors import Tensors
 from inference.engines.protocol import Job, Pass
 from inference.engines.reference.model import Model
 from inference.engines.sampling import COLDEST, noise_key
-from inference.engines.torch_engine import prefill
+from inference.engines.torch_engine import prefill, time_pass_costs
 from inference.errors import InferenceError
 from inference.request import Sampling
 
@@ -36,7 +38,10 @@ class MonokernelEngine:
         self.model = model
         self.plan = plan
         self.timeout_seconds = TIMEOUT_SECONDS
-        self.pass_costs: Sequence[int] = tuning.pass_costs(plan, read_ceiling)
+        self.pass_costs: Sequence[int] = tuning.USUAL_PASS_COSTS
+        self.draft_table: DraftTable | None = None
+        self.branch_until = plan.branch_until
+        self._uploaded: tuple[DraftTable, Tensor] | None = None
         self.keep_scores = False
         self.choices: Tensor | None = None  # uint8 [position, layer, 8], to be given the experts
         self._device = model.weights.device
@@ -51,16 +56,24 @@ class MonokernelEngine:
         self._launch = self._model_launch(read_ceiling)
 
     def tune(self, read_ceiling: float) -> None:
-        """Times a few short replies, and keeps the quickest settings. None changes a result."""
-        cache = KVCache(self.model.weights, min(TRIAL_POSITION + TRIAL_PASSES, self.model.context))
-        cache.entries.zero_()
-        job = Job((0,) * max(cache.capacity - TRIAL_PASSES, 1), TRIAL_PASSES, drafts=False)
-        cache.tokens = list(job.prompt)
+        """Times a few short replies, for the quickest settings and for what wide passes cost.
 
-        def seconds() -> float:
+        The tokens differ, so that a pass over experts reads as many of them as it would in use.
+        """
+        room = min(TRIAL_PASSES * MAX_WIDTH, self.model.context - 1)
+        cache = KVCache(self.model.weights, min(TRIAL_POSITION + room, self.model.context))
+        cache.entries.zero_()
+        prompt = (0,) * (cache.capacity - room)
+        reply = tuple(random.Random(0).choices(range(self.model.sizes.vocab), k=room))
+        cache.tokens = list(prompt)
+
+        def seconds(width: int = 1) -> float:
+            self.pass_costs = (1,) * width  # so that it drafts all that it may
+            job = Job(prompt, min(TRIAL_PASSES * width, room), prediction=reply, script=reply)
             return statistics.median(step.seconds for step in self.generate(job, cache))
 
         tuning.tune(self._launch, tuning.trials(self.plan, read_ceiling), seconds)
+        self.pass_costs = time_pass_costs(tuning.TIMED_WIDTHS, seconds, tuning.ROUNDS)
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         job.check(self.model.sizes.vocab, cache.capacity)
@@ -125,12 +138,22 @@ class MonokernelEngine:
         launch.final_length = final_length
         launch.cache, launch.capacity = cache.entries.data_ptr(), cache.capacity
         launch.cached = len(cache.tokens)
-        launch.max_drafted = len(self.pass_costs) - 1 if job.drafts else 0
-        launch.pass_costs[: len(self.pass_costs)] = self.pass_costs
         launch.choices = None if self.choices is None else self.choices.data_ptr()
         launch.timeout = round(self.timeout_seconds * 1e9)
+        self._describe_drafting(job)
         self._describe_sampling(job.sampling)
         return inputs
+
+    def _describe_drafting(self, job: Job) -> None:
+        launch, table = self._launch, self.draft_table
+        launch.max_drafted = len(self.pass_costs) - 1 if job.drafts else 0
+        launch.pass_costs[: len(self.pass_costs)] = self.pass_costs
+        launch.branch_until = self.branch_until
+        launch.table, launch.table_slots = None, 0
+        if table:
+            if not self._uploaded or self._uploaded[0] is not table:
+                self._uploaded = table, torch.from_numpy(table.slots.view("int32")).to(self._device)
+            launch.table, launch.table_slots = self._uploaded[1].data_ptr(), len(table.slots)
 
     def _describe_sampling(self, sampling: Sampling) -> None:
         launch = self._launch

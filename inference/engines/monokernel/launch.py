@@ -9,15 +9,18 @@ MAX_WIDTH = 16  # tokens in one pass
 
 class Launch(Structure):
     _fields_ = (
-        *fields(c_void_p, "tensors embedding biases head_gains turns"),
+        *fields(c_void_p, "tensors embedding biases head_gains turns table"),
         *fields(c_void_p, "cache corpus stop_tokens first_tokens script scores choices"),
         *fields(c_void_p, "reply reports cancel timed_out"),
         *fields(c_uint64, "noise_key timeout"),
         *fields(c_int, "capacity cached prompt_start prompt_length final_length"),
-        *fields(c_int, "stop_count max_drafted top_k reply_start"),
+        *fields(c_int, "stop_count max_drafted branch_until table_slots top_k reply_start"),
         *fields(c_float, "top_p min_p coldness repetition_penalty presence_penalty"),
         *fields(c_float, "frequency_penalty"),
         *fields(c_int * MAX_WIDTH, "pass_costs"),
-        *fields(c_int, "ring_bytes landing_cycles least_in_flight most_in_flight more_for_rows"),
+        *fields(
+            c_int,
+            "ring_bytes landing_cycles lead_bytes least_in_flight most_in_flight more_for_rows",
+        ),
         *fields(c_int, "prefetch_bytes prefetch_cycles prefetch_positions"),
     )

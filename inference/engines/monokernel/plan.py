@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from inference.engines import drafter
+from inference.engines.drafting import copier, drafter, table
 from inference.engines.monokernel.launch import MAX_WIDTH, Launch
 from inference.engines.support import DENSE_FEATURES, Support
 from inference.models.architecture import Architecture
@@ -30,8 +30,15 @@ MAX_CHOSEN = 8  # each of a token's experts takes one warp's place in a tile's s
 MIN_SHARED_BYTES = 96 << 10
 ROOMY_SHARED_BYTES = 200 << 10
 TILE_ROWS = 16
+CHUNK = 128  # positions, which attention reads together
+BRANCH_TEAMS = 6  # for each KV head: those that the newest chunk of a tree of 16 takes
 KINDS = ("bfloat16", "int8", "int4", "fp8")
 MATRICES = ("qkv", "output", "gate_up", "down", "head")
+DRAFTING_CONSTANTS = {
+    copier: "REACH ANCHOR_RUN CERTAIN FIRST_TRUST MEMORY",
+    table: "ORDERS FOLLOWERS TOKEN_BITS WHOLE",
+    drafter: "RECENT PLACES PLACE_WEIGHT FAITH_PRIOR FAITH_MEMORY",
+}
 
 SUPPORT = Support(
     DENSE_FEATURES
@@ -81,6 +88,8 @@ def _unsupported_sizes(sizes: Architecture) -> str | None:
         return f"it takes heads of 64 or 128 dimensions, and this model's have {sizes.head_dim}"
     if sizes.hidden > MAX_HIDDEN:
         return f"it takes hidden sizes up to {MAX_HIDDEN:,}, and this model's is {sizes.hidden:,}"
+    if sizes.vocab > table.TOKEN_MASK:
+        return f"it takes vocabularies of up to {table.TOKEN_MASK:,} tokens"
     if sizes.hidden % 32 or sizes.intermediate % 32:
         return "it takes hidden and MLP sizes that are multiples of 32"
     if not 3 <= len(sizes.layers) <= MAX_LAYERS:  # sweep.cuh says why three
@@ -118,6 +127,17 @@ class Plan:
         return min(self.card.multiprocessors, rows // 2, 256)
 
     @property
+    def branch_until(self) -> int:
+        """The length up to which drafts may branch. Their attention needs teams that would idle."""
+        if self.sizes.heads > TILE_ROWS * self.sizes.kv_heads:
+            return 0
+        return max(0, self._teams_per_head - BRANCH_TEAMS) * CHUNK
+
+    @property
+    def _teams_per_head(self) -> int:
+        return self.blocks * 128 // self.sizes.head_dim // self.sizes.kv_heads
+
+    @property
     def target(self) -> str:
         return "sm_{}{}a".format(*self.card.capability)
 
@@ -140,7 +160,6 @@ class Plan:
         """The text of sizes.cuh."""
         sizes = self.sizes
         layer, experts = sizes.layers[0], sizes.layers[0].experts
-        teams = self.blocks * 128 // sizes.head_dim
         integers = {
             "HIDDEN": sizes.hidden,
             "INTERMEDIATE": sizes.intermediate,
@@ -158,19 +177,17 @@ class Plan:
             "OUTPUT_BIAS": sizes.output_bias,
             "MLP_BIAS": sizes.mlp_bias,
             "BLOCKS": self.blocks,
-            "SPLITS": max(1, min(teams // sizes.kv_heads, MAX_SPLITS)),
+            "SPLITS": max(1, min(self._teams_per_head, MAX_SPLITS)),
+            "CHUNK": CHUNK,
             "MAX_WIDTH": MAX_WIDTH,
             "LAUNCH_BYTES": ctypes.sizeof(Launch),
-            "REACH": drafter.REACH,
-            "ANCHOR_RUN": drafter.ANCHOR_RUN,
-            "CERTAIN": drafter.CERTAIN,
-            "FIRST_TRUST": drafter.FIRST_TRUST,
-            "MEMORY": drafter.MEMORY,
             "FP8_CACHE": self.precision.cache == FP8_CACHE,
             "LONGEST_SLAB": self.longest_slab,
             "PROFILE": self.profile,
             "STAGES": len(STAGES),
         } | {stage.upper(): index for index, stage in enumerate(STAGES)}
+        for twin, names in DRAFTING_CONSTANTS.items():
+            integers |= {name: getattr(twin, name) for name in names.split()}
         integers |= {kind.upper(): index for index, kind in enumerate(KINDS)}
         for name, (form, columns) in self._matrices().items():
             groups = form.groups(columns)
@@ -189,6 +206,7 @@ class Plan:
         }
         lines = [f"constexpr int {name} = {value:d};" for name, value in integers.items()]
         lines += [f"constexpr float {name} = {value!r};" for name, value in floats.items()]
+        lines.append(f"constexpr u32 HASH_FACTOR = {table.HASH_FACTOR:#x};")
         for name, members in layer_sets.items():
             high, low = divmod(sum(member << i for i, member in enumerate(members)), 1 << 64)
             lines.append(f"constexpr u64 {name}_LOW = {low:#x}, {name}_HIGH = {high:#x};")

@@ -10,9 +10,9 @@ from inference.engines.monokernel.status import KernelError
 
 Settings = dict[str, int]
 
-# What a pass over 1 to 16 tokens costs, in thousandths. The ninth token starts a second eight.
-PASS_COSTS = (1000, 1025, *range(1060, 1121, 12), *range(1170, 1234, 9))
-LAYER_SECONDS = 12e-6  # that a layer with experts takes beside reading its weights
+# What a pass over 1 to 16 tokens costs until it has been timed, in thousandths.
+USUAL_PASS_COSTS = (1000, 1025, *range(1060, 1121, 12), *range(1170, 1234, 9))
+TIMED_WIDTHS = (1, 2, 4, 8, 9, 16)  # the ninth token starts a second eight
 
 ROUNDS = 2
 LEAST_IN_FLIGHT = 16 << 10  # bytes, on any card
@@ -33,19 +33,6 @@ MORE_FOR_ROWS = (0.6, 1.0, 0.3)  # the same, added when a run is copied row by r
 PREFETCH_BYTES = (128 << 10, 0)  # how far a block's stream may run past a full ring, into L2
 PREFETCH_PACE = 0.8  # of the read ceiling. Faster, and the waits that it should hide grow longer
 CACHE_PREFETCH_BYTES = 4 << 20  # of the next layer's keys and values
-
-
-def pass_costs(plan: Plan, read_ceiling: float) -> tuple[int, ...]:
-    """A wide pass also reads every expert that any of its tokens chose, taken to be at random."""
-    sizes, layer = plan.sizes, plan.sizes.layers[0]
-    plain_bytes = plan.precision.streamed_bytes(sizes) / len(sizes.layers)
-    plain_bytes += LAYER_SECONDS * read_ceiling
-    expert_cost = 1000 * plan.precision.mlp_bytes(sizes, layer) / plain_bytes
-    others = layer.mlps - layer.mlps_per_token
-    return tuple(
-        cost + round(expert_cost * others * (1 - (others / layer.mlps) ** drafts))
-        for drafts, cost in enumerate(PASS_COSTS)
-    )
 
 
 def trials(plan: Plan, read_ceiling: float) -> list[list[Settings]]:
@@ -70,6 +57,7 @@ def usual_launch(plan: Plan, ring_bytes: int, read_ceiling: float, clock_rate: f
     launch = Launch(
         ring_bytes=ring_bytes,
         landing_cycles=LANDING_CYCLES,
+        lead_bytes=1 << 20,
         prefetch_cycles=round(clock_rate * 1024 * plan.blocks / (read_ceiling * PREFETCH_PACE)),
         prefetch_positions=CACHE_PREFETCH_BYTES // layer_entry_bytes,
     )

@@ -3,7 +3,8 @@
 import random
 
 from inference.engines.cache import KVCache
-from inference.engines.drafter import Drafter
+from inference.engines.drafting.drafter import Drafter
+from inference.engines.protocol import Drafting
 
 
 def random_tokens(count, vocab, seed=0):
@@ -25,17 +26,22 @@ def run(engine, job, capacity=512):
     return list(engine.generate(job, poisoned_cache(engine, capacity)))
 
 
-def draft_lengths(job, reply, costs):
-    """The length of each pass's draft, were `reply` what the model wrote."""
-    drafter, drafted = Drafter(job, 4096, costs), []
+def drafted_passes(job, reply, drafting, capacity=4096):
+    """Each pass's draft and tokens, were `reply` what the model wrote."""
+    drafter = Drafter(job, capacity, drafting)
     while reply:
         draft = drafter.propose()
-        assert len(draft) < len(reply)
-        count = 1 + next((i for i, guess in enumerate(draft) if guess != reply[i]), len(draft))
+        assert len(draft.tokens) < len(reply)
+        node, count = 0, 1
+        while (node := draft.child(node, reply[count - 1])) is not None:
+            count += 1
         drafter.accept(reply[:count])
-        drafted.append(len(draft))
+        yield draft, reply[:count]
         reply = reply[count:]
-    return drafted
+
+
+def draft_lengths(job, reply, costs):
+    return [len(draft.tokens) for draft, _ in drafted_passes(job, reply, Drafting(costs))]
 
 
 def edited(tokens, vocab, every, seed=0):

@@ -5,9 +5,13 @@
 #define MAX_HEAD_DIM 256
 #define VALUE_BLOCK 32  // positions, whose values stay in the L1 cache
 
+typedef unsigned long long Path;  // in a tree: a bit for a token, and for each that it follows
+
 typedef struct {
   const float *query;
   int first, end;  // the positions that it sees
+  int rows_end;    // one past its own row of the cache
+  Path path;       // 0 where rows and positions are the same
   float *result;
 } Query;
 
@@ -22,6 +26,24 @@ static float soften(float *scores, int first, int end, int length) {
   const float peak = highest(peaks);
   for (int i = 0; i < vectors; i++) sums += row[i] = exponential(row[i] - peak);
   return total(sums);
+}
+
+// In a tree, the softmax must find each score at its position, to round as it would in a chain.
+// `scores` starts at the position `start`, and the pass's rows at `root`.
+static void gather_path(float *scores, int start, int root, Path path) {
+  for (int position = root; path; path &= path - 1, position++)
+    if (position >= start) scores[position - start] = scores[root + __builtin_ctzll(path) - start];
+}
+
+// Puts the weights back in their rows. The zeros between them change no sum.
+static void scatter_path(float *weights, int start, int root, Path path) {
+  for (; path; path ^= 1ull << (63 - __builtin_clzll(path))) {
+    const int position = root + __builtin_popcountll(path) - 1;
+    if (position < start) return;
+    const float weight = weights[position - start];
+    weights[position - start] = 0;
+    weights[root + 63 - __builtin_clzll(path) - start] = weight;
+  }
 }
 
 // Adds up the weighted values, in the order of `bfloat_half`. The first two arguments are
@@ -49,12 +71,15 @@ INLINE void mix(Format format, int count, const float *weights, size_t stride, c
     }
 }
 
-// The queries come in the order of their positions. The cache's matrices have a row for each
-// position. scores: this thread's own [TILE_TOKENS, stride].
+// The queries come in the order of their rows. The cache's matrices have a row for each
+// token. scores: this thread's own [TILE_TOKENS, stride].
 static void attend(const Query *queries, int count, const Matrix *cached_keys,
                    const Matrix *cached_values, float *scores, size_t stride) {
   // Starting on a whole vector keeps each position in its lane, whichever queries share the tile.
-  const int start = queries[0].first / LANES * LANES, length = queries[count - 1].end - start;
+  int start = queries[0].first;
+  for (int q = 1; q < count; q++) start = least(start, queries[q].first);
+  start = start / LANES * LANES;
+  const int length = queries[count - 1].rows_end - start;
   const Matrix keys = rows_of(cached_keys, start, length);
   const Matrix values = rows_of(cached_values, start, length);
   const int head_dim = keys.columns;
@@ -68,7 +93,11 @@ static void attend(const Query *queries, int count, const Matrix *cached_keys,
   dots(&keys, inputs, count, scores, stride, &fetch);
   float sums[TILE_TOKENS];
   for (int q = 0; q < count; q++) {
-    sums[q] = soften(scores + q * stride, queries[q].first - start, queries[q].end - start, length);
+    const Query *query = queries + q;
+    const int root = query->end - __builtin_popcountll(query->path);
+    gather_path(scores + q * stride, start, root, query->path);
+    sums[q] = soften(scores + q * stride, query->first - start, query->end - start, length);
+    scatter_path(scores + q * stride, start, root, query->path);
     if (values.format == FP8) sums[q] /= FP8_UNIT;
   }
 

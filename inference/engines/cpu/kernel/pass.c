@@ -31,9 +31,15 @@ typedef struct {
 
 typedef struct {
   char *entries;  // [layers, (keys, values), kv_heads, capacity, head_dim]
+  const Path *paths;  // of the pass's tokens if they are a tree, and else null
   Format format;
   int capacity, filled;
 } Cache;
+
+// A token's entries go in the order of the pass, wherever it stands in the text.
+static int position_of(const Cache *cache, int token) {
+  return cache->filled + (cache->paths ? __builtin_popcountll(cache->paths[token]) - 1 : token);
+}
 
 static void norm(float *into, const float *x, const float *gain, int count, float eps) {
   Floats squares = {0};
@@ -98,7 +104,7 @@ static void rotate(float *x, const float *turns, int half) {
 // Turns one token's queries and keys, scales the queries, and caches the keys and values.
 static void rotate_and_cache(const Model *m, const Cache *cache, int index, int token) {
   const Layer *layer = m->layers + index;
-  const int dim = m->head_dim, position = cache->filled + token;
+  const int dim = m->head_dim, position = position_of(cache, token);
   const float score_scale = layer->score_scale;
   for (int head = 0; head < m->heads + 2 * m->kv_heads; head++) {
     float *x = m->products + token * layer->qkv.rows + head * dim;
@@ -112,7 +118,7 @@ static void rotate_and_cache(const Model *m, const Cache *cache, int index, int 
       for (int i = 0; i < dim; i++) x[i] *= score_scale;
     } else {
       const Matrix entries = cached(m, cache, index, head - m->heads);
-      store(&entries, position, x);
+      store(&entries, cache->filled + token, x);
     }
   }
 }
@@ -130,9 +136,10 @@ static void attend_all(Member *me, const Model *m, const Cache *cache, int index
     Query queries[TILE_TOKENS];
     for (int q = 0; q < count; q++) {
       const int token = (first + q) / group, head = kv_head * group + (first + q) % group;
-      const int end = cache->filled + token + 1;
+      const int end = position_of(cache, token) + 1;
       queries[q] = (Query){m->products + token * layer->qkv.rows + head * dim,
-                           most(0, end - layer->window), end,
+                           most(0, end - layer->window), end, cache->filled + token + 1,
+                           cache->paths ? cache->paths[token] : 0,
                            m->between + (token * m->heads + head) * dim};
     }
     const Matrix keys = cached(m, cache, index, kv_head);

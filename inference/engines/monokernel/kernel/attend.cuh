@@ -3,6 +3,9 @@
 //
 // Chunk c always belongs to split c % SPLITS, and a position that a token can't see adds exactly
 // nothing. So a token's result is the same in any pass, at any width.
+//
+// Where drafts branch, tokens disagree on what stands at the newest positions. A split that has any of those
+// gives each token a tile to itself, and puts that token's own path in its chunk first.
 #pragma once
 #include "chunk.cuh"
 #include "profile.cuh"
@@ -20,8 +23,19 @@ INLINE int window_of(int layer) { return WINDOW && among(WINDOWED_LOW, WINDOWED_
 INLINE int first_in_window(int layer, int position) { return WINDOW ? max(0, position + 1 - window_of(layer)) : 0; }
 
 // One team's job: some tiles of query rows, against one split of one KV head.
-struct AttentionJob {
-  int position, width, kv_head, split, first_tile, tiles;
+template <int WIDEST> struct AttentionJob {
+  const int position = uniform(pass.position), width = pass_width<WIDEST>();
+  const int span = WIDEST == 1 ? 1 : uniform(pass.span);
+  const int kv_head, split, first_tile, tiles;
+  const bool by_token;
+
+  // See AttentionPlan::job().
+  INLINE explicit AttentionJob(u32 bits)
+      : kv_head(bits >> 21),
+        split(bits >> 14 & 127),
+        first_tile(WIDEST == 1 && GROUP <= 16 ? 0 : bits >> 3 & 2047),
+        tiles(bits & 3),
+        by_token(WIDEST > 1 && bits & 4) {}
 
   INLINE char* cached(int layer, bool values) const { return cached_head(layer, values, kv_head); }
   // A split's later chunks leave L2 first. Together they would push out all else, the kernel's own code too.
@@ -37,7 +51,26 @@ struct AttentionJob {
     const u32 reached = first_in_window(layer, position) / CHUNK;
     return (WINDOW ? reached + (split + SPLITS - reached % SPLITS) % SPLITS : split) * CHUNK;
   }
-  INLINE u32 row_of(int tile, int row) const { return (first_tile + tile) * 16 + row; }
+  // A row that the tile lacks belongs to a token past the pass.
+  INLINE u32 row_of(int tile, int row) const {
+    if (!by_token) return (first_tile + tile) * 16 + row;
+    return row < GROUP ? (first_tile + tile) * GROUP + row : WIDEST * GROUP;
+  }
+
+  // What a thread needs of the tree for one tile, in one register. It is read while the queries travel.
+  struct TilePath {
+    u32 bits;
+    INLINE int depth(int half) const { return bits >> half * 8 & 0xff; }  // of its two rows
+    INLINE int length() const { return bits >> 16 & 0xff; }
+    INLINE bool has_own_token() const { return bits >> 24; }
+  };
+
+  INLINE TilePath path_of(int tile) const {
+    if (WIDEST == 1) return {1 << 16 | u32(team_row() == 0) << 24};
+    const u32 path = pass.paths[min(by_token ? first_tile + tile : width, width - 1)];
+    const auto depth = [&](int half) { return depth_of<WIDEST>(row_of(tile, half * 8 + quad()) / GROUP); };
+    return {depth(0) | depth(1) << 8 | __popc(path) << 16 | (path >> team_row() & 1) << 24};
+  }
 
   // `stored` holds the split's first chunk. HELD is at least the job's number of tiles.
   template <int HELD> INLINE void run(Mailbox* mail, int layer, StoredChunk& stored) const {
@@ -45,7 +78,8 @@ struct AttentionJob {
     const auto has = [&](int tile) { return tile == 0 || tile < tiles; };
 
     // Items: a piece of this thread's row of each tile, then of its token's key, then of its value.
-    const bool has_fresh = team_row() < width && u32(position + team_row()) / CHUNK % SPLITS == split;
+    const int fresh_depth = depth_of<WIDEST>(team_row());
+    const bool has_fresh = team_row() < width && u32(position + fresh_depth) / CHUNK % SPLITS == split;
     const u32* sources[HELD + 2];
 #pragma unroll
     for (int i = 0; i < HELD + 2; ++i) {
@@ -53,6 +87,9 @@ struct AttentionJob {
       const int head = i < HELD ? kv_head * GROUP + row % GROUP : HEADS + (i - HELD) * KV_HEADS + kv_head;
       sources[i] = mail[i < HELD ? row / GROUP : team_row()].qkv[head] + in_head() * 4;
     }
+    TilePath paths[HELD];
+#pragma unroll
+    for (int tile = 0; tile < HELD; ++tile) paths[tile] = path_of(tile);
     Chunk chunk(stored);
     uint4 items[HELD + 2];
     receive(
@@ -77,32 +114,36 @@ struct AttentionJob {
         prefetch_to_l2(cached(layer, lane()) + coming * ENTRY_BYTES, min(CHUNK, position - coming) * ENTRY_BYTES,
                        evict_first_policy());
       const bool ends_fresh = start + CHUNK > position;
-      if (ends_fresh)
-        key.as_cached().store(space.fresh.keys[team_row()]), value.as_cached().store(space.fresh.values[team_row()]);
 #pragma unroll
       for (int tile = 0; tile < HELD; ++tile) {
         if (!has(tile)) break;
+        const bool adds_fresh = ends_fresh && (tile == 0 || by_token);
+        if (adds_fresh && tile) sync_team();  // the fresh keys share their space with the weights
+        if (adds_fresh && paths[tile].has_own_token()) {
+          key.as_cached().store(space.fresh.keys[fresh_depth]);
+          value.as_cached().store(space.fresh.values[fresh_depth]);
+        }
         const bool held = EARLY && HELD == 1 && chunks;
         if (!held) queries[tile].store_alternate(&space.queries[team_row() & 7][0].x + (team_row() >> 3));
         sync_team();
         if (!held) operands.read();
-        if (EARLY && tile == 0 && next < position + width)
+        if (EARLY && tile == 0 && next < position + span)
           load_keys(stored, layer, next, true), load_values(stored, layer, next, true);
-        if (tile == 0 && ends_fresh) chunk.add_fresh(position - start, width);
+        if (adds_fresh) chunk.add_fresh(position - start, paths[tile].length());
         const int first_visible = position + 1 - start;
-        const auto visible = [&](int row) { return first_visible + int(row_of(tile, row) / GROUP); };
-        chunk.attend(softmax[tile], operands, {visible(quad()), visible(quad() + 8)}, window_of(layer));
+        const auto visible = [&](int half) { return first_visible + paths[tile].depth(half); };
+        chunk.attend(softmax[tile], operands, {visible(0), visible(1)}, window_of(layer));
       }
-      if (next >= position + width) break;
+      if (next >= position + span) break;
       start = next;
       if (!EARLY) load_keys(stored, layer, start, true), load_values(stored, layer, start, true);
       chunk = Chunk(stored);
-      if (!FP8_CACHE) sync_team();  // the fresh keys share their space with the weights. In fp8, Chunk did it
+      if (!FP8_CACHE) sync_team();  // for the fresh keys. In fp8, Chunk did it
     }
 #pragma unroll
     for (int tile = 0; tile < HELD; ++tile)
-      if (has(tile)) send(mail, softmax[tile], tile);
-    if (has_fresh && first_tile == 0) {
+      if (has(tile)) send(mail, softmax[tile], tile, paths[tile]);
+    if (has_fresh && first_tile == 0) {  // in the order of the pass, which keep.cuh puts right
       key.store_in_cache(cached(layer, false) + (position + team_row()) * ENTRY_BYTES);
       value.store_in_cache(cached(layer, true) + (position + team_row()) * ENTRY_BYTES);
     }
@@ -110,12 +151,12 @@ struct AttentionJob {
 
   // A token that lies before this split sends nothing, and merge.cuh does not ask. One whose window misses
   // it sends zeros that weigh nothing.
-  INLINE void send(Mailbox* mail, const Softmax& softmax, int tile) const {
+  INLINE void send(Mailbox* mail, const Softmax& softmax, int tile, TilePath path) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const u32 row = row_of(tile, half * 8 + quad());
       const int token = row / GROUP, head = kv_head * GROUP + row % GROUP;
-      const bool real = token < width && split * CHUNK <= position + token;
+      const bool real = token < width && split * CHUNK <= position + path.depth(half);
       const float total = WINDOW ? fmaxf(softmax.total[half], 1e-30f) : softmax.total[half];
       const float scale = __fdividef(1.f, total);
       const float *even = softmax.sums[0] + half * 2, *odd = softmax.sums[1] + half * 2;
@@ -129,55 +170,65 @@ struct AttentionJob {
 };
 
 // How a pass's attention is cut into jobs. A split's tiles go to one team, unless other teams would idle.
-template <int WIDEST> class Attention {
-  static constexpr int HELD_TILES = smaller(divide_up(WIDEST * GROUP, 16), 3);  // more would spill
-  const int first_index = uniform(team()) * BLOCKS + blockIdx.x;
-  int splits, tiles, tiles_each, count;
-  AttentionJob first;
+template <int WIDEST> class AttentionPlan {
+  const int position = uniform(pass.position), width = pass_width<WIDEST>();
+  const int span = WIDEST == 1 ? 1 : uniform(pass.span), newest_chunk = u32(position + span - 1) / CHUNK;
+  const int splits = splits_up_to(position + span - 1), tiles = divide_up(width * GROUP, 16);
+  const int branched = span < width ? min(splits, newest_chunk - position / CHUNK + 1) : 0;  // splits that go by token
+  int tiles_each = 1;
 
-  INLINE AttentionJob job(u32 index) const {
-    const int first_tile = WIDEST * GROUP <= 16 ? 0 : index / KV_HEADS / splits * tiles_each;
-    return {position,
-            width,
-            int(index % KV_HEADS),
-            int(index / KV_HEADS % splits),
-            first_tile,
-            min(tiles_each, tiles - first_tile)};
-  }
+  // For each KV head.
+  INLINE int branched_jobs() const { return branched * divide_up(width, tiles_each); }
+  INLINE int count() const { return KV_HEADS * (branched_jobs() + (splits - branched) * divide_up(tiles, tiles_each)); }
 
  public:
-  const int position = uniform(pass.position), width = pass_width<WIDEST>();
+  static constexpr int HELD_TILES = smaller(larger(divide_up(WIDEST * GROUP, 16), WIDEST), 3);  // more would spill
+  static constexpr u32 MORE = 1 << 31;
 
-  INLINE Attention() {
-    splits = splits_up_to(position + width - 1);
-    tiles = divide_up(width * GROUP, 16);
-    tiles_each = min(HELD_TILES, divide_up(tiles, max(1, BLOCKS * TEAMS / (KV_HEADS * splits))));
-    count = KV_HEADS * splits * divide_up(tiles, tiles_each);
-    first = job(first_index);
+  INLINE AttentionPlan() {
+    while (tiles_each < HELD_TILES && count() > BLOCKS * TEAMS) ++tiles_each;
   }
 
+  // This team's job in one of the rounds, or 0. It has the bit MORE if the team has another after it.
+  // Splits are counted back from the newest.
+  INLINE u32 job(int round) const {
+    const u32 index = (round * TEAMS + uniform(team())) * BLOCKS + blockIdx.x;
+    if (int(index) >= count()) return 0;
+    const bool by_token = int(index / KV_HEADS) < branched_jobs();
+    const u32 number = index / KV_HEADS - (by_token ? 0 : branched_jobs());
+    const u32 among = by_token ? branched : splits - branched;
+    const u32 split = (newest_chunk - number % among - (by_token ? 0 : branched)) % SPLITS;
+    const int first_tile = number / among * tiles_each, held = min(tiles_each, (by_token ? width : tiles) - first_tile);
+    const u32 more = int(index) + TEAMS * BLOCKS < count() ? MORE : 0;
+    return more | index % KV_HEADS << 21 | split << 14 | first_tile << 3 | by_token << 2 | held;
+  }
+};
+
+// Only one register is held from layer to layer, since the other stages need them all.
+template <int WIDEST> class Attention {
+  using Plan = AttentionPlan<WIDEST>;
+  const u32 first = Plan().job(0);
+
+ public:
   // Values take longest to load, so they start before the layer does, and keys while the queries travel.
   INLINE StoredChunk first_chunk(int layer) const {
     StoredChunk chunk = {};
-    if (first_index < count) first.load_values(chunk, layer, first.first_start(layer));
+    if (const u32 bits = uniform(first)) {
+      const AttentionJob<WIDEST> job(bits & ~Plan::MORE);
+      job.load_values(chunk, layer, job.first_start(layer));
+    }
     return chunk;
   }
 
   INLINE void attend(Mailbox* mail, int layer, StoredChunk& chunk) const {
-    int index = first_index;
-    if (index >= count) return;
-    AttentionJob current = first;
-    current.load_keys(chunk, layer, current.first_start(layer));
-    while (true) {
-      if (HELD_TILES == 1 || tiles_each == 1)
-        current.run<1>(mail, layer, chunk);
+    for (u32 bits = uniform(first), round = 0; bits; bits = bits & Plan::MORE ? uniform(Plan().job(++round)) : 0) {
+      const AttentionJob<WIDEST> job(bits & ~Plan::MORE);
+      job.load_keys(chunk, layer, job.first_start(layer));
+      if (round) job.load_values(chunk, layer, job.first_start(layer)), sync_team();
+      if (Plan::HELD_TILES == 1 || job.tiles == 1)
+        job.template run<1>(mail, layer, chunk);
       else
-        current.run<HELD_TILES>(mail, layer, chunk);
-      if ((index += TEAMS * BLOCKS) >= count) break;
-      current = job(index);
-      current.load_keys(chunk, layer, current.first_start(layer));
-      current.load_values(chunk, layer, current.first_start(layer));
-      sync_team();
+        job.template run<Plan::HELD_TILES>(mail, layer, chunk);
     }
     mark(ATTEND);
   }

@@ -16,6 +16,9 @@ INLINE int quad() { return lane() >> 2; }
 INLINE int in_quad() { return lane() & 3; }
 INLINE void sync_compute() { sync_threads(COMPUTE_BARRIER, THREADS); }
 
+// The number of lanes before the first for which it does not hold.
+INLINE u32 leading_lanes(bool holds) { return __clz(__brev(~__ballot_sync(ALL_LANES, holds))); }
+
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 constexpr u32 round_up(u32 a, u32 b) { return (a + b - 1) / b * b; }
 constexpr int smaller(int a, int b) { return a < b ? a : b; }
@@ -56,16 +59,22 @@ struct Pass {
   int length;    // of the prompt and the reply so far
   int position;  // of the first token of the pass
   int width;     // tokens in the pass
+  int span;      // the positions that they take, which are fewer if they branch
   int known;     // those of them that are not drafted
   int experts;   // read so far, over all layers
   int foreseen;  // of the first token's
   int tokens[MAX_WIDTH];
+  int depths[MAX_WIDTH];  // how far each stands after the first
+  u32 paths[MAX_WIDTH];   // a bit for each token that it follows, and its own. Those come before it in the pass
+  u32 kept;               // the path that the last pass kept, and the position that it started at
+  int kept_from;
   bool last;
 };
 __shared__ Pass pass;
 
 // The compute warps' stages are built three times: for passes of up to WIDEST = 1, 8 and 16 tokens.
 template <int WIDEST> INLINE int pass_width() { return WIDEST == 1 ? 1 : uniform(pass.width); }
+template <int WIDEST> INLINE int depth_of(int token) { return WIDEST == 1 ? 0 : pass.depths[min(token, WIDEST - 1)]; }
 
 // Starts the finishers on the pass, or tells them that there are no more.
 INLINE bool meet_finishers(bool finished) { return sync_threads_or(PASS_BARRIER, THREADS + FINISHERS, finished); }

@@ -4,7 +4,6 @@
 #pragma once
 #include "heads.cuh"
 
-constexpr int CHUNK = 128;
 constexpr int TEAM_WARPS = HEAD_DIM / 16, TEAM_THREADS = 32 * TEAM_WARPS, TEAMS = WARPS / TEAM_WARPS;
 constexpr int KEY_TILES = CHUNK / 8 / TEAM_WARPS;  // eights of positions that one warp scores
 

@@ -2,6 +2,7 @@
 #include "draft.cuh"
 #include "filter.cuh"
 #include "finish.cuh"
+#include "keep.cuh"
 #include "layers.cuh"
 #include "stream.cuh"
 
@@ -13,18 +14,25 @@ INLINE void report(int index, int width, int tokens) {
 }
 
 // A pass reads what is left of the prompt, or else the newest token and a draft.
-INLINE void begin_pass() {
+INLINE void begin_pass(Mailbox& voted) {
   const int unread = pass.length - pass.position, known = min(unread, MAX_WIDTH);
+  const int end = launch.prompt_start + pass.length;
   const bool drafting = unread == 1 && launch.max_drafted;
-  const int drafted = drafting ? propose(min(launch.max_drafted, launch.final_length - pass.length - 1)) : 0;
-  if (thread() < known + drafted) {
-    const int token = thread();
-    pass.tokens[token] =
-        token < known ? launch.corpus[launch.prompt_start + pass.position + token] : drafter.guesses[token - known];
-    note_in_pass(pass.tokens[token]);
+  const u32 rank = drafting ? search_corpus(end) : 0;
+  if (uniform(warp()) == 0) {
+    if (lane() < MAX_WIDTH) pass.depths[lane()] = lane(), pass.paths[lane()] = (2 << lane()) - 1;
+    if (lane() < known) pass.tokens[lane()] = launch.corpus[end - unread + lane()];
+    int width = known;
+    if (drafting) {
+      find_copy(rank, end);
+      width += grow_tree(min(launch.max_drafted, launch.final_length - pass.length - 1), end);
+    }
+    const int span = 1 + __reduce_max_sync(ALL_LANES, lane() < width ? pass.depths[lane()] : 0);
+    if (lane() < width) note_in_pass(pass.tokens[lane()]);
+    if (lane() == 0) pass.known = known, pass.width = width, pass.span = span, pass.experts = pass.foreseen = 0;
+  } else if (uniform(warp() == 1 && path_has_gaps())) {
+    move_path_everywhere(voted);
   }
-  if (thread() == 0) pass.known = known, pass.width = known + drafted, pass.experts = pass.foreseen = 0;
-  if (thread() == 0) pass.deadline = nanoseconds() + launch.timeout;
   meet_finishers(false);
   load_turns();
   mark(DRAFT);
@@ -36,47 +44,59 @@ INLINE bool is_stop(int id) {
   return stop;
 }
 
-// One warp keeps the sampled tokens up to the first that the draft got wrong. Returns their number.
+// One warp follows the drafts that are what was sampled before them. Returns the number of tokens written.
 INLINE int accept() {
-  const int length = pass.length, written = length - launch.prompt_length, token = pass.known - 1 + lane();
-  int id = -1;
-  if (token < pass.width) id = launch.script ? launch.script[written + lane()] : voted_token(winners[token]);
-  const bool stop = is_stop(id), goes_on = token + 1 < pass.width && pass.tokens[token + 1] == id && !stop;
-  const int count = __ffs(~__ballot_sync(ALL_LANES, goes_on));
-  if (lane() < count) {
-    launch.corpus[launch.prompt_start + length + lane()] = id;  // every block writes it, and reads its own
-    if (blockIdx.x == 0) launch.reply[written + lane()] = id;
-  }
-  note_pass(pass.position, pass.known - 1 + count);
+  const int length = pass.length, written = length - launch.prompt_length, root = pass.known - 1;
+  const int node = min(lane(), pass.width - 1), step = pass.depths[node] - root;
+  const u32 path = pass.paths[node];
+  const int id = step < 0 ? -1 : launch.script ? launch.script[written + step] : voted_token(winners[node]);
+  const int wanted = __shfl_sync(ALL_LANES, is_stop(id) ? -1 : id, 31 - __clz(path ^ 1 << node));
+  const u32 right = __ballot_sync(ALL_LANES, step <= 0 || pass.tokens[node] == wanted);
+  const u32 kept = __ballot_sync(ALL_LANES, lane() < pass.width && !(path & ~right));
+  const int count = __popc(kept) - root;
+  int* reply = launch.corpus + launch.prompt_start + length;  // every block writes it, and reads its own
+  note_pass(kept);
   __syncwarp();
-  if (lane() == count - 1) {
-    learn(count, id);
+  if (kept >> lane() & 1 && step >= 0) {
+    reply[step] = pass.tokens[step] = id;
+    if (blockIdx.x == 0) launch.reply[written + step] = id;
+  }
+  __syncwarp();
+  learn(count, pass.tokens[lane() % MAX_WIDTH]);
+  if (lane() == 31 - __clz(kept)) {
+    pass.kept = kept, pass.kept_from = pass.position;
     pass.length = length + count, pass.position = length + count - 1;
-    pass.last = stop || length + count == launch.final_length;
+    pass.last = is_stop(id) || length + count == launch.final_length;
   }
   return count;
 }
 
 // The same after a pass that did not reach the end of the prompt.
 INLINE int read_on() {
-  note_pass(pass.position, pass.known);
+  note_pass(ALL_LANES);
   __syncwarp();
   if (lane() == 0) pass.position += pass.known;
   return 0;
 }
 
+INLINE void extend_deadline() {
+  if (thread() == 0) pass.deadline = nanoseconds() + launch.timeout;
+}
+
 INLINE void write_reply() {
-  if (thread() == 0)
-    pass.length = launch.prompt_length, pass.position = launch.cached, pass.last = false, cancel_seen = false;
+  if (thread() == 0) pass.length = launch.prompt_length, pass.position = launch.cached, pass.kept = 0;
+  if (thread() == 0) pass.last = false, cancel_seen = false;
+  extend_deadline();
   if (thread() < MAIL_SETS) mail_usage[thread()] = {};
   start_drafter();
   note_prompt();
+  if (filtering()) empty_histograms(0, MAX_WIDTH);
   start_profile();
   sync_compute();
   RingReader ring;
   int set = MAIL_SETS - 1;
   for (int index = 0; !uniform(pass.last); ++index) {
-    begin_pass();
+    begin_pass(mailboxes[set][0]);
     const bool samples = pass.position + pass.known == pass.length;
     if (const int width = uniform(pass.width); width == 1)
       run_model<1>(ring, set);
@@ -88,13 +108,15 @@ INLINE void write_reply() {
     if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
     if (const u64 ending = outcome(); uniform(ending >= CANCELLED)) {
       if (ending > CANCELLED && thread() == 0) *launch.timed_out = 1;
-      break;
+      return;
     }
     sync_compute();
+    extend_deadline();
     if (warp() == 0) report(index, pass.width, samples ? accept() : read_on());
     sync_compute();
     mark(SAMPLE);
   }
+  if (uniform(warp() == 1 && path_has_gaps())) move_path();
   save_profile();
 }
 

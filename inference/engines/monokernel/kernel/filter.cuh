@@ -1,183 +1,180 @@
-// Top-k, top-p and min-p. One block takes each token of the pass: it lists the ids that could be kept, finds
-// the exact cut among them, and samples from what is left. The list's order varies from run to run,
-// so everything computed from it is a count, an integer sum or a maximum.
+// Top-k, top-p and min-p. A team of blocks takes each token of the pass, with a slice of the scores each. It finds
+// each cut by three rounds of histograms, so the time does not depend on the scores or on how many are kept.
+// A block's bins are integer sums, and the team's are added in a fixed order.
 #pragma once
 #include "sample.cuh"
 
-struct Candidate {
-  u32 key;  // the ordered score
-  int id;
-};
-__device__ Candidate shortlists[MAX_WIDTH][VOCAB];
+constexpr int FILTER_TEAMS = BLOCKS / FILTER_TEAM, FILTER_ROUNDS = 3, BINS = THREADS;
+constexpr int SLICE_LOADS = divide_up(SCORES_STRIDE / 4, FILTER_TEAM * THREADS);
+
+// A score's distance below the best, in fixed point. Those that are closer than its unit count as a tie. The noise
+// spans less than 26, so a token that is further than FARTHEST can neither win nor weigh anything.
+constexpr u32 FARTHEST = 1 << 8 * FILTER_ROUNDS;
+constexpr float DISTANCE_UNIT = 32.f / FARTHEST;
+INLINE u32 distance_of(float gap) { return __float2uint_rz(fminf(gap / DISTANCE_UNIT, FARTHEST)); }
+INLINE float likelihood_at(u32 distance) { return power_of_two(distance * (-1.44269504f * DISTANCE_UNIT)); }
+
+// Mail, as floats: [token][top-k's rounds, and top-p's][block of the team][bin].
+__device__ u32 histograms[MAX_WIDTH][2 * FILTER_ROUNDS][FILTER_TEAM][BINS];
 
 struct FilterSpace {
-  u64 votes[BLOCKS], of_warps[WARPS];
-  u32 bins[4][256];
-  u32 floor;
-  int count;
+  u32 own_bins[BINS];
+  float bins[BINS], weights[WARPS];
+  u64 votes[WARPS];
 };
-static_assert(BLOCKS <= THREADS && THREADS == 256);
 
-template <class Join> INLINE u64 join_threads(u64 value, Join join) {
-  u64(&of_warps)[WARPS] = workspace<FilterSpace>().of_warps;
-#pragma unroll
-  for (int apart = 1; apart < 32; apart *= 2) value = join(value, __shfl_xor_sync(ALL_LANES, value, apart));
-  sync_compute();
-  if (lane() == 0) of_warps[warp()] = value;
-  sync_compute();
-  value = of_warps[0];
-  for (int from = 1; from < WARPS; ++from) value = join(value, of_warps[from]);
-  return value;
+INLINE int filter_team() { return blockIdx.x < FILTER_TEAMS * FILTER_TEAM ? blockIdx.x / FILTER_TEAM : MAX_WIDTH; }
+INLINE int in_filter_team() { return blockIdx.x % FILTER_TEAM; }
+
+// Nobody reads these until the next pass's votes, and that pass's sweeps fence them before.
+INLINE void empty_histograms(int first, int end) {
+  for (int token = first + filter_team(); token < end; token += FILTER_TEAMS)
+    for (auto& round : histograms[token]) publish(round[in_filter_team()] + thread(), EMPTY);
 }
 
-class Shortlist {
+class Filter {
   FilterSpace& space = workspace<FilterSpace>();
   const int token;
   const float top;
-  u32 floor;      // keys below this are out
-  u64 mass = 0;   // of what top-p takes its share from. The best token has 2^32
+  u32 distances[SLICE_LOADS * 4];
+  u32 limit = FARTHEST;  // what is this far is out
 
-  INLINE float likelihood(float score) const { return power_of_two((score - top) * 1.44269504f); }
-  INLINE u32 key_of(float likelihood) const { return ordered(top + fminf(__logf(likelihood), 0)); }
-  INLINE u64 mass_of(u32 key) const { return __float2ull_rn(likelihood(unordered(key)) * 0x1p32f); }
-  static INLINE u64 sum_threads(u64 value) {
-    return join_threads(value, [](u64 a, u64 b) { return a + b; });
+  static INLINE int first_id(int load) { return ((load * FILTER_TEAM + in_filter_team()) * THREADS + thread()) * 4; }
+
+  INLINE float4 load_scores(int load) const {
+    const float barred = minus_infinity();
+    uint4 bits = {__float_as_uint(barred), __float_as_uint(barred), __float_as_uint(barred), __float_as_uint(barred)};
+    if (first_id(load) < VOCAB) load_fresh(bits, launch.scores + token * SCORES_STRIDE + first_id(load));
+    return reinterpret_cast<const float4&>(bits);
   }
 
-  template <class Visit> INLINE void for_each(Visit visit) const {
-    for (int i = thread(); i < space.count; i += THREADS) {
-      const Candidate candidate = shortlists[token][i];
-      if (candidate.key >= floor) visit(candidate);
-    }
-    __syncwarp();
-  }
-
-  // Raises the floor as far as leaves `target` of weight on or above it, a byte of the key at a time.
-  template <class Weight> INLINE void cut(u32 target, Weight weight) {
-    sync_compute();
-    for (auto& bins : space.bins) bins[thread()] = 0;
-    sync_compute();
-    u32 found = 0;
-#pragma unroll 1
-    for (int round = 0, shift = 24; round < 4; ++round, shift -= 8) {
-      u32* bins = space.bins[round];
-      for_each([&](Candidate c) {
-        if ((c.key ^ found) >> shift < 256) atomicAdd(bins + (c.key >> shift & 255), weight(c.key));
-      });
-      sync_compute();
-      u32 mine = 0;  // each warp scans for itself, and lane 0 has the highest eight bins
-      int bin = 255 - lane() * 8;
-      for (int i = 0; i < 8; ++i) mine += bins[bin - i];
-      u32 through = mine;
-      for (int apart = 1; apart < 32; apart *= 2) {
-        const u32 before = __shfl_up_sync(ALL_LANES, through, apart);
-        if (lane() >= apart) through += before;
-      }
-      const int reached = __ffs(__ballot_sync(ALL_LANES, through >= target)) - 1;
-      if (reached < 0) return;  // the weights' rounding left the whole list short of the target
-      target -= __shfl_sync(ALL_LANES, through - mine, reached);
-      for (bin = 255 - reached * 8; bins[bin] < target; --bin) target -= bins[bin];
-      found |= bin << shift;
-    }
-    floor = max(floor, found);
-  }
-
-  // The one read of all the scores. The host pads them with minus infinity.
-  template <bool WEIGH> INLINE void list() {
-    constexpr int BATCH = 12, QUADS = SCORES_STRIDE / 4;
-    const uint4* scores = reinterpret_cast<const uint4*>(launch.scores + token * SCORES_STRIDE);
-    const float lowest = unordered(floor);
+  // What this block multiplies its likelihoods by, so that they add up to 2^30 or less.
+  INLINE float weight_scale() const {
     float total = 0;
-#pragma unroll 1
-    for (int first = thread(); first < QUADS; first += BATCH * THREADS) {
-      uint4 batch[BATCH];
-      u32 hits = 0;
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) load_fresh(batch[i], scores + min(first + i * THREADS, QUADS - 1));
+    for (const u32 distance : distances) total += distance < limit ? likelihood_at(distance) : 0;
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        const float4 s = reinterpret_cast<const float4&>(batch[i]);
-        const bool inside = first + i * THREADS < QUADS;
-        hits |= u32(inside && fmaxf(fmaxf(s.x, s.y), fmaxf(s.z, s.w)) >= lowest) << i;
-        if (WEIGH && inside) total += (likelihood(s.x) + likelihood(s.y)) + (likelihood(s.z) + likelihood(s.w));
-      }
-      for (; hits; hits &= hits - 1) {
-        const int quad = first + (__ffs(hits) - 1) * THREADS;
-        uint4 again;
-        load_fresh(again, scores + quad);
-        const u32 bits[4] = {again.x, again.y, again.z, again.w};
+    for (int apart = 1; apart < 32; apart *= 2) total += __shfl_xor_sync(ALL_LANES, total, apart);
+    if (lane() == 0) space.weights[warp()] = total;
+    sync_compute();
+    return __fdividef(0x1p30f, fmaxf(add_up(space.weights), 0x1p-40f));
+  }
+
+  // Leaves the team's sums in `space.bins`, for the distances that start with `found`. A scale of 0 counts them.
+  INLINE void add_up_bins(u32 (&mail)[FILTER_TEAM][BINS], u32 found, int shift, float scale) const {
+    space.own_bins[thread()] = 0;
+    sync_compute();
+    const u32 reach = min(limit - found, BINS << shift);
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
-          if (const u32 key = ordered(__uint_as_float(bits[i])); key >= floor && quad * 4 + i < VOCAB)
-            shortlists[token][atomicAdd(&space.count, 1)] = {key, quad * 4 + i};
-      }
-    }
-    mass = __float2ull_rn(total * 0x1p32f);
+    for (const u32 distance : distances)
+      if (distance - found < reach)
+        atomicAdd(space.own_bins + (distance - found >> shift),
+                  scale ? __float2uint_rn(likelihood_at(distance) * scale) : 1);
+    sync_compute();
+    const float own = space.own_bins[thread()];
+    publish(mail[in_filter_team()] + thread(), __float_as_uint(scale ? __fdividef(own, scale) : own));
+    u32 parts[FILTER_TEAM];
+    let_writes_land();
+    receive(parts, [](int) { return true; }, [&](int block) { return mail[block] + thread(); });
+    float sum = 0;
+#pragma unroll
+    for (const u32 part : parts) sum += __uint_as_float(part);
+    space.bins[thread()] = sum;
+    sync_compute();
   }
 
  public:
-  // No kept token is below the k-th best of the blocks' votes. Without top-k, none is so unlikely
-  // that a whole vocabulary of its kind would still fit in what top-p drops.
-  INLINE Shortlist(const Mailbox& mail, int token) : token(token), top(unordered(winners[token] >> 32)) {
-    sync_compute();
-    if (thread() < BLOCKS) load_fresh(space.votes[thread()], mail.votes + thread());
-    if (thread() == 0)
-      space.count = 0, space.floor = launch.top_k ? 0 : key_of(fmaxf((1 - launch.top_p) / VOCAB, launch.min_p));
-    fence_device();  // the scores are read after the votes
-    sync_compute();
-    if (thread() < BLOCKS) {
-      int better = 0;
-#pragma unroll 4
-      for (const u64 vote : space.votes) better += vote > space.votes[thread()];
-      if (better == launch.top_k - 1) space.floor = space.votes[thread()] >> 32;
+  // The host pads the scores with minus infinity.
+  INLINE Filter(int token) : token(token), top(unordered(winners[token] >> 32)) {
+    float4 scores[SLICE_LOADS];
+#pragma unroll
+    for (int load = 0; load < SLICE_LOADS; ++load) scores[load] = load_scores(load);
+#pragma unroll
+    for (int i = 0; i < SLICE_LOADS * 4; ++i) distances[i] = distance_of(top - (&scores[i / 4].x)[i % 4]);
+  }
+
+  // Lowers the limit as far as leaves top-k's count, or top-p's share of the weight, before it.
+  INLINE void cut(bool weighed) {
+    const float scale = weighed ? weight_scale() : 0;
+    float target = launch.top_k;
+    u32 found = 0;
+#pragma unroll 1
+    for (int round = 0; round < FILTER_ROUNDS; ++round) {
+      const int shift = 8 * (FILTER_ROUNDS - 1 - round);
+      add_up_bins(histograms[token][weighed * FILTER_ROUNDS + round], found, shift, scale);
+      float through[8], before = 0;  // each warp scans for itself, with eight bins in a lane
+#pragma unroll
+      for (int i = 0; i < 8; ++i) through[i] = before += space.bins[lane() * 8 + i];
+#pragma unroll
+      for (int apart = 1; apart < 32; apart *= 2)
+        if (const float lower = __shfl_up_sync(ALL_LANES, before, apart); lane() >= apart) before += lower;
+      if (weighed && round == 0) target = fmaxf(launch.top_p * __shfl_sync(ALL_LANES, before, 31), 0x1p-40f);
+      before = __shfl_up_sync(ALL_LANES, before, 1) * (lane() > 0);
+      int short_bins = 0;
+      float passed = before;
+#pragma unroll
+      for (const float sum : through)
+        if (before + sum < target) ++short_bins, passed = before + sum;
+      const int reached = __ffs(__ballot_sync(ALL_LANES, short_bins < 8)) - 1;
+      if (reached < 0) {  // there are fewer than top-k, or rounding left these bins short
+        limit = min(limit, found + (BINS << shift));
+        return;
+      }
+      found += __shfl_sync(ALL_LANES, lane() * 8 + short_bins, reached) << shift;
+      target -= __shfl_sync(ALL_LANES, passed, reached);
     }
-    sync_compute();
-    floor = max(space.floor, ordered(minus_infinity()) + 1);  // what is barred needs no listing
-    if (launch.top_k)
-      list<false>();
-    else
-      list<true>();
-    __syncwarp();
-    sync_compute();
+    limit = min(limit, found + 1);
   }
 
-  INLINE void keep_top_k() {
-    cut(launch.top_k, [](u32) { return 1u; });
-    for_each([&](Candidate c) { mass += mass_of(c.key); });
-  }
+  INLINE void keep_min_p() { limit = min(limit, distance_of(-__logf(launch.min_p)) + 1); }
 
-  INLINE void keep_top_p() {
-    const float scale = 0x1p62f / sum_threads(mass);  // the weights add up to 2^30
-    cut(max(1u, __float2uint_ru(launch.top_p * 0x1p30f)),
-        [&](u32 key) { return __float2uint_rn(likelihood(unordered(key)) * scale); });
-  }
-
-  INLINE void keep_min_p() { floor = max(floor, key_of(launch.min_p)); }
-
+  // The first thread gets this block's vote.
   INLINE u64 sample() const {
+    u32 pending = 0;  // loads with a kept token
+#pragma unroll
+    for (int i = 0; i < SLICE_LOADS * 4; ++i) pending |= u32(distances[i] < limit) << i / 4 % 32;
     u64 best = 0;
-    for_each([&](Candidate c) {
-      best = max(best, vote_for(c.id, unordered(c.key) + gumbel_noise(pass.position + token + 1, c.id)));
-    });
-    return join_threads(best, [](u64 a, u64 b) { return max(a, b); });
+#pragma unroll 1
+    for (int load = 0; load < SLICE_LOADS; ++load) {
+      if (!(pending >> load % 32 & 1)) continue;
+      const float4 scores = load_scores(load);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int id = first_id(load) + i;
+        const float noise = gumbel_noise(pass.position + pass.depths[token] + 1, id), score = (&scores.x)[i];
+        if (distance_of(top - score) < limit) best = max(best, vote_for(id, score + noise));
+      }
+    }
+    __syncwarp();
+    best = best_of_lanes<1, 32>(best);
+    if (lane() == 0) space.votes[warp()] = best;
+    sync_compute();
+    return best_of_lanes<1, WARPS>(space.votes[lane() % WARPS]);
   }
 };
 
 // Replaces the `winners`, which are only the likeliest tokens, by samples.
 INLINE void sample_filtered(Mailbox* mail) {
-  const int first = pass.known - 1;
-  for (int token = first + blockIdx.x; token < pass.width; token += BLOCKS) {
-    Shortlist shortlist(mail[token], token);
-    if (launch.top_k) shortlist.keep_top_k();
-    if (launch.top_p < 1) shortlist.keep_top_p();
-    if (launch.min_p) shortlist.keep_min_p();
-    const u64 verdict = shortlist.sample();
-    if (thread() == 0) publish(&mail[token].verdict, verdict);
+  const int first = pass.known - 1, width = pass.width;
+  fence_device();  // the scores are read after the votes
+#pragma unroll 1
+  for (int token = first + filter_team(); token < width; token += FILTER_TEAMS) {
+    Filter filter(token);
+#pragma unroll 1
+    for (int weighed = !launch.top_k; weighed <= (launch.top_p < 1); ++weighed) filter.cut(weighed);
+    if (launch.min_p) filter.keep_min_p();
+    // The likeliest token is always kept, even when no score is a number.
+    const u64 verdict = max(filter.sample(), u64(u32(winners[token])));
+    if (thread() == 0) publish(mail[token].verdicts + in_filter_team(), overdue() ? TIMED_OUT : verdict);
+    sync_compute();
   }
-  const bool mine = thread() >= first && thread() < pass.width;
+  const int token = thread() / MAX_WIDTH, block = thread() % MAX_WIDTH;
+  const bool mine = token >= first && token < width;
   u64 verdict[1];
-  receive(verdict, [&](int) { return mine; }, [&](int) { return &mail[thread()].verdict; });
+  receive(verdict, [&](int) { return mine && block < FILTER_TEAM; }, [&](int) { return mail[token].verdicts + block; });
+  const u64 winner = best_of_lanes<1, MAX_WIDTH>(verdict[0]);
   sync_compute();
-  if (mine) winners[thread()] = verdict[0];
+  if (mine && block == 0) winners[token] = winner;
+  empty_histograms(first, width);
   sync_compute();
 }

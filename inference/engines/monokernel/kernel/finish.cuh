@@ -11,21 +11,27 @@ template <int GROUPS> class Finisher {
   const int me = kept(thread() % FINISHERS), pair_of_tile = me >> 2 & 7, first_token = (me & 3) * 2 + (me >> 5);
   const int width = uniform(pass.width);
 
-  template <class M> static INLINE bool has_tile(int index) {
-    if constexpr (M::IS_ROUTED) {
-      if (index < M::guessed_tiles()) return true;
-      await_routes();
-      return index < uniform(M::tiles());
-    } else {
-      return index < M::tiles();
+  // This thread's pair of rows, for its token among one eight.
+  template <class M> INLINE float2 total_of(int group) const {
+    float firsts[WARPS], seconds[WARPS];
+#pragma unroll
+    for (int from = 0; from < WARPS; ++from) {
+      const float2 part = reinterpret_cast<const float2*>(&tile_sums.sums[group][from][me & 31])[me >> 5];
+      const bool used = M::SHARERS > 1 || from < CHOSEN;
+      firsts[from] = used ? part.x : 0, seconds[from] = used ? part.y : 0;
     }
+    return {add_up(firsts), add_up(seconds)};
   }
 
-  // use(product) runs in every thread, so that it may shuffle.
-  template <class M, class Use> INLINE void finish(const float2* biases, Use use) {
+  INLINE float norm_scale(int token) const {
+    return rsqrtf(fmaf(add_up(tile_sums.squares[token]), 1.f / HIDDEN, NORM_EPS));
+  }
+
+  // The tiles from `first` up to `end`. use(product) runs in every thread, so that it may shuffle.
+  template <class M, class Use> INLINE void finish(const float2* biases, Use use, int first = 0, int end = M::tiles()) {
     float scales[GROUPS];
 #pragma unroll 1
-    for (int index = 0; has_tile<M>(index); ++index) {
+    for (int index = first; index < end; ++index) {
       const Tile tile = M::tile(index);
       const int pair = tile.first + min(pair_of_tile, tile.pairs - 1);
       const float2 bias = M::BIASED ? __ldg(biases + pair) : float2{};
@@ -33,17 +39,8 @@ template <int GROUPS> class Finisher {
       sync_threads(SUMS_READY, THREADS + FINISHERS);
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
-        float firsts[WARPS], seconds[WARPS];
-#pragma unroll
-        for (int from = 0; from < WARPS; ++from) {
-          const float2 part = reinterpret_cast<const float2*>(&tile_sums.sums[group][from][me & 31])[me >> 5];
-          const bool used = M::SHARERS > 1 || from < CHOSEN;
-          firsts[from] = used ? part.x : 0, seconds[from] = used ? part.y : 0;
-        }
-        totals[group] = {add_up(firsts), add_up(seconds)};
-        if (index == 0)
-          scales[group] =
-              M::NORMED ? rsqrtf(fmaf(add_up(tile_sums.squares[group * 8 + first_token]), 1.f / HIDDEN, NORM_EPS)) : 1;
+        totals[group] = total_of<M>(group);
+        if (index == first) scales[group] = M::NORMED ? norm_scale(group * 8 + first_token) : 1;
       }
       arrive(SUMS_FREE, THREADS + FINISHERS);
 #pragma unroll
@@ -53,6 +50,23 @@ template <int GROUPS> class Finisher {
         use(Product{token < width && pair_of_tile < tile.pairs, index, tile.entry, pair, group, token,
                     fmaf(totals[group].x, scale, bias.x), fmaf(totals[group].y, scale, bias.y)});
       }
+    }
+  }
+
+  // A mixture's guesses come first, and its other experts once the routes are made.
+  INLINE void finish_gate_up(const float2* biases, Mailbox* mail) {
+    const auto use = [&](const Product& p) { activate(p, mail[p.token]); };
+    if constexpr (EXPERTS) {
+      int first = 0, end = tiles_of(CHOSEN);
+#pragma unroll 1
+      for (bool guessed = true;; guessed = false) {
+        finish<GateUp>(biases, use, first, end);
+        if (!guessed) break;
+        await_routes();
+        first = end, end = uniform(GateUp::tiles());
+      }
+    } else {
+      finish<GateUp>(biases, use);
     }
   }
 
@@ -94,7 +108,7 @@ template <int GROUPS> class Finisher {
   INLINE void vote(Mailbox* mail) {
     u64 best[GROUPS] = {};
     finish<Head>(nullptr, [&](const Product& p) { best[p.group] = max(best[p.group], consider(p, pair_of_tile)); });
-    if (filtering()) fence_device();  // the scores go before the votes
+    if (filtering() || pass.span < width) fence_device();  // the scores and the new keys go before the votes
     // The last SUMS_READY came after every wait of this block that may have given up.
     const u64 ending = overdue() ? TIMED_OUT : cancel_seen ? CANCELLED : 0;
 #pragma unroll
@@ -124,7 +138,7 @@ template <int GROUPS> class Finisher {
       });
       if constexpr (EXPERTS)
         finish<Router>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].logits); });
-      finish<GateUp>(biases += Output::PAIRS, [&](const Product& p) { activate(p, mail[p.token]); });
+      finish_gate_up(biases += Output::PAIRS, mail);
       prefetch_cache((layer + 1) % LAYERS, me);
       finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) {
         add_to_residual(p, mail[p.token].after_mlp + (layer + 1 < LAYERS ? Qkv::place(p.pair) : Head::place(p.pair)));

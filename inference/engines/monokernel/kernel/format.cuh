@@ -15,15 +15,18 @@ constexpr u32 BOTH_SIGNS = 0x80008000;
 // Bytes 2 * HALF and the next, which are e4m3 floats, as a word that is 2^120 times too small.
 template <int HALF> INLINE u32 fp8_bits(u32 bytes) { return permute<HALF ? 0xb3a2 : 0x9180>(bytes) << 4 & 0x87f087f0; }
 
-// `group` is the number of columns that share a scale, or 0 if there are no scales.
+// `group` is the number of a row's `columns` that share a scale, or 0 if there are no scales.
 struct Format {
-  int kind, group;
+  int kind, group, columns;
 
   constexpr int bits() const { return kind == BFLOAT16 ? 16 : kind == INT4 ? 4 : 8; }
   // How many eights of neighbouring columns a thread takes at a time.
   constexpr int items() const { return kind == INT4 ? 4 : 2; }
-  // Where a quad's 128 columns share a zero point, codes skip the multiply-add: see raw_codes().
-  constexpr bool raw() const { return kind == INT4 && group % 128 == 0; }
+  // One instruction of the tensor cores adds up columns from all four threads of a quad. For them to share a
+  // scale of 64 columns, each thread takes half of its items from each half of the quad's 128.
+  constexpr bool halved() const { return kind == INT4 && group == 64 && columns % 128 == 0; }
+  // Where they share a zero point, codes skip the multiply-add: see raw_codes().
+  constexpr bool raw() const { return halved() || (kind == INT4 && group % 128 == 0); }
 };
 
 // Eight int4 codes that are only masked, which leaves the even words 2^133 times too small and the odd ones
@@ -34,10 +37,8 @@ INLINE uint4 raw_codes(u32 codes) {
 constexpr float BOOST = 0x1p100f, ODD_BOOST = 0x1p96f, RAW_SHRUNK = 0x1p33f;
 constexpr u32 EVEN_BOOSTS = twice_two_to(100), ODD_BOOSTS = twice_two_to(96);
 
-// A group's scale. In int4 its lowest byte is the zero point.
-template <int KIND> INLINE float scale_in(u32 word) { return __uint_as_float(KIND == INT4 ? word & ~0xffu : word); }
-
-// Eight columns of a row, as four words. `stored` points at their bits.
+// Eight columns of a row, as four words. `stored` points at their bits. In int4, a scale's lowest byte is the
+// zero point. Left in the scale, it changes that by less than 2^-19.
 template <int KIND> INLINE uint4 decode(const u32* stored, u32 scale_word) {
   if constexpr (KIND == BFLOAT16) {
     return {stored[0], stored[1], stored[2], stored[3]};

@@ -18,7 +18,8 @@ __shared__ __align__(16) float2 pass_turns[MAX_WIDTH][HEAD_DIM / 2];
 
 INLINE void load_turns() {
   const float2* turns = launch.turns + size_t(pass.position) * (HEAD_DIM / 2);
-  for (int i = thread(); i < pass.width * (HEAD_DIM / 2); i += THREADS) (&pass_turns[0][0])[i] = __ldg(turns + i);
+  for (u32 i = thread(); i < pass.width * HEAD_WORDS; i += THREADS)
+    (&pass_turns[0][0])[i] = __ldg(turns + pass.depths[i / HEAD_WORDS] * HEAD_WORDS + i % HEAD_WORDS);
 }
 
 INLINE int in_head() { return u32(thread()) % HEAD_THREADS; }

@@ -51,7 +51,7 @@ template <class M, int STEPS> struct Scout {
 template <class M, int WIDEST, int STEPS = M::STEPS> struct Input {
   static constexpr int GROUPS = divide_up(WIDEST, 8), HELD = STEPS, EACH_STEP = M::ITEMS * GROUPS;
   uint4 items[STEPS * EACH_STEP], gains[STEPS * M::ITEMS];  // [step][item][eight tokens], and [step][item]
-  float2 totals[STEPS][GROUPS];  // for a raw matrix: each unit's, for the two tokens whose sums the thread gets
+  Totals<M, GROUPS> totals[STEPS];
   float squares[GROUPS];
   Scout<M, STEPS> scout;  // loads a lone token
 
@@ -82,7 +82,7 @@ template <class M, int WIDEST, int STEPS = M::STEPS> struct Input {
     ring.await(GAINS_SPAN);
 #pragma unroll
     for (int item = 0; item < STEPS * M::ITEMS; ++item) {
-      const int step = item / M::ITEMS, column = step * M::STEP + columns.mine + item % M::ITEMS * 8;
+      const int step = item / M::ITEMS, column = step * M::STEP + columns.mine + M::column_of(item % M::ITEMS);
       gains[item] = columns.has(step) ? load_shared_at(ring.address(2 * column)) : uint4{};
       if (M::RAW) gains[item] = multiply_words(gains[item], {EVEN_BOOSTS, ODD_BOOSTS, EVEN_BOOSTS, ODD_BOOSTS});
     }
@@ -94,15 +94,16 @@ template <class M, int WIDEST, int STEPS = M::STEPS> struct Input {
     if (!M::RAW) return;
     const uint4 ones = raw_codes(0x11111111);
 #pragma unroll
-    for (int i = 0; i < STEPS * GROUPS; ++i) {
-      float sums[2][4] = {};
+    for (int i = 0; i < STEPS * M::PARTS * GROUPS; ++i) {
+      const int step = i / GROUPS / M::PARTS, part = i / GROUPS % M::PARTS;
+      float sums[4] = {};
 #pragma unroll
-      for (int item = 0; item < M::ITEMS; ++item) {
-        const uint4 x = items[i / GROUPS * EACH_STEP + item * GROUPS + i % GROUPS];
-        multiply_add(sums[0], ones.x, ones.x, ones.y, ones.y, x.x, x.y);
-        multiply_add(sums[1], ones.x, ones.x, ones.y, ones.y, x.z, x.w);
+      for (int item = part * M::PART_ITEMS; item < (part + 1) * M::PART_ITEMS; ++item) {
+        const uint4 x = items[step * EACH_STEP + item * GROUPS + i % GROUPS];
+        multiply_add(sums, ones.x, ones.x, ones.y, ones.y, x.x, x.y);
+        multiply_add(sums, ones.x, ones.x, ones.y, ones.y, x.z, x.w);
       }
-      totals[i / GROUPS][i % GROUPS] = {sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]};
+      totals[step][part][i % GROUPS] = {sums[0], sums[1]};
     }
   }
 
@@ -113,8 +114,8 @@ template <class M, int WIDEST, int STEPS = M::STEPS> struct Input {
 #pragma unroll
     for (int i = 0; i < STEPS * EACH_STEP; ++i) {
       uint4& x = items[i];
-      multiply_add(low[i / GROUPS % 2][i % GROUPS], x.x, x.z, x.y, x.w, x.x, x.y);
-      multiply_add(high[i / GROUPS % 2][i % GROUPS], x.x, x.z, x.y, x.w, x.z, x.w);
+      multiply_add(low[i / GROUPS % 2][i % GROUPS], x.x, x.y, x.z, x.w, x.x, x.z);
+      multiply_add(high[i / GROUPS % 2][i % GROUPS], x.x, x.y, x.z, x.w, x.y, x.w);
       x = multiply_words(x, gains[i / GROUPS]);
     }
 #pragma unroll

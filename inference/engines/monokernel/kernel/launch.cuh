@@ -10,6 +10,7 @@ struct Launch {
   const float2* biases;      // [LAYERS][the pairs of rows of qkv, output, gate_up and down]
   const float* head_gains;   // [LAYERS][query, key][HEAD_DIM]
   const float2* turns;       // [position][HEAD_DIM / 2]: cos and sin
+  const u32* table;          // null, or the draft table: [table_slots][a hash, and FOLLOWERS]
 
   // The job.
   char* cache;  // [LAYERS][keys, values][KV_HEADS][capacity][HEAD_DIM]
@@ -35,6 +36,8 @@ struct Launch {
   int final_length;
   int stop_count;
   int max_drafted;
+  int branch_until;  // a draft may branch while prompt and reply are shorter than this
+  int table_slots;
   int top_k;  // 0 keeps every token
   int reply_start;  // the first position that the presence and frequency penalties count
   float top_p;
@@ -48,6 +51,7 @@ struct Launch {
   // Settings that change only the speed. tuning.py explains them.
   int ring_bytes;
   int landing_cycles;
+  int lead_bytes;
   int least_in_flight;
   int most_in_flight;
   int more_for_rows;

@@ -20,7 +20,7 @@ template <int WIDEST> INLINE void run_model(RingReader& ring, int& set) {
       if (uniform(warp()) == 0) announce(GUESSES_DUE);
     }
     attention.attend(mail, layer, chunk);
-    merge(mail, attention.position, attention.width);
+    merge<WIDEST>(mail);
     projector().template project<Output>([&](int token) { return mail[token].attended; });
     if constexpr (EXPERTS) {
       projector().route_and_open_experts(mail);

@@ -8,6 +8,7 @@
 
 constexpr u32 EMPTY = 0xffffffff;
 constexpr int MAIL_SETS = 3;
+constexpr int FILTER_TEAM = smaller(BLOCKS, 16);  // blocks
 constexpr int HEAD_WORDS = HEAD_DIM / 2;
 
 // Attention over one split of the positions.
@@ -31,7 +32,8 @@ struct alignas(128) Mailbox {
   InputWords<INTERMEDIATE> activated[EXPERTS ? 2 * CHOSEN : 1];  // see activated_slot()
   InputWords<HIDDEN> after_mlp;
   u64 votes[BLOCKS];         // after the last layer: each block's best token
-  u64 verdict;               // and the choice of top-k and top-p
+  u64 verdicts[FILTER_TEAM];  // and the choices under top-k and top-p
+  u32 moved[BLOCKS];          // the first token's only: see keep.cuh
   Partial partials[SPLITS];  // last, so that a short context leaves the rest untouched
 };
 

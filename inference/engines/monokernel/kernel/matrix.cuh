@@ -16,17 +16,19 @@ struct Tile {
 };
 
 // UNSHARED: one warp takes all of a row. BOOSTED: its input is that of a raw matrix.
-enum Trait { NORMED = 1, GATED = 2, BIASED = 4, UNSHARED = 8, BOOSTED = 16 };
+enum Trait { NORMED = 1, GATED = 2, BIASED = 4, UNSHARED = 8, BOOSTED = 16, PACKED = 32 };
 
 struct Shape {
-  int rows, columns, stage;
+  int rows, stage;
   Format format;
-  int traits, items = format.items();
+  int traits;
+  Format input = format;  // the one whose order of columns it follows
 };
 
 template <Shape S> struct Layout {
-  static constexpr int ROWS = S.rows, PAIRS = divide_up(ROWS, 2), COLUMNS = S.columns, STAGE = S.stage;
-  static constexpr int KIND = S.format.kind, GROUP = S.format.group, BITS = S.format.bits(), ITEMS = S.items;
+  static constexpr int ROWS = S.rows, PAIRS = divide_up(ROWS, 2), COLUMNS = S.format.columns, STAGE = S.stage;
+  static constexpr int KIND = S.format.kind, GROUP = S.format.group, BITS = S.format.bits();
+  static constexpr int ITEMS = S.input.items(), PARTS = S.input.halved() ? 2 : 1, PART_ITEMS = ITEMS / PARTS;
   static constexpr bool NORMED = S.traits & ::NORMED, GATED = S.traits & ::GATED, BIASED = S.traits & ::BIASED;
   static constexpr bool RAW = S.format.raw(), BOOSTED = S.traits & ::BOOSTED;
   static constexpr int SHARERS = S.traits & UNSHARED ? 1 : WARPS;
@@ -43,6 +45,9 @@ template <Shape S> struct Layout {
   // Short runs of scales hang over the ring's end as rows do, which saves wrapping each address.
   static constexpr bool SCALES_UNSPLIT = 16 * SCALES * 4 + 16 <= LONGEST_SLAB;
 
+  // A thread reads this many 16 bytes of a row in each step, and some steps before their input is needed.
+  static constexpr int READS = ITEMS * BITS / 16, EARLY_STEPS = smaller(SLAB_STEPS, 4 / READS);
+
   static INLINE int slab_bytes(int slab) {
     return SLABS == 1 ? ROW_BYTES : min(SLAB_STEPS * STEP_BYTES, ROW_BYTES - slab * SLAB_STEPS * STEP_BYTES);
   }
@@ -54,32 +59,39 @@ template <Shape S> struct Layout {
   }
   static INLINE int span(Tile tile) { return SCALE_RUNS * scales_span(tile) + 2 * tile.pairs * ROW_BYTES; }
 
+  // How far one of a thread's items is from its first.
+  static constexpr int column_of(int item) { return item / PART_ITEMS * UNIT / PARTS + item % PART_ITEMS * 8; }
+
   // What the writer of an input that is not normed multiplies a word by.
   static INLINE float boost(u32 word) { return !RAW ? 1 : word % 2 ? ODD_BOOST : BOOST; }
 
   // Where a word of this matrix's input goes in a mailbox, so that a quad loads 64 neighbouring bytes.
   static INLINE u32 place(u32 word) {
-    const u32 eight = word / 4 % (4 * ITEMS);
-    return word - eight * 4 + eight % ITEMS * 16 + eight / ITEMS * 4;
+    const u32 eight = word / 4 % (4 * ITEMS), item = eight / (4 * PART_ITEMS) * PART_ITEMS + eight % PART_ITEMS;
+    return word - eight * 4 + item * 16 + eight / PART_ITEMS % 4 * 4;
   }
 };
 
-// Whole tiles go round the blocks, so the first rows of a result are ready first. What is left is
-// shared out evenly. Gates go two pairs at a time, which make one word.
+// Whole tiles go round the blocks, so the first rows of a result are ready first. What is left is shared out
+// evenly, or else PACKED into whole tiles on fewer blocks. Gates go two pairs at a time, which make one word.
 template <Shape S> struct Matrix : Layout<S> {
   static constexpr int PAIRS = Layout<S>::PAIRS, GRAIN = Layout<S>::GATED ? 2 : 1;
   static constexpr int ROUNDS = PAIRS / (8 * BLOCKS), DEALT = ROUNDS * 8 * BLOCKS, GRAINS = (PAIRS - DEALT) / GRAIN;
   static constexpr int TILES = ROUNDS + (GRAINS > 0);
+  static constexpr bool PACKED = S.traits & ::PACKED;
 
   static INLINE Tile tile(int index) {
     const u32 block = blockIdx.x;
-    if (ROUNDS && index < ROUNDS) return {int(index * BLOCKS + block) * 8, 8};
+    if (PACKED || (ROUNDS && index < ROUNDS)) return {int(index * BLOCKS + block) * 8, 8};
     const int begin = block * GRAINS / BLOCKS, end = (block + 1) * GRAINS / BLOCKS;
     return {DEALT + begin * GRAIN, (end - begin) * GRAIN};
   }
 
   // This block's.
-  static INLINE int tiles() { return GRAINS >= BLOCKS ? TILES : ROUNDS + (tile(ROUNDS).pairs > 0); }
+  static INLINE int tiles() {
+    if (PACKED) return ROUNDS + (tile(ROUNDS).first < PAIRS);
+    return GRAINS >= BLOCKS ? TILES : ROUNDS + (tile(ROUNDS).pairs > 0);
+  }
 };
 
 // The tiles of routes.experts. The guesses' come first, and only they are known before the routes are made.
@@ -90,7 +102,6 @@ template <Shape S> struct RoutedMatrix : Layout<S> {
     const u32 job = index * BLOCKS + blockIdx.x;
     return {int(job % EXPERT_TILES) * 8, 8, int(job / EXPERT_TILES)};
   }
-  static INLINE int guessed_tiles() { return tiles_of(CHOSEN); }
   static INLINE int tiles() { return tiles_of(routes.expert_count); }
 };
 
@@ -106,23 +117,24 @@ template <Shape S> struct SpareMatrix : Layout<S> {
   static INLINE int tiles() { return divide_up(max(0, min(EACH, PAIRS - tile(0).first)), 8); }
 };
 
-constexpr Format QKV_FORMAT{QKV_KIND, QKV_GROUP}, OUTPUT_FORMAT{OUTPUT_KIND, OUTPUT_GROUP};
-constexpr Format GATE_UP_FORMAT{GATE_UP_KIND, GATE_UP_GROUP}, DOWN_FORMAT{DOWN_KIND, DOWN_GROUP};
-constexpr Format HEAD_FORMAT{HEAD_KIND, HEAD_GROUP};
-constexpr Shape GATE_UP_SHAPE{2 * INTERMEDIATE, HIDDEN, GATE_UP_WAIT, GATE_UP_FORMAT,
-                              NORMED | GATED | BIASED * MLP_BIAS};
+constexpr Format QKV_FORMAT{QKV_KIND, QKV_GROUP, HIDDEN}, OUTPUT_FORMAT{OUTPUT_KIND, OUTPUT_GROUP, HEADS * HEAD_DIM};
+constexpr Format GATE_UP_FORMAT{GATE_UP_KIND, GATE_UP_GROUP, HIDDEN}, DOWN_FORMAT{DOWN_KIND, DOWN_GROUP, INTERMEDIATE};
+constexpr Format HEAD_FORMAT{HEAD_KIND, HEAD_GROUP, HIDDEN}, ROUTER_FORMAT{BFLOAT16, 0, HIDDEN};
+// A block reads all of an input however few rows it has. With narrow weights that costs more than their stream.
+constexpr int RESIDUAL_TRAITS = PACKED * (!EXPERTS && DOWN_FORMAT.bits() <= 4);
 
-using Qkv = Matrix<Shape{(HEADS + 2 * KV_HEADS) * HEAD_DIM, HIDDEN, QKV_WAIT, QKV_FORMAT, NORMED | BIASED * QKV_BIAS}>;
-using Output = Matrix<Shape{HIDDEN, HEADS * HEAD_DIM, OUTPUT_WAIT, OUTPUT_FORMAT, BIASED * OUTPUT_BIAS}>;
+using Qkv = Matrix<Shape{(HEADS + 2 * KV_HEADS) * HEAD_DIM, QKV_WAIT, QKV_FORMAT, NORMED | BIASED * QKV_BIAS}>;
+using Output = Matrix<Shape{HIDDEN, OUTPUT_WAIT, OUTPUT_FORMAT, RESIDUAL_TRAITS | BIASED * OUTPUT_BIAS}>;
 // The router, given the residual from before attention, foresees most of what it will choose.
-using Guess = SpareMatrix<Shape{EXPERTS, HIDDEN, GUESS_WAIT, {BFLOAT16}, NORMED, QKV_FORMAT.items()}>;
+using Guess = SpareMatrix<Shape{EXPERTS, GUESS_WAIT, ROUTER_FORMAT, NORMED, QKV_FORMAT}>;
 // It chooses from the very registers that the experts' gates multiply.
-using Router = Matrix<Shape{EXPERTS, HIDDEN, GATE_UP_WAIT, {BFLOAT16}, NORMED | BOOSTED * GATE_UP_FORMAT.raw(),
-                            GATE_UP_FORMAT.items()}>;
+using Router =
+    Matrix<Shape{EXPERTS, GATE_UP_WAIT, ROUTER_FORMAT, NORMED | BOOSTED * GATE_UP_FORMAT.raw(), GATE_UP_FORMAT}>;
+constexpr Shape GATE_UP_SHAPE{2 * INTERMEDIATE, GATE_UP_WAIT, GATE_UP_FORMAT, NORMED | GATED | BIASED * MLP_BIAS};
 using GateUp = Either<(EXPERTS > 0), RoutedMatrix<GATE_UP_SHAPE>, Matrix<GATE_UP_SHAPE>>;
 // Each chosen expert has one of these, dealt as Output is.
-using Down = Matrix<Shape{HIDDEN, INTERMEDIATE, DOWN_WAIT, DOWN_FORMAT, EXPERTS ? UNSHARED : BIASED * MLP_BIAS}>;
-using Head = Matrix<Shape{VOCAB, HIDDEN, HEAD_WAIT, HEAD_FORMAT, NORMED}>;
+using Down = Matrix<Shape{HIDDEN, DOWN_WAIT, DOWN_FORMAT, EXPERTS ? UNSHARED : RESIDUAL_TRAITS | BIASED * MLP_BIAS}>;
+using Head = Matrix<Shape{VOCAB, HEAD_WAIT, HEAD_FORMAT, NORMED}>;
 
 // One token's results for one pair of rows. It is not `real` when it lies past the tile or the pass.
 struct Product {

@@ -53,10 +53,11 @@ template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, u32 piece, int spli
 }
 
 // Pieces are dealt from the last block down, because attention's jobs are dealt from the first up.
-INLINE void merge(Mailbox* mail, int position, int width) {
+template <int WIDEST> INLINE void merge(Mailbox* mail) {
+  const int position = uniform(pass.position), width = pass_width<WIDEST>();
   constexpr u32 PIECES = HEADS * HEAD_DIM / 32;
   for (u32 job = uniform(warp()) * BLOCKS + BLOCKS - 1 - blockIdx.x; job < width * PIECES; job += WARPS * BLOCKS) {
-    const int token = job / PIECES, splits = splits_up_to(position + token);
+    const int token = job / PIECES, splits = splits_up_to(position + depth_of<WIDEST>(token));
     if (splits <= 8 || SPLITS <= 8)
       merge_piece<1>(mail[token], job % PIECES, splits);
     else if (splits <= 24 && SPLITS > 32)

@@ -7,7 +7,8 @@
 // Each stage makes its own, so that none of its registers are held during attention.
 template <int WIDEST> class Projector {
   static constexpr int GROUPS = divide_up(WIDEST, 8);
-  static constexpr int BATCH_ITEMS = WIDEST == 1 ? 24 : 12;  // 16-byte loads in one batch of a long input
+  // The 16-byte loads in one batch of a long input. Twice the scales leave registers for fewer.
+  template <class M> static constexpr int BATCH_ITEMS = WIDEST == 1 ? 24 : M::PARTS == 2 ? 8 : 12;
 
   RingReader& ring;
   const int width = pass_width<WIDEST>();
@@ -75,9 +76,15 @@ template <int WIDEST> class Projector {
   INLINE void multiply_held(TileProduct<M, GROUPS>& product, const Held& input, int first, int end) {
 #pragma unroll 1
     for (int next = first + 1; next <= end; ++next) {
-      product.template add<0>(input);
-      const Sums<GROUPS> sums = product.result();
-      if (M::TILES > 1 && next < end) product.open(M::tile(next));
+      const auto open_next = [&] {
+        if (M::TILES > 1 && next < end) product.open(M::tile(next));
+      };
+      constexpr bool READ_AHEAD = M::STEPS == M::EARLY_STEPS;  // while the tile before is multiplied
+      TileProduct<M, GROUPS> held = product, &current = READ_AHEAD ? held : product;
+      if (READ_AHEAD) open_next();
+      current.template add<0>(input);
+      const Sums<GROUPS> sums = current.result();
+      if (!READ_AHEAD) open_next();
       hand_over<M>(sums, input.squares);
     }
   }
@@ -85,7 +92,7 @@ template <int WIDEST> class Projector {
   // An input that fits the registers is read once, as the matrix FOR reads it, and then returned.
   template <class M, class FOR = M, class Row> INLINE Input<FOR, WIDEST> project_held(Row row) {
     const int tiles = M::tiles();
-    TileProduct<M, GROUPS> product(ring, my_warp, my_lane);
+    TileProduct<M, GROUPS> product(ring, columns<M>());
     const auto input = receive_whole<FOR>(row, [&] {
       if (tiles) product.open(M::tile(0));
     });
@@ -95,10 +102,10 @@ template <int WIDEST> class Projector {
 
   // A longer one passes through them for each tile, one batch loading while another is used.
   template <class M> INLINE Sums<GROUPS> multiply_streamed(const Source<GROUPS>& from, Tile tile) {
-    constexpr int BATCHES = divide_up(M::STEPS, BATCH_ITEMS / (M::ITEMS * GROUPS)),
+    constexpr int BATCHES = divide_up(M::STEPS, BATCH_ITEMS<M> / (M::ITEMS * GROUPS)),
                   STEPS = divide_up(M::STEPS, BATCHES);
     Input<M, WIDEST, STEPS> inputs[2];
-    TileProduct<M, GROUPS> product(ring, my_warp, my_lane);
+    TileProduct<M, GROUPS> product(ring, columns<M>());
     inputs[0].start_loading(from, columns<M>(), 0);
     unrolled<BATCHES>([&](auto index) {
       constexpr int BATCH = decltype(index)::value;
@@ -142,13 +149,16 @@ template <int WIDEST> class Projector {
   INLINE Projector(RingReader& ring) : ring(ring) {}
 
   template <class M, class Row> INLINE void project(Row row) {
+    if (!M::NORMED && !M::tiles()) return;
     if constexpr (FITS_REGISTERS<M>) {
       project_held<M>(row);
     } else {
       const Source<GROUPS> from = source<M>(row);
+      if (WIDEST > 1 && my_warp == 0) hold_back_stream(true);
       if (M::STAGE != OUTPUT_WAIT) let_writes_land();
 #pragma unroll 1
       for (int index = 0; index < M::tiles(); ++index) hand_over<M>(multiply_streamed<M>(from, M::tile(index)));
+      if (WIDEST > 1 && my_warp == 0) hold_back_stream(false);
     }
     mark(M::STAGE + 1);
   }
@@ -161,7 +171,7 @@ template <int WIDEST> class Projector {
       sync_compute();
     }
     if (my_warp == 0) announce(ROUTES_DUE);
-    TileProduct<GateUp, GROUPS> product(ring, my_warp, my_lane);
+    TileProduct<GateUp, GROUPS> product(ring, columns<GateUp>());
     int first = 0, end = tiles_of(CHOSEN);
 #pragma unroll 1
     for (bool guessed = true;; guessed = false) {

@@ -189,6 +189,12 @@ INLINE void store_count(u32 to, u32 count) {
   asm volatile("st.volatile.shared.u32 [%0], %1;" ::"r"(to), "r"(count) : "memory");
 }
 
+INLINE uint2 load_pair_at(u32 from) {
+  uint2 v;
+  asm volatile("ld.volatile.shared.v2.u32 {%0,%1}, [%2];" : "=r"(v.x), "=r"(v.y) : "r"(from) : "memory");
+  return v;
+}
+
 INLINE uint4 load_shared_at(u32 from) {
   uint4 v;
   asm volatile("ld.volatile.shared.v4.u32 {%0,%1,%2,%3}, [%4];"

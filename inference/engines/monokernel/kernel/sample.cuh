@@ -57,18 +57,19 @@ INLINE void note_in_pass(int id) {
   if (u32* mine = penalising() ? uses_of(id) : nullptr) atomicOr(mine, IN_PASS);
 }
 
-// One warp does this after a pass, of whose tokens the first `kept` stay.
-INLINE void note_pass(int position, int kept) {
+// One warp does this after a pass, of whose tokens those on the path `kept` stay.
+INLINE void note_pass(u32 kept) {
   if (!penalising() || lane() >= pass.width) return;
   if (u32* mine = uses_of(pass.tokens[lane()])) atomicAnd(mine, ~IN_PASS);
-  if (lane() < kept) note_use(pass.tokens[lane()], position + lane());
+  if (kept >> lane() & 1) note_use(pass.tokens[lane()], pass.position + pass.depths[lane()]);
 }
 
 INLINE float penalised(float score, u32 use, int id, int token) {
   if (use & IN_PASS)
 #pragma unroll 1
     for (int i = 0; i <= token; ++i)
-      if (pass.tokens[i] == id) use = (use | SEEN) + (pass.position + i >= launch.reply_start ? ONCE_IN_REPLY : 0);
+      if (pass.tokens[i] == id && pass.paths[token] >> i & 1)
+        use = (use | SEEN) + (pass.position + pass.depths[i] >= launch.reply_start ? ONCE_IN_REPLY : 0);
   if (use & SEEN) score = score > 0 ? __fdividef(score, launch.repetition_penalty) : score * launch.repetition_penalty;
   const u32 count = use / ONCE_IN_REPLY;
   return count ? score - (launch.presence_penalty + launch.frequency_penalty * count) : score;
@@ -78,7 +79,7 @@ constexpr int SCORES_STRIDE = divide_up(VOCAB, 4) * 4;
 
 // The better vote of a pair of the head's rows. When filtering, the noise is left to filter.cuh.
 INLINE u64 consider(const Product& product, int pair_of_tile) {
-  const int id = product.pair * 2, position = pass.position + product.token;
+  const int id = product.pair * 2, position = pass.position + pass.depths[product.token];
   // A NaN could pass for a vote that ends the job.
   float scores[2] = {fmaxf(product.first * LOGIT_SCALE, minus_infinity()),
                      fmaxf(product.second * LOGIT_SCALE, minus_infinity())};

@@ -1,10 +1,10 @@
 // A layer's slow errands, which the finishers do while attention leaves them idle.
 //
 // Why emptying layer n's mailboxes is safe in layer n + 2, once its qkv is finished:
-// - This block then has all of layer n + 1's `after_mlp`, or the votes that came after it. Each block
-//   wrote its part after its last read of layer n's set. So the set is dead.
-// - The sweep and its fence end before this block writes layer n + 2's `after_attention`. No block touches
-//   the set for layer n + 3 until it has all of that.
+// - This block then has all of layer n + 1's `after_mlp`, or the votes that came after it. Those need every
+//   block's part of that layer's qkv, which it wrote after its last read of layer n's set. So the set is dead.
+// - The sweep and its fence end before this block writes its part of layer n + 2's `activated`, or in a mixture
+//   of `after_attention`. No block touches the set for layer n + 3 until it has an `after_mlp` that needs those.
 // - A word that nobody read, such as a wrong guess's, landed by its writer's fence in layer n + 1.
 // The same fence publishes layer n + 1's new keys and values, which layer n + 4 or a later one reads.
 #pragma once

@@ -4,13 +4,13 @@
 #include "matrix.cuh"
 #include "ring.cuh"
 
-// Which of a matrix's columns a thread has: 8 * ITEMS neighbours in each step.
+// Which of a matrix's columns a thread has: 8 * ITEMS in each step, from `mine` on.
 template <class M> struct Columns {
   int of_warp, mine, quad, thread;
 
   INLINE Columns(int warp, int lane)
       : of_warp(warp % M::SHARERS * M::UNIT),
-        mine(of_warp + (lane & 3) * M::UNIT / 4),
+        mine(of_warp + (lane & 3) * M::PART_ITEMS * 8),
         quad(lane >> 2),
         thread(warp * 32 + lane) {}
 
@@ -26,18 +26,20 @@ template <int GROUPS> struct Sums {
   float4 of[GROUPS];
 };
 
-template <class M, int GROUPS> class TileProduct {
-  static constexpr int READS = M::ITEMS * M::BITS / 16, SCALES_HELD = M::SCALES > 1 ? M::STEPS : 1;
-  // A scale multiplies a unit's sum if the whole unit has the same one, and else each weight.
-  static constexpr bool SCALES_SUMS = M::SCALES == 1 || (M::SCALES && M::GROUP % M::UNIT == 0);
-  using Stored = uint4[2][READS];  // of the pair's two rows
+// For a raw matrix, a step's input added up in each part of the unit, for the two tokens whose sums the thread gets.
+template <class M, int GROUPS> using Totals = float2[M::PARTS][GROUPS];
 
-  static constexpr int EARLY_STEPS = smaller(M::SLAB_STEPS, 4 / READS);  // read before the input is needed
+template <class M, int GROUPS> class TileProduct {
+  static constexpr int READS = M::READS, EARLY_STEPS = M::EARLY_STEPS, SCALES_HELD = M::SCALES > 1 ? M::STEPS : 1;
+  // A scale multiplies a unit's sum if the whole unit has the same one, and else each weight.
+  static constexpr bool SCALES_SUMS = M::SCALES == 1 || (M::SCALES && M::GROUP * M::PARTS % M::UNIT == 0);
+  using Stored = uint4[2][READS];  // of the pair's two rows
 
   RingReader& ring;
   const Columns<M> columns;
   int pairs = 0, pair = 0;  // what is left undefined on some path would hold its registers for the whole pass
-  u32 scales[2][SCALES_HELD] = {}, rows[2] = {};
+  uint2 scales[2][SCALES_HELD] = {};  // of each part
+  u32 rows[2] = {};
   Stored early[EARLY_STEPS] = {};
   float sums[GROUPS][2][4];
 
@@ -51,16 +53,24 @@ template <class M, int GROUPS> class TileProduct {
     for (int i = 0; i < 2 * SCALES_HELD; ++i) {
       const u32 step = i / 2, row = i % 2, passed = step * M::STEP, run = M::GATED ? row * span : 0;
       u32 group = M::SCALES > 1 ? passed / GROUP + (passed % GROUP + column) / GROUP : 0;
-      if (passed + M::STEP > M::COLUMNS) group = min(group, M::SCALES - 1);
+      if (passed + M::STEP > M::COLUMNS) group = min(group, M::SCALES - M::PARTS);
       const u32 in_run = first + (M::GATED ? 0 : row * M::SCALES * 4) + group * 4;
-      scales[row][step] = load_count(M::SCALES_UNSPLIT ? ring.address(run) + in_run : ring.address(run + in_run));
+      const u32 at = M::SCALES_UNSPLIT ? ring.address(run) + in_run : ring.address(run + in_run);
+      scales[row][step] = M::PARTS == 2 ? load_pair_at(at) : uint2{load_count(at)};
     }
     ring.release(M::SCALE_RUNS * span);
   }
 
-  // Two quads read at once, and their rows start in the same bank. So odd quads read their pieces in the
-  // other order. Narrower formats have one piece, and decode more slowly than two quads can take turns.
-  INLINE int swap() const { return READS == 2 && columns.quad & 1; }
+  // Neighbouring quads read at once, and their rows start in the same bank. So where a thread reads two pieces
+  // of a row, odd quads read them in the other order.
+  static constexpr bool HALVED = READS == 1 && M::PARTS == 2;
+  INLINE int swap() const { return (READS == 2 || HALVED) && columns.quad & 1; }
+
+  INLINE uint4 read_piece(u32 at, int piece) const {
+    if (!HALVED) return load_shared_at(at + (READS == 2 ? (piece ^ swap()) * 16 : M::column_of(piece) * 2));
+    const uint2 first = load_pair_at(at + swap() * 32), second = load_pair_at(at + !swap() * 32);
+    return {first.x, first.y, second.x, second.y};
+  }
 
   INLINE void read(Stored& stored, int step) {
     const int slab = step / M::SLAB_STEPS, in_slab = step % M::SLAB_STEPS, width = M::slab_bytes(slab);
@@ -73,8 +83,7 @@ template <class M, int GROUPS> class TileProduct {
 #pragma unroll
     for (int i = 0; i < 2 * READS; ++i) {
       uint4& piece = stored[i / READS][i % READS] = {};
-      if (columns.has(step))
-        piece = load_shared_at(rows[i / READS] + (i % READS ^ swap()) * 16 + in_slab * M::STEP_BYTES);
+      if (columns.has(step)) piece = read_piece(rows[i / READS] + in_slab * M::STEP_BYTES, i % READS);
     }
     if (in_slab + 1 == M::SLAB_STEPS || step + 1 == M::STEPS) ring.release(2 * pairs * width);
   }
@@ -83,41 +92,45 @@ template <class M, int GROUPS> class TileProduct {
     constexpr int WORDS = M::BITS / 4;  // that eight columns take
     uint4 piece = stored[row][item * WORDS / 4];
     if (READS == 2) piece = choose(swap(), stored[row][(item ^ 1) % READS], piece);
-    const u32 words[4] = {piece.x, piece.y, piece.z, piece.w}, scale = scales[row][step % SCALES_HELD];
+    if (HALVED) piece = choose(swap(), {piece.z, piece.w, piece.x, piece.y}, piece);
+    const u32 words[4] = {piece.x, piece.y, piece.z, piece.w}, scale = scales[row][step % SCALES_HELD].x;
     if (M::RAW) return raw_codes(words[item * WORDS % 4]);
     if (M::BOOSTED)
       return {piece.x, multiply_words(piece.y, twice_two_to(4)), piece.z, multiply_words(piece.w, twice_two_to(4))};
     const uint4 decoded = decode<M::KIND>(words + item * WORDS % 4, scale);
     if (!M::SCALES || SCALES_SUMS) return decoded;
-    const u32 twice = pack(scale_in<M::KIND>(scale), scale_in<M::KIND>(scale));
+    const u32 twice = pack(__uint_as_float(scale), __uint_as_float(scale));
     return multiply_words(decoded, {twice, twice, twice, twice});
   }
 
-  INLINE void multiply(const Stored& stored, int step, const uint4* input, const float2* totals) {
-    float unit[GROUPS][4] = {};
+  INLINE void multiply(const Stored& stored, int step, const uint4* input, const Totals<M, GROUPS>& totals) {
+    float parts[M::PARTS][GROUPS][4] = {};
 #pragma unroll
     for (int item = 0; item < M::ITEMS; ++item) {
       const uint4 a = weights(stored, 0, step, item), b = weights(stored, 1, step, item);
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
         const uint4 x = input[item * GROUPS + group];
-        multiply_add(SCALES_SUMS ? unit[group] : sums[group][0], a.x, b.x, a.y, b.y, x.x, x.y);
-        multiply_add(SCALES_SUMS ? unit[group] : sums[group][1], a.z, b.z, a.w, b.w, x.z, x.w);
+        auto& part = parts[item / M::PART_ITEMS][group];
+        multiply_add(SCALES_SUMS ? part : sums[group][0], a.x, b.x, a.y, b.y, x.x, x.y);
+        multiply_add(SCALES_SUMS ? part : sums[group][1], a.z, b.z, a.w, b.w, x.z, x.w);
       }
     }
     if (SCALES_SUMS)
 #pragma unroll
-      for (int i = 0; i < GROUPS * 4; ++i) {
-        float& sum = sums[i / 4][0][i % 4];
-        const u32 scale = scales[i % 4 / 2][step % SCALES_HELD];
-        float part = unit[i / 4][i % 4];
-        if (M::RAW) part = fmaf(-float(scale & 0xff), i % 2 ? totals[i / 4].y : totals[i / 4].x, part);
-        sum = fmaf(part, scale_in<M::KIND>(scale), sum);
+      for (int i = 0; i < M::PARTS * GROUPS * 4; ++i) {
+        const int part = i / (GROUPS * 4), group = i / 4 % GROUPS;
+        const uint2 of_parts = scales[i % 4 / 2][step % SCALES_HELD];
+        const u32 scale = part ? of_parts.y : of_parts.x;
+        const float2 total = totals[part][group];
+        float unscaled = parts[part][group][i % 4];
+        if (M::RAW) unscaled = fmaf(-float(scale & 0xff), i % 2 ? total.y : total.x, unscaled);
+        sums[group][0][i % 4] = fmaf(unscaled, __uint_as_float(scale), sums[group][0][i % 4]);
       }
   }
 
  public:
-  INLINE TileProduct(RingReader& ring, int warp, int lane) : ring(ring), columns(warp, lane) {}
+  INLINE TileProduct(RingReader& ring, Columns<M> columns) : ring(ring), columns(columns) {}
 
   INLINE void open(Tile tile) {
     pairs = tile.pairs, pair = min(columns.quad, pairs - 1);

@@ -15,6 +15,7 @@ from inference.engines.cache import KVCache
 from inference.engines.cpu.compiler import THIS_PROCESSOR, BuildError, library
 from inference.engines.cpu.model import CpuModel, unsupported_reason
 from inference.engines.reference.model import Model
+from inference.engines.torch_engine import TorchEngine
 from inference.models.architecture import Experts, LayerSpec
 from inference.models.formats.floats import Floats
 from inference.models.formats.fp8 import E4M3, Fp8
@@ -25,6 +26,7 @@ from inference.models.formats.matrix import Matrix
 from inference.models.precision import Precision
 from inference.models.weights import Linear, Weights
 from tests.inference.engines.jobs import random_tokens
+from tests.inference.engines.trees import assert_trees_change_no_bit
 from tests.inference.rounded import as_floats
 
 BFLOAT16 = Precision.floats(torch.bfloat16)
@@ -154,6 +156,12 @@ def head_products(kernels, head, states):
     )
     normed = torch.nn.functional.rms_norm(states, [head.columns], eps=sizes.norm_eps)
     return CpuModel(weights, 1, kernels).logits(states), normed @ head.decoded().T
+
+
+@pytest.mark.parametrize(("name", "cache"), [("biased", BFLOAT16.cache), ("varied", FP8_CACHE)])
+def test_trees_of_drafts_change_no_bit(kernels, name, cache):
+    weights = seeded_weights(SHAPES[name], torch.device("cpu"), replace(BFLOAT16, cache=cache))
+    assert_trees_change_no_bit(TorchEngine(CpuModel(weights, 128, kernels)), 10)
 
 
 def test_the_largest_sums_do_not_overflow(kernels):

@@ -114,7 +114,9 @@ def test_its_own_reply_is_one_that_float32_could_have_written(engine):
     """Each token is fed back inside the kernel, so this covers what a tail of the prompt skips."""
     prompt = random_tokens(1, engine.model.sizes.vocab)
     with recorded_choices(engine, 140) as choices:
-        reply = tokens_of(engine.generate(Job(prompt, 999), poisoned_cache(engine, 140)))
+        reply = tokens_of(
+            engine.generate(Job(prompt, 999, drafts=False), poisoned_cache(engine, 140))
+        )
     assert len(reply) == 140
     exact = oracle(engine.model.weights, torch.float32)
     truth, _ = routed_logits_of(exact, prompt + reply[:-1], 140, choices)

@@ -8,13 +8,12 @@ import pytest
 from inference.bench.shapes import SHAPES
 from inference.engines.monokernel.plan import Card, Plan, unsupported_reason
 from inference.engines.monokernel.status import KernelError
-from inference.engines.monokernel.tuning import pass_costs, tune, usual_launch
+from inference.engines.monokernel.tuning import tune, usual_launch
 from inference.models.architecture import Experts, LayerSpec
 from inference.models.formats.fp8 import Fp8
 from inference.models.formats.int4 import Int4
 from tests.inference.engines.monokernel.variants import (
     BFLOAT16,
-    INT8,
     VARIANTS,
     WINDOWED,
     formats,
@@ -106,9 +105,3 @@ def test_tuning_keeps_the_quickest_of_each_list_despite_a_busy_moment():
     names = {"most_in_flight": (1, 2, 3), "prefetch_bytes": (7, 8)}
     tune(launch, [[{name: value} for value in names[name]] for name in names], seconds)
     assert (launch.most_in_flight, launch.prefetch_bytes) == (2, 7)
-
-
-def test_a_wide_pass_costs_the_experts_that_it_adds():
-    dense, routed = (pass_costs(Plan(s, INT8, H100), 3e12) for s in (WINDOWED, MIXTURE))
-    assert dense[0] == routed[0] == 1000
-    assert dense[-1] < 1300 < routed[1] < 4000 < routed[-1]

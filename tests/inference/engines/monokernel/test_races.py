@@ -1,6 +1,7 @@
 """Tolerances hide races, so these compare bits."""
 
 import itertools
+from copy import copy
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from inference.engines.monokernel import tuning
 from inference.engines.monokernel.launch import MAX_WIDTH
 from inference.engines.protocol import Job
 from tests.inference.engines.jobs import poisoned_cache, random_tokens, tokens_of
+from tests.inference.engines.trees import assert_trees_change_no_bit
 
 pytestmark = pytest.mark.gpu
 CACHED = 250  # so that wide passes straddle two attention chunks
@@ -80,3 +82,11 @@ def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine, cach
     one_at_a_time = logits(1)
     for width in range(2, MAX_WIDTH + 1):
         assert torch.equal(logits(width), one_at_a_time), f"width {width} differs"
+
+
+# Both replies cross from one chunk to the next, and the second does so in a split's later chunk.
+@pytest.mark.parametrize(("cached", "sampling"), [(70, {}), (9180, {"top_p": 0.9})])
+def test_trees_of_drafts_change_no_bit(engine, cached, sampling):
+    branching = copy(engine)
+    branching.branch_until = 1 << 20
+    assert_trees_change_no_bit(branching, cached, **sampling)

@@ -1,14 +1,22 @@
 """The kernel's sampler and drafter make the same choices as their Python twins."""
 
+from copy import copy
 from dataclasses import replace
 
 import pytest
 
-from inference.engines.drafter import Drafter
-from inference.engines.protocol import Job
+from inference.engines.protocol import Drafting, Job
 from inference.engines.sampling import penalise, sample
 from inference.request import Sampling
-from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, run, tokens_of
+from tests.inference.engines.jobs import (
+    drafted_passes,
+    edited,
+    poisoned_cache,
+    random_tokens,
+    run,
+    tokens_of,
+)
+from tests.inference.engines.trees import misleading_table
 
 pytestmark = pytest.mark.gpu
 SAMPLINGS = [
@@ -66,12 +74,13 @@ def test_the_drafter(small_engine, with_prediction):
     reply = edited(original[:900], vocab, every=12) + (7, 8, 9) * 30
     prompt = random_tokens(140, vocab) + (() if with_prediction else original)
     job = Job(prompt, len(reply), prediction=original if with_prediction else (), script=reply)
-    passes = [step for step in run(small_engine, job, 8192) if step.tokens]
-    assert tokens_of(passes) == reply
-    twin = Drafter(job, 8192, small_engine.pass_costs)
-    for step in passes:
-        draft = twin.propose()
-        assert step.width == 1 + len(draft)
-        assert step.tokens[:-1] == tuple(draft[: len(step.tokens) - 1])
-        twin.accept(step.tokens)
+    engine = copy(small_engine)
+    engine.draft_table = misleading_table(reply[:500], vocab)
+    engine.branch_until = len(prompt) + 600
+    passes = [step for step in run(engine, job, 8192) if step.tokens]
+    drafting = Drafting(engine.pass_costs, engine.draft_table, engine.branch_until)
+    twin = drafted_passes(job, reply, drafting, 8192)
+    assert [(step.width, step.tokens) for step in passes] == [
+        (1 + len(draft.tokens), written) for draft, written in twin
+    ]
     assert len({step.width for step in passes}) > 3

@@ -62,11 +62,13 @@ SMALL = {
     "small-int8": (BIASED, INT8, 5),
     "small-int4": (BIASED, formats(Int4(64), Int4(32), Int4(320)), 7),
     "small-long-int4": (SCALED, formats(Int4(128), Int4(128), Int8()), 11),
+    "small-halved-int4": (SCALED, formats(Int4(64), Int4(64), Int4(64)), 30),
     "small-fp8": (SCALED, kv8(formats(Fp8(), Fp8(128))), None),
     "small-windowed": (WINDOWED, BFLOAT16, 6),
     "small-kv8": (NORMED, kv8(INT8), 9),
     "small-few-experts": (FEW_EXPERTS, BFLOAT16, 7),
     "small-many-experts": (MANY_EXPERTS, int4(MANY_EXPERTS), None),
+    "small-halved-experts": (MANY_EXPERTS, formats(Int4(64), Int4(64), Int4(64)), 9),
     "small-fp8-experts": (MANY_EXPERTS, formats(Fp8(128), Fp8(128)), 20),
 }
 CRAMPED = {"small-kv8", "small-few-experts"}  # these have a consumer card's shared memory

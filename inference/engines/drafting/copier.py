@@ -4,14 +4,16 @@ It copies from the place whose preceding tokens match the reply's end for longes
 takes the first after the anchor, where the last long copy ended. So it follows an original in
 order, and finds its place again a token or two after an insertion, a deletion or a renaming.
 
-It learns how often a match of each length goes on, and drafts as many tokens as give the most for
-the pass's cost. The arithmetic is in integers, so that draft.cuh makes exactly the same choices.
+It learns how often a match of each length goes on. The arithmetic is in integers, so that
+copy.cuh makes exactly the same choices.
 """
 
 from array import array
 from collections.abc import Sequence
+from itertools import cycle, islice, takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inference.engines.protocol import Job
 
@@ -38,45 +40,53 @@ def corpus_before_prompt(job: Job, capacity: int) -> "array[int]":
     return corpus
 
 
-class Drafter:
-    """The Proposer that every engine uses by default."""
-
-    def __init__(self, job: Job, capacity: int, pass_costs: Sequence[int]) -> None:
-        """pass_costs: what a pass over 1, 2, ... tokens costs. Their number limits a draft."""
+class Copier:
+    def __init__(self, job: Job, capacity: int) -> None:
         known = np.asarray(corpus_before_prompt(job, capacity) + array("i", job.prompt))
         self._corpus = np.pad(known, (0, job.final_length(capacity) - len(job.prompt)))
         self._end = len(known)
-        self._costs = pass_costs
         self._trust = [CERTAIN * match // (match + 2) for match in range(REACH)] + [FIRST_TRUST]
         self._evidence = [2 * match for match in range(REACH + 1)]  # behind each first trust
         self._anchor = REACH
         self._source = self._match = 0
 
-    def propose(self) -> list[int]:
+    @property
+    def corpus(self) -> NDArray[np.int32]:
+        """All that can be copied, ending in the reply so far."""
+        return self._corpus[: self._end]
+
+    @property
+    def room(self) -> int:
+        """How many more tokens the reply may have."""
+        return len(self._corpus) - self._end
+
+    @property
+    def is_copying(self) -> bool:
+        """Whether the last `propose` found a match of the full length."""
+        return self._match == REACH
+
+    def propose(self, most: int) -> list[tuple[int, int]]:
+        """Returns the tokens after the best match, each with its chance if those before it came."""
         self._source, self._match = self._search()
-        most = min(len(self._costs), len(self._corpus) - self._end) - 1 if self._match else 0
+        if not self._match:
+            return []
         # A copy that runs into the end of the reply goes on with what it has just copied.
-        guesses = np.resize(self._corpus[self._source : self._end][:most], most).tolist()
-        drafted, best = 0, CERTAIN
-        chance = expected = CERTAIN
-        for count, guess in enumerate(guesses, start=1):
-            if guess == GAP:
-                break
-            chance = chance * self._trust[min(self._match + count - 1, REACH)] // CERTAIN
-            expected += chance
-            if expected * self._costs[drafted] > best * self._costs[count]:
-                drafted, best = count, expected
-        return guesses[:drafted]
+        guesses = islice(cycle(self.corpus[self._source :][:most].tolist()), most)
+        return [
+            (guess, self._trust[min(self._match + depth, REACH)])
+            for depth, guess in enumerate(takewhile(GAP.__ne__, guesses))
+        ]
 
     def accept(self, tokens: Sequence[int]) -> None:
-        """Takes a pass's tokens. All but the last were drafted right."""
+        """Takes a pass's tokens, and learns from as many as the copy had right and one more."""
         count = len(tokens)
         self._corpus[self._end : self._end + count] = tokens
         self._end += count
         if not self._match:
             return
-        hits = count - int(self._corpus[self._source + count - 1] != tokens[-1])
-        for i in range(count):
+        copied = self._corpus[self._source : self._source + count].tolist()
+        hits = next((i for i in range(count) if copied[i] != tokens[i]), count)
+        for i in range(min(hits + 1, count)):
             match = min(self._match + i, REACH)
             old = self._evidence[match]
             self._trust[match] = (self._trust[match] * old + CERTAIN * (i < hits)) // (old + 1)
@@ -86,7 +96,7 @@ class Drafter:
 
     def _search(self) -> tuple[int, int]:
         """The best place to copy from, and the length of its match: 0 when there is none."""
-        corpus = self._corpus[: self._end]
+        corpus = self.corpus
         # The first token is compared in place, since a long prompt makes gathering slow.
         places = REACH + np.flatnonzero(corpus[REACH - 1 : -1] == corpus[-1])
         places, match = places[corpus[places] != GAP], 1

@@ -1,0 +1,69 @@
+// Proposes the next tokens by copying. drafting/copier.py is its twin, and explains the method.
+#pragma once
+#include "block.cuh"
+
+constexpr int FAR = 1 << 21;  // more than any distance in the corpus
+
+struct Copier {
+  int trust[REACH + 1], evidence[REACH + 1];
+  int anchor;
+  int source, match;       // the place being copied from, and how much before it matched: 0 for none
+  int guesses[MAX_WIDTH];  // what follows there
+  u32 best_of_warps[WARPS];
+};
+__shared__ Copier copier;
+
+INLINE void start_copier() {
+  if (thread() <= REACH) copier.trust[thread()] = thread() < REACH ? CERTAIN * thread() / (thread() + 2) : FIRST_TRUST;
+  if (thread() <= REACH) copier.evidence[thread()] = 2 * thread();
+  if (thread() == 0) copier.anchor = REACH, copier.match = 0;
+}
+
+// Ranks a place by the length of its match, then by how soon after the anchor it is.
+INLINE u32 rank_place(int place, int end) {
+  const int* corpus = launch.corpus;
+  u32 differs = 1 << REACH;
+#pragma unroll
+  for (int back = 0; back < REACH; ++back) differs |= u32(corpus[place - 1 - back] != corpus[end - 1 - back]) << back;
+  const int distance = place >= copier.anchor ? place - copier.anchor : FAR + copier.anchor - place;
+  return corpus[place] < 0 ? 0 : __ffs(differs) * 2 * FAR - 1 - distance;
+}
+
+// All threads search the corpus. The first warp ends up with the best rank.
+INLINE u32 search_corpus(int end) {
+  constexpr int BATCH = 16;
+  const int last = launch.corpus[end - 1];
+  u32 best = 0;
+  for (int first = REACH + thread(); first < end; first += BATCH * THREADS) {
+    u32 hits = 0;
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i)
+      hits |= u32(first + i * THREADS < end && launch.corpus[min(first + i * THREADS, end) - 1] == last) << i;
+    for (; hits; hits &= hits - 1) best = max(best, rank_place(first + (__ffs(hits) - 1) * THREADS, end));
+  }
+  best = __reduce_max_sync(ALL_LANES, best);
+  if (lane() == 0) copier.best_of_warps[warp()] = best;
+  sync_compute();
+  return __reduce_max_sync(ALL_LANES, copier.best_of_warps[lane() % WARPS]);
+}
+
+// One warp fills `guesses` from the best rank.
+INLINE void find_copy(u32 rank, int end) {
+  const int distance = 2 * FAR - 1 - rank % (2 * FAR);
+  const int source = distance < FAR ? copier.anchor + distance : copier.anchor + FAR - distance;
+  if (lane() == 0) copier.match = rank / (2 * FAR), copier.source = source;
+  if (lane() < MAX_WIDTH) copier.guesses[lane()] = rank ? launch.corpus[source + lane() % (end - source)] : -1;
+  __syncwarp();
+}
+
+// One thread learns from a pass's `count` tokens, of which the copy had the first `hits` right.
+INLINE void learn_from_copy(int count, int hits) {
+  if (!copier.match) return;
+  for (int i = 0; i < min(hits + 1, count); ++i) {
+    const int match = min(copier.match + i, REACH);
+    const u32 old = copier.evidence[match], sum = copier.trust[match] * old + (i < hits ? CERTAIN : 0);
+    copier.trust[match] = old == MEMORY ? sum / (MEMORY + 1) : sum / (old + 1);  // the first is quicker
+    copier.evidence[match] = min(old + 1, MEMORY);
+  }
+  if (copier.match + hits >= ANCHOR_RUN) copier.anchor = copier.source + hits;
+}
