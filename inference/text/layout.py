@@ -22,6 +22,8 @@ ROLES = {
     "tool": "tool",
 }
 FILLER = "OK."  # for a template that needs a message where the conversation has none
+# Without it, a model whose template has no tools makes the same call again and again.
+AFTER_RESULTS = "Don't repeat that call. Answer in words, unless the request needs another tool."
 EXAMPLE = ToolCall("000000000", "tool_name", '{"parameter": "value"}')
 # Templates look these up and compare with them, so they must stay exactly as they are.
 _SCHEMA_WORDS = frozenset(
@@ -123,7 +125,7 @@ class Layout:
         if self._can.lists_tools:
             return results
         tagged = (f"<tool_response>\n{result.content}\n</tool_response>" for result in results)
-        return [Message("user", _lines(*tagged))]
+        return [Message("user", _lines(*tagged, AFTER_RESULTS))]
 
     def _with_system(self, messages: list[Message], instructions: str) -> list[Message]:
         """A system message that the template would drop or refuse is shown as the user's."""

@@ -94,7 +94,11 @@ class MessageForm:
         if self.takes_bare_call:
             choices.append("bare_call")
             rules += bare.rules(self.tools)
-        if self.has_free_text:
+        if self.has_free_text and not (self.tools or self.chat.prefill):
+            # A model that is kept from the call that it wanted would rather say nothing.
+            text += rf" & (/[ \n]{{0,4}}\S/ {ANY_TEXT})"
+            choices.append("TEXT")
+        elif self.has_free_text:
             choices.append("TEXT?")
         elif self.chat.response_format and self.chat.tool_choice != "required":
             choices.append(json_value(json.loads(self.chat.response_format.schema)))

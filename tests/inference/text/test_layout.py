@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from inference.request import Message, ResponseFormat, Tool, ToolCall
+from inference.text.layout import AFTER_RESULTS
 from tests.inference.text.chatting import HELLO, READ, TOOLS
 
 SYSTEM = Message("system", "Be brief.")
@@ -53,6 +54,12 @@ def test_the_model_is_told_how_to_call_where_its_template_would_not(family, name
         markup = model.markup(*messages, tools=TOOLS)
         assert (markup.count(model.dialect.markers[0]), markup.count(READ.parameters)) == (1, 1)
     assert model.dialect.markers[0] not in model.markup(SYSTEM, HELLO)
+
+
+def test_only_a_model_without_tools_is_told_what_to_do_with_a_result(family):
+    messages = (HELLO, calling(("a", "read", "{}")), result("a", "Done."))
+    assert in_order(family("plain").markup(*messages, tools=TOOLS), "Done.", AFTER_RESULTS)
+    assert AFTER_RESULTS not in family("qwen").markup(*messages, tools=TOOLS)
 
 
 def test_a_template_with_an_unknown_dialect_is_taught_a_known_one(family):

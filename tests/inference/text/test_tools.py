@@ -79,6 +79,7 @@ def test_every_form_of_tool_choice(model):
 
     assert allowed() == {"text", "read", "stop", "both", "mixed"}
     assert allowed(tool_choice="none") == {"text"}
+    assert not any(model.allows(blank, tools=TOOLS, tool_choice="none") for blank in ("", " \n"))
     assert allowed(tool_choice="required") == {"read", "stop", "both"}
     assert allowed(tool_choice="required", parallel_tool_calls=False) == {"read", "stop"}
     assert allowed(tool_choice="required", allowed_tools=("stop",)) == {"stop"}

@@ -69,7 +69,7 @@ def test_each_of_ten_turns_prefills_only_what_is_new(ask, long_runtime, capaciti
         stats = answer.ending.stats
         assert (answer.ending.finish_reason, answer.text) == ("tool_calls", "")
         assert stats.cached_tokens >= 0.95 * earlier
-        assert answer.prefilled < 100 or not turn
+        assert answer.prefilled < 150 or not turn
         earlier = stats.prompt_tokens + stats.output_tokens
         reply = respelt(Message("assistant", "", calls(answer)))
         result = Message("tool", f"{turn} lines", tool_call_id="theirs")
