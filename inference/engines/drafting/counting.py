@@ -27,14 +27,15 @@ SHARDS = 16  # counted one after another, which bounds the memory
 FILE_BITS = 32 - TOKEN_BITS
 
 Indices = NDArray[np.intp]
+Integers = NDArray[np.integer]  # of 64 bits, with no sign
 
 
 @dataclass(frozen=True)
 class Contexts:
     """Contexts of one length, in the order of their hashes."""
 
-    hashes: NDArray[np.uint64]
-    followers: NDArray[np.uint64]  # [context, FOLLOWERS]
+    hashes: Integers
+    followers: Integers  # [context, FOLLOWERS]
     shares: NDArray[np.float64]  # the same shape
     worth: NDArray[np.float64]  # about how many more tokens each foresees than its shorter one
 
@@ -72,15 +73,13 @@ def _each_order(tokens: NDArray[np.uint32], places: Indices, files: Indices) -> 
         hashes = longer
 
 
-def _runs(ordered: NDArray[np.uint64]) -> tuple[Indices, Indices]:
+def _runs(ordered: Integers) -> tuple[Indices, Indices]:
     """Returns where each run of equal values starts, and its length."""
     _, starts, lengths = np.unique(ordered, return_index=True, return_counts=True)
     return starts, lengths
 
 
-def _contexts(
-    pairs: NDArray[np.uint64], shorter_hashes: NDArray[np.uint64], shorter: Contexts | None
-) -> Contexts:
+def _contexts(pairs: Integers, shorter_hashes: Integers, shorter: Contexts | None) -> Contexts:
     """`pairs` are sorted, and each is a context's hash above a follower."""
     examples, counts = _runs(pairs)
     hashes, tokens = pairs[examples] >> TOKEN_BITS, pairs[examples] & TOKEN_MASK
@@ -102,7 +101,7 @@ def _contexts(
 def _blended(
     own: Contexts,
     totals: Indices,
-    followers: NDArray[np.uint64],
+    followers: Integers,
     shares: NDArray[np.float64],
     left: NDArray[np.float64],
 ) -> Contexts:

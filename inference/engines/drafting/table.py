@@ -17,7 +17,7 @@ TOKEN_MASK = (1 << TOKEN_BITS) - 1
 WHOLE = 1024  # the shares of a context's followers add up to this or less
 HASH_FACTOR = 0x9E3779B1
 
-Hashes = TypeVar("Hashes", int, NDArray[np.uint64])
+Hashes = TypeVar("Hashes", int, NDArray[np.integer])
 
 
 def extended(hashed: Hashes, earlier_token: Hashes) -> Hashes:

@@ -72,7 +72,9 @@ class MonokernelEngine:
             job = Job(prompt, min(TRIAL_PASSES * width, room), prediction=reply, script=reply)
             return statistics.median(step.seconds for step in self.generate(job, cache))
 
-        tuning.tune(self._launch, tuning.trials(self.plan, read_ceiling), seconds)
+        *plain, wide = tuning.trials(self.plan, read_ceiling)
+        tuning.tune(self._launch, plain, seconds)
+        tuning.tune(self._launch, [wide], lambda: seconds(8) + seconds(MAX_WIDTH))
         self.pass_costs = time_pass_costs(tuning.TIMED_WIDTHS, seconds, tuning.ROUNDS)
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:

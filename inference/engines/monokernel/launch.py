@@ -18,9 +18,7 @@ class Launch(Structure):
         *fields(c_float, "top_p min_p coldness repetition_penalty presence_penalty"),
         *fields(c_float, "frequency_penalty"),
         *fields(c_int * MAX_WIDTH, "pass_costs"),
-        *fields(
-            c_int,
-            "ring_bytes landing_cycles lead_bytes least_in_flight most_in_flight more_for_rows",
-        ),
+        *fields(c_int, "ring_bytes landing_cycles least_in_flight most_in_flight"),
+        *fields(c_int, "least_if_wide most_if_wide more_for_rows"),
         *fields(c_int, "prefetch_bytes prefetch_cycles prefetch_positions"),
     )

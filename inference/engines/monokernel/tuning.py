@@ -31,12 +31,15 @@ IN_FLIGHT = (
 )
 MORE_FOR_ROWS = (0.6, 1.0, 0.3)  # the same, added when a run is copied row by row
 PREFETCH_BYTES = (128 << 10, 0)  # how far a block's stream may run past a full ring, into L2
-PREFETCH_PACE = 0.8  # of the read ceiling. Faster, and the waits that it should hide grow longer
+PREFETCH_PACE = 0.9  # of the read ceiling. Faster, and the waits that it should hide grow longer
 CACHE_PREFETCH_BYTES = 4 << 20  # of the next layer's keys and values
 
 
 def trials(plan: Plan, read_ceiling: float) -> list[list[Settings]]:
-    """Lists of alternatives. One of each list is to be chosen, by timing them in this order."""
+    """Lists of alternatives. One of each list is to be chosen, by timing them in this order.
+
+    The last list is for passes with drafts, whose inputs compete with the weights for L2.
+    """
     per_microsecond = read_ceiling / plan.blocks / 1e6
 
     def in_flight(microseconds: float) -> int:
@@ -46,6 +49,7 @@ def trials(plan: Plan, read_ceiling: float) -> list[list[Settings]]:
         [{"least_in_flight": in_flight(a), "most_in_flight": in_flight(b)} for a, b in IN_FLIGHT],
         [{"more_for_rows": round(more * per_microsecond)} for more in MORE_FOR_ROWS],
         [{"prefetch_bytes": size} for size in PREFETCH_BYTES],
+        [{"least_if_wide": in_flight(a), "most_if_wide": in_flight(b)} for a, b in IN_FLIGHT],
     ]
 
 
@@ -57,7 +61,6 @@ def usual_launch(plan: Plan, ring_bytes: int, read_ceiling: float, clock_rate: f
     launch = Launch(
         ring_bytes=ring_bytes,
         landing_cycles=LANDING_CYCLES,
-        lead_bytes=1 << 20,
         prefetch_cycles=round(clock_rate * 1024 * plan.blocks / (read_ceiling * PREFETCH_PACE)),
         prefetch_positions=CACHE_PREFETCH_BYTES // layer_entry_bytes,
     )

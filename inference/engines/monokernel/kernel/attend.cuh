@@ -5,7 +5,7 @@
 // nothing. So a token's result is the same in any pass, at any width.
 //
 // Where drafts branch, tokens disagree on what stands at the newest positions. A split that has any of those
-// gives each token a tile to itself, and puts that token's own path in its chunk first.
+// gives each token a job to itself, and puts that token's own path in its chunk first.
 #pragma once
 #include "chunk.cuh"
 #include "profile.cuh"
@@ -22,6 +22,8 @@ INLINE char* cached_head(int layer, bool values, int kv_head) {
 INLINE int window_of(int layer) { return WINDOW && among(WINDOWED_LOW, WINDOWED_HIGH, layer) ? WINDOW : 1 << 30; }
 INLINE int first_in_window(int layer, int position) { return WINDOW ? max(0, position + 1 - window_of(layer)) : 0; }
 
+constexpr u32 BY_TOKEN = 4, MORE = 1u << 31;  // among the bits of a job
+
 // One team's job: some tiles of query rows, against one split of one KV head.
 template <int WIDEST> struct AttentionJob {
   const int position = uniform(pass.position), width = pass_width<WIDEST>();
@@ -31,11 +33,11 @@ template <int WIDEST> struct AttentionJob {
 
   // See AttentionPlan::job().
   INLINE explicit AttentionJob(u32 bits)
-      : kv_head(bits >> 21),
+      : kv_head(bits >> 21 & 1023),
         split(bits >> 14 & 127),
         first_tile(WIDEST == 1 && GROUP <= 16 ? 0 : bits >> 3 & 2047),
         tiles(bits & 3),
-        by_token(WIDEST > 1 && bits & 4) {}
+        by_token(WIDEST > 1 && bits & BY_TOKEN) {}
 
   INLINE char* cached(int layer, bool values) const { return cached_head(layer, values, kv_head); }
   // A split's later chunks leave L2 first. Together they would push out all else, the kernel's own code too.
@@ -57,19 +59,13 @@ template <int WIDEST> struct AttentionJob {
     return row < GROUP ? (first_tile + tile) * GROUP + row : WIDEST * GROUP;
   }
 
-  // What a thread needs of the tree for one tile, in one register. It is read while the queries travel.
-  struct TilePath {
-    u32 bits;
-    INLINE int depth(int half) const { return bits >> half * 8 & 0xff; }  // of its two rows
-    INLINE int length() const { return bits >> 16 & 0xff; }
-    INLINE bool has_own_token() const { return bits >> 24; }
-  };
-
-  INLINE TilePath path_of(int tile) const {
-    if (WIDEST == 1) return {1 << 16 | u32(team_row() == 0) << 24};
-    const u32 path = pass.paths[min(by_token ? first_tile + tile : width, width - 1)];
-    const auto depth = [&](int half) { return depth_of<WIDEST>(row_of(tile, half * 8 + quad()) / GROUP); };
-    return {depth(0) | depth(1) << 8 | __popc(path) << 16 | (path >> team_row() & 1) << 24};
+  // Those of the thread's two rows. In a split with no branches, only a window can tell a depth from a number.
+  INLINE int2 depths_of(int tile) const {
+    const auto depth = [&](int row) {
+      const int token = row_of(tile, row) / GROUP;
+      return WIDEST == 1 || WINDOW || by_token ? depth_of<WIDEST>(token) : token;
+    };
+    return {depth(quad()), depth(quad() + 8)};
   }
 
   // `stored` holds the split's first chunk. HELD is at least the job's number of tiles.
@@ -78,8 +74,10 @@ template <int WIDEST> struct AttentionJob {
     const auto has = [&](int tile) { return tile == 0 || tile < tiles; };
 
     // Items: a piece of this thread's row of each tile, then of its token's key, then of its value.
-    const int fresh_depth = depth_of<WIDEST>(team_row());
-    const bool has_fresh = team_row() < width && u32(position + fresh_depth) / CHUNK % SPLITS == split;
+    const int fresh_depth = by_token ? depth_of<WIDEST>(team_row()) : team_row();
+    const u32 path = by_token ? pass.paths[first_tile] : (1 << span) - 1;
+    const bool has_fresh = team_row() < (by_token ? width : span) &&
+                           u32(position + fresh_depth) / CHUNK % SPLITS == split;
     const u32* sources[HELD + 2];
 #pragma unroll
     for (int i = 0; i < HELD + 2; ++i) {
@@ -87,9 +85,8 @@ template <int WIDEST> struct AttentionJob {
       const int head = i < HELD ? kv_head * GROUP + row % GROUP : HEADS + (i - HELD) * KV_HEADS + kv_head;
       sources[i] = mail[i < HELD ? row / GROUP : team_row()].qkv[head] + in_head() * 4;
     }
-    TilePath paths[HELD];
-#pragma unroll
-    for (int tile = 0; tile < HELD; ++tile) paths[tile] = path_of(tile);
+    const int2 first_depths = depths_of(0);  // a lone tile's are read while its queries travel
+    const auto depths = [&](int tile) { return HELD == 1 ? first_depths : depths_of(tile); };
     Chunk chunk(stored);
     uint4 items[HELD + 2];
     receive(
@@ -114,35 +111,30 @@ template <int WIDEST> struct AttentionJob {
         prefetch_to_l2(cached(layer, lane()) + coming * ENTRY_BYTES, min(CHUNK, position - coming) * ENTRY_BYTES,
                        evict_first_policy());
       const bool ends_fresh = start + CHUNK > position;
+      if (ends_fresh && path >> team_row() & 1)
+        key.as_cached().store(space.fresh.keys[fresh_depth]), value.as_cached().store(space.fresh.values[fresh_depth]);
 #pragma unroll
       for (int tile = 0; tile < HELD; ++tile) {
         if (!has(tile)) break;
-        const bool adds_fresh = ends_fresh && (tile == 0 || by_token);
-        if (adds_fresh && tile) sync_team();  // the fresh keys share their space with the weights
-        if (adds_fresh && paths[tile].has_own_token()) {
-          key.as_cached().store(space.fresh.keys[fresh_depth]);
-          value.as_cached().store(space.fresh.values[fresh_depth]);
-        }
         const bool held = EARLY && HELD == 1 && chunks;
         if (!held) queries[tile].store_alternate(&space.queries[team_row() & 7][0].x + (team_row() >> 3));
         sync_team();
         if (!held) operands.read();
         if (EARLY && tile == 0 && next < position + span)
           load_keys(stored, layer, next, true), load_values(stored, layer, next, true);
-        if (adds_fresh) chunk.add_fresh(position - start, paths[tile].length());
-        const int first_visible = position + 1 - start;
-        const auto visible = [&](int half) { return first_visible + paths[tile].depth(half); };
-        chunk.attend(softmax[tile], operands, {visible(0), visible(1)}, window_of(layer));
+        if (tile == 0 && ends_fresh) chunk.add_fresh(position - start, __popc(path));
+        const int visible = position + 1 - start;
+        chunk.attend(softmax[tile], operands, {visible + depths(tile).x, visible + depths(tile).y}, window_of(layer));
       }
       if (next >= position + span) break;
       start = next;
       if (!EARLY) load_keys(stored, layer, start, true), load_values(stored, layer, start, true);
       chunk = Chunk(stored);
-      if (!FP8_CACHE) sync_team();  // for the fresh keys. In fp8, Chunk did it
+      if (!FP8_CACHE) sync_team();  // the fresh keys share their space with the weights. In fp8, Chunk did it
     }
 #pragma unroll
     for (int tile = 0; tile < HELD; ++tile)
-      if (has(tile)) send(mail, softmax[tile], tile, paths[tile]);
+      if (has(tile)) send(mail, softmax[tile], tile, depths(tile));
     if (has_fresh && first_tile == 0) {  // in the order of the pass, which keep.cuh puts right
       key.store_in_cache(cached(layer, false) + (position + team_row()) * ENTRY_BYTES);
       value.store_in_cache(cached(layer, true) + (position + team_row()) * ENTRY_BYTES);
@@ -151,12 +143,12 @@ template <int WIDEST> struct AttentionJob {
 
   // A token that lies before this split sends nothing, and merge.cuh does not ask. One whose window misses
   // it sends zeros that weigh nothing.
-  INLINE void send(Mailbox* mail, const Softmax& softmax, int tile, TilePath path) const {
+  INLINE void send(Mailbox* mail, const Softmax& softmax, int tile, int2 depths) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const u32 row = row_of(tile, half * 8 + quad());
       const int token = row / GROUP, head = kv_head * GROUP + row % GROUP;
-      const bool real = token < width && split * CHUNK <= position + path.depth(half);
+      const bool real = token < width && split * CHUNK <= position + (half ? depths.y : depths.x);
       const float total = WINDOW ? fmaxf(softmax.total[half], 1e-30f) : softmax.total[half];
       const float scale = __fdividef(1.f, total);
       const float *even = softmax.sums[0] + half * 2, *odd = softmax.sums[1] + half * 2;
@@ -178,12 +170,11 @@ template <int WIDEST> class AttentionPlan {
   int tiles_each = 1;
 
   // For each KV head.
-  INLINE int branched_jobs() const { return branched * divide_up(width, tiles_each); }
+  INLINE int branched_jobs() const { return branched * width; }
   INLINE int count() const { return KV_HEADS * (branched_jobs() + (splits - branched) * divide_up(tiles, tiles_each)); }
 
  public:
-  static constexpr int HELD_TILES = smaller(larger(divide_up(WIDEST * GROUP, 16), WIDEST), 3);  // more would spill
-  static constexpr u32 MORE = 1 << 31;
+  static constexpr int HELD_TILES = smaller(divide_up(WIDEST * GROUP, 16), 3);  // more would spill
 
   INLINE AttentionPlan() {
     while (tiles_each < HELD_TILES && count() > BLOCKS * TEAMS) ++tiles_each;
@@ -198,9 +189,10 @@ template <int WIDEST> class AttentionPlan {
     const u32 number = index / KV_HEADS - (by_token ? 0 : branched_jobs());
     const u32 among = by_token ? branched : splits - branched;
     const u32 split = (newest_chunk - number % among - (by_token ? 0 : branched)) % SPLITS;
-    const int first_tile = number / among * tiles_each, held = min(tiles_each, (by_token ? width : tiles) - first_tile);
+    const int first_tile = number / among * (by_token ? 1 : tiles_each);
+    const int held = by_token ? 1 : min(tiles_each, tiles - first_tile);
     const u32 more = int(index) + TEAMS * BLOCKS < count() ? MORE : 0;
-    return more | index % KV_HEADS << 21 | split << 14 | first_tile << 3 | by_token << 2 | held;
+    return more | index % KV_HEADS << 21 | split << 14 | first_tile << 3 | by_token * BY_TOKEN | held;
   }
 };
 
@@ -214,21 +206,21 @@ template <int WIDEST> class Attention {
   INLINE StoredChunk first_chunk(int layer) const {
     StoredChunk chunk = {};
     if (const u32 bits = uniform(first)) {
-      const AttentionJob<WIDEST> job(bits & ~Plan::MORE);
+      const AttentionJob<WIDEST> job(bits);
       job.load_values(chunk, layer, job.first_start(layer));
     }
     return chunk;
   }
 
   INLINE void attend(Mailbox* mail, int layer, StoredChunk& chunk) const {
-    for (u32 bits = uniform(first), round = 0; bits; bits = bits & Plan::MORE ? uniform(Plan().job(++round)) : 0) {
-      const AttentionJob<WIDEST> job(bits & ~Plan::MORE);
+    for (u32 bits = uniform(first), round = 0; bits; bits = bits & MORE ? uniform(Plan().job(++round)) : 0) {
+      const AttentionJob<WIDEST> job(bits);
       job.load_keys(chunk, layer, job.first_start(layer));
       if (round) job.load_values(chunk, layer, job.first_start(layer)), sync_team();
       if (Plan::HELD_TILES == 1 || job.tiles == 1)
         job.template run<1>(mail, layer, chunk);
       else
-        job.template run<Plan::HELD_TILES>(mail, layer, chunk);
+        AttentionJob<WIDEST>(bits & ~BY_TOKEN).template run<Plan::HELD_TILES>(mail, layer, chunk);
     }
     mark(ATTEND);
   }

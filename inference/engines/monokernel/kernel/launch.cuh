@@ -51,9 +51,10 @@ struct Launch {
   // Settings that change only the speed. tuning.py explains them.
   int ring_bytes;
   int landing_cycles;
-  int lead_bytes;
   int least_in_flight;
   int most_in_flight;
+  int least_if_wide;
+  int most_if_wide;
   int more_for_rows;
   int prefetch_bytes;
   int prefetch_cycles;  // for each 1,024 bytes

@@ -82,7 +82,8 @@ template <Shape S> struct Matrix : Layout<S> {
 
   static INLINE Tile tile(int index) {
     const u32 block = blockIdx.x;
-    if (PACKED || (ROUNDS && index < ROUNDS)) return {int(index * BLOCKS + block) * 8, 8};
+    if (PACKED) return {int(index * BLOCKS + BLOCKS - 1 - block) * 8, 8};  // the first blocks have attention to do
+    if (ROUNDS && index < ROUNDS) return {int(index * BLOCKS + block) * 8, 8};
     const int begin = block * GRAINS / BLOCKS, end = (block + 1) * GRAINS / BLOCKS;
     return {DEALT + begin * GRAIN, (end - begin) * GRAIN};
   }
@@ -121,7 +122,7 @@ constexpr Format QKV_FORMAT{QKV_KIND, QKV_GROUP, HIDDEN}, OUTPUT_FORMAT{OUTPUT_K
 constexpr Format GATE_UP_FORMAT{GATE_UP_KIND, GATE_UP_GROUP, HIDDEN}, DOWN_FORMAT{DOWN_KIND, DOWN_GROUP, INTERMEDIATE};
 constexpr Format HEAD_FORMAT{HEAD_KIND, HEAD_GROUP, HIDDEN}, ROUTER_FORMAT{BFLOAT16, 0, HIDDEN};
 // A block reads all of an input however few rows it has. With narrow weights that costs more than their stream.
-constexpr int RESIDUAL_TRAITS = PACKED * (!EXPERTS && DOWN_FORMAT.bits() <= 4);
+constexpr int RESIDUAL_TRAITS = PACKED * (!EXPERTS && DOWN_FORMAT.bits() <= 8);
 
 using Qkv = Matrix<Shape{(HEADS + 2 * KV_HEADS) * HEAD_DIM, QKV_WAIT, QKV_FORMAT, NORMED | BIASED * QKV_BIAS}>;
 using Output = Matrix<Shape{HIDDEN, OUTPUT_WAIT, OUTPUT_FORMAT, RESIDUAL_TRAITS | BIASED * OUTPUT_BIAS}>;

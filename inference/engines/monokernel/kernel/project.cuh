@@ -76,15 +76,9 @@ template <int WIDEST> class Projector {
   INLINE void multiply_held(TileProduct<M, GROUPS>& product, const Held& input, int first, int end) {
 #pragma unroll 1
     for (int next = first + 1; next <= end; ++next) {
-      const auto open_next = [&] {
-        if (M::TILES > 1 && next < end) product.open(M::tile(next));
-      };
-      constexpr bool READ_AHEAD = M::STEPS == M::EARLY_STEPS;  // while the tile before is multiplied
-      TileProduct<M, GROUPS> held = product, &current = READ_AHEAD ? held : product;
-      if (READ_AHEAD) open_next();
-      current.template add<0>(input);
-      const Sums<GROUPS> sums = current.result();
-      if (!READ_AHEAD) open_next();
+      product.template add<0>(input);
+      const Sums<GROUPS> sums = product.result();
+      if (M::TILES > 1 && next < end) product.open(M::tile(next));
       hand_over<M>(sums, input.squares);
     }
   }
@@ -154,11 +148,9 @@ template <int WIDEST> class Projector {
       project_held<M>(row);
     } else {
       const Source<GROUPS> from = source<M>(row);
-      if (WIDEST > 1 && my_warp == 0) hold_back_stream(true);
       if (M::STAGE != OUTPUT_WAIT) let_writes_land();
 #pragma unroll 1
       for (int index = 0; index < M::tiles(); ++index) hand_over<M>(multiply_streamed<M>(from, M::tile(index)));
-      if (WIDEST > 1 && my_warp == 0) hold_back_stream(false);
     }
     mark(M::STAGE + 1);
   }

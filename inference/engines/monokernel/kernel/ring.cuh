@@ -21,7 +21,7 @@ struct alignas(16) Run {
 
 struct RingState {
   u32 read[WARPS];
-  u32 closed, planned, held_back;  // after `read`, so that one load fetches them all
+  u32 closed, planned;  // after `read`, so that one load fetches all three
   u32 landed;
   u32 sent, done, full;  // for the planner: runs that were started and that have landed
   u64 run_done[32];
@@ -37,8 +37,6 @@ INLINE void open_ring() {
 }
 
 INLINE void close_ring() { store_count(shared_address(&ring_state.closed), 1); }
-
-INLINE void hold_back_stream(bool held) { store_count(shared_address(&ring_state.held_back), held); }
 
 // `at`, brought back into the ring if it has run past the end once.
 INLINE u32 wrapped(u32 at) { return min(at, at - launch.ring_bytes); }
@@ -81,7 +79,8 @@ INLINE void start_runs(const Run& run, bool ready, u32 ring, u32 barrier, u64 po
 // dry may have more, because every other block will be waiting for it.
 INLINE void fill_ring() {
   const u32 ring = uniform(shared_address(ring_bytes)), state = uniform(shared_address(&ring_state));
-  const u32 my_lane = kept(lane()), watched = kept(state + min(my_lane, WARPS + 2) * 4);
+  const u32 width_at = shared_address(&pass.width);
+  const u32 my_lane = kept(lane()), watched = kept(my_lane <= WARPS + 1 ? state + my_lane * 4 : width_at);
   const u64 policy = evict_first_policy();
   const auto barrier = [&](u32 run) { return state + OFFSET(RingState, run_done) + run % 32 * 8; };
   const auto has_landed = [&](u32 run) { return barrier_passed(barrier(run), run / 32 % 2); };
@@ -97,11 +96,12 @@ INLINE void fill_ring() {
     const int buffered = __reduce_max_sync(ALL_LANES, my_lane < WARPS ? int(landed - count) : 0);
     const bool waiting = int(__shfl_sync(ALL_LANES, count, WARPS + 1) - mine) > 0 && !started;
     const bool fits = int(run.end - landed) + buffered <= launch.ring_bytes;
-    const int limit = max(launch.least_in_flight, launch.most_in_flight - buffered / 4) +
-                      (run.stride ? launch.more_for_rows : 0);
+    const bool wide = __shfl_sync(ALL_LANES, count, WARPS + 2) > 1;
+    const int least = wide ? launch.least_if_wide : launch.least_in_flight;
+    const int most = wide ? launch.most_if_wide : launch.most_in_flight;
+    const int limit = max(least, most - buffered / 4) + (run.stride ? launch.more_for_rows : 0);
     const u32 ahead = run.begin - landed;  // in flight before it. Half of the run itself counts too
-    const bool spare = __shfl_sync(ALL_LANES, count, WARPS + 2) && int(run.begin - landed) + buffered >= launch.lead_bytes;
-    const bool allowed = waiting && fits && !spare && (!ahead || ahead + (run.end - landed) <= 2 * limit);
+    const bool allowed = waiting && fits && (!ahead || ahead + (run.end - landed) <= 2 * limit);
     const bool ready = my_lane < leading_lanes(started || allowed) && !started;  // none may overtake
     if (mine == sent) store_count(state + OFFSET(RingState, full), waiting && !fits);
     if (const u32 starting = __ballot_sync(ALL_LANES, ready)) {

@@ -106,6 +106,8 @@ INLINE Stretch stretch_of(int part, const char* values, const char* scales, u32 
 }
 
 class Planner {
+  static constexpr u32 LATENESS = 500;      // cycles
+  static constexpr u32 SLIM_LEAD = 30'000;  // bytes. Any closer, and the copier would overtake the prefetch
   const u32 my_lane = kept(lane());
   u32 planned = 0, at = 0, head = 0;  // runs, bytes, and the place in the ring
   u32 fetched = 0, due = 0;
@@ -113,18 +115,23 @@ class Planner {
 
   static INLINE u32 watch(const u32& count) { return uniform(load_count(shared_address(&count))); }
   INLINE bool is_due() const { return __any_sync(ALL_LANES, int(cycles() - due) >= 0); }
-  INLINE void wait_for(u32 bytes) { due = cycles() + bytes * launch.prefetch_cycles / 1024; }
+  // Lateness is made up for, but a pause is not.
+  INLINE void wait_for(u32 bytes) {
+    const u32 now = cycles();
+    due = now - min(now - due, LATENESS) + bytes * launch.prefetch_cycles / 1024;
+  }
 
-  // The stream goes on into L2 for as long as the ring stays full.
+  // The stream goes on into L2 when the ring is full. It then keeps memory busy until the copier has caught up.
   INLINE void idle() {
     if (watch(ring_state.closed)) exit_thread();
     const u32 sent = watch(ring_state.sent);
     const bool overtaken = int(sent - fetched) > 0;
-    if (overtaken) fetched = sent, wait_for(queued(sent - 1).bytes);
+    if (overtaken) fetched = sent, due = cycles(), wait_for(queued(sent - 1).bytes);
     if (fetched == planned) return;
     const Run run = queued(fetched);
-    const bool near = run.end - queued(sent).begin <= launch.prefetch_bytes;
-    if (!near || !watch(ring_state.full) || !is_due()) return;
+    const u32 lead = run.begin - queued(sent).begin;
+    const bool wanted = lead >= SLIM_LEAD || watch(ring_state.full);
+    if (!wanted || lead + run.bytes > launch.prefetch_bytes || !is_due()) return;
     if (my_lane * (run.stride ? run.first : run.bytes) < run.bytes)
       prefetch_to_l2(run.from + my_lane * run.stride, run.stride ? run.first : run.bytes);
     __syncwarp();
