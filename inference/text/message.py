@@ -144,20 +144,12 @@ class MessageReader:
 
     def _read(self) -> Reading[None]:
         form, scanner = self._form, self._scanner
-        closers = yield from self._read_reasoning()
-        if (
-            form.takes_bare_call
-            and not closers
-            and (yield from bare.read(scanner, form.tools, self))
-        ):
+        tags = yield from self._read_reasoning()
+        if form.takes_bare_call and not tags and (yield from bare.read(scanner, form.tools, self)):
             return
         openers = tuple(form.dialect.openers) if form.tools else ()
         if form.has_free_text:
-            markers, trim = (*openers, *closers), SPACE if openers or closers else ""
-            while (
-                opener := (yield from scanner.stream(self._say, *markers, trim=trim))
-            ) in closers:
-                pass
+            opener = yield from self._read_text(openers, tags)
         elif not (opener := (yield from scanner.opens(*openers, after=SPACE))):
             yield from scanner.stream(self._say)
         if not self.ended:
@@ -166,8 +158,24 @@ class MessageReader:
                 yield from scanner.until(lead)
             yield from form.dialect.read(scanner, form.tools, self)
 
+    def _read_text(self, openers: tuple[str, ...], tags: tuple[str, ...]) -> Reading[str]:
+        """Returns the marker that ends the text. Granite may write on after its closing tag."""
+        scanner, closers, quoted = self._scanner, tags[1:], 0
+        trim = SPACE if openers or closers else ""
+        while (
+            found := (yield from scanner.stream(self._say, *openers, *closers, trim=trim))
+        ) in closers:
+            if "".join(self.text).count(tags[0]) > quoted:  # the answer has such tags of its own
+                quoted += 1
+                self._say(scanner.trimmed + found)
+            elif not openers:
+                self.text.append(self.stops.flush())
+                self.ended = True
+                break
+        return found
+
     def _read_reasoning(self) -> Reading[tuple[str, ...]]:
-        """Reads up to the answer, and returns the markers that are to be dropped from that."""
+        """Reads up to the answer, and returns the pair of tags that it stands in, if it does."""
         form, scanner, style = self._form, self._scanner, self._form.style
         if not style:
             return ()
@@ -180,7 +188,7 @@ class MessageReader:
         tags = style.answer_tags if form.reasoning else ()
         if tags and (yield from scanner.opens(tags[0], after=SPACE)):
             yield from scanner.skip("\n")
-            return tags[1:]
+            return tags
         return ()
 
     def _reason(self, text: str) -> None:
@@ -241,8 +249,9 @@ class MessageReply(Reply):
     def flush(self) -> str:
         reader, said = self._reader, self._prefill + "".join(self._reader.text)
         text = super().flush()
-        # A control token that the client never saw must not come back in its next prompt.
-        if self.ended and not reader.ended and self._unknown_controls.isdisjoint(self._tokens):
+        # A stop string or a control token that the client never saw must not come back later.
+        seen = not reader.stops.ended and self._unknown_controls.isdisjoint(self._tokens)
+        if self.ended and seen:
             message = Message("assistant", said + text, join_calls(reader.calls))
             written = Transcript(self._tokens, self.reasoning_tokens, reader.call_ids)
             self._remember(message, written)

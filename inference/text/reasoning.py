@@ -17,9 +17,11 @@ class ReasoningStyle:
     @property
     def instruction(self) -> str:
         """Asks for reasoning, where a template does so only in its default system message."""
-        first = f"First think the request through between {self.opening} and {self.closing}."
-        place = " between {} and {}".format(*self.answer_tags) if self.answer_tags else ""
-        return f"{first} Then write your answer{place}."
+        place = f" between {''.join(self.answer_tags)}" if self.answer_tags else ""
+        return (
+            "Think the request through before you answer. Write your thoughts between "
+            f"{self.opening}{self.closing}, and then your response{place}."
+        )
 
 
 STYLES = (

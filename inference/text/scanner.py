@@ -35,6 +35,7 @@ class Scanner:
     def __init__(self, spelling: Spelling) -> None:
         self._spelling = spelling
         self.unread = ""
+        self.trimmed = ""  # what `stream` dropped before its latest marker
         self.closed = False
 
     def opens(self, *markers: str, after: str = "") -> Reading[str]:
@@ -74,6 +75,7 @@ class Scanner:
             yield from self._more()
         if before := self.unread[: found.start()].rstrip(trim):
             sink(before)
+        self.trimmed = self.unread[len(before) : found.start()]
         self.unread = self.unread[found.end() :]
         return spelled[found[0]]
 

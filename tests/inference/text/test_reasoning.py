@@ -30,6 +30,14 @@ def test_the_tags_around_granites_answer_are_dropped(family):
     assert (said.reasoning, said.text) == ("Hm.", "It is.")
 
 
+def test_granites_reply_ends_with_its_answers_own_closing_tag(family):
+    model, answer = family("granite"), "<response>\n  <a/>\n</response>\nThat is all."
+    reply = f"<think>Hm.</think><response>{answer}</response>"
+    said = model.says(f"{reply}\nAnd so on", reasoning=True, ends=False)
+    assert (said.text, said.reply.ended) == (answer, True)
+    assert f"{reply}<|im_end|>" in model.markup(HELLO, said.message, HELLO, reasoning=True)
+
+
 def test_a_template_may_open_the_reasoning_itself(family):
     model = family("coder", "<think>")
     said = model.says("Hm.</think>\nIt is.", tools=TOOLS)
