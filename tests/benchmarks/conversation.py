@@ -10,8 +10,6 @@ gives the next task when the model answers without a call, or has had three turn
 import argparse
 import json
 import tempfile
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from inference.client import Client
@@ -69,11 +67,14 @@ def describe(function):
     return Tool(function.__name__, function.__doc__, json.dumps(schema))
 
 
+def as_chat(messages, options):
+    tools = tuple(map(describe, FUNCTIONS.values()))
+    return Chat(tuple(messages), tools, reasoning=options.reasoning)
+
+
 def take_turn(ask, messages, options):
     """Adds the model's reply and its tools' results to the messages, and returns its answer."""
-    tools = tuple(map(describe, FUNCTIONS.values()))
-    chat = Chat(tuple(messages), tools, reasoning=options.reasoning)
-    answer = ask(chat, temperature=0, max_tokens=options.max_tokens)
+    answer = ask(as_chat(messages, options), temperature=0, max_tokens=options.max_tokens)
     if isinstance(answer.ending, Failed):
         raise SystemExit(answer.ending.message)
     stats, reason = answer.ending.stats, answer.ending.finish_reason
@@ -90,27 +91,29 @@ def take_turn(ask, messages, options):
         result = FUNCTIONS[call.name](**json.loads(call.arguments))
         messages.append(Message("tool", result, tool_call_id="theirs"))
     ask(Chat((Message("user", TITLE.format(len(messages))),)), max_tokens=2)
-    if not calls:
-        ask(replace(chat, messages=(*messages, FORK)), max_tokens=2)
     return answer
 
 
 def converse(ask, options):
-    messages, turns, done = [SYSTEM] if options.system else [], [], 0
+    messages, turns, shares, done = [SYSTEM] if options.system else [], [], [], 0
+
+    def note_share(answer):
+        """The earlier prompt is the last turn's, with all that the model wrote in answer to it."""
+        for last in turns[-1:]:
+            earlier = last.prompt_tokens + last.output_tokens
+            shares.append(answer.ending.stats.cached_tokens / earlier)
+
     for task, is_done in TASKS.items():
         print(task)
         messages.append(Message("user", task))
         for _ in range(TURNS_PER_TASK):
             answer = take_turn(ask, messages, options)
+            note_share(answer)
             turns.append(answer.ending.stats)
             if messages[-1].role != "tool":
+                note_share(ask(as_chat([*messages, FORK], options), max_tokens=2))
                 break
         done += is_done(answer.text)
-    # The earlier prompt is the last turn's, and all that the model wrote in answer to it.
-    shares = [
-        min(stats.cached_tokens / (last.prompt_tokens + last.output_tokens), 1)
-        for last, stats in pairwise(turns)
-    ]
     print(f"{done} of {len(TASKS)} tasks were done, in {len(turns)} turns.")
     print(f"At least {min(shares):.1%} of each turn's earlier prompt came from the cache.")
 
