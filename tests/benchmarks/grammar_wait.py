@@ -10,6 +10,7 @@ and a grammar that the worker has not seen, while another types.
 import argparse
 import itertools
 import json
+import os
 import random
 import subprocess
 import sys
@@ -85,7 +86,9 @@ def main():
             (folder / file.name).symlink_to(file)
         flags = ["--redis-url", url, "--model", name, "--device", "cpu", "--dtype", "float32"]
         worker = subprocess.Popen(
-            [sys.executable, "-m", "inference.worker", *flags], stderr=subprocess.DEVNULL
+            [sys.executable, "-m", "inference.worker", *flags],
+            env=os.environ | {"HOTLOOP_DRAFT_TABLE": "off"},
+            stdout=subprocess.DEVNULL,
         )
         try:
             with Client(url) as client:
