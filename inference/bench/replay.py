@@ -70,5 +70,5 @@ def replay(subject: Subject, engine: Engine, jobs: list[Job]) -> Row:
         decode_ms=total.timed_seconds * 1e3 or None,
     )
     median = statistics.median(speeds) if speeds else None
-    workload = f"{len(jobs)} replayed, drafts{' and table' if subject.draft_table else ''}"
+    workload = f"{len(jobs)} replayed, {'draft table' if subject.draft_table else 'drafts'}"
     return subject.row(workload, summed, median_tokens_per_second=median, **total.routing())

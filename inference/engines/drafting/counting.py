@@ -6,6 +6,7 @@ constants weighs no more than one line.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ SHARDS = 16  # counted one after another, which bounds the memory
 FILE_BITS = 32 - TOKEN_BITS
 
 Indices = NDArray[np.intp]
-Integers = NDArray[np.integer]  # of 64 bits, with no sign
+Integers = NDArray[Any]  # uint64, which numpy's stubs lose track of in arithmetic
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A slot holds its context's hash and then the likeliest followers, each a share a
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ TOKEN_MASK = (1 << TOKEN_BITS) - 1
 WHOLE = 1024  # the shares of a context's followers add up to this or less
 HASH_FACTOR = 0x9E3779B1
 
-Hashes = TypeVar("Hashes", int, NDArray[np.integer])
+Hashes = TypeVar("Hashes", int, NDArray[Any])
 
 
 def extended(hashed: Hashes, earlier_token: Hashes) -> Hashes:
