@@ -10,6 +10,7 @@ gives the next task when the model answers without a call, or has had three turn
 import argparse
 import json
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from inference.client import Client
@@ -19,7 +20,7 @@ from inference.worker.options import Options
 from inference.worker.startup import start
 from playground.launcher.redis_server import private_redis
 from tests.inference.text.chatting import TEXT, respelt
-from tests.inference.worker.serving import Asker
+from tests.inference.worker.serving import Answer, Asker
 
 FILES = {
     "shop.py": "TAX = 0.2\n\n\ndef total(prices):\n    return sum(prices) * (1 + TAX)\n",
@@ -65,6 +66,16 @@ def describe(function):
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     schema = {"type": "object", "properties": dict.fromkeys(names, TEXT), "required": names}
     return Tool(function.__name__, function.__doc__, json.dumps(schema))
+
+
+class PatientAsker(Asker):
+    """Reads a reply while it is written, since one that goes unread for a minute is dropped."""
+
+    def __call__(self, prompt, **options):
+        with ThreadPoolExecutor(1) as thread:
+            answer = thread.submit(Answer.of, self.submit(prompt, **options))
+            self.serve_next()
+            return answer.result()
 
 
 def as_chat(messages, options):
@@ -133,7 +144,7 @@ def main():
         private_redis(Path(folder)) as url,
         Client(url) as client,
     ):
-        converse(Asker(runtime, client, url), options)
+        converse(PatientAsker(runtime, client, url), options)
 
 
 if __name__ == "__main__":
