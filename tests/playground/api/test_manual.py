@@ -36,6 +36,7 @@ def example(stack, name, language, number=0):
         ("http", 0, "Paris"),
         ("http", 1, r". \d+\n"),
         ("tools", 0, r"read_file \{\"path"),
+        ("grammars", 0, r'"city": ?"Paris"'),
     ],
 )
 def test_a_python_example(stack, capsys, name, number, printed):
