@@ -21,8 +21,9 @@ reply. All four calls raise `AgentError`, with a message for the user, on input 
 
 from agent.budget import Budget
 from agent.errors import AgentError
-from agent.events import Event, Result, Status, Step, Writing
-from agent.model import ModelClient
+from agent.events import Event, Result, Status, Step, Turn, Writing
+from agent.models.client import ModelClient
+from agent.policy import Permissions
 from agent.run import run_agent
 from agent.workspace.project import Project
 from agent.workspace.writing import apply
@@ -32,10 +33,12 @@ __all__ = [
     "Budget",
     "Event",
     "ModelClient",
+    "Permissions",
     "Project",
     "Result",
     "Status",
     "Step",
+    "Turn",
     "Writing",
     "apply",
     "run_agent",

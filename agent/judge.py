@@ -139,7 +139,7 @@ class Judge:
         self._ledger.check()
         self._ledger.test_runs += 1
         report = self._sandbox.run_tests(
-            version.changed_bytes,
+            {path: data for path, data in version.changed_bytes.items() if data is not None},
             tests=tests or None,
             record_lines=record_lines,
             timeout=min(seconds, self._ledger.seconds_left),

@@ -1,17 +1,19 @@
 """Sets a run up, and turns its ending into a result."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from agent.budget import Budget, Ledger
 from agent.edits.editor import Editor
 from agent.errors import AgentError, EndOfRun
-from agent.events import Event, Result, Status
+from agent.events import Event, Result, Status, Turn
 from agent.journal import Journal
 from agent.judge import Judge, Verdict
 from agent.loop import Loop
-from agent.model import Model, ModelClient
+from agent.models.asking import Model
+from agent.models.client import ModelClient
+from agent.policy import Permissions
 from agent.sandbox import SandboxError
 from agent.task import Task
 from agent.workspace.project import Project
@@ -27,6 +29,8 @@ def run_agent(
     cancel: threading.Event | None = None,
     owner: str = "local",
     seed: int = 0,
+    permissions: Permissions = Permissions(),  # noqa: B008
+    earlier: Sequence[Turn] = (),
 ) -> Result:
     """Works on the task, or with none, makes the tests pass. It never writes to the project.
 

@@ -9,7 +9,7 @@ from agent.edits.fingerprint import difference, fingerprint
 from agent.edits.imports import import_subjects
 from agent.errors import RejectedReply
 from agent.journal import Journal
-from agent.model import Model, Question, Reply
+from agent.models.asking import Model, Question, Reply
 from agent.places.outline import Part, Place, locate
 from agent.task import Task
 from agent.tries import Try

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from agent import limits, prompts, syntax
 from agent.edits import fit
 from agent.edits.extract import end_of_answer
-from agent.model import Question
+from agent.models.asking import Question
 from agent.outcome import Failure
 from agent.places.outline import Part, Place, outline, part_at
 from agent.task import Task

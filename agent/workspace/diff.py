@@ -12,12 +12,17 @@ CONTEXT = 3
 _ESCAPES = str.maketrans({'"': r"\"", "\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})
 
 
-def file_diff(path: str, before: bytes | None, after: bytes) -> str:
-    """`before` is None for a new file. Bytes that aren't UTF-8 become lone surrogates."""
-    old, new = (split_lines(d.decode(errors="surrogateescape")) for d in (before or b"", after))
+def file_diff(path: str, before: bytes | None, after: bytes | None) -> str:
+    """None stands for no file. Bytes that aren't UTF-8 become lone surrogates."""
+    old, new = (split_lines((d or b"").decode(errors="surrogateescape")) for d in (before, after))
     hunks = "".join(line for group in _groups(old, new) for line in _hunk(old, new, group))
     origin = "/dev/null" if before is None else _name(f"a/{path}")
-    return f"--- {origin}\n+++ {_name(f'b/{path}')}\n{hunks}" if hunks else ""
+    target = "/dev/null" if after is None else _name(f"b/{path}")
+    if not hunks and (before is None) != (after is None):  # only git's form has empty files
+        names = " ".join(_name(f"{side}/{path}").removesuffix("\t") for side in "ab")
+        kind = "new" if before is None else "deleted"
+        return f"diff --git {names}\n{kind} file mode 100644\n\n"
+    return f"--- {origin}\n+++ {target}\n{hunks}" if hunks else ""
 
 
 def _name(path: str) -> str:

@@ -1,7 +1,7 @@
 """The project's files at one point of the search. An edit makes a new version."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Self
@@ -31,37 +31,65 @@ TEST_SETTINGS = frozenset(
 @dataclass(frozen=True)
 class Version:
     sources: Mapping[str, Source]  # the files that may be edited, as the run found them
-    paths: frozenset[str]  # every file, editable or not
-    edited: Mapping[str, str] = field(default_factory=dict)
+    paths: frozenset[str]  # every file that the run found, editable or not
+    edited: Mapping[str, str] = field(default_factory=dict)  # new files too
+    deleted: frozenset[str] = frozenset()
+    moved: Mapping[str, str] = field(default_factory=dict)  # by new path, the one that it had
 
     def text(self, path: str) -> str:
-        """Empty for a file that doesn't exist yet."""
-        return self.edited[path] if path in self.edited else self.sources.get(path, EMPTY).text
+        """Returns a file's text with LF endings, or an empty string if there is no such file."""
+        if path in self.edited:
+            return self.edited[path]
+        return "" if path in self.deleted else self.sources.get(path, EMPTY).text
+
+    def source(self, path: str) -> Source:
+        """Returns the original whose encoding and line endings the file keeps."""
+        return self.sources.get(self.moved.get(path, path), EMPTY)
 
     def with_text(self, path: str, text: str) -> Self:
         edited = {**self.edited, path: text}
-        if text == self.sources.get(path, EMPTY).text:
+        if path in self.sources and path not in self.moved and text == self.sources[path].text:
             del edited[path]
-        return type(self)(self.sources, self.paths, edited)
+        return replace(self, edited=edited, deleted=self.deleted - {path})
+
+    def without(self, path: str) -> Self:
+        return replace(
+            self,
+            edited={p: text for p, text in self.edited.items() if p != path},
+            deleted=self.deleted | ({path} & self.sources.keys()),
+            moved={new: old for new, old in self.moved.items() if new != path},
+        )
+
+    def with_move(self, old: str, new: str) -> Self:
+        origin, rest = self.moved.get(old, old), self.without(old)
+        if origin in self.sources and origin != new:
+            rest = replace(rest, moved={**rest.moved, new: origin})
+        return rest.with_text(new, self.text(old))
 
     def __contains__(self, path: str) -> bool:
-        return path in self.sources or path in self.edited
+        return path in self.edited or (path in self.sources and path not in self.deleted)
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The text files that there are now."""
+        return sorted({*self.sources, *self.edited} - self.deleted)
 
     @cached_property
     def editable(self) -> list[str]:
-        return sorted(path for path in {*self.sources, *self.edited} if not is_test_setting(path))
+        return [path for path in self.files if not is_test_setting(path)]
 
     @cached_property
-    def changed_bytes(self) -> dict[str, bytes]:
-        return {
-            path: self.sources.get(path, EMPTY).encode(text) for path, text in self.edited.items()
-        }
+    def changed_bytes(self) -> dict[str, bytes | None]:
+        """The new content of each file that differs, or None where it is gone."""
+        written = {path: self.source(path).encode(text) for path, text in self.edited.items()}
+        return {**dict.fromkeys(self.deleted), **written}
 
     def changed_texts(self) -> dict[str, str]:
         """With each file's own line endings and byte order mark."""
         return {
-            path: data.decode(self.sources.get(path, EMPTY).encoding)
+            path: data.decode(self.source(path).encoding)
             for path, data in self.changed_bytes.items()
+            if data is not None
         }
 
     def diff(self) -> str:

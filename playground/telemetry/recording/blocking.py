@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import closing
 from uuid import UUID
 
-from agent.model import ModelClient
+from agent.models.client import ModelClient
 from inference.events import Event
 from inference.request import Request
 from playground.telemetry.recording.observations import ObservedRequest

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 
 from agent.events import Event, Result
-from agent.model import ModelClient
+from agent.models.client import ModelClient
 from playground.config import Config
 from playground.telemetry.recording.observations import Observation
 from playground.telemetry.recording.runs import RunWatch

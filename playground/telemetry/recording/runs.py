@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 from agent.events import Event, Step
-from agent.model import ModelClient
+from agent.models.client import ModelClient
 from inference.events import Done
 from playground.telemetry.recording.blocking import RecordedClient
 from playground.telemetry.recording.observations import ObservedRequest, ObservedRun, Part, Span

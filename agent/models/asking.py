@@ -1,28 +1,20 @@
 """Asks the model for one reply at a time, within the budgets."""
 
 import uuid
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from typing import Protocol
 
 from agent import limits
 from agent.budget import Ledger
 from agent.errors import EndOfRun, RejectedReply
+from agent.models.client import ModelClient
 from agent.polling import polling
-from inference.events import Delta, Done, Event, Failed, Stats
+from inference.events import Delta, Done, Failed, Stats
 from inference.request import Completion, Edit, Request
 
 # Another try can succeed after these. Any other failure ends the run.
 PASSING_TROUBLES = frozenset({"prompt_too_long", "out_of_memory"})
-
-
-class ModelClient(Protocol):
-    """What the agent needs of `inference.client.Client`."""
-
-    def stream(self, request: Request) -> Generator[Event, None, None]: ...
-
-    def cancel(self, request_id: str) -> None: ...
 
 
 @dataclass(frozen=True)

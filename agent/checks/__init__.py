@@ -1,0 +1,1 @@
+"""What judges a change: the tests, the syntax of each file, and how a run may end."""

@@ -1,0 +1,1 @@
+"""The models that a run can ask: Hotloop's own workers, and any OpenAI-compatible server."""
