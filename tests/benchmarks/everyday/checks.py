@@ -127,7 +127,7 @@ def _is_test(path: str) -> bool:
 def _run_pytest(sandbox: Sandbox) -> SuiteRun:
     report = sandbox.run_tests(timeout=SECONDS)
     results = [(test.id.partition("::")[2], test) for test in report.results.values()]
-    failures = {error.id: error.failure.message for error in report.collection_errors}
+    failures = {error.path: error.failure.message for error in report.collection_errors}
     failures |= {name: test.failure.message for name, test in results if test.failure}
     if report.ending is not Ending.FINISHED:
         failures["pytest"] = report.reason
