@@ -1,0 +1,1 @@
+"""Reads and changes source code mechanically, without a model and without running the code."""
