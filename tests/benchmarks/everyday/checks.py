@@ -2,8 +2,7 @@
 
 A question is right when the answer holds its facts and nothing changed. A change is right when:
 
-- it touches only the task's `may_change`, the tests and the README, and loses no line of a README
-  that the task doesn't concern;
+- outside the task's `may_change`, it only adds tests, or edits the README without shortening it;
 - the hidden check passes, and so do the project's tests as the reference solution has them;
 - the suite passes as the agent left it, has lost no test, and notices each of the task's mutants.
 """
@@ -90,13 +89,22 @@ def _run_suite(language: str, files: tuple[tuple[str, str], ...]) -> SuiteRun:
 def _scope_fault(task: Task, files: Files) -> str | None:
     for path in sorted(task.files.keys() | files.keys()):
         before, after = task.files.get(path), files.get(path)
-        if before == after or _is_test(path) or any(fnmatch(path, p) for p in task.may_change):
+        if before == after or any(fnmatch(path, pattern) for pattern in task.may_change):
             continue
-        if path != "README.md":
+        if _is_test(path):
+            if (_test_lines(before) & _test_lines(task.solved.get(path))) - _test_lines(after):
+                return f"An existing test in {path} was changed."
+        elif path != "README.md":
             return f"{path} was changed, and the task doesn't concern it."
-        if len((after or "").splitlines()) < len(before.splitlines()):
+        elif len((after or "").splitlines()) < len(before.splitlines()):
             return "README.md lost lines."
     return None
+
+
+def _test_lines(text: str | None) -> set[str]:
+    """Returns the lines of a test file, apart from blank ones and imports."""
+    lines = (line.strip() for line in (text or "").splitlines())
+    return {line for line in lines if line and not line.startswith(("import ", "from "))}
 
 
 def _suite_fault(task: Task, files: Files) -> str | None:
