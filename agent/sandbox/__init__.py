@@ -10,6 +10,7 @@ from agent.sandbox.isolation import Isolation, best_isolation
 from agent.sandbox.limits import Limits
 from agent.sandbox.report import (
     CollectionError,
+    CommandReport,
     Ending,
     Failure,
     Frame,
@@ -20,9 +21,11 @@ from agent.sandbox.report import (
 )
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.selftest import self_test
+from agent.sandbox.surroundings import Surroundings
 
 __all__ = [
     "CollectionError",
+    "CommandReport",
     "Ending",
     "Failure",
     "Frame",
@@ -32,6 +35,7 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "ScriptReport",
+    "Surroundings",
     "TestReport",
     "TestResult",
     "best_isolation",

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import START_TIMEOUT
+from agent.sandbox.surroundings import Surroundings
 
 PRIMED = Path(__file__).resolve().parent / "primed"
+REPORTERS = PRIMED / "reporters"
 OLDEST_PYTHON = (3, 9)
 
 # Never all of /usr or /etc: images keep applications in /usr/src, and /etc holds keys.
@@ -37,7 +39,7 @@ class Environment:
     has_pytest: bool
     root: Path | None
     readable: tuple[Path, ...]  # none inside another
-    import_folders: tuple[str, ...]  # of the project, that an editable install imports from
+    import_folders: tuple[str, ...]  # that an editable install or PYTHONPATH imports from
     user_base: str | None  # where `pip install --user` put packages, if they are in use
 
     def require_pytest(self) -> None:
@@ -49,7 +51,9 @@ class Environment:
             )
 
 
-def inspect_environment(python: str | os.PathLike[str], root: Path | None) -> Environment:
+def inspect_environment(
+    python: str | os.PathLike[str], root: Path | None, surroundings: Surroundings
+) -> Environment:
     facts = json.loads(_probe(os.fspath(python)))
     executable = Path(facts["executable"])
     if tuple(facts["version"]) < OLDEST_PYTHON:
@@ -75,13 +79,21 @@ def inspect_environment(python: str | os.PathLike[str], root: Path | None) -> En
     others = [p for p in editable if root and p not in own and not root.is_relative_to(p)]
     packages = {Path(entry).resolve() for entry in facts["editable"]}
     folders = [p.parent if p in packages and p != root else p for p in own]
+    # The probe never gets PYTHONPATH, as it would run a sitecustomize.py from there unwalled.
+    entries = surroundings.variables.get("PYTHONPATH", "").split(os.pathsep)
+    named = [(root / entry).resolve() for entry in entries if root and entry]
+    inside = [p for p in named if root and p.is_relative_to(root)]
+    outside = [p for p in named if root and p not in inside and not root.is_relative_to(p)]
+    relative = [os.path.relpath(p, root) for p in (*inside, *folders)]
     return Environment(
         python=executable,
         version=tuple(facts["version"]),
         has_pytest=facts["has_pytest"],
         root=root,
-        readable=_outermost([*SYSTEM, *installed, *others, PRIMED]),
-        import_folders=tuple(dict.fromkeys(os.path.relpath(p, root) for p in folders)),
+        readable=_outermost(
+            [*SYSTEM, *installed, *others, *outside, *surroundings.readable, PRIMED]
+        ),
+        import_folders=tuple(dict.fromkeys([*relative, *map(str, outside)])),
         user_base=facts["user_base"],
     )
 

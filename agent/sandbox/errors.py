@@ -2,7 +2,15 @@
 
 from typing import Literal
 
-Code = Literal["bad_path", "bad_limit", "too_large", "bad_interpreter", "no_pytest", "sandbox_off"]
+Code = Literal[
+    "bad_path",
+    "bad_limit",
+    "too_large",
+    "bad_interpreter",
+    "no_pytest",
+    "no_toolchain",
+    "sandbox_off",
+]
 
 
 class SandboxError(Exception):

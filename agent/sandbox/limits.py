@@ -26,6 +26,12 @@ class Limits:
                 )
 
 
+# Compilers, and runners that start a worker for each core, need more than pytest does.
+TOOLCHAIN_LIMITS = Limits(memory_bytes=8192 * MIB, disk_bytes=4096 * MIB, processes=2048)
+
+COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
+GIT_COMMITS = 20_000  # the newest, which the copy has
+
 # What a project may hold, and one run's changes to it.
 MAX_PROJECT_FILES = 100_000
 MAX_PROJECT_BYTES = 1024 * MIB
@@ -39,6 +45,9 @@ KEPT_OUTPUT_CHARACTERS = 64_000  # half from the start and half from the end
 MESSAGE_CHARACTERS = 2000
 TRACEBACK_FRAMES = 40  # the innermost
 RESULT_BYTES = 256 * MIB  # of results and recorded lines, as they travel
+RUNNER_REPORT_BYTES = 32 * MIB  # of the file that another test runner writes its results to
+WRITTEN_FILES = 2000  # that one command created or changed
+WRITTEN_BYTES = 16 * MIB
 
 # Before Python 3.12, recording lines costs a call for each line, so it has budgets.
 TRACE_EVENTS_PER_TEST = 200_000
@@ -58,3 +67,4 @@ LAST_WORDS = 0.25  # for a test that timed out to say where it was
 START_TIMEOUT = 120.0
 ANSWER_TIMEOUT = 60.0  # past a run's time limit, before the primed process is given up
 CLOSE_TIMEOUT = 30.0
+GIT_TIMEOUT = 60.0

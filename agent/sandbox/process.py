@@ -1,6 +1,7 @@
 """Starts the primed process, hands it runs, and reads what they write."""
 
 import os
+import re
 import secrets
 import selectors
 import socket
@@ -10,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,25 @@ from agent.sandbox.limits import Limits
 from agent.sandbox.primed import wire
 from agent.sandbox.primed.folder import BLOCK, remove
 from agent.sandbox.primed.setup import Setup
+from agent.sandbox.primed.written import REPORT
 from agent.sandbox.project import Snapshot
 from agent.sandbox.report import Ending
+from agent.sandbox.surroundings import PROGRAMS, Surroundings
 
 READ_BYTES = 1 << 16
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+# Python reads these as it starts, so a fork of the primed process can't take them on later.
+READ_AT_START = (
+    *("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PYTHONDEVMODE", "PYTHONHASHSEED"),
+    *("PYTHONIOENCODING", "PYTHONOPTIMIZE", "PYTHONUTF8", "PYTHONWARNINGS", "TZ"),
+)
 
 
 @dataclass(frozen=True)
 class Exit:
     status: int  # negative for a signal
     cut_short: Ending | None
+    left: dict[str, Any] = field(default_factory=dict)  # what a command left in its folders
 
 
 @dataclass
@@ -58,14 +68,20 @@ class PrimedProcess:
     """It lives while our end of its socket is open, so it cleans up even if we are killed."""
 
     def __init__(
-        self, snapshot: Snapshot, environment: Environment, isolation: Isolation, limits: Limits
+        self,
+        snapshot: Snapshot,
+        environment: Environment,
+        surroundings: Surroundings,
+        isolation: Isolation,
+        limits: Limits,
     ) -> None:
         self._limits = limits
         with ExitStack() as resources:
             command = [str(environment.python), "-u", "-B", str(PRIMED / "main.py")]
             if isolation.namespaces:
                 scratch = SCRATCH
-                size = snapshot.size + len(snapshot.entries) * BLOCK + limits.disk_bytes
+                files = len(snapshot.entries) + len(snapshot.extras)
+                size = snapshot.size + files * BLOCK + limits.disk_bytes
                 size += bounds.DISK_BACKSTOP_BYTES
                 command = bubblewrap(environment.readable, int(size)) + command
             else:
@@ -74,7 +90,9 @@ class PrimedProcess:
                 resources.callback(remove, str(scratch))
             # The copy keeps the folder's name, which matters when that folder is a package.
             name = environment.root.name if environment.root else ""
-            self.project_folder = scratch / "copy" / (name or "project")
+            self.project_folder = Path(scratch, "copy", *surroundings.parents, name or "project")
+            variables = _run_variables(environment, surroundings, scratch, self.project_folder)
+            early = {name: variables[name] for name in READ_AT_START if name in variables}
             self._log = resources.enter_context(tempfile.TemporaryFile())
             self._socket, theirs = _socket_pair()
             resources.enter_context(self._socket)
@@ -85,11 +103,12 @@ class PrimedProcess:
                     stdout=subprocess.DEVNULL,
                     stderr=self._log,
                     cwd="/",
-                    env=_variables(environment, scratch),
+                    env=_variables(environment, scratch) | early,
                     start_new_session=True,
                 )
             resources.callback(self._end)
             setup = _setup(snapshot, environment, isolation, limits, scratch, self.project_folder)
+            setup = setup._replace(variables=variables, keeps_cache=bool(surroundings.build_caches))
             self._send(setup._asdict(), [snapshot.fileno()])
             self._receive()
             self._resources = resources.pop_all()
@@ -138,8 +157,9 @@ class PrimedProcess:
                         selector.unregister(key.fd)
             answer = self._receive()
         if any(stream.room < 0 for stream in streams):
-            return Exit(answer["status"], Ending.TOO_MUCH_OUTPUT)
-        return Exit(answer["status"], Ending(answer["ending"]) if answer["ending"] else None)
+            return Exit(answer["status"], Ending.TOO_MUCH_OUTPUT, answer["left"])
+        ending = Ending(answer["ending"]) if answer["ending"] else None
+        return Exit(answer["status"], ending, answer["left"])
 
     def _send(self, message: dict[str, Any], descriptors: list[int]) -> None:
         self._socket.settimeout(bounds.START_TIMEOUT)
@@ -173,11 +193,12 @@ class PrimedProcess:
 
 
 def _variables(environment: Environment, scratch: Path) -> dict[str, str]:
-    """A run's whole environment. Nothing comes from ours."""
+    """Returns the variables that every run has. None of them comes from ours."""
     variables = {
-        "PATH": f"{environment.python.parent}:/usr/local/bin:/usr/bin:/bin",
+        "PATH": f"{scratch}/home{PROGRAMS[1:]}:{environment.python.parent}:{SYSTEM_PATH}",
         "HOME": str(scratch / "home"),
         "TMPDIR": str(scratch / "tmp"),
+        "HOTLOOP_REPORT": str(scratch / REPORT),
         "USER": "sandbox",
         "LANG": "C.UTF-8",
         "GIT_CONFIG_NOSYSTEM": "1",  # it may hold a token, so it can't be read
@@ -187,6 +208,20 @@ def _variables(environment: Environment, scratch: Path) -> dict[str, str]:
     }
     if environment.user_base:
         variables["PYTHONUSERBASE"] = environment.user_base
+    return variables
+
+
+def _run_variables(
+    environment: Environment, surroundings: Surroundings, scratch: Path, project: Path
+) -> dict[str, str]:
+    """Returns the variables of the surroundings, with the project's paths leading to the copy."""
+    variables = {name: str(scratch / "cache" / name) for name in surroundings.build_caches}
+    variables |= surroundings.variables
+    if environment.root:
+        original = re.compile(rf"(?<![\w./-]){re.escape(str(environment.root))}(?![\w.-])")
+        for name, value in variables.items():
+            if not any(Path(value).is_relative_to(path) for path in environment.readable):
+                variables[name] = original.sub(lambda _: str(project), value)
     return variables
 
 
@@ -203,6 +238,7 @@ def _setup(
         project=str(project),
         original=str(environment.root) if environment.root else None,
         entries=snapshot.entries,
+        extras=snapshot.extras,
         readable=[str(path) for path in environment.readable],
         import_folders=list(environment.import_folders),
         **asdict(isolation),

@@ -8,8 +8,10 @@ from pathlib import Path, PurePosixPath
 
 from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, MIB
-from agent.sandbox.primed.folder import EXECUTABLE, FILE, LINK, Entry
+from agent.sandbox.primed.folder import EXECUTABLE, FILE, FOLDER, LINK, Entry
+from agent.sandbox.surroundings import Surroundings
 
+Changes = Mapping[str, bytes | None]  # None deletes a file
 NAME_BYTES = 255  # Linux's limit
 PATH_BYTES = 2048  # half of Linux's limit, which leaves room for the sandbox's own folder
 
@@ -78,10 +80,11 @@ class FolderFiles(Mapping[str, bytes]):
 
 
 class Snapshot:
-    def __init__(self, files: Mapping[str, bytes]) -> None:
+    def __init__(self, files: Mapping[str, bytes], surroundings: Surroundings) -> None:
         modes = files.modes if isinstance(files, FolderFiles) else {}
-        self._folders = _folders_of(map(checked_path, files))
-        _check_no_clash(self._folders.intersection(files))
+        _check_no_clash(_folders_of(map(checked_path, files)).intersection(files))
+        self._folders = _folders_of(files)
+        self.extras: dict[str, Entry] = {}  # from the surroundings
         self.entries: dict[str, Entry] = {}
         self.size = 0
         with tempfile.TemporaryFile() as store:
@@ -90,13 +93,27 @@ class Snapshot:
                 self.size += len(content)
                 _check_size(len(files), self.size)
                 store.write(content)
+            for path, mode, content in _extras(surroundings):
+                if path not in self.entries and path not in self._folders:
+                    self.extras[path] = Entry(mode, self.size, len(content))
+                    self.size += len(content)
+                    store.write(content)
             self._store = os.fdopen(os.dup(store.fileno()), "rb")
 
-    def check_changes(self, changes: Mapping[str, bytes]) -> None:
-        folders = _folders_of(map(checked_path, changes))
-        _check_no_clash({path for path in folders if path in self.entries or path in changes})
-        _check_no_clash(self._folders.intersection(changes))
-        _check_size(len(changes), sum(map(len, changes.values())))
+    def check_changes(self, changes: Changes) -> None:
+        written = {path: data for path, data in changes.items() if data is not None}
+        deleted = set(map(checked_path, changes)).difference(written)
+        for folder in _folders_of(written):
+            entry = self.entries.get(folder) or self.extras.get(folder)
+            if folder in written or (entry and entry.mode != FOLDER and folder not in deleted):
+                _check_no_clash({folder})
+        if clashes := self._folders.intersection(written):
+            _check_no_clash(clashes & _folders_of(self.entries.keys() - deleted))
+        _check_size(len(changes), sum(map(len, written.values())))
+
+    def read(self, path: str) -> bytes:
+        entry = self.entries[path]
+        return os.pread(self.fileno(), entry.size, entry.offset)
 
     def fileno(self) -> int:
         return self._store.fileno()
@@ -107,6 +124,12 @@ class Snapshot:
 
     def close(self) -> None:
         self._store.close()
+
+
+def _extras(surroundings: Surroundings) -> Iterator[tuple[str, int, bytes]]:
+    yield from ((path, FILE, content) for path, content in surroundings.files.items())
+    yield from ((path, LINK, os.fsencode(target)) for path, target in surroundings.links.items())
+    yield from ((path, FOLDER, b"") for path in surroundings.folders)
 
 
 def _folders_of(paths: Iterable[str]) -> set[str]:

@@ -46,7 +46,7 @@ class Failure:
 class TestResult:
     __test__ = False  # not for pytest to collect
 
-    id: str  # pytest's node id
+    id: str  # pytest's node id, or the same form from another runner: path::name
     outcome: Outcome
     failure: Failure | None = None  # for FAILED, ERROR and UNFINISHED
     seconds: float = 0.0
@@ -102,3 +102,12 @@ class ScriptReport:
     exit_code: int | None  # None unless it FINISHED
     output: str  # standard output and standard error, in the order written
     seconds: float
+
+
+@dataclass(frozen=True)
+class CommandReport(ScriptReport):
+    """What a shell line did. In `written`, None stands for a file that it deleted."""
+
+    written: Mapping[str, bytes | None] = field(default_factory=dict)
+    written_complete: bool = True  # False when it wrote more than a report keeps
+    runner_report: str = ""  # what it wrote to the file that $HOTLOOP_REPORT names

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import secrets
+import shutil
 import sys
 import threading
 import time
@@ -17,10 +18,11 @@ from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation, best_isolation
 from agent.sandbox.limits import Limits
 from agent.sandbox.output import Output
-from agent.sandbox.process import Exit, PrimedProcess
-from agent.sandbox.project import FolderFiles, Snapshot, checked_path
-from agent.sandbox.report import Ending, ScriptReport, TestReport
+from agent.sandbox.process import SYSTEM_PATH, Exit, PrimedProcess
+from agent.sandbox.project import Changes, FolderFiles, Snapshot, checked_path
+from agent.sandbox.report import CommandReport, Ending, ScriptReport, TestReport
 from agent.sandbox.results import Results, explain
+from agent.sandbox.surroundings import PROGRAMS, Surroundings
 
 
 class Sandbox:
@@ -28,11 +30,11 @@ class Sandbox:
 
     `python` is the interpreter of the project's environment, by default our own. `root` is the
     folder that the files came from: what the environment would import from there, it imports
-    from the copy.
+    from the copy. `surroundings` adds variables, toolchains and dependencies.
 
-    Every run starts from those files plus its own `changes`. Runs of one sandbox take turns.
-    `stop` ends a run from another thread, `on_output` gets its output as it is written, and
-    `timeout` stands in for `limits.seconds`.
+    Every run starts from those files plus its own `changes`, in which None deletes a file. Runs of
+    one sandbox take turns. `stop` ends a run from another thread, `on_output` gets its output as
+    it is written, and `timeout` stands in for `limits.seconds`.
     """
 
     def __init__(
@@ -43,13 +45,15 @@ class Sandbox:
         root: str | os.PathLike[str] | None = None,
         limits: Limits | None = None,
         isolation: Isolation | None = None,
+        surroundings: Surroundings | None = None,
     ) -> None:
+        self._surroundings = surroundings or Surroundings()
         self.limits = limits or Limits()
         self.isolation = isolation or best_isolation()
         self._environment = inspect_environment(
-            python or sys.executable, Path(root).resolve() if root else None
+            python or sys.executable, Path(root).resolve() if root else None, self._surroundings
         )
-        self._snapshot = Snapshot(files)
+        self._snapshot = Snapshot(files, self._surroundings)
         self._process: PrimedProcess | None = None
         self._turn = threading.Lock()
 
@@ -62,10 +66,18 @@ class Sandbox:
         python: str | os.PathLike[str] | None = None,
         limits: Limits | None = None,
         isolation: Isolation | None = None,
+        surroundings: Surroundings | None = None,
     ) -> Self:
         """Copies `paths` from `root` now, keeping executable bits and symbolic links."""
         files = FolderFiles(Path(root), paths)
-        return cls(files, python=python, root=root, limits=limits, isolation=isolation)
+        return cls(
+            files,
+            python=python,
+            root=root,
+            limits=limits,
+            isolation=isolation,
+            surroundings=surroundings,
+        )
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
@@ -82,10 +94,32 @@ class Sandbox:
             self._end_process()
             self._snapshot.close()
 
+    @property
+    def python(self) -> Path:
+        return self._environment.python
+
+    def paths(self, changes: Changes) -> set[str]:
+        """Returns the paths of the project's files, once `changes` are applied."""
+        deleted = {path for path, content in changes.items() if content is None}
+        return {*self._snapshot.entries, *changes} - deleted
+
+    def read(self, path: str, changes: Changes) -> bytes:
+        """Returns the content of one of `paths(changes)`."""
+        return changes[path] or b"" if path in changes else self._snapshot.read(path)
+
+    def has_program(self, name: str) -> bool:
+        """Returns whether a run would find a program of this name on its PATH."""
+        if f"{PROGRAMS}/{name}" in self._surroundings.links:
+            return True
+        found = shutil.which(name, path=f"{self._environment.python.parent}:{SYSTEM_PATH}")
+        readable = self._environment.readable
+        return found is not None and any(map(Path(found).resolve().is_relative_to, readable))
+
     def run_tests(
         self,
-        changes: Mapping[str, bytes] | None = None,
+        changes: Changes | None = None,
         *,
+        arguments: Sequence[str] = (),
         tests: Iterable[str] | None = None,
         fail_fast: bool = False,
         record_lines: bool = False,
@@ -93,7 +127,7 @@ class Sandbox:
         stop: threading.Event | None = None,
         on_output: Callable[[str], None] | None = None,
     ) -> TestReport:
-        """Runs pytest with the project's own settings.
+        """Runs pytest with the project's own settings, and with `arguments` on its command line.
 
         `tests` narrows the run to those node ids, in the suite's own order; an id may also name
         a folder, a file or a class. `record_lines` fills in each result's `lines`.
@@ -106,6 +140,7 @@ class Sandbox:
         results = Results(secrets.token_hex(8), wanted)
         job = {
             "kind": "tests",
+            "arguments": list(arguments),
             "tests": wanted,
             "fail_fast": fail_fast,
             "record_lines": record_lines,
@@ -121,7 +156,7 @@ class Sandbox:
     def run_script(
         self,
         path: str,
-        changes: Mapping[str, bytes] | None = None,
+        changes: Changes | None = None,
         *,
         arguments: Sequence[str] = (),
         stdin: bytes = b"",
@@ -130,7 +165,7 @@ class Sandbox:
         on_output: Callable[[str], None] | None = None,
     ) -> ScriptReport:
         """Runs `python path arguments…` in the project's folder, on a fresh interpreter."""
-        if checked_path(path) not in self._snapshot.entries and path not in (changes or {}):
+        if checked_path(path) not in self.paths(changes or {}):
             raise SandboxError("bad_path", f"The project has no file {path!r} to run.")
         limits = self._limits_for(timeout)
         job = {
@@ -144,20 +179,63 @@ class Sandbox:
         exit_code = end.status if ending is Ending.FINISHED else None
         return ScriptReport(ending, explain(ending, end.status, limits), exit_code, output, seconds)
 
+    def run_command(
+        self,
+        command: str,
+        changes: Changes | None = None,
+        *,
+        timeout: float | None = None,
+        stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> CommandReport:
+        """Runs a shell line in the project's folder, with no input."""
+        encoded = command.encode(errors="replace")
+        if b"\0" in encoded or len(encoded) > bounds.COMMAND_BYTES:
+            raise SandboxError(
+                "too_large" if b"\0" not in encoded else "bad_path",
+                f"A command may have {bounds.COMMAND_BYTES:,} bytes, and none of them NUL.",
+            )
+        limits = self._limits_for(timeout)
+        job = {
+            "kind": "command",
+            "command": encoded.decode(),
+            "written_files": bounds.WRITTEN_FILES,
+            "written_bytes": bounds.WRITTEN_BYTES,
+            "report_bytes": bounds.RUNNER_REPORT_BYTES,
+        }
+        end, output, seconds = self._run(job, changes or {}, limits, stop, on_output, None)
+        ending = end.cut_short or (Ending.CRASHED if end.status < 0 else Ending.FINISHED)
+        return CommandReport(
+            ending,
+            explain(ending, end.status, limits),
+            end.status if ending is Ending.FINISHED else None,
+            output,
+            seconds,
+            written={
+                path: None if text is None else text.encode("latin-1")
+                for path, text in end.left["written"].items()
+            },
+            written_complete=end.left["written_complete"],
+            runner_report=end.left["report"],
+        )
+
     def _limits_for(self, timeout: float | None) -> Limits:
         return self.limits if timeout is None else dataclasses.replace(self.limits, seconds=timeout)
 
     def _run(
         self,
         job: dict[str, Any],
-        changes: Mapping[str, bytes],
+        changes: Changes,
         limits: Limits,
         stop: threading.Event | None,
         on_output: Callable[[str], None] | None,
         on_results: Callable[[bytes], None] | None,
     ) -> tuple[Exit, str, float]:
         self._snapshot.check_changes(changes)
-        job["changes"] = {path: content.decode("latin-1") for path, content in changes.items()}
+        job["changes"] = {
+            path: None if content is None else content.decode("latin-1")
+            for path, content in changes.items()
+        }
         job["seconds"] = limits.seconds
         with self._turn:
             process = self._started()
@@ -177,7 +255,7 @@ class Sandbox:
             self._end_process()
         if self._process is None:
             self._process = PrimedProcess(
-                self._snapshot, self._environment, self.isolation, self.limits
+                self._snapshot, self._environment, self._surroundings, self.isolation, self.limits
             )
         return self._process
 

@@ -2,11 +2,14 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent import limits
 from agent.errors import AgentError
+from agent.workspace import secrets
 from agent.workspace.ignored import ignored_paths
 from agent.workspace.interpreter import is_environment
 from agent.workspace.source import Source
@@ -17,6 +20,39 @@ NEVER_COPIED = frozenset(
 )
 # Builds leave these among the sources, ignored by git, and imports need them.
 BUILT = (".py", ".so")
+# Editors and tools keep these for themselves. No test needs them when git ignores them.
+TOOLS_OWN = frozenset(
+    {
+        *(
+            ".DS_Store",
+            ".cache",
+            ".coverage",
+            ".direnv",
+            ".gradle",
+            ".idea",
+            ".next",
+            ".nyc_output",
+        ),
+        *(".parcel-cache", ".pixi", ".terraform", ".turbo", ".vscode", "_build", "coverage"),
+        "htmlcov",
+    }
+)
+# What git ignores is copied within these bounds, as every run of the tests must restore it.
+IGNORED_FILES = 5000
+IGNORED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a project's folder holds. The path of a folder has no slash at its end."""
+
+    version: Version
+    secrets: Mapping[str, frozenset[str]]  # each withheld file, and the variables that it sets
+    data: tuple[str, ...] = ()  # files that git ignores, which only the tests get
+    empty_folders: tuple[str, ...] = ()
+    node_modules: tuple[str, ...] = ()
+    too_large: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # a sentence for each thing left out that the tests could miss
 
 
 @dataclass(frozen=True)
@@ -26,56 +62,129 @@ class _File:
     editable: bool
 
 
-def read_folder(root: Path) -> tuple[Version, tuple[str, ...]]:
-    """Also returns a sentence for each thing left out that the tests could miss."""
+def read_folder(root: Path) -> Contents:
     if not root.is_dir():
         problem = "is a file. Name the project's folder" if root.exists() else "doesn't exist"
         raise AgentError(f"{root} {problem}.")
     if not os.access(root, os.R_OK | os.X_OK):
         raise AgentError(f"{root} can't be read: permission denied.")
-    walk = _Walk(root)
+    walk = _Walk(root, ignored_paths(root))
     files = walk.files_in("")
     _check_size(root, files)
-    sources = {}
-    for file in (file for file in files if file.editable):
-        try:
-            source = Source.decode(file.path, (root / file.path).read_bytes())
-        except OSError as error:
-            raise AgentError(f"{root / file.path} can't be read: {error.strerror}.") from None
-        if source:
+    sources, paths = {}, set()
+    for file in files:
+        content = walk.read(file.path, whole=file.editable)
+        if content is None:
+            continue
+        paths.add(file.path)
+        if file.editable and (source := Source.decode(file.path, content)):
             sources[file.path] = source
-        elif file.path.endswith(".py"):
+        elif file.editable and file.path.endswith(".py"):
             walk.notes.append(
                 f"{file.path} can't be edited: it has NUL bytes, or isn't valid in its encoding."
             )
-    return Version(sources, frozenset(file.path for file in files)), tuple(walk.notes)
+    data = walk.ignored_data()
+    return Contents(
+        Version(sources, frozenset(paths)),
+        walk.secrets,
+        tuple(data),
+        tuple(walk.empty_folders),
+        tuple(walk.node_modules),
+        tuple(walk.too_large),
+        tuple(walk.notes),
+    )
 
 
+@dataclass
 class _Walk:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._ignored = ignored_paths(root)
-        self.notes: list[str] = []
+    """The path of a folder that it walks is empty, or ends in a slash. It follows no link."""
+
+    root: Path
+    ignored: frozenset[str]
+    put_off: list[str] = field(default_factory=list)  # ignored files and folders
+    secrets: dict[str, frozenset[str]] = field(default_factory=dict)
+    empty_folders: list[str] = field(default_factory=list)
+    node_modules: list[str] = field(default_factory=list)
+    too_large: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def files_in(self, folder: str) -> list[_File]:
-        """`folder` is empty or ends in a slash. Links are listed, and never followed."""
         files = []
-        with os.scandir(self._root / folder) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                path = folder + entry.name
-                if entry.name in NEVER_COPIED:
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    files += self._folder(f"{path}/")
-                elif (entry.is_symlink() or entry.is_file()) and (file := self._file(path, entry)):
-                    files.append(file)
+        for path, entry in self._entries(folder):
+            if entry.is_dir(follow_symlinks=False):
+                files += self._folder(f"{path}/")
+            elif file := self._file(path, entry):
+                files.append(file)
+        if folder and not files:
+            self.empty_folders.append(folder[:-1])
         return files
 
+    def read(self, path: str, *, whole: bool = False, ignored: bool = False) -> bytes | None:
+        """Returns a file's content or the start of it, or None if the file holds secrets."""
+        file = self.root / path
+        if file.is_symlink():
+            return b""
+        try:
+            with file.open("rb") as opened:
+                content = opened.read(-1 if whole else secrets.HEAD_BYTES)
+        except OSError as error:
+            raise AgentError(f"{file} can't be read: {error.strerror}.") from None
+        if secrets.holds_secrets(path, content, ignored=ignored or path in self.ignored):
+            self.secrets[path] = secrets.variables_set_by(path, content)
+            return None
+        return content
+
+    def ignored_data(self) -> list[str]:
+        """Returns the files that git ignores, from the smallest part on, while they fit."""
+        parts = {part: self._ignored_files(part) for part in self.put_off}
+        kept: list[str] = []
+        room = IGNORED_BYTES
+        for part, sizes in sorted(parts.items(), key=lambda item: sum(item[1].values())):
+            if len(kept) + len(sizes) > IGNORED_FILES or sum(sizes.values()) > room:
+                self.too_large.append(part)
+                self.notes.append(f"Left out {part}, which git ignores and is too large to copy.")
+            else:
+                kept += (path for path in sizes if self.read(path, ignored=True) is not None)
+                room -= sum(sizes.values())
+        left_out = tuple(self.too_large)
+        self.empty_folders = [f for f in self.empty_folders if not f"{f}/".startswith(left_out)]
+        return kept
+
+    def _ignored_files(self, part: str) -> dict[str, int]:
+        """Returns each file's size. It stops once there are too many to copy."""
+        if not part.endswith("/"):
+            return {part: (self.root / part).lstat().st_size}
+        sizes: dict[str, int] = {}
+        folders = [part]
+        while folders and len(sizes) <= IGNORED_FILES:
+            folder = folders.pop()
+            self.empty_folders.append(folder[:-1])
+            with suppress(OSError):
+                for path, entry in self._entries(folder):
+                    if entry.is_dir(follow_symlinks=False):
+                        folders += [] if _is_generated(self.root / path) else [f"{path}/"]
+                    elif os.access(entry, os.R_OK):
+                        sizes[path] = entry.stat(follow_symlinks=False).st_size
+        return sizes
+
+    def _entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Yields the folders, files and links in a folder."""
+        with os.scandir(self.root / folder) as found:
+            entries = sorted(found, key=lambda entry: entry.name)
+        for entry in entries:
+            if entry.name == "node_modules":
+                self.node_modules.append(folder + entry.name)
+            plain = entry.is_symlink() or entry.is_file() or entry.is_dir()
+            if plain and entry.name not in NEVER_COPIED:
+                yield folder + entry.name, entry
+
     def _folder(self, path: str) -> list[_File]:
-        folder = self._root / path
-        is_cache = os.path.lexists(folder / "CACHEDIR.TAG")
-        is_metadata = path.endswith(".egg-info/")  # a package may read its own version from it
-        if (path in self._ignored and not is_metadata) or is_cache or is_environment(folder):
+        folder = self.root / path
+        if _is_generated(folder):
+            return []
+        # A package may read its own version from its metadata.
+        if path in self.ignored and not path.endswith(".egg-info/"):
+            self._put_off(path)
             return []
         if not os.access(folder, os.R_OK | os.X_OK):
             self.notes.append(f"Left out {path}, which can't be read.")
@@ -83,24 +192,43 @@ class _Walk:
         files = self.files_in(path)
         size = sum(file.size for file in files)
         is_large = len(files) > limits.DATA_FOLDER_FILES or size > limits.DATA_BYTES
-        if is_large and not any(file.path.endswith(".py") for file in files):
-            self.notes.append(f"Left out {path}, which has no Python and {_amount(files)}.")
+        if is_large and not any(_is_code(file.path) for file in files):
+            self.too_large.append(path)
+            self.notes.append(f"Left out {path}, which has no code and {_amount(files)}.")
             return []
         return files
 
     def _file(self, path: str, entry: os.DirEntry[str]) -> _File | None:
-        ignored = path in self._ignored
+        ignored = path in self.ignored
         if ignored and not path.endswith(BUILT):
+            if os.access(entry, os.R_OK):
+                self._put_off(path)
             return None
         if entry.is_symlink():
             return _File(path, 0, editable=False)
         size = entry.stat().st_size
-        if size > limits.DATA_BYTES or not os.access(entry, os.R_OK):
-            why = f"has {size >> 20:,} MiB" if size > limits.DATA_BYTES else "can't be read"
-            self.notes.append(f"Left out {path}, which {why}.")
+        if size > limits.DATA_BYTES:
+            self.too_large.append(path)
+            self.notes.append(f"Left out {path}, which has {size >> 20:,} MiB.")
             return None
-        most = limits.EDITABLE_CODE_BYTES if path.endswith(".py") else limits.EDITABLE_TEXT_BYTES
+        if not os.access(entry, os.R_OK):
+            self.notes.append(f"Left out {path}, which can't be read.")
+            return None
+        most = limits.EDITABLE_CODE_BYTES if _is_code(path) else limits.EDITABLE_TEXT_BYTES
         return _File(path, size, editable=size <= most and not ignored and path.isprintable())
+
+    def _put_off(self, path: str) -> None:
+        if path.rstrip("/").rpartition("/")[2] not in TOOLS_OWN:
+            self.put_off.append(path)
+
+
+def _is_generated(folder: Path) -> bool:
+    """Returns whether the folder is a cache or a Python environment."""
+    return os.path.lexists(folder / "CACHEDIR.TAG") or is_environment(folder)
+
+
+def _is_code(path: str) -> bool:
+    return path.rpartition(".")[2] in secrets.CODE
 
 
 def _check_size(root: Path, files: list[_File]) -> None:

@@ -1,21 +1,32 @@
 """What a run is given: the files as they were when it began, and how to test them."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from agent import limits
+from agent.checks.runners import Runner, find_runner
 from agent.errors import AgentError
-from agent.sandbox import Sandbox
-from agent.workspace.folder import read_folder
+from agent.sandbox import Failure, Isolation, Sandbox, Surroundings, TestReport, best_isolation
+from agent.sandbox.causes import Differences
+from agent.sandbox.limits import TOOLCHAIN_LIMITS
+from agent.sandbox.shell.node_modules import node_modules
+from agent.sandbox.shell.repository import repository
+from agent.sandbox.shell.toolchains import programs, toolchains
+from agent.sandbox.shell.variables import AMBIENT, THE_SANDBOXS_OWN, runner_variables
+from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter
+from agent.workspace.secrets import holds_secrets, variables_set_by
 from agent.workspace.source import Source
 from agent.workspace.version import Version, is_inside
 
 Location = str | os.PathLike[str]
+SECRETS_NAMED = 5  # in the note that says which were left out
 
 
 @dataclass(frozen=True)
@@ -27,10 +38,23 @@ class Project:
     root: Path | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)  # when there is no root
     notes: tuple[str, ...] = ()  # for the user: what was left out
+    test_command: str = ""  # empty to find it from the files
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the tests get
+    contents: Contents | None = None  # what was found besides the version
+    isolation: Isolation | None = None  # by default the best that the machine offers
 
     def __post_init__(self) -> None:
         if not self.test_seconds > 0:
             raise AgentError(f"The tests' time must be more than 0, and is {self.test_seconds}.")
+        if "\0" in self.test_command:
+            raise AgentError("The test command can't hold a NUL character.")
+        for name, value in self.variables.items():
+            if not re.fullmatch(r"[^=\0]+", name) or "\0" in value:
+                raise AgentError(
+                    f"{name!r} can't be passed: give a variable as NAME or NAME=VALUE."
+                )
+            if name in THE_SANDBOXS_OWN:
+                raise AgentError(f"{name} can't be passed, as the sandbox has its own.")
 
     @classmethod
     def from_files(
@@ -39,16 +63,31 @@ class Project:
         *,
         python: Location | None = None,
         test_seconds: float = limits.FILES_TEST_SECONDS,
+        test_command: str = "",
     ) -> Self:
         """`files` maps relative paths to contents. `python` runs the tests, by default our own."""
         contents = {path: _encoded(path, text) for path, text in files.items()}
+        secrets = {
+            path: variables_set_by(path, data)
+            for path, data in contents.items()
+            if holds_secrets(path, data)
+        }
+        contents = {path: data for path, data in contents.items() if path not in secrets}
         sources = {
             path: source
             for path, data in contents.items()
             if (source := Source.decode(path, data, "" if data is files[path] else "utf-8"))
         }
         version = Version(sources, frozenset(contents))
-        return cls(version, Path(python or sys.executable), test_seconds, files=contents)
+        return cls(
+            version,
+            Path(python or sys.executable),
+            test_seconds,
+            files=contents,
+            notes=_secrets_note(secrets),
+            test_command=test_command,
+            contents=Contents(version, secrets),
+        )
 
     @classmethod
     def from_folder(
@@ -58,22 +97,89 @@ class Project:
         python: Location | None = None,
         tests: Sequence[str] = (),
         test_seconds: float = limits.FOLDER_TEST_SECONDS,
+        test_command: str = "",
+        variables: Mapping[str, str] | None = None,
     ) -> Self:
-        """`python` is by default the project's own. `tests` narrows the suite to those pytest ids,
-        files or folders, and `test_seconds` bounds one run of it.
+        """`python` is by default the project's own. `tests` narrows the suite to those ids,
+        files or folders, and `test_seconds` bounds one run of it. The tests get `variables`, and
+        those of our own that configure a test runner.
         """
         root = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path raises for ~nobody
-        version, notes = read_folder(root)
+        contents = read_folder(root)
         interpreter = Path(python).expanduser() if python else find_interpreter(root)
         chosen = tuple(
             test.removeprefix(f"{root}/").removeprefix("./").rstrip("/") for test in tests
         )
-        return cls(version, interpreter, test_seconds, chosen, root, notes=notes)
+        return cls(
+            contents.version,
+            interpreter,
+            test_seconds,
+            chosen,
+            root,
+            notes=contents.notes + _secrets_note(contents.secrets),
+            test_command=test_command,
+            variables={**runner_variables(), **(variables or {})},
+            contents=contents,
+        )
+
+    @cached_property
+    def runner(self) -> Runner:
+        return find_runner(self.version, self.test_command)
+
+    @property
+    def withheld(self) -> frozenset[str]:
+        """The paths that exist and are not in the version, which a change must not write over."""
+        return frozenset({*self._found.secrets, *self._found.data})
 
     def open_sandbox(self) -> Sandbox:
+        tools = toolchains(self.version.paths, owners_project=self.root is not None)
         if self.root is None:
-            return Sandbox(self.files, python=self.python)
-        return Sandbox.from_folder(self.root, sorted(self.version.paths), python=self.python)
+            return Sandbox(
+                self.files, python=self.python, isolation=self.isolation, surroundings=tools
+            )
+        paths = self.version.paths.union(self._found.data)
+        git = repository(self.root, paths, self.version.sources)
+        packages = node_modules(self.root, self._found.node_modules, len(git.parents))
+        own = Surroundings(self.variables, folders=self._found.empty_folders)
+        return Sandbox.from_folder(
+            self.root,
+            sorted(paths),
+            python=self.python,
+            limits=None if self.runner.is_pytest else TOOLCHAIN_LIMITS,
+            isolation=self.isolation,
+            surroundings=self._test_program() | tools | git | packages | own,
+        )
+
+    def sandbox_cause(self, report: TestReport, failure: Failure) -> str | None:
+        """Returns a sentence if the failure is the sandbox's doing, and not the code's."""
+        # A visitor must not learn even the names of the owner's variables.
+        in_shell = {name for name in os.environ if self.root and not AMBIENT.fullmatch(name)}
+        passed = THE_SANDBOXS_OWN.union(self.variables)
+        return Differences(
+            self.version.sources,
+            self.isolation or best_isolation(),
+            frozenset(in_shell - passed),
+            {path: names - passed for path, names in self._found.secrets.items()},
+            self._found.too_large,
+        ).cause(report, failure)
+
+    @property
+    def _found(self) -> Contents:
+        return self.contents or Contents(self.version, {})
+
+    def _test_program(self) -> Surroundings:
+        """Returns the program that the test command starts, unless Python's environment has it."""
+        name = self.runner.name.split()[0]
+        is_ours = "/" in name or self.runner.is_pytest or name.startswith("python")
+        return programs([] if is_ours or self.python.with_name(name).exists() else [name])
+
+
+def _secrets_note(secrets: Mapping[str, object]) -> tuple[str, ...]:
+    if not secrets:
+        return ()
+    more = len(secrets) - SECRETS_NAMED
+    names = ", ".join(sorted(secrets)[:SECRETS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return (f"Left out {names}, which may hold secrets.",)
 
 
 def _encoded(path: str, text: str | bytes) -> bytes:

@@ -36,7 +36,10 @@ def become_run(
         os.dup2(pipes.results, RESULTS, inheritable=False)
         os.closerange(RESULTS + 1, os.sysconf("SC_OPEN_MAX"))
         os.chdir(setup.project)
+        os.environ.update(setup.variables)
         imports.enter_project(setup)
+        if job["kind"] == "command":
+            _run_command(job["command"])
         if job["kind"] == "script":
             _run_script(job)
         from .plugin import run_pytest
@@ -63,6 +66,13 @@ def _step_inside(setup: Setup, shared_user: bool, supervisor: socket.socket) -> 
         wire.send(supervisor, {"error": str(error)})
         raise
     wire.send(supervisor, {}, [] if listener is None else [listener])
+
+
+def _run_command(command: str) -> NoReturn:
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and a shell would inherit that
+        signal.signal(ignored, signal.SIG_DFL)
+    shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
+    os.execv(shell, [shell, "-c", "--", command])
 
 
 def _run_script(job: dict[str, Any]) -> NoReturn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import traceback
 from collections.abc import Iterable
 from os.path import normpath  # bound now, as a test may patch the module
@@ -33,6 +34,18 @@ class Describer:
             **self._described(_message(error), places),
             "exception": "MemoryError" if isinstance(error, MemoryError) else type(error).__name__,
             "missing_module": missing[-1] if missing else None,
+        }
+
+    def printed(self, text: str) -> dict[str, Any]:
+        """Describes an exception of which only the printed traceback is left."""
+        found = re.findall(r'File "(.+)", line (\d+)(?:, in (.+))?', text)
+        places = [(file, int(line), name or "<module>") for file, line, name in found]
+        last = re.findall(r"^([\w.]+)(:.*)?$", text.rpartition('  File "')[2], re.MULTILINE)
+        missing = re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", text)
+        return {
+            **self._described("".join(last[0]) if last else text, places),
+            "exception": last[0][0].rpartition(".")[2] if last else None,
+            "missing_module": missing and missing[1],
         }
 
     def stack(self, frame: FrameType | None) -> dict[str, Any]:

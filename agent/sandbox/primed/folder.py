@@ -1,14 +1,15 @@
 """The scratch folder: puts it back to the pristine project, applies changes and measures it."""
 
 # Paths are strings here: these loops visit every file on every run, and Path is much slower.
-# ruff: noqa: PTH101, PTH102, PTH103, PTH108, PTH115, PTH119, PTH120, PTH123, PTH211
+# ruff: noqa: PTH101, PTH102, PTH103, PTH106, PTH108, PTH115, PTH119, PTH120, PTH123, PTH211
 
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -33,7 +34,15 @@ class Scratch:
         # pytest looks upwards for its settings, and this keeps it from looking outside.
         self._files[f"{setup.scratch}/pytest.ini"] = Entry(FILE, 0, 0)
         self._folders = {setup.scratch}
+        self._cache = f"{setup.scratch}/cache" if setup.keeps_cache else None
         leaves = [f"{setup.scratch}/{name}" for name in ("home", "shm", "tmp")]
+        for name, fields in setup.extras.items():
+            start = f"{setup.scratch}/home" if name.startswith("~/") else setup.project
+            path = os.path.normpath(f"{start}/{name.removeprefix('~/')}")
+            if fields[0] == FOLDER:
+                leaves.append(path)
+            else:
+                self._files[path] = Entry(*fields)
         for folder in (*leaves, setup.project, *map(os.path.dirname, self._files)):
             while folder not in self._folders:
                 self._folders.add(folder)
@@ -48,18 +57,31 @@ class Scratch:
             if os.lstat(folder).st_mode != FOLDER:
                 os.chmod(folder, stat.S_IMODE(FOLDER))
             for item in list(os.scandir(folder)):
-                if item.path in self._folders and item.is_dir(follow_symlinks=False):
+                stays = item.path in self._folders or item.path == self._cache
+                if stays and item.is_dir(follow_symlinks=False):
                     continue
                 if item.path in self._files and self._is_intact(item):
                     intact.add(item.path)
                 else:
                     remove(item.path)
         for path, entry in self._files.items():
-            if path not in intact and (with_project or not path.startswith(self._setup.project)):
-                _create(path, entry.mode, os.pread(self._snapshot, entry.size, entry.offset))
+            if path not in intact and (
+                with_project or os.path.dirname(path) == self._setup.scratch
+            ):
+                _create(path, entry.mode, self._content(entry))
 
-    def apply(self, changes: Mapping[str, bytes]) -> None:
+    def drop_cache(self) -> None:
+        if self._cache:
+            remove(self._cache)
+
+    def apply(self, changes: Mapping[str, bytes | None]) -> dict[str, bytes | None]:
+        """Returns the changes by the path that each one reached, once links were followed."""
+        applied: dict[str, bytes | None] = {}
+        for name in (name for name, content in changes.items() if content is None):
+            applied[self._delete(f"{self._setup.project}/{name}")] = None
         for name, content in changes.items():
+            if content is None:
+                continue
             path = os.path.realpath(f"{self._setup.project}/{name}")
             if not path.startswith(self._setup.project + "/"):  # a link that leaves the project
                 path = f"{self._setup.project}/{name}"
@@ -67,12 +89,42 @@ class Scratch:
             remove(path)
             executable = path in self._files and self._files[path].mode == EXECUTABLE
             _create(path, EXECUTABLE if executable else FILE, content)
+            applied[path] = content
+        return applied
+
+    def contents(self, applied: Mapping[str, bytes | None]) -> dict[str, Callable[[], bytes]]:
+        """Returns a reader for each regular file that the project has once changes are applied."""
+        readers: dict[str, Callable[[], bytes]] = {
+            path: functools.partial(self._content, entry)
+            for path, entry in self._files.items()
+            if entry.mode != LINK and path.startswith(self._setup.project + "/")
+            if path not in applied
+        }
+        for path, content in applied.items():
+            if content is not None:
+                readers[path] = functools.partial(bytes, content)
+        return readers
+
+    def _delete(self, path: str) -> str:
+        """Removes a file or link, and the folders that this empties. Returns its real path."""
+        folder = os.path.realpath(os.path.dirname(path))
+        path = f"{folder}/{os.path.basename(path)}"
+        if path.startswith(self._setup.project + "/"):
+            with suppress(OSError):  # it is not there, or a folder still holds something
+                os.unlink(path)
+                while folder != self._setup.project:
+                    os.rmdir(folder)
+                    folder = os.path.dirname(folder)
+        return path
+
+    def _content(self, entry: Entry) -> bytes:
+        return os.pread(self._snapshot, entry.size, entry.offset)
 
     def _is_intact(self, item: os.DirEntry[str]) -> bool:
         entry, found = self._files[item.path], item.stat(follow_symlinks=False)
         if (found.st_mode, found.st_size, found.st_nlink) != (entry.mode, entry.size, 1):
             return False
-        content = os.pread(self._snapshot, entry.size, entry.offset)
+        content = self._content(entry)
         if entry.mode == LINK:
             return os.fsencode(os.readlink(item.path)) == content
         with open(item.path, "rb", buffering=0) as file:

@@ -33,12 +33,15 @@ def pytest_main(project: str, options: list[str], plugins: list[object]) -> int:
 
 
 def run_pytest(setup: Setup, job: dict[str, Any], channel: int, last_words_signal: int) -> int:
-    steering = Steering(setup.project, [*setup.entries, *job["changes"]], job["tests"])
+    files = [
+        path for path, content in {**setup.entries, **job["changes"]}.items() if content is not None
+    ]
+    steering = Steering(setup.project, files, job["tests"])
     reporter = Reporter(setup.project, job, channel)
     signal.signal(last_words_signal, reporter.say_last_words)
     options = ["--tb=short", "--continue-on-collection-errors", f"--maxfail={job['fail_fast']:d}"]
     try:
-        status = pytest_main(setup.project, options, [steering, reporter])
+        status = pytest_main(setup.project, [*job["arguments"], *options], [steering, reporter])
     except BaseException as error:
         reporter.interrupted(error)
         raise

@@ -11,6 +11,7 @@ class Setup(NamedTuple):
     project: str  # the copy, inside it
     original: str | None
     entries: Mapping[str, tuple[int, int, int]]
+    extras: Mapping[str, tuple[int, int, int]]  # their paths may begin with ~/ or ../
     readable: list[str]
     import_folders: list[str]
     namespaces: bool
@@ -32,3 +33,6 @@ class Setup(NamedTuple):
     compiled_bytes: int
     watch_interval: float
     last_words: float
+
+    variables: Mapping[str, str] = {}  # that each run adds to the primed process's own
+    keeps_cache: bool = False  # whether the folder `cache` outlasts a run

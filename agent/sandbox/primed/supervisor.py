@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import child, family, folder, walls, wire
+from . import child, family, folder, walls, wire, written
 from .bytecode import Bytecode
 from .priming import prime
 from .setup import Setup
@@ -62,11 +62,15 @@ class Supervisor:
         wire.send(self._owner, {"ready": True})
         while True:
             job, descriptors = wire.receive(self._owner)
-            self._scratch.apply(
-                {path: text.encode("latin-1") for path, text in job["changes"].items()}
+            changes = job["changes"].items()
+            applied = self._scratch.apply(
+                {path: None if text is None else text.encode("latin-1") for path, text in changes}
             )
-            wire.send(self._owner, self._run(job, descriptors))
+            answer = self._run(job, descriptors)
+            wire.send(self._owner, {**answer, "left": self._left(job, applied)})
             # While the owner is busy with the answer.
+            if answer["ending"] == "out_of_disk":
+                self._scratch.drop_cache()
             self._scratch.restore()
             self._bytecode.catch_up(lambda: bool(select.select([self._owner], [], [], 0)[0]))
 
@@ -84,6 +88,14 @@ class Supervisor:
             os.close(descriptor)
         ending = ending or self._watchdog.over_on_disk(running=False)
         return {"status": statuses[first], "ending": ending}
+
+    def _left(self, job: dict[str, Any], applied: dict[str, bytes | None]) -> dict[str, Any]:
+        """Returns what a command left behind: its report, and the files that it wrote."""
+        if job["kind"] != "command":
+            return {}
+        files, complete = written.written_files(self._setup, self._scratch.contents(applied), job)
+        report = written.report(self._setup, job["report_bytes"])
+        return {"written": files, "written_complete": complete, "report": report}
 
     def _fork(self, job: dict[str, Any], output: int, results: int) -> tuple[int, list[int]]:
         """Returns once the run is behind its walls: its first process, and any listener."""
