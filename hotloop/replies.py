@@ -78,7 +78,7 @@ class CallDelta:
 
 @dataclass(frozen=True, kw_only=True)
 class Delta:
-    """The next piece of a reply. A run's says which reply it is of, and what that rewrites."""
+    """The next piece of a reply. A run's says which reply it is of, and what that is for."""
 
     seq: int
     text: str
@@ -127,6 +127,8 @@ class RunDone:
     diff: str
     files: dict[str, str]
     stats: RunStats
+    deleted: tuple[str, ...] = ()
+    evidence: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +156,8 @@ def read_reply(frame: dict[str, Any], *, is_run: bool) -> Reply | Failure | None
     """None for a type that a later version added."""
     if frame["type"] == "done":
         if is_run:
-            return _build(RunDone, frame | {"stats": _build(RunStats, frame["stats"])})
+            stats, deleted = _build(RunStats, frame["stats"]), tuple(frame.get("deleted", ()))
+            return _build(RunDone, frame | {"stats": stats, "deleted": deleted})
         return _build(Done, frame | {"stats": _build(Stats, frame["stats"])})
     if frame["type"] == "step" and frame.get("stats"):
         return _build(Step, frame | {"stats": _build(Stats, frame["stats"])})

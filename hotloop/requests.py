@@ -79,10 +79,31 @@ class Requests(ABC, Generic[S]):
         return self._ask("edit", text=text, instruction=instruction, path=path, **options)
 
     def run(
-        self, files: Mapping[str, str], task: str = "", *, test_seconds: int | None = None
+        self,
+        files: Mapping[str, str] | None = None,
+        task: str = "",
+        *,
+        test_seconds: int | None = None,
+        test_command: str = "",
+        edit_tests: bool = False,
+        may_delete: bool = False,
+        continues: str | None = None,
     ) -> S:
-        """The agent's work on these files. Without a task, it makes their tests pass."""
-        return self._ask("run", files=dict(files), task=task, test_seconds=test_seconds)
+        """The agent's work on these files. Without a task, it makes their tests pass.
+
+        `continues` is the `run` of an earlier run's `Queued`. Then `files` may be left out, and
+        are that run's files with its change.
+        """
+        options = {
+            "test_seconds": test_seconds,
+            "test_command": test_command or None,
+            "edit_tests": edit_tests or None,
+            "may_delete": may_delete or None,
+            "continues": continues,
+        }
+        # An older server refuses a field that it doesn't know, even an empty one.
+        given = {name: value for name, value in options.items() if value is not None}
+        return self._ask("run", files=None if files is None else dict(files), task=task, **given)
 
     def follow(self, run: str, after: int = -1) -> S:
         """A run's replies after the one whose `seq` is `after`. `run` is from its `Queued`."""

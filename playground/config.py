@@ -9,6 +9,7 @@ from pathlib import Path
 
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
+from playground.outside_model import OutsideModel, url_problem
 
 USUAL_PORTS = (("http", ":80"), ("https", ":443"))
 ON, OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
@@ -25,6 +26,8 @@ class Config:
     guests: bool  # whether other machines get in without a key
     sandbox_python: str | None  # the environment that runs see; ours, unless this names one
     retention: timedelta  # of speed records. Zero keeps them for ever
+    outside_model: OutsideModel | None = None  # for a server's runs
+    outside_model_guests: bool = False  # whether other machines' guests may spend its key
 
     @classmethod
     def from_environment(cls, data_dir: str | None = None) -> "Config":
@@ -44,6 +47,8 @@ class Config:
             guests=_switch("HOTLOOP_GUESTS"),
             sandbox_python=program_path(python) if python else None,
             retention=_retention(os.environ.get("HOTLOOP_RETENTION_DAYS") or str(RETENTION_DAYS)),
+            outside_model=_outside_model(),
+            outside_model_guests=_switch("HOTLOOP_MODEL_GUESTS"),
         )
 
     def export(self) -> None:
@@ -67,6 +72,20 @@ def _origin(url: str) -> str | None:
         )
     scheme, host, port = parts.groups("")
     return f"{scheme}://{host}{'' if (scheme, port) in USUAL_PORTS else port}"
+
+
+def model_key() -> str:
+    return os.environ.get("HOTLOOP_MODEL_KEY", "").strip()
+
+
+def _outside_model() -> OutsideModel | None:
+    if not (url := os.environ.get("HOTLOOP_MODEL_URL", "").strip()):
+        return None
+    if problem := url_problem(url):
+        raise SetupError(f"HOTLOOP_MODEL_URL {problem}.")
+    if not (name := os.environ.get("HOTLOOP_MODEL_NAME", "").strip()):
+        raise SetupError("HOTLOOP_MODEL_URL needs HOTLOOP_MODEL_NAME, the model's name there.")
+    return OutsideModel(url, name, model_key())
 
 
 def _switch(name: str) -> bool:

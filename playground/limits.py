@@ -65,6 +65,8 @@ PATH_BYTES = 1024
 PATH_PARTS = 64
 NAME_BYTES = 255  # of one part: the most that file systems take
 RUN_TEST_SECONDS = 300  # the most that it may ask for one run of its tests
+TEST_COMMAND_CHARACTERS = 4096
+EARLIER_TURNS = 20  # the latest of the runs that it continues, of which the model is told
 
 UNFINISHED_RUNS = 32  # of one owner
 QUEUED_RUNS = 1024  # of everyone

@@ -11,6 +11,7 @@ from playground.accounts.access import client_address, is_own_page, refusal
 from playground.accounts.credentials import Credential, ValidKey, find_key, find_user
 from playground.accounts.guests import NAMELESS_GUEST, guest_of
 from playground.accounts.models import owner_of
+from playground.outside_model import OutsideModel
 
 LOCAL_OWNER = "local"  # shared by this machine's clients that have no cookie
 UNKNOWN_KEY = "This API key is unknown, or was revoked. Make one at /account or with `hotloop key`."
@@ -32,6 +33,14 @@ class Visitor:
         if self.local:
             return None
         return self.owner if self.credential and self.credential.kind != "guest" else self.address
+
+    @property
+    def outside_model(self) -> OutsideModel | None:
+        """The outside model that this visitor's runs use. A guest needs the owner's consent."""
+        config = settings.HOTLOOP
+        is_known = self.local or (self.credential and self.credential.kind != "guest")
+        model: OutsideModel | None = config.outside_model
+        return model if is_known or config.outside_model_guests else None
 
     def with_key(self, key: ValidKey) -> "Visitor":
         credential = Credential("key", key.digest)

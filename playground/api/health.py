@@ -40,6 +40,8 @@ async def health(request: HttpRequest) -> JsonResponse:
     if request.scope["owner"]:
         body["version"] = __version__
         body["workers"] = [{name: getattr(w, name) for name in WORKER_FIELDS} for w in workers]
+        outside = request.scope["visitor"].outside_model
+        body["outside_model"] = outside and {"name": outside.name, "host": outside.host}
     return JsonResponse(
         body, status=HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
     )

@@ -2,19 +2,26 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agent import AgentError, Budget, Project, Result, apply, run_agent
+from agent import AgentError, Budget, ModelClient, Permissions, Project, Result, apply, run_agent
 from agent.sandbox import self_test
-from playground.config import Config, program_path
+from agent.workspace.writing import recover
+from inference.client import Client
+from playground.config import Config, model_key, program_path
 from playground.errors import SetupError
 from playground.fix.model_host import ModelHost
 from playground.fix.options import Options
 from playground.fix.progress import Progress
 from playground.fix.report import print_json, print_plainly
+from playground.launcher.redis_server import redis_problem
 from playground.launcher.supervisor import stop_on_signals
+from playground.outside_model import OutsideModel
+from playground.runs.outside import with_outside_model
 from playground.telemetry.recording.command import recorded
 
 INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
@@ -29,7 +36,7 @@ def fix(config: Config, options: Options) -> int:
     result = Result("cancelled", "The run was cancelled.")
     try:
         with progress.live():
-            project = _read(options)
+            project = _read(options, progress)
             result = _solve(project, config, options, progress, cancel)
         if options.apply and not cancel.is_set():
             applied = apply(project, result)
@@ -44,14 +51,19 @@ def fix(config: Config, options: Options) -> int:
     return INTERRUPTED if cancel.is_set() else 0 if result.tests_pass else 1
 
 
-def _read(options: Options) -> Project:
+def _read(options: Options, progress: Progress) -> Project:
     if not options.folder:  # as from a script's unset variable
         raise SetupError("DIR is empty. Name the project's folder, or . for the current one.")
+    folder = Path(os.path.expanduser(options.folder)).absolute()  # noqa: PTH111 (Path's can raise)
+    if recover(Path(os.path.realpath(folder))):
+        progress.note("project", "An earlier --apply was cut short, so its files were put back.")
     return Project.from_folder(
-        Path(os.path.expanduser(options.folder)).absolute(),  # noqa: PTH111 (Path's can raise)
+        folder,
         python=options.python and program_path(options.python),
         tests=options.tests,
         test_seconds=options.test_seconds,
+        test_command=options.test_command or "",
+        variables=dict(options.variables),
     )
 
 
@@ -60,12 +72,31 @@ def _solve(
 ) -> Result:
     if reason := self_test():
         raise SetupError(f"The tests can't be run safely here, so nothing was tried. {reason}")
-    progress.note("project", f"{project.root}, tested with {project.python}")
+    python = f" on {project.python}" if project.runner.is_pytest else ""
+    progress.note("project", f"{project.root}, tested with {project.runner.name}{python}")
     budget = Budget(attempts=options.max_attempts, seconds=options.max_seconds)
     _cancel_on_signals(cancel)
-    with ModelHost(config, options.model, progress, cancel) as model:
-        run = partial(run_agent, project, task=options.task, budget=budget, cancel=cancel)
+    permissions = Permissions(options.edit_tests, may_delete=True, protected=tuple(options.protect))
+    run = partial(
+        run_agent, project, task=options.task, budget=budget, cancel=cancel, permissions=permissions
+    )
+    with _model(config, options, progress, cancel) as model:
         return recorded(config, run, model, progress.show)
+
+
+@contextmanager
+def _model(
+    config: Config, options: Options, progress: Progress, cancel: threading.Event
+) -> Iterator[ModelClient]:
+    if not (options.model_url and options.model):
+        with ModelHost(config, options, progress, cancel) as host:
+            yield host
+        return
+    outside = OutsideModel(options.model_url, options.model, model_key())
+    progress.note("model", f"Using {outside.name} at {outside.host}, which is sent your code.")
+    server = nullcontext() if redis_problem(config.redis_url) else Client(config.redis_url)
+    with server as own, with_outside_model(outside, own) as client:
+        yield client
 
 
 def _cancel_on_signals(cancel: threading.Event) -> None:

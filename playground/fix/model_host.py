@@ -18,6 +18,7 @@ from inference.request import Request
 from playground.config import Config
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
+from playground.fix.options import Options
 from playground.fix.progress import Progress
 from playground.launcher.programs import WORKER_EXPLAINED_ITSELF, worker_command
 from playground.launcher.redis_build import find_or_fetch_redis, find_redis
@@ -38,10 +39,12 @@ class ModelHost:
     """A model client that finds or starts its worker at the first request, if there is one."""
 
     def __init__(
-        self, config: Config, model: str | None, progress: Progress, cancel: threading.Event
+        self, config: Config, options: Options, progress: Progress, cancel: threading.Event
     ) -> None:
         self._config = config
-        self._model = model
+        self._model, self._dtype, self._context = options.model, options.dtype, options.context
+        self._served_as = ""  # the wanted model's name on the running server
+        self._finding = threading.Lock()
         self._progress = progress
         self._cancel = cancel
         self._client: Client | None = None
@@ -51,10 +54,11 @@ class ModelHost:
 
     def stream(self, request: Request) -> Generator[Event, None, None]:
         try:
-            if not self._client:
-                with self._progress.loading():
-                    self._client = self._join_server() or self._start_worker()
-            events = self._client.stream(request)
+            with self._finding:
+                if not self._client:
+                    with self._progress.loading():
+                        self._client = self._join_server() or self._start_worker()
+            events = self._client.stream(replace(request, model=self._served_as))
             with self._cancelled_if_a_program_ends(request.id), closing(events):
                 for event in events:
                     self._require_programs()
@@ -91,18 +95,23 @@ class ModelHost:
         if redis_problem(self._config.redis_url):
             return None
         client = self._started.enter_context(Client(self._config.redis_url))
-        workers = _workers(client)
+        workers = list(filter(self._may_have_model, _workers(client)))
         if workers and not any(worker.state == "ready" for worker in workers):
             self._say("Waiting for the running server to load its model.")
-        # Workers share one queue, so any of them may get a request.
-        while workers and all(map(self._may_have_model, workers)):
+        # The workers with one model share a queue, so any of them may get a request.
+        while workers and all(map(self._may_suit, workers)):
             if ready := next((worker for worker in workers if worker.state == "ready"), None):
                 self._say(f"Using the running server's {ready.model}, on {ready.device}.")
+                self._served_as = ready.model if self._model else ""
                 return client
             self._stop_if_cancelled()
             time.sleep(POLL_SECONDS)
-            workers = _workers(client)
+            workers = list(filter(self._may_have_model, _workers(client)))
         return None
+
+    def _may_suit(self, worker: WorkerInfo) -> bool:
+        has_dtype = self._dtype in ("auto", worker.dtype)
+        return worker.state != "ready" or (has_dtype and worker.context >= (self._context or 0))
 
     def _may_have_model(self, worker: WorkerInfo) -> bool:
         if not (self._model and worker.model):  # it has no name until its default is chosen
@@ -124,7 +133,8 @@ class ModelHost:
 
         client = self._started.enter_context(Client(private.redis_url))
         log = folder.log("worker")
-        command = worker_command(private, {"model": self._model})
+        flags = {"model": self._model, "dtype": self._dtype, "context": self._context}
+        command = worker_command(private, flags)
         supervisor.start(Program("The inference worker", command, log))
 
         def is_ready() -> bool:

@@ -19,6 +19,7 @@ PHASE_COLUMNS = 9
 REPLY_LINES = 8
 DETAIL_LINES = 8
 REFRESHES_PER_SECOND = 10
+QUICK_PHASES = ("plan", "read", "revise", "review")  # without the model, they take no time
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Progress:
     def show(self, event: Event) -> None:
         if isinstance(event, Step):
             self._reply = None
-            self._doing = "Testing" if event.phase == "edit" and event.ok else "Asking the model"
+            self._doing = "Working"
             self._show_step(event)
         elif self._reply and self._reply.attempt == event.attempt:
             self._reply.extend(event)
@@ -74,7 +75,7 @@ class Progress:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """The model loads inside the first edit, whose own time is shown without that."""
+        """The model loads inside a step, whose own time is shown without that."""
         began, self._doing = time.monotonic(), "Loading the model"
         yield
         self._loading_seconds, self._doing = time.monotonic() - began, "Asking the model"
@@ -84,8 +85,11 @@ class Progress:
         self._line(Text(subject, "dim"), Text(visible(sentence), "dim"))
 
     def conclude(self, result: Result) -> None:
-        colour = "green" if result.tests_pass else "yellow" if result.changes else "red"
-        self.say(result.message, f"bold {colour}")
+        colour = "green" if result.tests_pass else "yellow" if result.brings_change else "red"
+        if result.status == "answered":
+            self.say(f"\n{result.message}\n")
+        else:
+            self.say(result.message, f"bold {colour}")
         if result.attempts:
             counts = [_count(result.attempts, "attempt"), _count(result.test_runs, "test run")]
             figures = _figures(result.tokens, result.tokens_per_second, result.seconds)
@@ -95,10 +99,10 @@ class Progress:
         self._console.print(Text(visible(sentence), style), soft_wrap=True)
 
     def _show_step(self, step: Step) -> None:
-        colour = "red" if not step.ok else "green" if step.phase == "test" else "cyan"
+        colour = "red" if not step.ok else "green" if step.phase in ("test", "review") else "cyan"
         seconds, self._loading_seconds = max(0, step.seconds - self._loading_seconds), 0.0
         summary = Text(visible(step.summary))
-        if step.phase not in ("plan", "revise"):  # which take no time to speak of
+        if step.tokens or step.phase not in QUICK_PHASES:
             figures = f"({_figures(step.tokens, step.tokens_per_second, seconds)})"
             fits = PHASE_COLUMNS + summary.cell_len + len(figures) < self._console.width
             gap = "\n" if self._console.is_terminal and not fits else " "

@@ -22,16 +22,18 @@ def print_json(result: Result, applied: list[str], progress: Progress) -> None:
 
 
 def print_plainly(result: Result, applied: list[str], progress: Progress) -> None:
-    if result.changes and not sys.stdout.isatty():
+    if result.brings_change and not sys.stdout.isatty():
         _write_out(result.patch)
     elif result.diff:
         # A try that failed stays off stdout, where `| git apply` would take it for a mend.
-        console = Console(stderr=not result.changes)
+        console = Console(stderr=not result.brings_change)
         console.print(Text.assemble("\n", *map(_coloured, _lines(result.diff))), soft_wrap=True)
-    progress.conclude(result)
+    progress.conclude(result)  # an answer may quote a diff, so it stays off stdout too
     if applied:
-        progress.say(f"Wrote {', '.join(applied)}.")
-    elif result.changes and result.status != "error":
+        for verb, paths in (("Wrote", sorted(result.changes)), ("Deleted", result.deleted)):
+            if paths:
+                progress.say(f"{verb} {', '.join(paths)}.")
+    elif result.brings_change and result.status != "error":
         progress.say("No file was changed. Use --apply, or give the diff to `git apply`.")
 
 

@@ -1,17 +1,20 @@
 """The command line. Words that it doesn't know go on to Django's management commands."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
 
-from inference.flags import add_precision_flags
+from inference.flags import DTYPES, add_precision_flags
 from inference.limits import MIN_CONTEXT
 from playground.config import Config
 from playground.errors import SetupError
 from playground.fix.options import Options
 from playground.launcher.programs import become, python_command, worker_command
+from playground.outside_model import url_problem
 
 PARTS = ("web", "runs", "inference")
 TORCH_COMMANDS = {"bench": "inference.bench", "models": "inference.catalog"}
@@ -49,6 +52,8 @@ def _run(words: list[str]) -> int:
         parser.print_help()
         return 0
     options = parser.parse_args(words)
+    if options.command == "fix" and (conflict := _conflict_in_fix(options)):
+        parser.error(conflict)
     return _run_on_folder(options, Config.from_environment(options.data_dir))
 
 
@@ -155,6 +160,7 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(1, sys.maxsize, "of 1 or more"),
             help="devices that share each request (default: $HOTLOOP_RANKS, else 1)",
         )
+    for loads_a_model in (up, worker, fix):
         loads_a_model.add_argument(
             "--context",
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
@@ -194,8 +200,16 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
     fix.add_argument(
         "--model",
         help="a Hugging Face name or a folder (default: the running server's, else one that suits "
-        "the device)",
+        "the device); with --model-url, the model's name there",
     )
+    fix.add_argument(
+        "--model-url",
+        metavar="URL",
+        type=_model_url,
+        help="an OpenAI-compatible server that does the thinking, and is sent your code; its key "
+        "is $HOTLOOP_MODEL_KEY",
+    )
+    fix.add_argument("--dtype", choices=DTYPES, default="auto", help="the weights' type")
     fix.add_argument("--python", help="the interpreter for the tests (default: the project's own)")
     fix.add_argument(
         "--tests",
@@ -204,6 +218,30 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
         default=[],
         help="run only this pytest id, file or folder; may be repeated",
     )
+    fix.add_argument(
+        "--test-command",
+        metavar="CMD",
+        type=_not_blank,
+        help="the shell command that runs the tests (default: the one that the project suggests)",
+    )
+    fix.add_argument(
+        "--env",
+        dest="variables",
+        metavar="NAME[=VALUE]",
+        type=_variable,
+        action="append",
+        default=[],
+        help="give the tests this variable, by default with the shell's value; may be repeated",
+    )
+    fix.add_argument(
+        "--protect",
+        metavar="GLOB",
+        type=_not_blank,
+        action="append",
+        default=[],
+        help="never change these paths, written as in .gitignore; may be repeated",
+    )
+    fix.add_argument("--edit-tests", action="store_true", help="let it change existing tests")
     for flag, default, meaning in (
         ("--max-attempts", limits.ATTEMPTS, "the most replies to ask the model for"),
         ("--max-seconds", limits.SECONDS, "the most time for everything"),
@@ -216,6 +254,35 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
             default=int(default),
             help=f"{meaning} (default: %(default)s)",
         )
+
+
+def _conflict_in_fix(options: argparse.Namespace) -> str | None:
+    if options.model_url and not options.model:
+        return "--model-url needs --model, the model's name on that server"
+    if options.model_url and (options.dtype != "auto" or options.context):
+        return "--dtype and --context are for a model that Hotloop loads, not for --model-url"
+    return None
+
+
+def _model_url(text: str) -> str:
+    if problem := url_problem(text):
+        raise argparse.ArgumentTypeError(problem)
+    return text
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{name!r} is not the name of a variable")
+    if not (has_value or name in os.environ):
+        raise argparse.ArgumentTypeError(f"{name} is not set. Export it, or write {name}=VALUE")
+    return name, value if has_value else os.environ[name]
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():  # as from a script's unset variable
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def _whole_number(least: int, most: int, in_words: str) -> Callable[[str], int]:

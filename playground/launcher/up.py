@@ -87,6 +87,7 @@ def _start(
     if listener:
         _say_who_gets_in(config, listener)
     if uses_database:
+        _say_where_code_goes(config)
         prepare_database(config)
     if not (listener or config.external_redis_url):
         print("REDIS_URL is not set, so this joins no other machine.", file=sys.stderr)
@@ -122,6 +123,12 @@ def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
     else:
         return
     print(said, file=sys.stderr)
+
+
+def _say_where_code_goes(config: Config) -> None:
+    if model := config.outside_model:
+        whose = "Runs, guests' too," if config.outside_model_guests else "Users' runs"
+        print(f"{whose} send their code to {model.name} at {model.host}.", file=sys.stderr)
 
 
 def _show_dashboard(config: Config, url: str) -> None:

@@ -8,13 +8,16 @@ from channels.db import database_sync_to_async
 from django.db import OperationalError
 
 from playground.runs import store, stream
+from playground.runs.continuing import files_after
 from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Frame
 from playground.runs.models import Run, State
+from playground.runs.options import RunOptions
 from playground.runs.tasks import deliver
 from playground.runs.validation import validate
 from playground.workspaces import store as workspaces
 from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.models import Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,38 +29,54 @@ def _in_thread(work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 
 
 @_in_thread
-def start(owner: str, task: str, files: Mapping[str, str], test_seconds: int | None) -> str:
-    """The new run's id."""
-    validate(task, files)
-    contents = {path: text.encode() for path, text in files.items()}
-    run_id = store.create(owner, task, contents, test_seconds)
+def start(
+    owner: str,
+    task: str,
+    files: Mapping[str, str] | None,
+    workspace_id: str | None,
+    options: RunOptions,
+) -> str:
+    """Starts a run on `files`, the workspace, or what the earlier run left, and returns its id."""
+    earlier = None if options.continues is None else _ended_run(owner, options.continues)
+    workspace = None if workspace_id is None else _workspace(owner, workspace_id)
+    if files is not None:
+        validate(task, options.test_command, files)
+        contents = {path: text.encode() for path, text in files.items()}
+    else:
+        contents = workspace.contents() if workspace else files_after(earlier) if earlier else {}
+        validate(task, options.test_command, dict.fromkeys(contents, ""))
+    run_id = store.create(owner, task, contents, options, workspace)
     deliver(run_id)
     return run_id
 
 
-@_in_thread
-def start_in_workspace(owner: str, task: str, name: str, test_seconds: int | None) -> str:
-    """The id of a new run on a copy of the workspace's files."""
+def _workspace(owner: str, name: str) -> Workspace:
     try:
-        workspace = workspaces.find(owner, name)
+        return workspaces.find(owner, name)
     except WorkspaceError as error:
         raise RunRefusedError(error.code, str(error)) from None
-    contents = workspace.contents()
-    validate(task, dict.fromkeys(contents, ""))
-    run_id = store.create(owner, task, contents, test_seconds, workspace)
-    deliver(run_id)
-    return run_id
+
+
+def _own_run(owner: str, name: str) -> Run:
+    try:
+        return cast(Run, Run.objects.get(id=uuid.UUID(name), owner=owner))
+    except (ValueError, Run.DoesNotExist):
+        # The same words for another's run, whose existence is not to be learnt.
+        message = "You have no run with this id. Give the `run` of its `queued` frame."
+        raise RunRefusedError("no_such_run", message) from None
+
+
+def _ended_run(owner: str, name: str) -> Run:
+    if (run := _own_run(owner, name)).state != State.ENDED:
+        message = "continues names a run that has not ended. Wait for its ending, or cancel it."
+        raise RunRefusedError("invalid_request", message)
+    return run
 
 
 @_in_thread
 def find(owner: str, name: str, after: int) -> str:
     """The id of the owner's run of this name, if frames follow `after` or are yet to."""
-    try:
-        run = Run.objects.get(id=uuid.UUID(name), owner=owner)
-    except (ValueError, Run.DoesNotExist):
-        # The same words for another's run, whose existence is not to be learnt.
-        message = "You have no run with this id. Give the `run` of its `queued` frame."
-        raise RunRefusedError("no_such_run", message) from None
+    run = _own_run(owner, name)
     if run.state == State.ENDED and after >= run.last_seq:
         message = f"after must be less than {run.last_seq}, the seq at which this run ended."
         raise RunRefusedError("invalid_request", message)

@@ -51,6 +51,8 @@ def report(result: Result) -> dict[str, Any]:
         "message": result.message,
         "diff": result.diff,
         "files": result.changes,
+        "deleted": list(result.deleted),
+        "evidence": result.evidence,
         "stats": {
             "attempts": result.attempts,
             "test_runs": result.test_runs,

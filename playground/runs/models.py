@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from typing import Any
 
 from django.db import models
 
@@ -20,8 +21,14 @@ class Run(models.Model):
     )
     task = models.TextField(blank=True)
     test_seconds = models.IntegerField(null=True)  # null for the agent's default
+    test_command = models.TextField(blank=True, db_default="")
+    edit_tests = models.BooleanField(db_default=False)
+    may_delete = models.BooleanField(db_default=False)
+    outside_model = models.BooleanField(db_default=False)  # whether its starter may use the owner's
+    continues = models.UUIDField(null=True)  # no foreign key: the earlier run may be deleted first
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
+    evidence = models.CharField(max_length=32, blank=True, db_default="")  # the ending's
     size = models.BigIntegerField(default=0)  # the bytes of its files
     last_seq = models.IntegerField(default=-1)
     cancel_asked = models.BooleanField(default=False)
@@ -39,9 +46,13 @@ class Run(models.Model):
         """Texts, but for a workspace's files that are binary or in another encoding."""
         return {file.path: _text_if_utf8(bytes(file.content)) for file in self.files.all()}
 
+    def ending(self) -> dict[str, Any]:
+        """Returns the latest frame, which is `done` or `error` once the run has ended."""
+        return dict(json.loads(self.frames.get(seq=self.last_seq).body))
+
     def changed_paths(self) -> list[str]:
-        last = self.frames.get(seq=self.last_seq)
-        return list(json.loads(last.body).get("files", ()))
+        ending = self.ending()
+        return [*ending.get("files", ()), *ending.get("deleted", ())]
 
 
 def _text_if_utf8(content: bytes) -> str | bytes:

@@ -4,6 +4,7 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 
 from django.db import connection, transaction
@@ -16,6 +17,7 @@ from playground.runs import frames, stream
 from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Body, Frame
 from playground.runs.models import Run, RunFile, RunFrame, State
+from playground.runs.options import RunOptions
 from playground.telemetry.recording.runs import record_ending
 from playground.workspaces.models import Workspace
 
@@ -30,7 +32,7 @@ def create(
     owner: str,
     task: str,
     files: Mapping[str, bytes],
-    test_seconds: int | None,
+    options: RunOptions,
     workspace: Workspace | None = None,
 ) -> str:
     """The id of the new run, which is queued."""
@@ -54,7 +56,7 @@ def create(
         owner=owner,
         workspace=workspace,
         task=task,
-        test_seconds=test_seconds,
+        **asdict(options),
         size=sum(map(len, files.values())),
         created=Now(),
     )
@@ -145,6 +147,7 @@ def _write(run: Run, bodies: Sequence[Body]) -> None:
     row.update(last_seq=last.seq)
     if last.is_ending:
         outcome = last.body.get("status") or last.body["code"]
-        row.update(state=State.ENDED, outcome=outcome, ended=Now())
+        evidence = last.body.get("evidence") or ""
+        row.update(state=State.ENDED, outcome=outcome, evidence=evidence, ended=Now())
         transaction.on_commit(partial(record_ending, run.id, run.owner, run.created, outcome))
     transaction.on_commit(partial(stream.publish, run.id.hex, new))

@@ -12,8 +12,8 @@ _brief = reprlib.Repr()
 _brief.maxstring = 100
 
 
-def validate(task: str, files: Mapping[str, str]) -> None:
-    if problem := next(_problems(task, files), None):
+def validate(task: str, test_command: str, files: Mapping[str, str]) -> None:
+    if problem := next(_problems(task, test_command, files), None):
         raise RunRefusedError("invalid_request", problem)
 
 
@@ -25,12 +25,9 @@ def first_path_problem(paths: Collection[str]) -> str | None:
     return None
 
 
-def _problems(task: str, files: Mapping[str, str]) -> Iterator[str]:
-    if len(task) > MAX_TASK_CHARACTERS:
-        yield f"task has {len(task):,} characters, and the limit is {MAX_TASK_CHARACTERS:,}."
-    if "\0" in task:
-        yield "task has a NUL character in it."
-    yield from _broken_characters("task", task)
+def _problems(task: str, test_command: str, files: Mapping[str, str]) -> Iterator[str]:
+    yield from _field_problems("task", task, MAX_TASK_CHARACTERS)
+    yield from _field_problems("test_command", test_command, limits.TEST_COMMAND_CHARACTERS)
     if not (files or task.strip()):
         yield "This run has neither a task nor files. Give it one or both."
     if len(files) > limits.RUN_FILES:
@@ -39,6 +36,14 @@ def _problems(task: str, files: Mapping[str, str]) -> Iterator[str]:
         yield problem
     for path, text in files.items():
         yield from _broken_characters(f"The file {_brief.repr(path)}", text)
+
+
+def _field_problems(name: str, text: str, most: int) -> Iterator[str]:
+    if len(text) > most:
+        yield f"{name} has {len(text):,} characters, and the limit is {most:,}."
+    if "\0" in text:
+        yield f"{name} has a NUL character in it."
+    yield from _broken_characters(name, text)
 
 
 def _path_problems(path: str, files: Collection[str]) -> Iterator[str]:

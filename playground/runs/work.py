@@ -2,15 +2,18 @@
 
 import logging
 import threading
+from contextlib import ExitStack
 
 from django.conf import settings
 
-from agent import AgentError, Project, run_agent
+from agent import AgentError, ModelClient, Permissions, Project, run_agent
 from agent.limits import FILES_TEST_SECONDS
 from inference.client import Client
 from playground.runs import frames, store
+from playground.runs.continuing import earlier_turns
 from playground.runs.frames import Body
 from playground.runs.models import Run
+from playground.runs.outside import with_outside_model
 from playground.runs.recorder import Recorder
 from playground.runs.sandbox_state import sandbox_problem
 from playground.telemetry.recording.runs import RunWatch
@@ -51,8 +54,12 @@ def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:
         run.given_files(),
         python=settings.HOTLOOP.sandbox_python,
         test_seconds=run.test_seconds or FILES_TEST_SECONDS,
+        test_command=run.test_command,
     )
-    with Client(settings.HOTLOOP.redis_url) as client:
+    with ExitStack() as held:
+        client: ModelClient = (own := held.enter_context(Client(settings.HOTLOOP.redis_url)))
+        if run.outside_model and (outside := settings.HOTLOOP.outside_model):
+            client = held.enter_context(with_outside_model(outside, own))
         result = run_agent(
             project,
             watch.client(client),
@@ -61,5 +68,7 @@ def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:
             cancel=recorder.stop,
             owner=run.owner,
             seed=run.id.time_low,  # random bits, so starting a failed run again tries other things
+            permissions=Permissions(run.edit_tests, run.may_delete),
+            earlier=earlier_turns(run),
         )
     return frames.ending(result)

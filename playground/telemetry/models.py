@@ -59,7 +59,8 @@ class RequestRecord(models.Model):
 
     @property
     def passes_per_second(self) -> float | None:
-        return (self.passes - 1) * 1000 / self.decode_ms if self.decode_ms else None
+        is_timed = self.passes and self.decode_ms
+        return (self.passes - 1) * 1000 / self.decode_ms if is_timed else None
 
     @property
     def tokens_per_pass(self) -> float | None:

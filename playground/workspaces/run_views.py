@@ -29,7 +29,7 @@ class SandboxState(Endpoint):
 
 class Runs(Endpoint):
     def get(self, request: HttpRequest) -> Json:
-        fields = ("id", "task", "outcome", "created", "last_seq", "decisions")
+        fields = ("id", "task", "outcome", "evidence", "created", "last_seq", "decisions")
         latest = self.workspace.runs.order_by("-created").values(*fields)[: limits.RUNS_LISTED]
         return {"runs": [{**run, "id": run["id"].hex} for run in latest]}
 

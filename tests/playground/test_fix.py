@@ -6,14 +6,23 @@ import os
 import pty
 import signal
 import subprocess
+import threading
 from contextlib import contextmanager, redirect_stderr, suppress
+from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from agent import Writing
+from agent import Result, Writing
+from inference.client import Client, WorkerInfo
+from inference.request import Edit, Request
+from playground.config import Config
+from playground.fix.model_host import ModelHost
 from playground.fix.progress import Progress
+from playground.fix.report import print_plainly
 from playground.fix.terminal import visible
+from playground.launcher.cli import main
 from tests.playground.projects import BROKEN, PASSING, STUCK, TEST, adds, git_apply, write
 from tests.playground.stack import HOTLOOP, MODEL, PATIENCE, hotloop, is_alive, wait_for
 
@@ -118,6 +127,39 @@ def test_a_bad_folder_gets_one_line(folder, words):
     [message] = result.stderr.splitlines()
     assert (result.returncode, result.stdout) == (1, "")
     assert words in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--env=NOT_IN_THE_SHELL", "NOT_IN_THE_SHELL is not set"),
+        ("--env==1", "not the name of a variable"),
+        ("--protect=", "--protect: it is empty"),
+        ("--test-command=", "--test-command: it is empty"),
+        ("--model-url=", "must be an address like"),
+        ("--model-url=http://127.0.0.1:1/v1", "needs --model"),
+        ("--model-url=http://127.0.0.1:1/v1 --model=m --dtype=int8", "not for --model-url"),
+    ],
+)
+def test_a_bad_flag_is_named(capsys, flags, words):
+    with pytest.raises(SystemExit, match="2"):
+        main(["fix", "", *flags.split()])
+    assert words in capsys.readouterr().err
+
+
+def test_a_server_with_two_models_is_asked_for_the_wanted_one(monkeypatch, redis_url):
+    workers = [WorkerInfo(name, "ready", name, dtype="int8") for name in ("other", "wanted")]
+    monkeypatch.setattr(Client, "workers", lambda _: workers)
+    monkeypatch.setattr(Client, "stream", lambda _, request: (name for name in [request.model]))
+    config = replace(Config.from_environment(), external_redis_url=redis_url)
+    options = SimpleNamespace(model="wanted", dtype="int8", context=None)
+    with ModelHost(config, options, Progress(), threading.Event()) as host:
+        assert list(host.stream(Request("id", "local", Edit("", ""), 0))) == ["wanted"]
+
+
+def test_an_answer_that_quotes_a_diff_stays_off_stdout(capfd):
+    print_plainly(Result("answered", "--- a/a.py\n+++ b/a.py"), [], Progress())
+    assert capfd.readouterr() == ("", "\n--- a/a.py\n+++ b/a.py\n\n")
 
 
 def test_a_try_that_failed_is_shown_and_neither_offered_nor_applied(stack, project):

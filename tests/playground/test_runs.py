@@ -12,6 +12,7 @@ from playground.accounts.guests import COOKIE
 from playground.data_folder import DataFolder
 from playground.runs import store
 from playground.runs.errors import RunRefusedError
+from playground.runs.options import RunOptions
 from tests.playground.projects import BROKEN, PASSING, STUCK, adds, follow, git_apply, run_on, write
 from tests.playground.stack import ROOT, wait_for
 
@@ -71,6 +72,13 @@ def test_following_past_the_end_is_refused_and_not_left_waiting(mended, api):
     assert f"less than {mended[-1]['seq']}" in error["message"]
 
 
+def test_a_run_continues_from_the_change_of_ones_own_ended_run(mended, stack, api):
+    again = {"type": "run", "continues": mended[0]["run"]}
+    assert api.ask(again)[-1]["status"] == "already_passing"
+    with as_guest(stack, "b") as stranger:
+        assert stranger.ask(again)[0]["code"] == "no_such_run"
+
+
 def test_tests_that_pass_already_need_no_model(api):
     done = api.ask(run_on(PASSING))[-1]
     assert (done["status"], done["diff"], done["stats"]["attempts"]) == ("already_passing", "", 0)
@@ -100,6 +108,8 @@ def test_a_follower_can_cancel_and_everyone_sees_the_same(stack, api):
     with stack.client() as other:
         [error] = other.ask(follow(run_id, after=7))
         assert "at most 0" in error["message"]
+        [error] = other.ask({"type": "run", "continues": run_id})
+        assert "has not ended" in error["message"]
         other.send(follow(run_id, after=0), id="mine")
         other.send(CANCEL, id="mine")
         done = other.next("mine")
@@ -182,6 +192,10 @@ def test_a_cancel_right_behind_its_run_is_not_lost(api):
         ({"task": "x" * 20_001}, "the limit is 20,000"),
         ({"task": "a\0"}, "NUL"),
         ({"test_seconds": 301}, "test_seconds must be at most 300."),
+        ({"test_command": "a\0"}, "test_command has a NUL"),
+        ({"test_command": "a" * 4097}, "test_command has 4,097 characters"),
+        ({"may_delete": 1}, "may_delete must be"),
+        ({"model_url": "http://127.0.0.1/v1"}, "model_url is not a known field."),
         ({"max_tokens": 5}, "max_tokens is not a known field."),
         *(
             ({"files": {path: ""}}, "is not a plain relative path")
@@ -204,8 +218,8 @@ def test_every_change_to_a_model_has_its_migration():
 def test_the_next_run_is_that_of_the_owner_with_the_fewest_running(monkeypatch):
     monkeypatch.setattr(limits, "QUEUED_RUNS", 4)
     for owner in ("ada", "ada", "ada", "bob"):
-        store.create(owner, "A task", {}, None)
+        store.create(owner, "A task", {}, RunOptions())
     with pytest.raises(RunRefusedError, match="4 runs are waiting"):
-        store.create("eve", "A task", {}, None)
+        store.create("eve", "A task", {}, RunOptions())
     assert [store.claim_next().owner for _ in range(4)] == ["ada", "bob", "ada", "ada"]
     assert store.claim_next() is None

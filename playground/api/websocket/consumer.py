@@ -119,7 +119,8 @@ class ApiConsumer(AsyncWebsocketConsumer):
 
     def _request(self, frame: RequestFrame, owner: str) -> Generation | Watch:
         if not isinstance(frame, GenerationFrame):
-            return Watch(frame, owner, self._send_paced)
+            may_go_outside = self.visitor.outside_model is not None
+            return Watch(frame, owner, self._send_paced, outside_model=may_go_outside)
         request = frame.request(frame.prompt(), owner, self.front)
         self.recent[frame.id] = request.id
         if len(self.recent) > limits.FEEDBACK_REQUESTS:

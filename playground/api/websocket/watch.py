@@ -21,8 +21,14 @@ log = logging.getLogger(__name__)
 
 class Watch:
     def __init__(
-        self, frame: RunFrame | FollowFrame, owner: str, send: Callable[[str], Awaitable[None]]
+        self,
+        frame: RunFrame | FollowFrame,
+        owner: str,
+        send: Callable[[str], Awaitable[None]],
+        *,
+        outside_model: bool,
     ) -> None:
+        self._outside_model = outside_model
         self._frame_id = frame.id
         self._send = send
         self._last_seq = -1
@@ -51,10 +57,8 @@ class Watch:
         """The run's id, or why there is none."""
         try:
             if isinstance(frame, RunFrame):
-                task, seconds = frame.task or "", frame.test_seconds
-                if frame.workspace is not None:
-                    return await following.start_in_workspace(owner, task, frame.workspace, seconds)
-                return await following.start(owner, task, frame.files or {}, seconds)
+                task, options = frame.task or "", frame.options(outside_model=self._outside_model)
+                return await following.start(owner, task, frame.files, frame.workspace, options)
             if frame.after is not None:
                 self._last_seq = frame.after
             return await following.find(owner, frame.run, self._last_seq)

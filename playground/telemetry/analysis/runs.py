@@ -11,7 +11,10 @@ from playground.telemetry.recording.observations import Part
 
 SOLVED = "passed"
 # There was nothing to solve, no way to tell, or no chance to finish.
-UNJUDGED = ("already_passing", "no_tests", "unverified", "missing_dependency", "cancelled")
+UNJUDGED = (
+    *("already_passing", "answered", "no_tests"),
+    *("unverified", "missing_dependency", "cancelled"),
+)
 PARTS = get_args(Part)
 
 

@@ -7,12 +7,12 @@ from uuid import UUID
 
 from agent.events import Event, Step
 from agent.models.client import ModelClient
-from inference.events import Done
+from inference.events import Done, Stats
 from playground.telemetry.recording.blocking import RecordedClient
 from playground.telemetry.recording.observations import ObservedRequest, ObservedRun, Part, Span
 from playground.telemetry.recording.writer import Writer, writer
 
-TEST_PHASES = ("inspect", "test")
+TEST_PHASES = ("inspect", "run", "test")
 
 
 class RunWatch:
@@ -37,7 +37,8 @@ class RunWatch:
     def emit(self, onward: Callable[[Event], None]) -> Callable[[Event], None]:
         def emit(event: Event) -> None:
             if isinstance(event, Step) and event.phase in TEST_PHASES:
-                ms = event.seconds * 1000
+                model_ms = sum(_parts_of(event.stats).values()) if event.stats else 0
+                ms = max(0, event.seconds * 1000 - model_ms)
                 start = self._offset(time.monotonic()) - ms
                 self._spans.append(Span("tests", event.attempt, start, ms))
             onward(event)
@@ -74,12 +75,7 @@ class RunWatch:
     def _spans_of(self, seen: ObservedRequest, attempt: int) -> Iterator[Span]:
         if not isinstance(seen.last, Done):
             return
-        stats = seen.last.stats
-        parts: dict[Part, float] = {
-            "queue": stats.queue_ms + stats.paused_ms,
-            "prefill": stats.first_token_ms or 0,
-            "decode": stats.decode_ms or 0,
-        }
+        parts = _parts_of(seen.last.stats)
         # Back from its end: `hotloop fix` loads its model inside its first request.
         start = self._offset(seen.began) + max(0, seen.elapsed_ms - sum(parts.values()))
         for part, ms in parts.items():
@@ -88,6 +84,14 @@ class RunWatch:
 
     def _offset(self, moment: float) -> float:
         return (moment - self._began) * 1000
+
+
+def _parts_of(stats: Stats) -> dict[Part, float]:
+    return {
+        "queue": stats.queue_ms + stats.paused_ms,
+        "prefill": stats.first_token_ms or 0,
+        "decode": stats.decode_ms or 0,
+    }
 
 
 def record_ending(run_id: UUID, owner: str, created: datetime, status: str) -> None:

@@ -7,6 +7,7 @@ from typing import get_args
 
 from django.db import Error, connection, transaction
 
+from agent.models.openai_replies import ENGINE as OUTSIDE
 from inference.events import Done, Failed
 from playground import limits
 from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
@@ -21,6 +22,10 @@ from playground.telemetry.recording.observations import (
 
 COLUMNS = frozenset(field.name for field in RequestRecord._meta.fields)  # noqa: SLF001
 IDS_IN_A_QUERY = 500
+UNKNOWN_OUTSIDE = (
+    *("queue_ms", "paused_ms", "passes", "ranks", "cached_tokens"),
+    *("accepted_draft_tokens", "rejected_draft_tokens"),
+)
 
 
 def save(batch: Sequence[Observation]) -> None:
@@ -56,6 +61,9 @@ def _record(seen: ObservedRequest) -> RequestRecord:
         figures |= {key: value for key, value in asdict(seen.last.stats).items() if key in COLUMNS}
         if not seen.last.stats.engine:  # it was cancelled in the queue, so these are no data
             figures |= {"prompt_tokens": None, "cached_tokens": None, "ranks": None}
+        if seen.last.stats.engine == OUTSIDE:
+            figures |= dict.fromkeys(UNKNOWN_OUTSIDE)
+            figures["prompt_tokens"] = seen.last.stats.prompt_tokens or None
         if not (seen.left and seen.last.finish_reason == "cancelled"):
             reason = seen.last.finish_reason
             figures["ending"] = Ending.STOP if reason == "tool_calls" else reason
