@@ -14,10 +14,12 @@ const PARTS = {
 const HINTS = {
   writing: "The model wrote its replies",
   reading: "The model read its prompts, up to each first token",
-  tests: "The sandbox started and ran the tests",
+  tests: "The sandbox started and ran the tests and commands",
   queue: "The model was busy with other requests",
   other: "Planning and checking",
 };
+// By phase, the part that gets what a reply's figures leave of the step's time.
+const REST = { edit: "writing", inspect: "tests", run: "tests", test: "tests" };
 const LEAST_SHARE = 0.005; // a smaller part is not listed
 
 export class Clock {
@@ -37,15 +39,16 @@ export class Clock {
   );
 
   add({ phase, elapsed_ms: ms, stats }) {
-    if (phase === "edit") {
-      const queue = Math.min(ms, stats?.queue_ms ?? 0);
-      const reading = Math.min(ms - queue, stats?.first_token_ms ?? 0);
-      this.#ms.queue += queue;
-      this.#ms.reading += reading;
-      this.#ms.writing += ms - queue - reading;
-    } else {
-      this.#ms[phase === "inspect" || phase === "test" ? "tests" : "other"] += ms;
-    }
+    let left = ms;
+    const spend = (part, most) => {
+      const share = Math.min(left, most ?? 0);
+      this.#ms[part] += share;
+      left -= share;
+    };
+    spend("queue", stats?.queue_ms);
+    spend("reading", stats?.first_token_ms);
+    spend("writing", stats?.decode_ms);
+    spend(REST[phase] ?? "other", left);
     this.#paint();
   }
 

@@ -9,6 +9,7 @@ import { LineSplitter, Rows } from "../ui/lines.js";
 import { Feed, oncePerFrame } from "../ui/pacing.js";
 
 class Entry {
+  #label = element("b");
   #title = element("span", "entry-title");
   #time = element("small");
   #ms = 0;
@@ -18,7 +19,7 @@ class Entry {
   body = element("div", "entry-body");
 
   constructor(label, title) {
-    const summary = element("summary", "", element("b", "", label), this.#title, this.#time);
+    const summary = element("summary", "", this.#label, this.#title, this.#time);
     summary.onclick = () => (this.#wasChosen = true);
     this.root = element(
       "details",
@@ -26,7 +27,12 @@ class Entry {
       summary,
       this.body,
     );
+    this.relabel(label);
     this.retitle(title);
+  }
+
+  relabel(label) {
+    setText(this.#label, label);
   }
 
   retitle(title) {
@@ -55,15 +61,18 @@ class Entry {
   }
 }
 
-const LABELS = { inspect: "Inspect", plan: "Plan", revise: "Revise" };
+const CHECKS = ["inspect", "run", "test", "review"]; // the phases whose steps pass or fail
 
 /** A step that is no part of a try. */
 export class StepEntry extends Entry {
   constructor({ phase, summary, details, ok, elapsed_ms }) {
-    super(LABELS[phase] ?? phase, summary);
-    this.mark(phase !== "inspect" ? "plain" : ok ? "good" : "bad", elapsed_ms);
+    super(phase.charAt(0).toUpperCase() + phase.slice(1), summary);
+    const [good, bad] = CHECKS.includes(phase) ? ["good", "bad"] : ["plain", "void"];
+    this.mark(ok ? good : bad, elapsed_ms);
     this.root.classList.toggle("bare", !details.length);
-    if (details.length) this.include(() => listOf(details, phase === "plan" ? "ol" : "ul"));
+    if (!details.length) return;
+    if (phase === "run") this.include(() => element("div", "code printed", details.join("\n")));
+    else this.include(() => listOf(details, phase === "plan" ? "ol" : "ul"));
   }
 }
 
@@ -74,8 +83,8 @@ export class TryEntry extends Entry {
   #feed = null;
   #view = element("div", "code reply");
 
-  constructor(attempt, place) {
-    super(`Try ${attempt}`, place);
+  constructor(label, attempt, place) {
+    super(label, place);
     this.attempt = attempt;
     this.#place = place;
     this.mark("busy");

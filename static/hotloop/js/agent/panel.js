@@ -7,7 +7,7 @@ import { showPane } from "../ui/layout.js";
 import { Follower } from "../ui/pacing.js";
 import { keepField } from "../ui/storage.js";
 import { reporting } from "../ui/toasts.js";
-import { OUTCOMES, Result } from "./result.js";
+import { Result, outcomeOf } from "./result.js";
 import { Watch } from "./watch.js";
 
 const TASK_SHOWN = 40; // characters, in the list of runs
@@ -53,8 +53,8 @@ export class AgentPanel {
     const { runs } = await call("GET", this.#parts.workspace.route("runs")).catch(() => ({}));
     for (const run of runs?.toReversed() ?? []) {
       const known = this.#runs.find(({ id }) => id === run.id);
-      if (known)
-        Object.assign(known, { last_seq: run.last_seq, outcome: known.outcome || run.outcome });
+      const { last_seq, outcome, evidence } = run;
+      if (known) Object.assign(known, { last_seq }, !known.outcome && { outcome, evidence });
       else if (!this.#running || this.#running.run.id) this.#runs.unshift(run);
     }
     for (const watch of this.#watches) if (watch.isCutOff) watch.follow();
@@ -99,7 +99,8 @@ export class AgentPanel {
 
   #ended(watch, frame) {
     const result = new Result(watch.run, frame, this.#parts);
-    if (result.hasChanges) watch.timeline.fold();
+    if (result.hasChanges || frame.status === "answered") watch.timeline.fold();
+    if (frame.type === "done" && frame.status !== "cancelled") watch.timeline.dropReply();
     watch.timeline.end(result.root);
     setText(byId("announcer"), `${result.title}. ${frame.message}`);
     this.#showControls();
@@ -119,6 +120,9 @@ export class AgentPanel {
   #showControls() {
     const [start, stop, list] = ["run-agent", "stop-agent", "past-runs"].map(byId);
     start.disabled = Boolean(this.#parts.status.sandboxProblem);
+    const outside = this.#parts.status.outsideModel;
+    byId("outside-model").hidden = !outside;
+    if (outside) setText(byId("outside-name"), `${outside.name} at ${outside.host}`);
     if (this.#running) swap(stop, start);
     else swap(start, stop);
     byId("agent-tab").classList.toggle("working", Boolean(this.#running));
@@ -134,8 +138,8 @@ export class AgentPanel {
   }
 }
 
-function describe({ outcome, task, created }, at, runs) {
-  const state = outcome ? (OUTCOMES[outcome]?.[0] ?? "Failed") : "Running";
+function describe({ outcome, evidence, task, created }, at, runs) {
+  const state = outcome ? (outcomeOf(outcome, evidence)?.[0] ?? "Failed") : "Running";
   const brief = task.length > TASK_SHOWN ? `${task.slice(0, TASK_SHOWN)}…` : task;
   return [`Run ${runs.length - at}`, state, brief, moment(created)].filter(Boolean).join(" · ");
 }

@@ -1,17 +1,26 @@
 // How a run ended, and its changes to accept or reject file by file.
 
+import { Markdown } from "../chat/markdown.js";
 import { merge } from "../diff/hunks.js";
 import { parsePatch } from "../diff/rows.js";
 import { diffSize, diffView } from "../diff/view.js";
 import { rewrite } from "../editor/rewrite.js";
 import { Refusal, call } from "../server/http.js";
-import { choose } from "../ui/dialogs.js";
+import { choose, confirmDeletion } from "../ui/dialogs.js";
 import { button, element } from "../ui/dom.js";
 import { count, duration, rate } from "../ui/format.js";
 import { reporting, toast } from "../ui/toasts.js";
 
-export const OUTCOMES = {
-  passed: ["Solved", "good"],
+// A suite that passes shows only as much as the evidence does. Older runs have none.
+const PASSED = {
+  tests: ["Solved", "good"],
+  own_test: ["Done, and its own test passes", "good"],
+  review: ["Done, but no test shows it", "warn"],
+};
+const OUTCOMES = {
+  passed: ["The tests pass", "good"],
+  answered: ["Answered", "good"],
+  incomplete: ["Not finished", "bad"],
   already_passing: ["Nothing to mend", "good"],
   unverified: ["Done, but unverified", "warn"],
   failed: ["Not solved", "bad"],
@@ -23,27 +32,38 @@ const DECIDED = { accepted: "Accepted", rejected: "Rejected" };
 
 const plain = (text) => text.replace(/^\ufeff/, "").replace(/\r\n?/g, "\n");
 
+/** The title and the tone of a status that this page knows. */
+export function outcomeOf(status, evidence) {
+  return (status === "passed" && PASSED[evidence]) || OUTCOMES[status];
+}
+
 export class Result {
   #run;
-  #texts;
+  #texts; // by path, and null for a file that is deleted
   #parts;
   #controls = new Map(); // by path
   #all = element("div", "actions");
   #isBusy = false;
 
   /** `parts` has the `workspace`, the `editor`, and `onAccepted`, for when all is decided. */
-  constructor(run, { status, message, stats, diff = "", files = {} }, parts) {
+  constructor(run, frame, parts) {
+    const { status, evidence, message, stats, diff = "", files = {}, deleted = [] } = frame;
     this.#run = run;
-    this.#texts = new Map(Object.entries(files));
+    this.#texts = new Map([...Object.entries(files), ...deleted.map((path) => [path, null])]);
     this.#parts = parts;
-    const [title, tone] = OUTCOMES[status] ?? ["The run failed", "bad"];
+    const [title, tone] = outcomeOf(status, evidence) ?? ["The run failed", "bad"];
+    const changes = parsePatch(diff);
+    for (const [path, text] of this.#texts) {
+      const isEmpty = !changes.some((change) => change.path === path); // so the diff has no rows
+      if (isEmpty) changes.push({ path, rows: [], isDeleted: text === null });
+    }
     this.root = element(
       "section",
       { className: "result", ariaLabel: "Result", tabIndex: -1 },
       element("h3", tone, title),
-      stats && element("p", "totals", totals(stats)),
-      element("p", "note", message),
-      ...parsePatch(diff).map((file) => this.#file(file)),
+      stats && element("p", "totals", totals(stats, run.task)),
+      status === "answered" ? answer(message) : element("p", "note message", message),
+      ...changes.map((file) => this.#file(file)),
       this.#all,
     );
     this.root.dataset.tone = tone;
@@ -59,13 +79,14 @@ export class Result {
     return [...this.#texts.keys()].filter((path) => !Object.hasOwn(this.#run.decisions, path));
   }
 
-  #file({ path, rows }) {
+  #file({ path, rows, isDeleted }) {
     const { workspace, editor } = this.#parts;
     const line = rows.find(({ kind }) => kind === "added")?.number;
     const open = () => workspace.fileAt(path) && editor.open(workspace.fileAt(path), { line });
     const controls = element("span", "decision");
     if (this.#texts.has(path)) this.#controls.set(path, controls);
-    const head = element("header", "", button(path, open, "link"), diffSize(rows), controls);
+    const size = isDeleted ? element("span", "bad", "deleted") : diffSize(rows);
+    const head = element("header", "", button(path, open, "link"), size, controls);
     return element(
       "div",
       { className: "change", role: "group", ariaLabel: path },
@@ -120,9 +141,10 @@ export class Result {
   /** Adds the agent's change to the file as it is now. Returns false if the person backs out. */
   async #apply(path) {
     const { workspace, editor } = this.#parts;
-    const theirs = plain(this.#texts.get(path));
     const { text: base } = await call("GET", `${this.#route}?${new URLSearchParams({ path })}`);
     const file = workspace.fileAt(path);
+    if (this.#texts.get(path) === null) return !file || this.#delete(file, base);
+    const theirs = plain(this.#texts.get(path));
     if (!file) {
       if (base && !(await askToBringBack(path))) return false;
       await editor.open(await workspace.create(path, theirs), { focus: false });
@@ -141,12 +163,29 @@ export class Result {
     await buffer.sync();
     return true;
   }
+
+  async #delete(file, base) {
+    const { workspace } = this.#parts;
+    const isAsItWas = file.encoding && (await workspace.buffer(file)).text === base;
+    const warning = "You have changed it since the run began, and this can't be undone.";
+    if (!isAsItWas && !(await confirmDeletion(`Delete ${file.path}?`, warning))) return false;
+    await workspace.remove(file.path);
+    return true;
+  }
 }
 
-function totals({ elapsed_ms, attempts, output_tokens, tokens_per_second }) {
+function answer(message) {
+  const markdown = new Markdown();
+  markdown.write(message);
+  markdown.end();
+  return markdown.root;
+}
+
+function totals({ elapsed_ms, attempts, output_tokens, tokens_per_second }, task) {
+  const replies = task.trim() ? ["reply", "replies"] : ["try", "tries"];
   const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
   const written = attempts
-    ? [count(attempts, "try", "tries"), count(output_tokens, "token") + speed]
+    ? [count(attempts, ...replies), count(output_tokens, "token") + speed]
     : [];
   return [duration(elapsed_ms), ...written].join(" · ");
 }

@@ -1,4 +1,4 @@
-// One run's frames as a timeline: what the agent found, its plan, and each try.
+// One run's frames as a timeline: what the agent found, its plan, and each step or try.
 
 import { element, setText } from "../ui/dom.js";
 import { count } from "../ui/format.js";
@@ -6,31 +6,32 @@ import { Rows } from "../ui/lines.js";
 import { Clock } from "./clock.js";
 import { StepEntry, TryEntry } from "./entries.js";
 
-const NEXT = {
-  inspect: "Planning…",
-  plan: "The model is reading…",
-  edit: "Running the tests…",
-  test: "The model is reading…",
-  revise: "Working…",
-};
+const WORKING = "Working…";
+const TESTING = "Running the tests…";
+const READING = "The model is reading…";
+// What follows each phase in a run without a task. With one, the model chooses.
+const NEXT = { inspect: "Planning…", plan: READING, edit: TESTING, test: READING };
 
 export class Timeline {
   clock = new Clock();
   #entries = new Rows(element("div", "entries"));
   #doing = element("p", "doing", "Starting…");
-  #try = null;
+  #hasTask;
+  #reply = null; // the entry of the reply that no step has followed yet
+  #try = null; // that of the latest edit
   #unfolded = [];
 
   constructor(task) {
+    this.#hasTask = Boolean(task.trim());
     const heading = element("p", "task", task.trim() || "Make the tests pass");
     this.root = element("div", "timeline", heading, this.#entries.root, this.#doing);
   }
 
   take(frame) {
     if (frame.type === "queued") {
-      this.say(frame.position ? `Waiting behind ${count(frame.position, "run")}…` : NEXT.edit);
+      this.say(frame.position ? `Waiting behind ${count(frame.position, "run")}…` : TESTING);
     } else if (frame.type === "delta") {
-      this.#tryFor(frame.attempt, frame.place).write(frame.text);
+      this.#replyFor(frame.attempt, frame.place).write(frame.text);
       this.say("The model is writing…");
     } else if (frame.type === "step") {
       this.#step(frame);
@@ -42,7 +43,7 @@ export class Timeline {
   }
 
   end(result) {
-    if (this.#try?.root.dataset.tone === "busy") this.#try.mark("void");
+    this.#reply?.mark("void");
     this.#doing.replaceWith(result);
   }
 
@@ -51,25 +52,47 @@ export class Timeline {
     for (const entry of this.#unfolded.splice(0)) entry.unfold(false);
   }
 
+  /** Removes the last reply, if no step followed it, when the result says the same. */
+  dropReply() {
+    this.#reply?.root.remove();
+  }
+
   #step(step) {
+    const { phase, ok, attempt } = step;
     this.clock.add(step);
-    this.say(step.phase === "edit" && !step.ok ? NEXT.plan : (NEXT[step.phase] ?? NEXT.revise));
-    if (step.phase === "edit") this.#tryFor(step.attempt, "").edited(step);
-    else if (step.phase === "test") this.#tryFor(step.attempt, "").tested(step);
-    else this.#add(new StepEntry(step));
-  }
-
-  #tryFor(attempt, place) {
-    if (this.#try?.attempt !== attempt) {
-      if (this.#try) this.fold();
-      this.#try = new TryEntry(attempt, place);
-      this.#add(this.#try);
+    const next = phase === "edit" && !ok ? READING : NEXT[phase];
+    this.say((!this.#hasTask && next) || WORKING);
+    const isOfTry = this.#try?.attempt === attempt;
+    if (phase === "edit") {
+      if (!isOfTry) [this.#try, this.#reply] = [this.#replyFor(attempt, ""), null];
+      this.#try.edited(step);
+      if (this.#hasTask) (this.#try.relabel("Edit"), this.#try.retitle(step.summary));
+    } else if (phase === "test" && isOfTry) {
+      this.#try.tested(step);
+    } else {
+      this.#add(new StepEntry(step), this.#reply?.attempt <= attempt);
     }
-    return this.#try;
   }
 
-  #add(entry) {
-    this.#entries.add(entry.root);
+  #replyFor(attempt, place) {
+    if (this.#reply?.attempt !== attempt) {
+      if (this.#try && !this.#hasTask) this.fold();
+      const entry = new TryEntry(this.#hasTask ? "Reply" : `Try ${attempt}`, attempt, place);
+      if (this.#hasTask) this.#try?.unfold(false);
+      this.#add(entry, Boolean(this.#reply));
+      this.#reply = entry;
+    }
+    return this.#reply;
+  }
+
+  /** A reply that only chose what to do gives its place to the entry that came of it. */
+  #add(entry, replacesReply) {
+    if (replacesReply) {
+      this.#reply.root.replaceWith(entry.root);
+      this.#reply = null;
+    } else {
+      this.#entries.add(entry.root);
+    }
     this.#unfolded.push(entry);
     entry.unfold(true);
   }

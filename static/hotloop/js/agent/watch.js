@@ -24,7 +24,7 @@ export class Watch {
   }
 
   start(workspace) {
-    this.#open({ type: "run", task: this.run.task, workspace });
+    this.#open({ type: "run", task: this.run.task, workspace, may_delete: true });
   }
 
   follow() {
@@ -82,7 +82,7 @@ export class Watch {
       const label = `Agent, ${count(frame.stats.attempts, "try", "tries")}`;
       this.#parts.speed.showTotal(label, { ...averages(this.#replies), ...frame.stats });
     }
-    this.run.outcome = frame.status ?? frame.code;
+    Object.assign(this.run, { outcome: frame.status ?? frame.code, evidence: frame.evidence });
     this.#parts.onEnd(frame);
   }
 }
@@ -91,7 +91,7 @@ export class Watch {
 function averages(replies) {
   const sum = (value) => replies.reduce((total, stats) => total + (value(stats) ?? 0), 0);
   const decodeMs = sum((stats) => stats.decode_ms);
-  if (!decodeMs) return {};
+  if (!decodeMs || replies.some((stats) => stats.engine === "outside")) return {};
   return {
     passes: sum((stats) => stats.passes),
     first_token_ms: sum((stats) => stats.first_token_ms) / replies.length,

@@ -18,7 +18,7 @@ export class Markdown {
   #insert;
   #lines = new LineSplitter((line, isWhole) => this.#take(line, isWhole));
 
-  /** `insert` gets the code of a block whose Insert is pressed. */
+  /** `insert` gets the code of a block whose Insert is pressed. Without it, there is no Insert. */
   constructor(insert) {
     this.#insert = insert;
   }
@@ -64,7 +64,7 @@ class Snippet {
       copy.textContent = (await copyText(this.#lines.join("\n"))) ? "Copied" : "Not allowed";
       setTimeout(() => (copy.textContent = "Copy"), COPIED_MS);
     });
-    const put = button("Insert", () => insert(this.#lines.join("\n")));
+    const put = insert && button("Insert", () => insert(this.#lines.join("\n")));
     const head = element("header", "", element("span", "", language), copy, put);
     this.root = element("div", "snippet", head, this.rows.root);
   }

@@ -37,10 +37,10 @@ function nearChanges(rows) {
   return kept;
 }
 
-/** Each file of a unified diff, as its `path` and `rows`. */
+/** Each file of a unified diff, as its `path`, its `rows` and whether it `isDeleted`. */
 export function parsePatch(patch) {
   const files = [];
-  let [oldLeft, newLeft, number] = [0, 0, 0];
+  let [oldLeft, newLeft, number, oldName] = [0, 0, 0, ""];
   for (const line of patch.split("\n")) {
     const kind = oldLeft > 0 || newLeft > 0 ? KINDS[line[0]] : null;
     const range = !kind && /^@@ -\d+,(\d+) \+(\d+),(\d+) @@/.exec(line);
@@ -53,10 +53,13 @@ export function parsePatch(patch) {
     } else if (range && rows) {
       [oldLeft, number, newLeft] = range.slice(1).map(Number);
       if (rows.length) rows.push({ kind: "gap", text: "" });
+    } else if (line.startsWith("--- ")) {
+      oldName = line.slice(4);
     } else if (line.startsWith("+++ ")) {
-      const name = line.slice(4).replace(/\t$/, "");
+      const isDeleted = line === "+++ /dev/null";
+      const name = (isDeleted ? oldName : line.slice(4)).replace(/\t$/, "");
       const plain = name.startsWith('"') ? name.slice(1, -1).replace(/\\(.)/g, "$1") : name;
-      files.push({ path: plain.slice("b/".length), rows: [] });
+      files.push({ path: plain.slice("b/".length), rows: [], isDeleted });
     }
   }
   return files;

@@ -36,6 +36,8 @@ const FACES = {
 export class Status extends Emitter {
   /** A worker that is ready, as /health describes it. */
   worker = null;
+  /** The `name` and `host` of the outside model that this visitor's runs use, if any. */
+  outsideModel = null;
   /** Why no code can run, if that is so. */
   sandboxProblem = null;
   #socket;
@@ -90,6 +92,7 @@ export class Status extends Emitter {
       .then((response) => response.json())
       .catch(() => ({ status: "offline" }));
     this.#health = health.status;
+    if ("outside_model" in health) this.outsideModel = health.outside_model;
     this.worker = health.workers?.find(({ state }) => state === "ready") ?? null;
     this.#show();
     clearTimeout(this.#timer);

@@ -79,7 +79,8 @@ export class SpeedPanel {
 
     // Only the worker knows these, so they stay as they were, dimmed, until this reply ends.
     show("first-token", stats.first_token_ms, duration);
-    show("per-pass", stats.passes && stats.output_tokens / stats.passes, (n) => n.toFixed(1));
+    const perPass = stats.passes ? stats.output_tokens / stats.passes : null;
+    show("per-pass", perPass, (n) => n.toFixed(1));
     show("bandwidth", stats.bandwidth_share, (share) => `${whole(100 * share)}%`);
     byId("bandwidth-bar").style.width = `${Math.min(100, 100 * (stats.bandwidth_share ?? 0))}%`;
     setText(byId("queue"), this.#queue(stats));
