@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from agent.sandbox.isolation import Isolation
@@ -62,6 +63,7 @@ class Differences:
     variables: frozenset[str]  # that the shell has and the sandbox lacks
     secrets: Mapping[str, frozenset[str]]  # each withheld file, and the variables that it sets
     left_out: tuple[str, ...]  # files and folders that were too large to copy
+    root: Path | None
 
     def cause(self, report: TestReport, failure: Failure) -> str | None:
         """Returns a sentence if one of the differences explains the failure."""
@@ -72,6 +74,7 @@ class Differences:
             or self._missing_variable(failure.message, code)
             or self._network(failure.message, code)
             or self._move(failure.message)
+            or self._module_above(failure.missing_module)
         )
 
     def _missing_file(self, message: str) -> str | None:
@@ -155,6 +158,25 @@ class Differences:
                 "A test renames or links a file across folders, which this kernel's Landlock "
                 "(ABI 1) forbids in the sandbox. Linux 5.19 and newer allow it."
             )
+        return None
+
+    def _module_above(self, module: str | None) -> str | None:
+        """Explains a module that lies in the project's repository, but outside its folder."""
+        name = (module or "").partition(".")[0]
+        if self.root is None or not name.isidentifier() or (self.root / ".git").exists():
+            return None
+        above = list(self.root.parents)
+        top = next((n for n, folder in enumerate(above) if (folder / ".git").exists()), -1)
+        for folder in above[: top + 1]:
+            if (folder / f"{name}.py").exists() or (folder / name / "__init__.py").exists():
+                return (
+                    (
+                        f"The tests import {name} from {folder}, and the sandbox has only "
+                        f"{self.root}. Run in {folder}, and name the tests with --tests."
+                    )
+                    if folder / name != self.root
+                    else None
+                )
         return None
 
     def _lines_behind(self, report: TestReport, failure: Failure) -> list[str]:

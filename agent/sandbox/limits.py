@@ -31,6 +31,7 @@ TOOLCHAIN_LIMITS = Limits(memory_bytes=8192 * MIB, disk_bytes=4096 * MIB, proces
 
 COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 GIT_COMMITS = 20_000  # the newest, which the copy has
+GIT_FILE_BYTES = 2 * MIB  # the copy's git has no committed content for a larger file
 
 # What a project may hold, and one run's changes to it.
 MAX_PROJECT_FILES = 100_000

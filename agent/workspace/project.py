@@ -16,12 +16,13 @@ from agent.sandbox import Failure, Isolation, Sandbox, Surroundings, TestReport,
 from agent.sandbox.causes import Differences
 from agent.sandbox.limits import TOOLCHAIN_LIMITS
 from agent.sandbox.shell.node_modules import node_modules
+from agent.sandbox.shell.pytest_settings import settings_above
 from agent.sandbox.shell.repository import repository
 from agent.sandbox.shell.toolchains import programs, toolchains
 from agent.sandbox.shell.variables import AMBIENT, THE_SANDBOXS_OWN, runner_variables
 from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter
-from agent.workspace.secrets import holds_secrets, variables_set_by
+from agent.workspace.secrets import CODE, holds_secrets, variables_set_by
 from agent.workspace.source import Source
 from agent.workspace.version import Version, is_inside
 
@@ -138,8 +139,9 @@ class Project:
                 self.files, python=self.python, isolation=self.isolation, surroundings=tools
             )
         paths = self.version.paths.union(self._found.data)
-        git = repository(self.root, paths, self.version.sources)
+        git = repository(self.root, lambda path: path in paths or self._is_deleted_code(path))
         packages = node_modules(self.root, self._found.node_modules, len(git.parents))
+        above = settings_above(self.root, len(git.parents))
         own = Surroundings(self.variables, folders=self._found.empty_folders)
         return Sandbox.from_folder(
             self.root,
@@ -147,7 +149,7 @@ class Project:
             python=self.python,
             limits=None if self.runner.is_pytest else TOOLCHAIN_LIMITS,
             isolation=self.isolation,
-            surroundings=self._test_program() | tools | git | packages | own,
+            surroundings=self._test_program() | tools | git | packages | above | own,
         )
 
     def sandbox_cause(self, report: TestReport, failure: Failure) -> str | None:
@@ -161,11 +163,17 @@ class Project:
             frozenset(in_shell - passed),
             {path: names - passed for path, names in self._found.secrets.items()},
             self._found.too_large,
+            self.root,
         ).cause(report, failure)
 
     @property
     def _found(self) -> Contents:
         return self.contents or Contents(self.version, {})
+
+    def _is_deleted_code(self, path: str) -> bool:
+        """Returns whether git may show a file that is gone, and so can't be checked for secrets."""
+        is_code = path.rpartition(".")[2] in CODE and not holds_secrets(path, b"", ignored=True)
+        return is_code and self.root is not None and not os.path.lexists(self.root / path)
 
     def _test_program(self) -> Surroundings:
         """Returns the program that the test command starts, unless Python's environment has it."""

@@ -1,21 +1,19 @@
 """Chooses the runner for a project, from its files or from the command that the user gave."""
 
-import json
 import re
 import shlex
-from collections.abc import Mapping
 
 from agent.checks.runners.cargo import Cargo
 from agent.checks.runners.command import Command
 from agent.checks.runners.go import Go
-from agent.checks.runners.javascript import javascript_runner
+from agent.checks.runners.javascript import javascript_runner, npm_scripts
 from agent.checks.runners.python import Unittest
 from agent.checks.runners.runner import Pytest, Runner
+from agent.sandbox.shell.pytest_settings import OWN_FILES, SECTION, SHARED_FILES
 from agent.workspace.version import Version
 
 PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "tox.ini")
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_PYTEST_SETTINGS = re.compile(r"^\[(tool[.:])?pytest\b", re.MULTILINE)
 _PYTHON_TEST = re.compile(r"(.*/)?(test[^/]*|[^/]*_test)\.py")
 _PYTEST_STYLE = re.compile(r"^(import pytest|from pytest|(async )?def test_)", re.MULTILINE)
 _NODE_TEST = re.compile(r"""(from|require\()\s*["']node:test["']""")
@@ -28,7 +26,7 @@ def find_runner(version: Version, test_command: str = "") -> Runner:
     command = test_command.strip() or _usual_command(version)
     return (
         _known_program(command)
-        or javascript_runner(command, _npm_scripts(version))
+        or javascript_runner(command, version.text("package.json"))
         or Command(command)
     )
 
@@ -54,14 +52,13 @@ def _command_of_manifest(version: Version) -> str | None:
         return "go test ./..."
     if "Cargo.toml" in version:
         return "cargo test"
-    script = _npm_scripts(version).get("test", "")
+    script = npm_scripts(version.text("package.json")).get("test", "")
     return "npm test" if script and "no test specified" not in script else None
 
 
 def _has_pytest_settings(version: Version) -> bool:
-    own_files = ("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "conftest.py")
-    return any(path in version for path in own_files) or any(
-        _PYTEST_SETTINGS.search(version.text(path)) for path in PYTHON_MANIFESTS
+    return any(path in version for path in (*OWN_FILES, "conftest.py")) or any(
+        SECTION.search(version.text(path)) for path in SHARED_FILES
     )
 
 
@@ -71,14 +68,6 @@ def _uses_pytest(version: Version, python_tests: list[str]) -> bool:
         or any(path.endswith("/conftest.py") for path in version.sources)
         or any(_PYTEST_STYLE.search(version.text(path)) for path in python_tests)
     )
-
-
-def _npm_scripts(version: Version) -> Mapping[str, str]:
-    try:
-        scripts = json.loads(version.text("package.json"))["scripts"]
-        return {name: line for name, line in scripts.items() if isinstance(line, str)}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return {}
 
 
 def _known_program(command: str) -> Runner | None:

@@ -14,70 +14,88 @@ from agent.checks.runners.failures import describe
 from agent.sandbox import CollectionError, CommandReport, Outcome
 from agent.sandbox.environment import REPORTERS
 
-_JEST = '--json --outputFile="$HOTLOOP_REPORT"'
-# What each framework takes at the end of its command line, to write its results to the report.
-OPTIONS = {
-    "jest": _JEST,
-    "react-scripts": f"--watchAll=false {_JEST}",
-    "vitest": '--reporter=default --reporter=json --outputFile.json="$HOTLOOP_REPORT"',
-    "mocha": f"--reporter {shlex.quote(str(REPORTERS / 'mocha.cjs'))}",
-}
-_FRAMEWORK = re.compile(rf"(?:^|[\s/])_?({'|'.join(OPTIONS)})(?:\.m?js)?(?:\s|$)")
-_SCRIPT = re.compile(r"\bnpm (?:-\S+ )*(?:run(?:-script)? (?:-\S+ )*([\w:.-]+)|(t|test)\b)")
-_NODE_TEST = re.compile(r"\b(node|tsx)\b[^&|;]* --test(\s|$)")
-_UNPARSED = (ValueError, LookupError, TypeError, AttributeError)
+FRAMEWORKS = ("jest", "mocha", "react-scripts", "vitest")
 SCRIPT_DEPTH = 5  # of scripts that call each other
 
+_FRAMEWORK = re.compile(rf"(?:^|[\s/])_?({'|'.join(FRAMEWORKS)})(?:\.[cm]?js)?(?:\s|$)")
+_SCRIPT = re.compile(r"\b(?:p?npm|yarn) (?:-\S+ )*(?:run(?:-script)? (?:-\S+ )*)?([\w:.-]+)")
+_NODE_TEST = re.compile(r"\b(node|tsx)\b[^&|;]* --test(\s|$)")
+_NO_TESTS = re.compile(r"(?m)^(\S+ tests 0|0 passed, 0 failed, 0 skipped)$")
+_UNPARSED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-def javascript_runner(command: str, scripts: Mapping[str, str]) -> Command | None:
+
+def npm_scripts(manifest: str) -> dict[str, str]:
+    """Returns the scripts in the text of a package.json."""
+    return _section(manifest, "scripts")
+
+
+def javascript_runner(command: str, manifest: str) -> Command | None:
     """Returns a runner with results for each test, if the command leads to a known framework."""
-    last, dashes = command, ""
-    for _ in range(SCRIPT_DEPTH):
-        last = re.split(r"&&|;", last)[-1].strip()
-        called = _SCRIPT.search(last)
-        if not called or "|" in last:
-            break
-        dashes += "" if " -- " in last else " --"
-        last = scripts.get(called[1] or "test", "")
-    reached = " ; ".join(_reached(command, scripts, SCRIPT_DEPTH))
-    framework = _FRAMEWORK.search(last)
-    # A framework that runs twice would report only its last run.
-    if framework and not re.search(r"[|>#]", last) and len(_FRAMEWORK.findall(reached)) == 1:
-        return JavaScript(command, f"{command}{dashes} {OPTIONS[framework[1]]}")
-    if _NODE_TEST.search(reached) and not _FRAMEWORK.search(reached):
-        return JavaScript(command, f"{_node_reporters(reached)}\n{command}")
-    return None
+    scripts = list(_reached(command, npm_scripts(manifest), SCRIPT_DEPTH))
+    reached = " ; ".join(scripts)
+    options = []
+    installed = _section(manifest, "devDependencies").keys() & FRAMEWORKS
+    if _FRAMEWORK.search(reached) or (installed and scripts[1:]):
+        options.append(
+            f"--require={json.dumps(str(REPORTERS / 'frameworks.cjs'), ensure_ascii=False)}"
+        )
+    if _NODE_TEST.search(reached):
+        options += _node_reporters(reached)
+    return JavaScript(command, " ".join(options), "NODE_OPTIONS" in reached) if options else None
+
+
+def _section(manifest: str, name: str) -> dict[str, str]:
+    try:
+        return {
+            key: text for key, text in json.loads(manifest)[name].items() if isinstance(text, str)
+        }
+    except _UNPARSED:
+        return {}
 
 
 def _reached(command: str, scripts: Mapping[str, str], depth: int) -> Iterator[str]:
+    """Yields the command, and each script that it calls."""
     yield command
-    for called in _SCRIPT.finditer(command) if depth else ():
-        yield from _reached(scripts.get(called[1] or "test", ""), scripts, depth - 1)
+    for name in _SCRIPT.findall(command) if depth else ():
+        if script := scripts.get("test" if name == "t" else name):
+            yield from _reached(script, scripts, depth - 1)
 
 
-def _node_reporters(reached: str) -> str:
-    """Returns a line that adds our reporter. Node wants a destination for each one, in order."""
+def _node_reporters(reached: str) -> list[str]:
+    """Returns the options that add our reporter. Node wants a destination for each, in order."""
     to_output = "--test-reporter-destination=stdout"
-    options = f"--test-reporter={(REPORTERS / 'node.mjs').as_uri()} {to_output}"
+    options = [f"--test-reporter={(REPORTERS / 'node.mjs').as_uri()}", to_output]
     if not re.search(r"--test-reporter[= ]", reached):
-        options += f" --test-reporter=spec {to_output}"
-    elif "--test-reporter-destination" not in reached:
-        options += f" {to_output}"
-    return f'export NODE_OPTIONS="$NODE_OPTIONS {options}"'
+        return [*options, "--test-reporter=spec", to_output]
+    return options if "--test-reporter-destination" in reached else [*options, to_output]
 
 
 @dataclass(frozen=True)
 class JavaScript(Command):
-    reporting_line: str
+    node_options: str  # that make the frameworks report
+    sets_options: bool  # whether a script replaces NODE_OPTIONS
     per_test = True
 
     def line(self, run: Run) -> str:
-        return self.reporting_line
+        ours = f'export NODE_OPTIONS="$NODE_OPTIONS "{shlex.quote(self.node_options)}'
+        if not self.sets_options:
+            return f"{ours}\n{self.name}"
+        # A `node` in front of the real one puts our options back.
+        present = f"*{shlex.quote(self.node_options)}*"
+        script = f'#!/bin/sh\ncase "$NODE_OPTIONS" in {present}) ;; *) {ours};; esac\n'
+        script += 'exec "$HOTLOOP_NODE" "$@"'
+        return (
+            'export HOTLOOP_NODE="$(command -v node)" PATH="$TMPDIR/.bin:$PATH"\n'
+            f'mkdir "$TMPDIR/.bin"; echo {shlex.quote(script)} > "$TMPDIR/.bin/node"\n'
+            f'chmod +x "$TMPDIR/.bin/node"\n{self.name}'
+        )
 
     def read(self, run: Run, done: CommandReport) -> None:
         for test in _tests_in(done.runner_report):
             with suppress(*_UNPARSED):
                 _add(run, test)
+        if not done.runner_report and done.exit_code == 0 and not _NO_TESTS.search(run.output):
+            super().read(run, done)  # the command did not start a framework after all
 
 
 def _tests_in(report: str) -> Iterator[dict[str, Any]]:

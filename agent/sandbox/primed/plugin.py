@@ -28,7 +28,7 @@ GRAVITY = ("unfinished", "passed", "xpassed", "xfailed", "skipped", "error", "fa
 
 
 def pytest_main(project: str, options: list[str], plugins: list[object]) -> int:
-    fences = [f"--rootdir={project}", f"--confcutdir={project}"]
+    fences = [f"--rootdir={project}", f"--confcutdir={project}"]  # `options` may move the second
     return int(pytest.main([*fences, "--color=no", "--no-header", *options], plugins))
 
 
@@ -40,6 +40,7 @@ def run_pytest(setup: Setup, job: dict[str, Any], channel: int, last_words_signa
     reporter = Reporter(setup.project, job, channel)
     signal.signal(last_words_signal, reporter.say_last_words)
     options = ["--tb=short", "--continue-on-collection-errors", f"--maxfail={job['fail_fast']:d}"]
+    options += _for_settings_above(setup)
     try:
         status = pytest_main(setup.project, [*job["arguments"], *options], [steering, reporter])
     except BaseException as error:
@@ -48,6 +49,15 @@ def run_pytest(setup: Setup, job: dict[str, Any], channel: int, last_words_signa
     if reporter.reached_the_end:
         reporter.send("done")
     return status
+
+
+def _for_settings_above(setup: Setup) -> list[str]:
+    """Returns the options that make pytest act as in a folder below that of its settings."""
+    for path in setup.extras:
+        folder, _, name = path.rpartition("/")
+        if set(folder.split("/")) == {".."} and name.endswith((".ini", ".toml", ".cfg")):
+            return [f"--confcutdir={setup.project}/{folder}", "-o", "testpaths="]
+    return []
 
 
 class Reporter:

@@ -59,6 +59,15 @@ class Steering:
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, None]:
+        """Runs a file that the suite leaves out if it is named, as `pytest FILE` would."""
+        config = session.config
+        named = sorted(path for path in self._paths if path.exists())
+        if not config.option.pyargs and not all(_is_in_suite(config, path) for path in named):
+            config.args[:] = map(str, named)
+        yield
+
     # Naming the files on the command line would change which settings and conftest files pytest
     # reads. This way a narrowed run is always a part of the whole one.
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -71,6 +80,15 @@ class Steering:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._tests is not None:
             items[:] = [item for item in items if self._tests & selectors_of(item.nodeid)]
+
+
+def _is_in_suite(config: pytest.Config, path: Path) -> bool:
+    starts = [Path(argument.partition("::")[0]).resolve() for argument in config.args]
+    if not any(path.is_relative_to(start) or start.is_relative_to(path) for start in starts):
+        return False
+    if path.suffix != ".py" or path in starts or config.getoption("doctestmodules", False):
+        return True
+    return path.name == "conftest.py" or any(map(path.match, config.getini("python_files")))
 
 
 def _override(options: Any) -> None:

@@ -5,33 +5,36 @@ The real one is never shown. Its settings may hold credentials, and its history 
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agent.sandbox.limits import GIT_COMMITS
+from agent.sandbox.limits import GIT_COMMITS, GIT_FILE_BYTES
 from agent.sandbox.shell.git import git
 from agent.sandbox.surroundings import Surroundings
 
 SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.ignorecase", "core.abbrev")
 IDENTITY = b"[user]\n\tname = Sandbox\n\temail = sandbox@localhost\n"
+SUBMODULE = b"160000"  # its mode
+
+Records = list[tuple[list[bytes], bytes]]  # each entry of an index or a tree: fields, and a path
 
 
 class _GitError(Exception):
     pass
 
 
-def repository(root: Path, copied: Collection[str], with_content: Collection[str]) -> Surroundings:
+def repository(root: Path, is_shown: Callable[[str], bool]) -> Surroundings:
     """Returns the git state of the folder `root`, or nothing if it is in no repository.
 
-    A tracked file that is not among the paths `copied` counts as unchanged. Only the paths
-    `with_content` have their committed content, which `git diff` and `git show` need.
+    A tracked file has its committed content only if it lies in `root`, and `is_shown` accepts its
+    path from there. Any other counts as unchanged.
     """
     try:
         top = Path(os.fsdecode(_ask(root, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
         if not root.is_relative_to(top) or git(root, "check-ignore", "-q", ".") is not None:
             return Surroundings()
         with tempfile.TemporaryDirectory() as folder:
-            files = _Copy(top, root, Path(folder)).build(copied, with_content)
+            files = _Copy(top, root, Path(folder)).build(is_shown)
     except (_GitError, OSError):
         return Surroundings()
     parents = tuple(folder.name for folder in reversed(root.parents) if folder.is_relative_to(top))
@@ -54,17 +57,28 @@ class _Copy:
         self._prefix = b"" if root == top else os.fsencode(f"{root.relative_to(top)}/")
         self._folder = folder
 
-    def build(self, copied: Collection[str], with_content: Collection[str]) -> dict[str, bytes]:
+    def build(self, is_shown: Callable[[str], bool]) -> dict[str, bytes]:
         """Returns the files of the new `.git`, by their paths in it."""
         hashing = _ask(self._top, "rev-parse", "--show-object-format").decode().strip()
         _ask(self._folder, "init", "--quiet", "--template=", f"--object-format={hashing}")
         head = git(self._top, "rev-parse", "--verify", "--quiet", "HEAD") or b""
         branch = git(self._top, "symbolic-ref", "--quiet", "HEAD")
         index = _records(_ask(self._top, "ls-files", "--stage", "-z"))
-        self._write_index(index, self._from_top(copied))
+        tree = _records(_ask(self._top, "ls-tree", "-rtlz", "HEAD")) if head else []
+        large = {
+            path
+            for (_, kind, _, size), path in tree
+            if kind == b"blob" and int(size) > GIT_FILE_BYTES
+        }
+        shown = {
+            path
+            for path in {path for _, path in (*index, *tree)} - large
+            if path.startswith(self._prefix) and is_shown(os.fsdecode(path[len(self._prefix) :]))
+        }
+        self._write_index(index, shown)
         files = {"HEAD": b"ref: " + branch if branch else head}
         if head:
-            files |= self._history(index, branch, self._from_top(with_content))
+            files |= self._history(branch, _objects(index, tree, shown))
         made = self._folder / ".git"
         for file in (made / "index", *made.glob("objects/pack/*")):
             if file.exists():
@@ -73,33 +87,21 @@ class _Copy:
         files["info/exclude"] = b"\n".join(self._excludes())
         return files
 
-    def _from_top(self, paths: Collection[str]) -> set[bytes]:
-        return {self._prefix + os.fsencode(path) for path in paths}
-
-    def _write_index(self, index: list[tuple[list[bytes], bytes]], copied: set[bytes]) -> None:
+    def _write_index(self, index: Records, shown: set[bytes]) -> None:
         entries = b"".join(b" ".join(fields) + b"\t" + path + b"\0" for fields, path in index)
         update = ("-c", "core.splitIndex=false", "update-index", "-z")
         _ask(self._folder, *update, "--index-info", stdin=entries)
         absent = [
-            path + b"\0"
-            for (_, _, stage), path in index
-            if path not in copied and stage == b"0"
-            if not path.startswith(self._prefix) or os.path.lexists(self._top / os.fsdecode(path))
+            path + b"\0" for (*_, stage), path in index if path not in shown and stage == b"0"
         ]
         if absent:
             _ask(self._folder, *update, "--skip-worktree", "--stdin", stdin=b"".join(absent))
 
-    def _history(
-        self, index: list[tuple[list[bytes], bytes]], branch: bytes | None, shown: set[bytes]
-    ) -> dict[str, bytes]:
+    def _history(self, branch: bytes | None, contents: set[bytes]) -> dict[str, bytes]:
         """Packs the objects, and returns the files that list references and oldest commits."""
         listed = _ask(self._top, "rev-list", "--parents", f"--max-count={GIT_COMMITS}", "HEAD")
         parents = {commit: rest for commit, *rest in map(bytes.split, listed.splitlines())}
-        objects = {*parents, _ask(self._top, "rev-parse", "HEAD^{tree}").strip()}
-        for (_, kind, name), path in _records(_ask(self._top, "ls-tree", "-rtz", "HEAD")):
-            if kind == b"tree" or (kind == b"blob" and path in shown):
-                objects.add(name)
-        objects.update(name for (_, name, _), path in index if path in shown)
+        objects = {*parents, *contents, _ask(self._top, "rev-parse", "HEAD^{tree}").strip()}
         references = [next(iter(parents)) + b" " + branch] if branch else []
         form = "--format=%(objectname) %(refname) %(*objectname)"
         for line in _ask(self._top, "for-each-ref", form, "refs/tags").splitlines():
@@ -140,8 +142,17 @@ class _Copy:
         yield b"node_modules\n"
 
 
-def _records(listing: bytes) -> list[tuple[list[bytes], bytes]]:
-    """Returns the fields and the path of each entry of an index or a tree."""
+def _objects(index: Records, tree: Records, shown: set[bytes]) -> set[bytes]:
+    """Returns the names of every folder at HEAD, and of each shown file there and in the index."""
+    staged = {name for (mode, name, _), path in index if path in shown and mode != SUBMODULE}
+    return staged | {
+        name
+        for (_, kind, name, _), path in tree
+        if kind == b"tree" or (kind == b"blob" and path in shown)
+    }
+
+
+def _records(listing: bytes) -> Records:
     entries = (entry.partition(b"\t") for entry in listing.split(b"\0") if entry)
     return [(fields.split(), path) for fields, _, path in entries]
 
