@@ -144,8 +144,7 @@ def _run_pytest(sandbox: Sandbox) -> SuiteRun:
 
 
 def _run_node(sandbox: Sandbox) -> SuiteRun:
-    launcher = b"import os; os.execvp('node', ['node', '--test', '--test-reporter=tap'])"
-    report = sandbox.run_script("launch.py", {"launch.py": launcher}, timeout=SECONDS)
+    report = sandbox.run_command("node --test --test-reporter=tap", timeout=SECONDS)
     passed = re.findall(r"^ *ok \d+ - ([^#\n]+)$", report.output, re.MULTILINE)
     failed = r"^ *not ok \d+ - ([^\n]+)\n.*?(error:.*?)^ *(?:code:|\.\.\.$)"
     failures = dict(re.findall(failed, report.output, re.MULTILINE | re.DOTALL))
