@@ -29,7 +29,8 @@ export class Timeline {
 
   take(frame) {
     if (frame.type === "queued") {
-      this.say(frame.position ? `Waiting behind ${count(frame.position, "run")}…` : TESTING);
+      const first = this.#hasTask ? WORKING : TESTING;
+      this.say(frame.position ? `Waiting behind ${count(frame.position, "run")}…` : first);
     } else if (frame.type === "delta") {
       this.#replyFor(frame.attempt, frame.place).write(frame.text);
       this.say("The model is writing…");
