@@ -73,7 +73,7 @@ def _find(node: Node, outer: Node, owner: str, depth: int) -> Iterator[Definitio
     kind, name = _kind(node, value), _name(node, value)
     if kind and name and not (owner and kind == "constant"):
         signature = _signature(name.rpartition(".")[2], kind, value)
-        yield Definition(owner + name, kind, _lines(outer), signature)
+        yield Definition(owner + name, kind, lines_of(outer), signature)
     body = value if value.type == "object" else value.child_by_field_name("body")
     if body and (kind == "class" or node.type == "impl_item" or value.type == "object"):
         for child in body.named_children:
@@ -125,7 +125,8 @@ def _signature(name: str, kind: Kind, node: Node) -> str:
     return signature
 
 
-def _lines(node: Node) -> range:
+def lines_of(node: Node) -> range:
+    """Returns the lines of a node and of the comments and decorators directly above it."""
     first = node
     while (above := _previous(first)) and above.type in PREAMBLES:
         before = above.prev_sibling

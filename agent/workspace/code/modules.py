@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
+from pathlib import PurePosixPath
 
 from tree_sitter import Node
 
@@ -18,7 +20,7 @@ from agent.workspace.code.trees import (
     text_of,
     walk,
 )
-from agent.workspace.version import Version
+from agent.workspace.version import Version, is_test
 
 SCRIPT_SUFFIXES = (".js", ".ts", ".tsx", ".jsx", ".mjs", ".cjs", ".mts", ".cts", ".json", ".d.ts")
 
@@ -42,13 +44,17 @@ class Import:
         return self.statement.parent is not None and self.statement.parent.parent is None
 
 
-@lru_cache(maxsize=64)
 def imports(path: str, text: str) -> tuple[Import, ...]:
     """Returns a file's imports at every depth, or none for a file in another language."""
     if not (is_python(path) or is_javascript(path)):
         return ()
-    read = _python_imports if is_python(path) else _script_imports
-    return tuple(found for node in walk(parse(path, text)) for found in read(node))
+    return _imports(parse(path, text))
+
+
+@lru_cache(maxsize=64)  # by the tree and not the text, as nodes of two parses are never equal
+def _imports(root: Node) -> tuple[Import, ...]:
+    read = _python_imports if root.type == "module" else _script_imports
+    return tuple(found for node in walk(root) for found in read(node))
 
 
 def resolve(version: Version, importer: str, module: str) -> str | None:
@@ -102,7 +108,22 @@ def _resolve_python(version: Version, folder: str, module: str) -> str | None:
         for path in (posixpath.join(base, "__init__.py"), f"{base}.py"):
             if _exists(version, path := posixpath.normpath(path)):
                 return path
-    return None
+    return None if level else _resolve_anywhere(version, name)
+
+
+def _resolve_anywhere(version: Version, module: str) -> str | None:
+    """Returns the one file that the module could be, if the search path had some other folder."""
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        return None
+    endings = tuple(f"/{module.replace('.', '/')}{end}" for end in (".py", "/__init__.py"))
+    found = [
+        path
+        for path in version.files
+        if path.endswith(endings)
+        and not is_test(path)
+        and f"{path[: len(dotted(path)) - len(module)]}__init__.py" not in version
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _python_imports(node: Node) -> Iterator[Import]:
@@ -158,3 +179,76 @@ def _required(call: Node, source: Node) -> Iterator[Import]:
             name = field_text(item, "key") or field_text(item, "left") or text_of(item)
             if item.type != "comment":
                 yield Import(statement, source, item, name, field_text(item, "value") or name)
+
+
+def spell(version: Version, importer: str, path: str, like: str) -> str:
+    """Returns what `importer` must call the file at `path`, in the manner of the module `like`."""
+    folder = posixpath.dirname(importer)
+    if not is_python(importer):
+        module = posixpath.relpath(f"/{path}", f"/{folder}")
+        if re.search(r"\.[cm]?jsx?$", like):
+            module = re.sub(r"\.([cm]?)tsx?$", r".\1js", module)
+        elif not like.endswith(posixpath.splitext(path)[1]):
+            module = re.sub(r"(/index)?\.[jt]sx?$", "", module)
+        return module if re.match(r"\.\.(/|$)", module) else f"./{module}"
+    shared = posixpath.commonpath([folder, posixpath.dirname(path)])
+    root = _search_root(version, importer, path)
+    if like.startswith(".") and len(shared) > len(root):
+        level = folder.count("/") - shared.count("/") + 1
+        return "." * level + dotted(path)[len(shared) + 1 :]
+    return dotted(path)[len(root) :].lstrip(".")
+
+
+def _search_root(version: Version, importer: str, path: str) -> str:
+    """Returns the folder on Python's search path from which the file is imported."""
+    parts = path.split("/")[:-1]
+    folders = ["/".join(parts[:count]) for count in range(len(parts) + 1)]
+    for found in imports(importer, version.text(importer)):
+        target = not found.module.startswith(".") and resolve(version, importer, found.module)
+        root = dotted(target).removesuffix(found.module).replace(".", "/") if target else "?"
+        if target and path.startswith(root + found.module.partition(".")[0] + "/"):
+            return root.rstrip("/")
+        if target and root and root.rstrip("/") in folders:
+            return root.rstrip("/")
+    for parent, folder in pairwise(folders):
+        if f"{folder}/__init__.py" in version:
+            return parent
+    if "src" in parts:
+        return folders[parts.index("src") + 1]
+    return folders[-1] if is_test(path) and importer.startswith(folders[-1]) else ""
+
+
+def usual_module(version: Version, path: str, others: list[str]) -> str:
+    """Returns a module's name that shows how a file or its neighbours import the project's own."""
+    folder = posixpath.dirname(path)
+    near = [each for each in others if not is_python(path) or posixpath.dirname(each) == folder]
+    for each in (path, *near):
+        for found in imports(each, version.text(each)):
+            target = resolve(version, each, found.module)
+            if target and not target.endswith(".json"):
+                return found.module
+    # Node's own modules need their suffix.
+    return "./a.js" if path.endswith("js") and "require(" not in version.text(path) else ""
+
+
+def reaches(version: Version, start: str, goal: str) -> bool:
+    """Returns whether loading one file loads the other, through the project's own files."""
+    seen: set[str] = set()
+    stack = [start]
+    while stack and goal not in seen:
+        loaded = set(_loaded_by(version, stack.pop())) - seen
+        seen |= loaded
+        stack += loaded
+    return goal in seen
+
+
+def _loaded_by(version: Version, path: str) -> Iterator[str]:
+    for found in imports(path, version.text(path)):
+        if not found.is_top_level or text_of(found.statement).startswith("import type "):
+            continue
+        if target := whole_module(version, path, found) or resolve(version, path, found.module):
+            yield target
+            # Python also loads the packages around the module, unless it is already inside them.
+            for package in PurePosixPath(target).parents if is_python(path) else ():
+                if not path.startswith(f"{package}/") and f"{package}/__init__.py" in version:
+                    yield f"{package}/__init__.py"

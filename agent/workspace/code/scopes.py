@@ -38,7 +38,7 @@ class Name:
         scope = self.place
         while scope.parent:
             is_visible = scope is self.place or scope.node.type != "class_definition"
-            if is_visible and self.text in scope.bound - scope.inherited:
+            if is_visible and self.text in scope.bound and self.text not in scope.inherited:
                 return scope
             scope = scope.parent
         return scope if self.text in scope.bound else None
@@ -106,10 +106,13 @@ JAVASCRIPT = Rules(
 )
 
 
-@lru_cache(maxsize=32)
 def names(path: str, text: str) -> tuple[Name, ...]:
     """Returns every name in a Python, JavaScript or TypeScript file, in the order of the text."""
-    rules, root = PYTHON if is_python(path) else JAVASCRIPT, parse(path, text)
+    return _names(parse(path, text), PYTHON if is_python(path) else JAVASCRIPT)
+
+
+@lru_cache(maxsize=32)  # by the tree and not the text, as nodes of two parses are never equal
+def _names(root: Node, rules: Rules) -> tuple[Name, ...]:
     module, found = Scope(root), []
     stack = [(root, Role.READS, module)]
     while stack:
@@ -172,10 +175,9 @@ def _is_value_pattern(node: Node, child: Node) -> bool:
 def _scope_of(node: Node, place: str, scope: Scope, rules: Rules) -> Scope:
     if place in rules.outside:
         return scope.parent or scope
-    is_var = node.type == "variable_declarator" and node.parent
-    if (
-        place == "variable_declarator.name" and is_var and is_var.type == "variable_declaration"
-    ) or (place == "for_in_statement.left" and field_text(node, "kind") == "var"):
+    declaration = node.parent if place == "variable_declarator.name" else None
+    is_var = declaration is not None and declaration.type == "variable_declaration"
+    if is_var or (place == "for_in_statement.left" and field_text(node, "kind") == "var"):
         while scope.parent and scope.node.type not in FUNCTIONS:
             scope = scope.parent
     while place == "named_expression.name" and scope.parent and "def" not in scope.node.type:
