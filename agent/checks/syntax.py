@@ -4,6 +4,7 @@ import configparser
 import json
 import re
 import tomllib
+import warnings
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from xml.parsers import expat
@@ -32,7 +33,7 @@ def syntax_problem(path: str, before: str, after: str) -> str | None:
 def _checks(path: str, text: str) -> list[Callable[[str], str | None]]:
     """Returns the file's parsers, strictest first. The first that takes the old text judges."""
     if is_python(path):
-        return [_python, lambda code: _python(code) and _tree(path, code)]
+        return [_compiled, _python, lambda code: _python(code) and _tree(path, code)]
     if language_of(path):
         # A header may be C or C++, and neither grammar takes all that the other does.
         other = f"{path}.c" if path.endswith(".h") else path
@@ -63,6 +64,18 @@ def _python(text: str) -> str | None:
         syntax.parse(text)
     except SyntaxError as error:
         return f"line {error.lineno or 1}: {error.msg}"
+    return None
+
+
+def _compiled(text: str) -> str | None:
+    """Also finds what only the compiler does, such as a `return` outside a function."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(syntax.parse(text), "<edit>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        return f"line {error.lineno or 1}: {error.msg}"
+    except RecursionError:
+        return None  # The text parses, and only its tree is too deep to hand to the compiler.
     return None
 
 

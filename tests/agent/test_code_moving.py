@@ -65,6 +65,23 @@ def test_a_top_level_module_is_not_confused_with_a_word():
     assert after.moved == {"helpers.py": "utils.py"}
 
 
+@pytest.mark.parametrize(
+    ("old", "importer", "new", "module"),
+    [
+        ("a.py", "m.py", "lib/a.py", "lib.a"),
+        ("a.py", "m.py", "src/a.py", "src.a"),
+        ("tools/a.py", "tools/m.py", "tools/b.py", "b"),
+        ("tools/a.py", "tests/m.py", "tools/b.py", "b"),
+        ("src/a.py", "tests/m.py", "src/deep/b.py", "deep.b"),
+    ],
+)
+def test_a_module_is_named_from_the_search_path_that_is_in_use(old, importer, new, module):
+    version = project({old: "def f(): ...\n", importer: "from a import f\n"})
+    expected = f"from {module} import f\n"
+    assert move_file(version, old, new).text(importer) == expected
+    assert move_definitions(version, old, ["f"], new).text(importer) == expected
+
+
 def test_a_script_keeps_each_importer_s_manner():
     version = project(
         {

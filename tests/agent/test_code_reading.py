@@ -51,6 +51,7 @@ def test_definitions_in_each_language(path, text, expected):
     ("path", "good", "bad"),
     [
         ("a.py", "x = 1\n", "x = 1\n  y = 2\n"),
+        ("a.py", "x = 1\n", "x = 1\nreturn x\n"),
         ("a.py", "type X = int\n", "type X = int\ndef f(:\n"),
         ("a.js", "f(1)\n", "f(1)\ng(2))\n"),
         ("a.go", "package a", "package a\nfunc f( {}"),

@@ -73,6 +73,7 @@ def test_undefined_names(path, text):
             "a:\n  x\nL = 1 \\\n  2\nb: a\n    y\n",
             "a:\n\tx\nL = 1 \\\n  2\nb: a\n\ty\n",
         ),
+        ("if a:\n\tx\n", "if (a // 2):\n    b\n", "if (a // 2):\n\tb\n"),
         ("x = 1\n", "if a:\n  b\n", "if a:\n  b\n"),
     ],
 )

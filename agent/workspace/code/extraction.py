@@ -307,6 +307,9 @@ def _write_new(
 def _carry(version: Version, old: str, new: str, found: Import, code: str) -> list[Wanted]:
     """Returns one of the old file's imports as the new file must write it, if it must."""
     target = resolve(version, old, found.module) or importers.guess(old, found.module)
+    default = rf"(?m)^(module\.exports =|export default)( \w+)* {re.escape(found.local)}\b"
+    if target == new and re.search(default, version.text(new)):
+        return []
     if whole_module(version, old, found) != new and target == new:
         if found.local != found.name:
             raise AgentError(

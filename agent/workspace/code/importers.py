@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -50,7 +50,8 @@ def relink(
         module = text_of(source).strip("'\"")
         target = resolve(before, path, module) or guess(path, module)
         goal = moves.get(target or "", target if path != place else None)
-        if goal and (resolve(after, place, module) or guess(place, module)) != goal:
+        now = resolve(after, place, module) or guess(place, module)
+        if goal and (now != goal or (target in moves and is_python(path))):
             spelled = spell(after, place, goal, module)
             edits.append(replacing(source, text_of(source).replace(module, spelled)))
     for found in imports(path, text) if is_python(path) else ():
@@ -61,7 +62,7 @@ def relink(
             if wanted != Wanted.like(found, found.module):
                 changes[found] = [wanted]
                 edits += [replacing(node, wanted.local) for node in uses(path, text, found)]
-        elif target and not found.name and (reads := _through(before, path, text, found, moves)):
+        elif target and (reads := _through(before, path, text, found, moves)):
             wanted = _module_import(after, place, text, min(moves.values()), found)
             changes[found] = [Wanted.like(found, found.module), wanted]
             edits += [replacing(node, wanted.local) for node in reads]
@@ -71,10 +72,12 @@ def relink(
 
 
 def _through(
-    version: Version, path: str, text: str, found: Import, moves: dict[str, str]
+    version: Version, path: str, text: str, found: Import, files: Iterable[str]
 ) -> list[Node]:
-    """Returns each `package.module` that reaches a moved file after a mere `import package`."""
-    modules = {spell(version, path, old, "") for old in moves}
+    """Returns each `package.module` that reaches one of the files after `import package`."""
+    if found.name or not is_python(path):
+        return []
+    modules = {spell(version, path, old, "") for old in files}
     modules -= {each.local for each in imports(path, text)}
     inside = (module for module in modules if module.startswith(f"{found.local}."))
     return [node for module in inside for node in uses(path, text, replace(found, local=module))]
@@ -165,6 +168,8 @@ def taken_from(version: Version, path: str, old: str) -> set[str]:
             is_variable = found.local.replace(".", "_").isidentifier()
             taken |= set(map(member_of, uses(path, text, found))) if is_variable else {""}
             taken |= {""} if found.item.type == "namespace_export" else set()
+        elif reads := _through(version, path, text, found, [old]):
+            taken.update(map(member_of, reads))
         elif resolve(version, path, found.module) == old:
             is_followed = found.local or found.name == "*"
             taken.add(found.name if is_followed else "")
@@ -184,8 +189,9 @@ def follow_definitions(
     changes: dict[Import, list[Wanted]] = {}
     for found in imports(path, text):
         same = Wanted.like(found, found.module)
-        if whole_module(version, path, found) == old and found.name != "default":
-            reads = list(uses(path, text, found))
+        indirect = _through(version, path, text, found, [old])
+        if indirect or (whole_module(version, path, found) == old and found.name != "default"):
+            reads = indirect or list(uses(path, text, found))
             # A patch by name must stay where the old file's own code looks the name up.
             going = [
                 node
@@ -203,7 +209,7 @@ def follow_definitions(
                     each.is_top_level and Wanted.like(each, each.module) == wanted
                     for each in imports(path, text)
                 )
-                is_used = len(going) < len(reads) or path.endswith("__init__.py")
+                is_used = bool(indirect) or len(going) < len(reads) or path.endswith("__init__.py")
                 changes[found] = [same] * is_used + [wanted] * (path != new and not is_there)
         elif resolve(version, path, found.module) == old and found.local + found.name:
             there = replace(same, module=spell(version, path, new, found.module))

@@ -192,30 +192,39 @@ def spell(version: Version, importer: str, path: str, like: str) -> str:
             module = re.sub(r"(/index)?\.[jt]sx?$", "", module)
         return module if re.match(r"\.\.(/|$)", module) else f"./{module}"
     shared = posixpath.commonpath([folder, posixpath.dirname(path)])
-    root = _search_root(version, importer, path)
+    root = _search_root(version, importer, path, like)
     if like.startswith(".") and len(shared) > len(root):
         level = folder.count("/") - shared.count("/") + 1
         return "." * level + dotted(path)[len(shared) + 1 :]
     return dotted(path)[len(root) :].lstrip(".")
 
 
-def _search_root(version: Version, importer: str, path: str) -> str:
+def _search_root(version: Version, importer: str, path: str, like: str) -> str:
     """Returns the folder on Python's search path from which the file is imported."""
     parts = path.split("/")[:-1]
     folders = ["/".join(parts[:count]) for count in range(len(parts) + 1)]
+    # Each import that works today, and the one that named a moved file, shows such a folder.
+    examples = [(version.moved.get(path), like)]
     for found in imports(importer, version.text(importer)):
-        target = not found.module.startswith(".") and resolve(version, importer, found.module)
-        root = dotted(target).removesuffix(found.module).replace(".", "/") if target else "?"
-        if target and path.startswith(root + found.module.partition(".")[0] + "/"):
-            return root.rstrip("/")
-        if target and root and root.rstrip("/") in folders:
-            return root.rstrip("/")
+        target = resolve(version, importer, found.module)
+        examples.append((None if target in version.moved else target, found.module))
+    for target, module in examples:
+        if target and module and f".{dotted(target)}".endswith(f".{module}"):
+            root = target[: len(dotted(target)) - len(module)]
+            is_kin = path.startswith(f"{root}{module.partition('.')[0]}/")
+            if is_kin or (root and path.startswith(root)):
+                return root.rstrip("/")
     for parent, folder in pairwise(folders):
         if f"{folder}/__init__.py" in version:
             return parent
-    if "src" in parts:
-        return folders[parts.index("src") + 1]
-    return folders[-1] if is_test(path) and importer.startswith(folders[-1]) else ""
+    scripts = [each for each in version.sources if is_python(each)]
+    named = re.compile(rf"(?m)^\s*(from|import) {re.escape('.'.join(parts))}\b")
+    if not parts or any(named.search(version.sources[each].text) for each in scripts):
+        return ""
+    source = folders[parts.index("src") + 1] if "src" in parts else None
+    if source and any(each.startswith(f"{source}/") for each in scripts):
+        return source
+    return folders[-1] if importer.startswith(f"{folders[-1]}/") else ""
 
 
 def usual_module(version: Version, path: str, others: list[str]) -> str:

@@ -18,7 +18,7 @@ from agent.workspace.code.definitions import definitions
 from agent.workspace.code.modules import dotted
 from agent.workspace.code.scopes import Name, Role, names
 from agent.workspace.code.trees import Edit, enclosing, field_text, is_python, text_of
-from agent.workspace.code.usage import Target, Usage, class_of
+from agent.workspace.code.usage import COMMON_METHODS, Target, Usage, class_of
 from agent.workspace.version import Version
 
 RESERVED = re.compile(
@@ -32,7 +32,7 @@ HEADING = re.compile(r"\b(?:class|interface) (\w+)(\([^)]*|[^:{\n]*)")
 
 def rename(version: Version, old: str, new: str, paths: Iterable[str]) -> Version:
     """Returns the version with `old`, which may be qualified, called `new` in those files."""
-    qualifier, _, name = old.strip().removesuffix("()").replace("::", ".").rpartition(".")
+    qualifier, _, name = re.sub(":+", ".", old.strip().removesuffix("()")).rpartition(".")
     new = new.strip().removesuffix("()").removeprefix(f"{qualifier}.")
     if not name.lstrip("#").replace("$", "_").isidentifier():
         raise AgentError(f"`{old}` is not an identifier. Give a name such as `total`.")
@@ -68,7 +68,7 @@ def _find_target(version: Version, paths: list[str], qualifier: str, name: str) 
     if qualifier:
         chosen = {(path, owner) for path, owner in found if _is_in(path, owner, qualifier)}
         if not chosen and any(map(_has_scopes, paths)):
-            raise AgentError(f"`{qualifier}` defines nothing called `{name}`.")
+            raise AgentError(f"`{qualifier}` defines nothing called `{name}`. Try the name alone.")
     else:
         chosen = {(path, owner) for path, owner in found if not owner} or found
     owners = _with_overrides(version, {o for _, o in chosen if o}, {o for _, o in found if o})
@@ -188,11 +188,12 @@ def _is_mention(before: str, after: str, node: Node | None, target: Target) -> b
     if qualifier := re.search(r"(\w+)(\(\))?[.:#]$", before):
         known = {name.lower() for name in target.owners or stems}
         is_patched = bool(node and "patch" in before and not target.rivals)
-        return qualifier[1].lower() in known or is_patched
+        is_call = target.owners and after.startswith("(") and target.name not in COMMON_METHODS
+        return qualifier[1].lower() in known or is_patched or bool(is_call and not target.rivals)
     is_code = after.startswith("(") and not after.startswith("(s)")
     is_code |= before.count("`") % 2 == 1 or bool(re.search(r"^\W*(from \S+ )?import\b", before))
     is_prose = node is None or "comment" in node.type or text_of(node.prev_sibling) == '"""'
-    is_proper = target.name[0].isupper() and re.search(r"[a-z,] $", before)
+    is_proper = target.name[0].isupper() and re.search(r"[\w,] $", before)
     return is_code or bool(is_prose and is_proper)
 
 
