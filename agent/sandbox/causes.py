@@ -1,5 +1,6 @@
 """Tells when a test fails because of the sandbox, so that nobody changes the code for it."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _UNREACHED = re.compile(r"refused|can't connect|\.s\.PGSQL|not permitted", re.IG
 _REFUSED = re.compile(r"Operation not permitted|\bEPERM\b", re.IGNORECASE)
 _SOCKET = re.compile(r"socket|listen|connect|server|urlopen|\bbind\b|\bdial\b", re.IGNORECASE)
 _CROSS_DEVICE = re.compile(r"cross-device link|\bEXDEV\b", re.IGNORECASE)
+_NOT_DENIED = re.compile(r"DID NOT RAISE.*PermissionError|PermissionError not raised")
 _NOT_FOUND = re.compile(
     r"no such file|ENOENT|not found|not exist|n't exist|(cannot|could not|couldn't) (find|open)",
     re.IGNORECASE,
@@ -74,6 +76,7 @@ class Differences:
             or self._missing_variable(failure.message, code)
             or self._network(failure.message, code)
             or self._move(failure.message)
+            or self._permissions(failure.message)
             or self._module_above(failure.missing_module)
         )
 
@@ -157,6 +160,15 @@ class Differences:
             return (
                 "A test renames or links a file across folders, which this kernel's Landlock "
                 "(ABI 1) forbids in the sandbox. Linux 5.19 and newer allow it."
+            )
+        return None
+
+    def _permissions(self, message: str) -> str | None:
+        keeps_capability = os.geteuid() == 0 and self.root and not self.isolation.namespaces
+        if keeps_capability and _NOT_DENIED.search(message):
+            return (
+                "A test expects a file's permissions to stop it, but under root the sandbox may "
+                "keep the right to read any file in its copy. Start Hotloop as another user."
             )
         return None
 

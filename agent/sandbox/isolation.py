@@ -56,6 +56,9 @@ def bubblewrap(readable: Iterable[Path], scratch_bytes: int) -> list[str]:
     command += ["--unshare-ipc", "--unshare-uts", "--hostname", "localhost"]
     if os.geteuid() != 0:  # root needs the real users, to become one of them
         command += ["--unshare-user"]
+    # It would make these for their owner alone, and root's runs would need a capability to pass.
+    for folder in sorted({Path("/dev"), *(up for path in readable for up in path.parents[:-1])}):
+        command += ["--perms", "0755", "--dir", str(folder)]
     for path in readable:
         command += ["--ro-bind", str(path), str(path)]
     for device in ("null", "zero", "full", "random", "urandom"):

@@ -19,7 +19,7 @@ from agent.sandbox.shell.node_modules import node_modules
 from agent.sandbox.shell.pytest_settings import settings_above
 from agent.sandbox.shell.repository import repository
 from agent.sandbox.shell.toolchains import programs, toolchains
-from agent.sandbox.shell.variables import AMBIENT, THE_SANDBOXS_OWN, runner_variables
+from agent.sandbox.shell.variables import THE_SANDBOXS_OWN, runner_variables, shell_variables
 from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter
 from agent.workspace.secrets import CODE, holds_secrets, variables_set_by
@@ -41,6 +41,7 @@ class Project:
     notes: tuple[str, ...] = ()  # for the user: what was left out
     test_command: str = ""  # empty to find it from the files
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the tests get
+    in_shell: frozenset[str] = frozenset()  # the names of the user's variables; none on a server
     contents: Contents | None = None  # what was found besides the version
     isolation: Isolation | None = None  # by default the best that the machine offers
 
@@ -119,7 +120,8 @@ class Project:
             root,
             notes=contents.notes + _secrets_note(contents.secrets),
             test_command=test_command,
-            variables={**runner_variables(), **(variables or {})},
+            variables={**runner_variables(contents.version.paths), **(variables or {})},
+            in_shell=shell_variables(),
             contents=contents,
         )
 
@@ -154,13 +156,11 @@ class Project:
 
     def sandbox_cause(self, report: TestReport, failure: Failure) -> str | None:
         """Returns a sentence if the failure is the sandbox's doing, and not the code's."""
-        # A visitor must not learn even the names of the owner's variables.
-        in_shell = {name for name in os.environ if self.root and not AMBIENT.fullmatch(name)}
         passed = THE_SANDBOXS_OWN.union(self.variables)
         return Differences(
             self.version.sources,
             self.isolation or best_isolation(),
-            frozenset(in_shell - passed),
+            self.in_shell - passed,
             {path: names - passed for path, names in self._found.secrets.items()},
             self._found.too_large,
             self.root,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 
 # Each of these configures a test runner, a language or the locale. None is meant for a secret.
 PASSED = frozenset(
@@ -23,23 +24,37 @@ PASSED = frozenset(
 )
 # Every run has its own value of these.
 THE_SANDBOXS_OWN = frozenset({"HOME", "PATH", "PWD", "TMPDIR", "USER", "HOTLOOP_REPORT"})
-# These describe the terminal and the session. A test that fails does not fail for want of them.
-AMBIENT = re.compile(
+# These describe the terminal, the session or a toolchain. No test fails for want of them.
+_AMBIENT = re.compile(
     r"_|(OLD)?PWD|SHELL|SHLVL|(COLOR)?TERM(_\w+)?|COLUMNS|LINES|(NO|FORCE)_COLOR|LOGNAME|HOSTNAME"
     r"|EDITOR|VISUAL|PAGER|VIRTUAL_ENV|(XDG|CONDA|PYTEST|PYTHON|LC|HOTLOOP)\w*"
+    r"|GO(ROOT|PATH|PROXY|CACHE|MODCACHE)|(CARGO|RUSTUP|npm)_\w+"
 )
 _CREDENTIAL = re.compile(
     r"://[^/\s:@]*:[^/\s@]+@|(token|secret|passw(or)?d|api[-_]?key)\w*(=|\s+)\S", re.IGNORECASE
 )
 
 
-def runner_variables() -> dict[str, str]:
-    """Returns the shell's variables that configure tests, but for any that holds a credential."""
-    return {
+def runner_variables(paths: Collection[str]) -> dict[str, str]:
+    """Returns the shell's variables that configure tests, but for any that holds a credential.
+
+    Django's settings pass only if they are among the project's `paths`. They may be Hotloop's own.
+    """
+    variables = {
         name: value
         for name, value in os.environ.items()
         if name in PASSED and not _has_credential(value)
     }
+    if module := variables.get("DJANGO_SETTINGS_MODULE", "").replace(".", "/"):
+        files = (f"/{module}.py", f"/{module}/__init__.py")
+        if not any(f"/{path}".endswith(files) for path in paths):
+            del variables["DJANGO_SETTINGS_MODULE"]
+    return variables
+
+
+def shell_variables() -> frozenset[str]:
+    """Returns the names of the shell's variables that a test could miss."""
+    return frozenset(name for name in os.environ if not _AMBIENT.fullmatch(name))
 
 
 def _has_credential(value: str) -> bool:

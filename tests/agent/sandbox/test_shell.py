@@ -148,6 +148,13 @@ def test_a_runners_variables_pass_by_themselves_and_others_by_name(python, tmp_p
         Project.from_folder(tmp_path, variables={"HOME": "/"})
 
 
+def test_djangos_settings_pass_if_they_are_the_projects(tmp_path, monkeypatch):
+    write(tmp_path, {"src/shop/settings.py": ""})
+    for module, passed in (("shop.settings", "shop.settings"), ("playground.settings", None)):
+        monkeypatch.setenv("DJANGO_SETTINGS_MODULE", module)
+        assert Project.from_folder(tmp_path).variables.get("DJANGO_SETTINGS_MODULE") == passed
+
+
 def test_a_failure_that_the_sandbox_caused_is_named(python, machine, tmp_path, monkeypatch):
     code = """
         import os
