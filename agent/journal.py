@@ -1,4 +1,4 @@
-"""Sends a run's events. Each step's time is that since the step before it."""
+"""Sends a run's events. A step has the time since the last, and any reply in that time."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,6 +12,7 @@ class Journal:
         self._emit = emit
         self._ledger = ledger
         self._last = 0.0
+        self._stats: Stats | None = None
 
     def step(
         self,
@@ -21,9 +22,9 @@ class Journal:
         *,
         ok: bool = True,
         diff: str = "",
-        stats: Stats | None = None,
     ) -> None:
         began, self._last = self._last, self._ledger.seconds
+        stats, self._stats = self._stats, None
         step = Step(
             phase,
             summary,
@@ -38,8 +39,11 @@ class Journal:
         )
         self._emit(step)
 
-    def writer(self, place: str) -> Callable[[Delta], None]:
-        def write(delta: Delta) -> None:
-            self._emit(Writing(self._ledger.attempts, place, delta.text, len(delta.token_ids)))
+    def write(self, subject: str, delta: Delta) -> None:
+        calls = "".join(f"{call.name} " * bool(call.name) + call.arguments for call in delta.calls)
+        text = delta.reasoning + delta.text + calls
+        self._emit(Writing(self._ledger.attempts, subject, text, len(delta.token_ids)))
 
-        return write
+    def count(self, stats: Stats) -> None:
+        """Keeps a reply's figures for the next step."""
+        self._stats = stats

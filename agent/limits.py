@@ -14,7 +14,33 @@ DATA_FOLDER_FILES = 10_000  # as is a folder without Python that has more files
 EDITABLE_CODE_BYTES = 2 << 20  # a larger file is copied for the tests, and never edited
 EDITABLE_TEXT_BYTES = 256 << 10  # the same, for files other than Python
 
+# The conversation.
+WASTED_CALLS = 5  # in a row, before the model is stopped for going round in circles
+WASTED_BEFORE_STRICT = 3  # in all, before it is held to the plan's next step for good
+OBJECTIONS = 2  # times that an `answer` is sent back, before the run ends as incomplete
+PLAN_STEPS = 32
+REVIEW_PARTS = 12
+EDIT_TRIES = 4  # replies for one `edit`
+REPAIR_TRIES = 16  # for one `repair`. A run without a task has its whole budget
+CONFIRMATIONS = 2  # more runs of a mended test, with and without the change
+PATHS_IN_GRAMMAR = 1000  # a larger project's paths are only checked after the call
+FILES_ALWAYS_MAPPED = 40
+
+# How much the conversation shows, in characters unless the name says otherwise.
+OPENING_CHARACTERS = 4000  # of the map, and again of the first files. Compacting halves it,
+LEAST_OPENING_CHARACTERS = 250  # down to this
+FILES_OPENED = 2
+RESULT_CHARACTERS = 8000
+LINE_CHARACTERS = 2000
+DIFF_CHARACTERS = 2000
+REVIEW_CHARACTERS = 16_000
+INSTRUCTION_CHARACTERS = 1000  # that the model may write in a step of a plan or an instruction
+SEARCH_HITS = 40
+TURNS_SHOWN = 8
+CALLS_SUMMARISED = 30
+
 # How much the model rewrites at once, in lines.
+WHOLE_FILE_LINES = 150  # `edit` rewrites one function or block of a longer file
 SMALL_FILE_LINES = 80
 REWRITE_LINES = 150  # a longer function is edited a line at a time
 BLIND_BODY_LINES = 30  # the longest body that is written again from its docstring alone
@@ -30,20 +56,22 @@ SURROUNDING_LINES = 40
 RELATED_LINES = 80
 
 # How much it may write, in tokens.
+CHARACTERS_PER_TOKEN = 3  # few, for code, so a length in tokens errs on the long side
+CALL_TOKENS = 4096
+JSON_TOKENS = 1024
+NEW_FILE_TOKENS = 4096
 LINE_TOKENS = 80
 NEW_CODE_TOKENS = 768
 GROWTH_TOKENS = 256  # beyond twice the length of the code that it rewrites
 
 # The search.
 PLACES = 8  # in one plan
-TASK_STEPS = 64  # places that one task may edit
 FILES_SEARCHED = 20  # the likeliest, whose functions are compared with the task's words
 LINES_PER_ROUND = 16
 ALIKE = 0.6  # a line this similar to the old one is a new version of it, and not an addition
 PARTIAL_LINES = 3  # versions of a line that take only one of the reply's changes
 FULL_SWEEP_EVERY = 4  # passes over a part's lines; the others skip those that the model agreed with
 REPAIR_DEPTH = 2  # failed tries that may be built on each other
-STEP_RETRIES = 4  # rejected replies, before a step of a task is left undone
 FIRST_TESTS = 20  # failing tests that a try meets before the whole suite
 TEMPERATURES = (0.8, 0.6, 1.0)  # of the rounds after the greedy one, in turn
 TOP_P = 0.95

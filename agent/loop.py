@@ -1,72 +1,63 @@
-"""The loop: inspect, plan, edit, test, revise."""
+"""The loop: ask the model, run its tool, add the result."""
 
 from typing import NoReturn
 
-from agent import endings, limits
-from agent.edits.editor import Editor
-from agent.errors import EndOfRun
-from agent.journal import Journal
-from agent.judge import Judge, Verdict
-from agent.outcome import Outcome, Trial
-from agent.task import Task
-from agent.tries import Plan
-from agent.workspace.project import Project
-from agent.workspace.version import Version
+from agent import limits
+from agent.conversation import Conversation
+from agent.errors import AgentError, EndOfRun, PromptTooLong, RejectedReply
+from agent.models.asking import Question
+from agent.tools import DESCRIPTIONS, call_tool
+from agent.tools.choices import choices
+from agent.tools.work import Work
+from inference.request import Chat, ToolCall
 
 
-class Loop:
-    def __init__(self, task: Task, editor: Editor, judge: Judge, journal: Journal) -> None:
-        self._task = task
-        self._editor = editor
-        self._judge = judge
-        self._journal = journal
-        self.best: Verdict | None = None  # at the end, the result or the best try
-
-    def run(self, project: Project) -> NoReturn:
-        """It always ends in `EndOfRun`, which a budget or a cancellation raises from any step."""
-        first = self._inspect(project.version, project.notes)
-        self._judge.check_runnable(first)
-        first = kept = endings.starting_point(self._judge.confirmed(first), self._task)
-        while True:
-            verdict = self._follow(self._plan(kept), kept)
-            if verdict.kind == "passes":
-                raise endings.success(first, verdict.trial, self._task)
-            self._journal.step("revise", "Keeping that: it gets further, and breaks nothing.")
-            kept = self._inspect(verdict.trial.version)
-
-    def _follow(self, plan: Plan, kept: Trial) -> Verdict:
-        """Makes the plan's tries until one passes, or is worth keeping."""
-        for attempt in plan.tries():
-            if attempt.note:
-                self._journal.step("revise", attempt.note)
-            for version in self._editor.make(attempt, plan.disagreed):
-                verdict = self._test(version, kept)
-                if verdict.kind != "fails":
-                    return verdict
-                plan.learn(attempt, verdict.trial)
-        raise EndOfRun("failed", "Nothing is left to try: the places are too long to rewrite.")
-
-    def _inspect(self, version: Version, notes: tuple[str, ...] = ()) -> Trial:
-        trial = self._judge.inspect(version)
-        summary, details = f"Ran the tests: {trial.outcome}.", [*_listed(trial.outcome), *notes]
-        self._journal.step("inspect", summary, details, ok=not trial.outcome.failures)
-        return trial
-
-    def _plan(self, kept: Trial) -> Plan:
-        plan = Plan(kept, self._task)
-        endings.check_plan(plan)
-        summary = "Try these, the likeliest first." if plan.mending else "Edit these in turn."
-        self._journal.step("plan", summary, (f"{place}: {place.reason}" for place in plan.places))
-        return plan
-
-    def _test(self, version: Version, kept: Trial) -> Verdict:
-        verdict = self._judge.test(version, kept)
-        details = _listed(verdict.trial.outcome)
-        self._journal.step("test", verdict.summary, details, ok=verdict.kind == "passes")
-        if verdict.beats(self.best):
-            self.best = verdict
-        return verdict
+def converse(work: Work) -> NoReturn:
+    """Always ends in `EndOfRun`, which `answer`, a budget or a cancellation raises."""
+    conversation = Conversation(work)
+    made: set[tuple[str, str, str]] = set()
+    wasted = in_a_row = 0  # calls that were refused, or that repeat an earlier one
+    while in_a_row < limits.WASTED_CALLS:
+        strict = in_a_row > 0 or wasted >= limits.WASTED_BEFORE_STRICT
+        text, call = "", None
+        try:
+            text, call = _ask(work, conversation, strict=strict, warm=in_a_row > 1)
+            if call is None:
+                raise AgentError("That reply called no tool. Call one, or `answer` to end.")
+            mark = call.name, call.arguments, work.version.diff()
+            if mark in made and call.name != "answer":
+                raise AgentError("That call was made before, and nothing has changed since.")
+            made.add(mark)
+            result, in_a_row = call_tool(work, call), 0
+        except AgentError as refusal:
+            result, wasted, in_a_row = str(refusal), wasted + 1, in_a_row + 1
+            work.journal.step("revise", result.partition("\n")[0], ok=False)
+        conversation.add(text, call, f"{result}\n{work.next_step()}".strip())
+    raise EndOfRun("incomplete", "The model went round in circles, and was stopped.")
 
 
-def _listed(outcome: Outcome) -> list[str]:
-    return [str(f)[: limits.FAILURE_CHARACTERS] for f in outcome.failures[: limits.FAILURES_LISTED]]
+def _ask(
+    work: Work, conversation: Conversation, *, strict: bool, warm: bool
+) -> tuple[str, ToolCall | None]:
+    while True:
+        chat = Chat(
+            tuple(conversation.messages),
+            DESCRIPTIONS,
+            tool_choice="required",
+            parallel_tool_calls=False,
+            narrowed_tools=choices(work, strict=strict),
+        )
+        temperature = limits.TEMPERATURES[0] if warm else 0.0
+        try:
+            reply = work.model.ask(Question(chat, limits.CALL_TOKENS), temperature, "the next step")
+        except PromptTooLong as error:
+            if not conversation.compact():
+                advice = "Shorten the task, or give the model a larger --context."
+                raise EndOfRun("error", f"{error.cause} {advice}") from None
+            work.journal.step("revise", "The conversation was compacted, to fit the context.")
+        except RejectedReply as reason:
+            raise AgentError(f"The reply {reason}.") from None
+        else:
+            if reply.cut_off:
+                raise AgentError("That reply was too long, and was cut off. Take a smaller step.")
+            return reply.text, next(iter(reply.calls), None)

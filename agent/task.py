@@ -1,55 +1,17 @@
-"""What the task's words say about where to edit, and about what an edit may do."""
+"""A task: the user's words, and what the model took them to ask and to allow."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from agent import limits
 from agent.errors import AgentError
+from agent.policy import Policy
+from agent.workspace.version import Version
 
-_TESTS = r"(?:(?:unit ?|py)?tests?\b(?! (?:fail|error))|\S{0,200}\btest_\w+)"
-_FILLER = r"(?:(?:an?|the|some|more|new|its|their|all|any|two|three|missing|unit|regression) ){0,3}"
-_EDITING = r"(?:add|write|create|update|change|edit|rewrite|extend|adjust|correct|rename|port)"
-# "Add a test", "... with tests", "the test for total is wrong", but not "fix the tests".
-_EDITS_TESTS = re.compile(
-    rf"\b(?:{_EDITING} {_FILLER}{_TESTS}|(?:and|with) (?:an? |some )?tests?(?: for\b|\W*$)"
-    rf"|{_TESTS}(?: (?:for|in|of) \S+)? (?:is|are) (?:wrong|outdated|out of date|incorrect))",
-    re.IGNORECASE,
-)
-_NEGATED = re.compile(
-    r"\b(?:don['\u2019]?t|not|never|without|no need to)\b[^.;,\n]*", re.IGNORECASE
-)
-_REMOVES = re.compile(
-    r"\b(?:remov|delet|drop|renam|replac|inlin|merg|simplif|shorten|refactor|rewrit|mov|split)\w*",
-    re.IGNORECASE,
-)
-# "Add a function slugify that", "write `slugify()`", "add a slugify function".
-_NEW_NAME = re.compile(
-    r"\b(?:add|write|create|implement|define)\b(?: [\w-]+){0,3}?"
-    r"(?: (?:function|method|class|helper)(?: called| named)?"
-    r"(?= `| \w+[_(]| [A-Z]| \w+ (?:that|to))"
-    r"| (?:called|named)|(?= `?[\w.]+\()|(?= `?\w+`? (?:function|method|class)\b))"
-    r" `?(?!an?\b|the\b|new\b|that\b|which\b|helper\b|python\b)([^\W\d][\w.]*\w|[^\W\d])",
-    re.IGNORECASE,
-)
-# Where a plain word, such as `total`, is likely to be the name of a function.
-_SUBJECT = re.compile(
-    r"\b(?:in|to|for|of|from|function|method|fix|mend|make|implement|rename|simplify|refactor)"
-    r" (?=(\w+)(?:(?:,| and) (\w+))?)"
-    r"|\b(\w+) (?:function|method|should|must|gives|returns|raises|crashes|fails|doesn)\b",
-    re.IGNORECASE,
-)
-# Names that are not places to edit: "use `net`", "a `reverse` parameter".
-_REFERENCE = re.compile(
-    r"\b(?:uses?|using|calls?|calling|like|with|via|same as|instead of) (?:the )?`?([\w.]+)"
-    r"|\b(\w+)`? (?:parameter|argument|option|flag|field|attribute|key)\b",
-    re.IGNORECASE,
-)
-_RENAMING = re.compile(
-    r"\brename (?:the )?(?:\w+ )??`?(?:\w+\.)*(\w+)(?:\(\))?`? to `?(?:\w+\.)*(\w+)"
-    r"(?:\(\))?(?:`|\W*$|[,.;]| (?:in|and|everywhere)\b)",
-    re.IGNORECASE,
-)
+Kind = Literal["question", "bug", "feature", "chore", "failing_tests"]
+
 _PATH = re.compile(r"(?<![\w/.-])(?:\./)?([\w-][\w./-]*\.[A-Za-z]\w{0,4})\b")
 _PLAIN = frozenset(
     "add all and are bug but can code does fail fails file fix for from function has have into its "  # noqa: SIM905
@@ -60,23 +22,15 @@ _PLAIN = frozenset(
 
 @dataclass(frozen=True)
 class Task:
-    """An empty one means: make the tests pass."""
+    """Without a text, the task is to make the tests pass.
+
+    Its names, paths and words only help to find files. They decide nothing about what may be done.
+    """
 
     text: str = ""
-
-    def __post_init__(self) -> None:
-        if len(self.text) > limits.MAX_TASK_CHARACTERS:
-            raise AgentError(
-                f"The task has {len(self.text):,} characters, and the limit is "
-                f"{limits.MAX_TASK_CHARACTERS:,}. Shorten it."
-            )
-
-    @cached_property
-    def only_asks_for_a_pass(self) -> bool:
-        filler = {"failing", "broken", "get", "green", "passing", "please", "suite", "unit"}
-        return not self.text or (
-            bool(re.search("test", self.text, re.IGNORECASE)) and self.words <= filler
-        )
+    kind: Kind = "failing_tests"
+    may_remove: bool = False  # it asks for code to be removed, moved or rewritten
+    policy: Policy = field(default_factory=Policy)
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -85,87 +39,51 @@ class Task:
 
     @cached_property
     def code_names(self) -> frozenset[str]:
-        """Those that can hardly be anything else: quoted, called, dotted, or spelled like code."""
+        """The names that can hardly be prose: quoted, called, dotted, or spelled like code."""
         marked = re.findall(r"`([^`]*)`|\b(\w+)\(|\b(\w+\.\w+)", self.text)
         quoted = set(re.findall(r"\w+", " ".join(map("".join, marked))))
         return frozenset(n for n in self.names if n in quoted or re.search(r"_|[a-z][A-Z]", n))
 
     @cached_property
-    def subjects(self) -> frozenset[str]:
-        """The names that it is about, without those that it only refers to, as in "use `net`"."""
-        referred = set(re.findall(r"\w+", " ".join(map("".join, _REFERENCE.findall(self.text)))))
-        plain = {word for words in _SUBJECT.findall(self.text) for word in words} & self.names
-        return (self.code_names | plain) - referred or self.code_names
-
-    @cached_property
-    def new_names(self) -> list[str]:
-        """What it asks to have defined, such as `slugify` in "add a function slugify that ..."."""
-        return [name for name in _NEW_NAME.findall(self.text) if not name.endswith(".py")]
-
-    @cached_property
     def paths(self) -> list[str]:
+        """The words that look like a file's path, whether or not there is such a file."""
         return list(dict.fromkeys(_PATH.findall(self.text.replace("\\", "/"))))
 
     @cached_property
     def words(self) -> frozenset[str]:
         return words_of(self.text)
 
-    @cached_property
-    def edits_tests(self) -> bool:
-        return bool(_EDITS_TESTS.search(self._wishes))
-
-    @cached_property
-    def edits_only_tests(self) -> bool:
-        return bool(_EDITS_TESTS.match(re.sub(r"(?i)^\W*please ", "", self._wishes)))
-
-    @cached_property
-    def may_remove(self) -> bool:
-        return bool(_REMOVES.search(self._wishes))
-
-    @cached_property
-    def renames(self) -> bool:
-        return self._says(r"renam\w*")
-
-    @cached_property
-    def renamings(self) -> list[tuple[str, str]]:
-        """Old and new names, where it spells out both."""
-        return _RENAMING.findall(_PATH.sub(_unless_file, self._wishes))
-
-    @cached_property
-    def adds_tests(self) -> bool:
-        return self.edits_tests and self._says("add|write|create|with|extend")
-
-    @cached_property
-    def sweeps(self) -> bool:
-        """Whether it is about every function of a file, and not about one."""
-        return self._says("all|every|each|throughout|docstrings|type hints|annotations")
-
-    @cached_property
-    def goes_on(self) -> bool:
-        """Whether it asks for more than the new code that it starts with."""
-        return self._says("(?:and|then) (?:use|call|make|change|update|have)")
-
-    @cached_property
-    def is_about_failures(self) -> bool:
-        return not self.text or self._says(r"fix\w*|mend|bugs?|fail\w*|pass\w*|broken|implement")
+    def named_files(self, version: Version) -> list[str]:
+        """Returns the files that it names by the end of their path. Of several, the shortest."""
+        spelt = re.findall(r"[\w./-]*\w", self.text.replace("\\", "/"))
+        by_name: dict[str, list[str]] = {}
+        for path in sorted(version.files, key=len):
+            name = path.rpartition("/")[2]
+            for key in {name, name.partition(".")[0] if name[0].isupper() else name}:  # README
+                by_name.setdefault(key, []).append(path)
+        found = []
+        for word in (word.removeprefix("./") for word in spelt):
+            paths = by_name.get(word.rpartition("/")[2], ())
+            found += [path for path in paths if f"/{word}" in f"/{path}"][:1]
+        return list(dict.fromkeys(found))
 
     def allows_losing(self, definition: str) -> bool:
         return self.may_remove and not self.names.isdisjoint(definition.split("."))
 
-    def _says(self, words: str) -> bool:
-        return bool(re.search(rf"\b(?:{words})\b", self._wishes, re.IGNORECASE))
 
-    @cached_property
-    def _wishes(self) -> str:
-        """Without what it forbids, so that "don't change the tests" allows nothing."""
-        return _NEGATED.sub("", self.text)
+def check_length(text: str) -> None:
+    if len(text) > limits.MAX_TASK_CHARACTERS:
+        raise AgentError(
+            f"The task has {len(text):,} characters, and the limit is "
+            f"{limits.MAX_TASK_CHARACTERS:,}. Shorten it."
+        )
 
 
 def words_of(text: str) -> frozenset[str]:
-    """The telling words of prose or of code: `parseHeaders` has `parse` and `header`."""
+    """Returns the telling words of prose or of code: `parseHeaders` has `parse` and `header`."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}(?![a-z])", text))
     return frozenset(w.removesuffix("s") for w in words if len(w) > 2 and w not in _PLAIN)
 
 
 def _unless_file(match: re.Match[str]) -> str:
-    return "" if match[0].endswith(".py") or "/" in match[0] else match[0]
+    return "" if match[0].endswith((".py", ".js", ".md")) or "/" in match[0] else match[0]

@@ -93,6 +93,8 @@ class Chat:
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = "auto"
     allowed_tools: tuple[str, ...] = ()  # the only ones that this reply may call. Empty means all
+    # These take the place of `tools` in the grammar alone. The prompt, and so the cache, stays.
+    narrowed_tools: tuple[Tool, ...] = ()
     parallel_tool_calls: bool = True  # whether the reply may have more than one call
     response_format: ResponseFormat | None = None
     reasoning: bool = False  # whether a model that can is asked to reason first

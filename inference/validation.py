@@ -118,7 +118,7 @@ def _tool_problems(chat: Chat) -> Iterator[str]:
         names.add(tool.name)
     if chat.tool_choice == "required" and not chat.tools:
         yield "tool_choice asks for a call, but there are no tools."
-    for name in chat.allowed_tools:
+    for name in (*chat.allowed_tools, *(tool.name for tool in chat.narrowed_tools)):
         if name not in names:
             yield f"tool_choice names {name[:40]!a}, which is not among the tools."
 
@@ -200,7 +200,7 @@ def _chat_texts(chat: Chat) -> Iterator[tuple[str, str]]:
 
 
 def _schemas(chat: Chat) -> Iterator[tuple[str, str]]:
-    for tool in chat.tools:
+    for tool in (*chat.tools, *chat.narrowed_tools):
         yield f"The schema of {tool.name}", tool.parameters
     if chat.response_format:
         yield "response_format", chat.response_format.schema

@@ -30,9 +30,6 @@ def check_text(old: str, new: str, task: Task) -> None:
         raise RejectedReply("is empty")
     if line := elision(old, new):
         raise RejectedReply(f"drops code, with {line!r} in its place")
-    for was, now in task.renamings:
-        if re.search(rf"\b{was}\b", old) and not re.search(rf"\b(?:{was}|{now})\b", new):
-            raise RejectedReply(f"has lost {was}, and doesn't call it {now}")
     if not task.may_remove:
         _check_size(sum(map(bool, before)), sum(map(bool, after)), "lines")
 

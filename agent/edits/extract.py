@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from agent import syntax
 from agent.edits.fragment import Fragment, bound_names, used_names
+from agent.edits.outline import Part
 from agent.errors import RejectedReply
-from agent.places.outline import Part
 from agent.task import Task
 
 

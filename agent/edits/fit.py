@@ -8,16 +8,16 @@ from agent.edits import checks, splice, words
 from agent.edits.extract import Extract, end_of_answer, extract, without_examples
 from agent.edits.fragment import Fragment
 from agent.edits.imports import import_modules
+from agent.edits.outline import Part
 from agent.errors import RejectedReply
-from agent.places.outline import Part
 from agent.task import Task
 from agent.workspace.source import split_lines
 
 _CODE_LINE = re.compile(r"\n([ \t]*[^#\s].*)")
 
 
-def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, mending: bool) -> str:
-    """The model wrote the whole part again. When `mending`, only its code may change."""
+def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task) -> str:
+    """The model wrote the whole part again. Only its code may change, and no docstring."""
     file = syntax.tree_of(text) if path.endswith(".py") else None
     original = part.of(text)
     if file is None:
@@ -29,14 +29,13 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task, *, men
         if part.kind in ("function", "new"):
             taken = extract(new, part, path, file, task)
         else:
-            taken = Extract(without_examples(new, original) if mending else reply)
+            taken = Extract(without_examples(new, original))
         if part.kind == "new":
             checks.check_text("", reply, task)
             text = splice.insert_definition(text, part.lines.start, taken.code)
         else:
-            old, code = Fragment(original), taken.code
-            if mending or not task.may_remove:
-                code = splice.restore_docstrings(old, Fragment(code), also_changed=mending)
+            old = Fragment(original)
+            code = splice.restore_docstrings(old, Fragment(taken.code), also_changed=True)
             checks.check_text(original, code, task)
             checks.check_code(old, Fragment(code), task)
             text = splice.replace_lines(text, part.lines, code)
@@ -107,7 +106,7 @@ def body_of(part: Part) -> range:
 def fit_body(path: str, text: str, part: Part, reply: str, task: Task) -> str:
     head = split_lines(text)[part.lines.start - 1 : body_of(part).start - 1]
     function = "".join(head).rstrip() + reply[: end_of_body(reply, part)]
-    return fit_rewrite(path, text, part, function, task, mending=True)
+    return fit_rewrite(path, text, part, function, task)
 
 
 def end_of_body(reply: str, part: Part) -> int | None:

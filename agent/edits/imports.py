@@ -3,11 +3,18 @@
 import ast
 import re
 import sys
+import textwrap
 
 from agent import syntax
 from agent.edits.splice import add_preamble
-from agent.task import Task
-from agent.workspace.version import Version, is_test
+from agent.workspace.code.imports import add_missing_imports, undefined_names
+from agent.workspace.version import Version
+
+# A statement at the top level, in Python or JavaScript.
+_IMPORT = re.compile(
+    r"(?m)^(?:from \S+ import \([^)]*\)|from \S+ import .*|import [^\n{]*\{[^}]*\}.*|import .*"
+    r"|(?:const|let|var) (?:\{[^}]*\}|[\w$]+) = require\(.*)"
+)
 
 
 def import_modules(code: str, text: str) -> str:
@@ -18,15 +25,26 @@ def import_modules(code: str, text: str) -> str:
     return add_preamble(text, [f"import {name}\n" for name in names])
 
 
-def import_subjects(version: Version, path: str, text: str, task: Task) -> str:
-    """Into a test file: the functions and classes that the task names."""
-    statements = []
-    for name in sorted(task.names & _unbound(text)):
-        definition = re.compile(rf"(?m)^(?:async def|def|class) {name}\b")
-        homes = (p for p in version.editable if p.endswith(".py") and not is_test(p) and p != path)
-        if home := next((p for p in homes if definition.search(version.text(p))), None):
-            statements.append(f"from {_module_name(home, version)} import {name}\n")
-    return add_preamble(text, statements)
+def with_needed_imports(version: Version, path: str, before: str, reply: str) -> Version:
+    """Imports what the file's new code lacks: from the project if it can, else as the reply did."""
+    version = add_missing_imports(version, path, before)
+    text = version.text(path)
+    for statement in _IMPORT.findall(textwrap.dedent(reply)):
+        if undefined_names(path, text).intersection(re.findall(r"[\w$]+", statement)):
+            if path.endswith(".py"):
+                text = add_preamble(text, [f"{statement}\n"])
+            else:
+                at = max((found.end() + 1 for found in _IMPORT.finditer(text)), default=0)
+                text = f"{text[:at]}{statement}\n{text[at:]}"
+    return version.with_text(path, text)
+
+
+def is_import(line: str) -> bool:
+    return bool(_IMPORT.match(line))
+
+
+def without_imports(code: str) -> str:
+    return _IMPORT.sub("", code)
 
 
 def _unbound(text: str) -> set[str]:
@@ -42,12 +60,3 @@ def _unbound(text: str) -> set[str]:
         elif isinstance(node, syntax.Definition | ast.ExceptHandler | ast.MatchAs) and node.name:
             bound.add(node.name)
     return set() if "*" in bound else read - bound
-
-
-def _module_name(path: str, version: Version) -> str:
-    folders = path.split("/")[:-1]
-    marked = (
-        n for n in range(len(folders)) if "/".join([*folders[: n + 1], "__init__.py"]) in version
-    )
-    top = next(marked, int(folders[:1] == ["src"]))
-    return ".".join(path.removesuffix(".py").removesuffix("/__init__").split("/")[top:])

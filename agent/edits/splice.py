@@ -17,12 +17,12 @@ def replace_lines(text: str, span: range, code: str) -> str:
     return joined if text == _ended(text) else joined.removesuffix("\n")
 
 
-def insert_definition(text: str, line: int, code: str) -> str:
-    """Before that line, with the usual blank lines around it."""
+def insert_definition(text: str, line: int, code: str, gap: int = 0) -> str:
+    """Puts it before that line, between `gap` blank lines, by default as many as Python has."""
     if not code:
         return text
     lines = split_lines(text)
-    gap = 1 if syntax.indentation(code) else 2
+    gap = gap or (1 if syntax.indentation(code) else 2)
     above = _blank_lines(lines[: line - 1][::-1], gap)
     below = _blank_lines(lines[line - 1 :], gap)
     return replace_lines(text, range(line, line), above + code + below)

@@ -1,5 +1,6 @@
 """The project's files at one point of the search. An edit makes a new version."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,8 @@ from typing import Self
 from agent.workspace.diff import file_diff
 from agent.workspace.source import EMPTY, Source
 
-TEST_FOLDERS = frozenset({"test", "tests"})
+TEST_FOLDERS = frozenset({"test", "tests", "__tests__", "testdata"})
+_TEST_NAME = re.compile(r"test_.*|tests?\.\w+|.*[_.]test\.\w+|.*[_.]spec\.(?:[cm]?[jt]sx?|rb)")
 # These decide which tests run and how, so a change to one could fake a pass.
 TEST_SETTINGS = frozenset(
     {
@@ -66,6 +68,15 @@ class Version:
             rest = replace(rest, moved={**rest.moved, new: origin})
         return rest.with_text(new, self.text(old))
 
+    def differences(self, other: "Version") -> list[str]:
+        """Returns the paths at which two versions of one project differ."""
+        touched = {*self.edited, *self.deleted, *other.edited, *other.deleted}
+        return sorted(
+            path
+            for path in touched
+            if (path in self, self.text(path)) != (path in other, other.text(path))
+        )
+
     def __contains__(self, path: str) -> bool:
         return path in self.edited or (path in self.sources and path not in self.deleted)
 
@@ -106,8 +117,7 @@ def is_test_setting(path: str) -> bool:
 def is_test(path: str) -> bool:
     """By its name or its folder, so the tests' own helpers and data count too."""
     *folders, name = path.split("/")
-    named = name.startswith("test_") or name.endswith("_test.py") or name in ("test.py", "tests.py")
-    return named or not TEST_FOLDERS.isdisjoint(folders)
+    return bool(_TEST_NAME.fullmatch(name)) or not TEST_FOLDERS.isdisjoint(folders)
 
 
 def is_inside(path: str) -> bool:

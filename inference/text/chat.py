@@ -79,6 +79,7 @@ class ChatFormat:
             )
 
         dialect, spelling = self.abilities.dialect, Spelling(self._tokenizer.controls)
+        signatures = list(map(Signature, chat.narrowed_tools)) or signatures
         form = MessageForm(chat, signatures, dialect, spelling, style, reasoning, opened)
         return ChatPrompt(tokens, form, remember)
 

@@ -28,6 +28,7 @@ LANGUAGES = {
     "rs": "rust",
     "txt": "text",
 }
+PROSE = ("markdown", "mdx", "rst", "text")  # it may gain a code block, so its fence is longer
 SHORTEST_FENCE = 3
 _FENCE_LINE = re.compile(r"(`{3,})([^`]*)")
 _BLANK_START = re.compile(r"\ufeff?(?:[^\S\n]*\n)*")
@@ -40,7 +41,8 @@ class EditFormat:
         text = edit.text.replace("\r\n", "\n")
         self.head, self.margin, self.body, self.tail = _split(text)
         longest = max(map(len, re.findall("`+", text)), default=0)
-        self.fence = "`" * max(SHORTEST_FENCE, longest + 1)
+        is_prose = _language(edit.path) in PROSE
+        self.fence = "`" * max(SHORTEST_FENCE + is_prose, longest + 1)
         self.opening = f"{self.fence}{_language(edit.path)}\n"
         self.message = (MESSAGE if self.body else FIRST_VERSION).format(
             heading=f"From {edit.path}:\n\n" if edit.path else "",

@@ -1,10 +1,11 @@
 """A model that says what it is told to, for steering the loop down a path."""
 
+import json
 from dataclasses import dataclass, field
 
 from agent import Budget, Project, Result, Step, run_agent
-from inference.events import Delta, Done, Failed, Queued, Stats
-from inference.request import Edit
+from inference.events import CallDelta, Delta, Done, Failed, Queued, Stats
+from inference.request import Chat, Edit
 
 PRICES = '''\
 RATE = 2
@@ -34,35 +35,74 @@ RIGHT = "def net(price, count):\n    return price * count\n"
 WRONG = "def net(price, count):\n    return price - count\n"
 
 
+INTENT = {"kind": "chore", "removes_code": False, "changes_old_tests": False, "must_not_change": []}
+ANSWER = ("answer", {"text": "Done."})
+
+
+def plan(*steps):
+    """Each step is a tool and a path, or only the path of an edit."""
+    pairs = (("edit", step) if isinstance(step, str) else step for step in steps)
+    return "plan", {"steps": [{"goal": "Do it", "tool": t, "path": p} for t, p in pairs]}
+
+
+def edit(path, instruction="Do it", **more):
+    return "edit", {"path": path, "instruction": instruction, **more}
+
+
 class Scripted:
     """Gives `edits` and `completions` in turn. After them, it writes what was already there.
 
-    A reply is a text, an event that ends the request, or a function of the request.
+    It reads the task as `intent` says, makes `calls` in turn and then answers, and finds each
+    part done once it has given its `reviews`. A reply is a text, a tool's name with its arguments,
+    an event that ends the request, or a function of the request.
     """
 
-    def __init__(self, edits=(), completions=()):
+    def __init__(self, edits=(), completions=(), calls=(), intent=None, reviews=()):
         self.edits, self.completions = list(edits), list(completions)
+        self.calls, self.reviews = list(calls), list(reviews)
+        self.intent = INTENT | (intent or {})
         self.requests = []
 
     def stream(self, request):
         self.requests.append(request)
-        is_edit = isinstance(request.prompt, Edit)
-        script = self.edits if is_edit else self.completions
-        same = request.prompt.text if is_edit else request.prediction
-        reply = script.pop(0) if script else same
+        reply = self._reply(request)
         reply = reply(request) if callable(reply) else reply
         yield Queued(0)
         if isinstance(reply, Failed):
             yield reply
             return
-        text = reply[: request.max_tokens * 4]  # four characters to a token
+        name, whole = ("", reply) if isinstance(reply, str) else (reply[0], json.dumps(reply[1]))
+        text = whole[: request.max_tokens * 4]  # four characters to a token
         count = -(-len(text) // 4)
-        yield Delta(text, (0,) * count)
+        calls = (CallDelta(0, text, name),) if name else ()
+        yield Delta("" if name else text, (0,) * count, calls=calls)
         stats = Stats(0, 1, 100.0, count, None, 1, 0, count, "scripted", "none", "scripted")
-        yield Done("stop" if text == reply else "length", stats)
+        yield Done("stop" if text == whole else "length", stats)
 
     def cancel(self, request_id):
         pass
+
+    @property
+    def turns(self):
+        """The chats of the conversation itself."""
+        return [r.prompt for r in self.requests if isinstance(r.prompt, Chat) and r.prompt.tools]
+
+    @property
+    def rewrites(self):
+        return [r.prompt for r in self.requests if isinstance(r.prompt, Edit)]
+
+    def _reply(self, request):
+        prompt = request.prompt
+        if isinstance(prompt, Edit):
+            return self.edits.pop(0) if self.edits else prompt.text
+        if not isinstance(prompt, Chat):
+            return self.completions.pop(0) if self.completions else request.prediction
+        if prompt.tools:
+            return self.calls.pop(0) if self.calls else ANSWER
+        if "must_not_change" in prompt.response_format.schema:
+            return json.dumps(self.intent)
+        parts = self.reviews.pop(0) if self.reviews else {"all of it": True}
+        return json.dumps({"parts": [{"asked": a, "done": done} for a, done in parts.items()]})
 
 
 @dataclass
@@ -83,4 +123,11 @@ def run(files, *edits, task="", completions=(), attempts=None, **options):
     project = files if isinstance(files, Project) else Project.from_files(files, test_seconds=30)
     model, events = Scripted(edits, completions), []
     options.setdefault("budget", Budget(attempts=attempts or len(edits) or 1))
+    return Run(run_agent(project, model, task, emit=events.append, **options), model, events)
+
+
+def talk(files, task, *calls, edits=(), reviews=(), intent=None, **options):
+    """Runs a task, with a model that makes these calls."""
+    project = files if isinstance(files, Project) else Project.from_files(files, test_seconds=30)
+    model, events = Scripted(edits, (), calls, intent, reviews), []
     return Run(run_agent(project, model, task, emit=events.append, **options), model, events)

@@ -1,5 +1,6 @@
 """Each way that a run ends, with the real sandbox."""
 
+import itertools
 import json
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 from agent import AgentError, Budget, Project, Step, Writing, run_agent
 from inference.client import Client
 from inference.events import Failed
-from tests.agent.scripted import FILES, PRICES, RIGHT, TESTS, WRONG, run
+from tests.agent.scripted import FILES, PRICES, RIGHT, TESTS, WRONG, edit, plan, run, talk
 
 MENDED = PRICES.replace("price + count", "price * count")
 
@@ -29,39 +30,62 @@ def test_a_pass_brings_the_change_and_a_step_for_each_phase():
     assert json.dumps([asdict(event) for event in (*done.events, done.result)])
 
 
-@pytest.mark.parametrize("task", ["", "Make the failing tests pass."])
-def test_passing_tests_need_no_model(task):
-    done = run({**FILES, "prices.py": MENDED}, task=task)
+def test_passing_tests_need_no_model():
+    done = run({**FILES, "prices.py": MENDED})
     assert (done.result.status, done.result.diff) == ("already_passing", "")
     assert not done.model.requests
 
 
+def test_a_task_that_only_asks_for_a_pass_needs_no_plan():
+    task, intent = "Make the failing tests pass.", {"kind": "failing_tests"}
+    done = talk(FILES, task, edits=[RIGHT], intent=intent)
+    assert (done.result.status, done.result.evidence) == ("passed", "tests")
+    assert not done.model.turns
+    mended = {**FILES, "prices.py": MENDED}
+    assert talk(mended, task, intent=intent).result.status == "already_passing"
+
+
+def test_a_narrowed_run_says_what_ran(tmp_path):
+    for path, text in FILES.items():
+        (tmp_path / path).write_text(text)
+    result = run(Project.from_folder(tmp_path, tests=["test_prices.py::test_net"]), RIGHT).result
+    assert result.message.startswith("The tests in test_prices.py::test_net, which alone were run")
+
+
+def test_cases_whose_ids_differ_in_each_run_are_matched():
+    tests = (
+        "import uuid, pytest\nfrom prices import net\n"
+        "@pytest.mark.parametrize('n, key', [(0, str(uuid.uuid4())), (3, str(uuid.uuid4()))])\n"
+        "def test_net(n, key): assert net(n, n) == n * n\n"
+    )
+    result = run({**FILES, "test_prices.py": tests}, RIGHT).result
+    assert (result.status, result.evidence) == ("passed", "tests")
+
+
+@pytest.mark.parametrize(("passes_in", "status"), [({2, 3}, "already_passing"), ({3, 5}, "failed")])
+def test_a_flaky_test_is_named_and_earns_no_credit(passes_in, status):
+    class Flaky(Project):
+        """Its test passes in some of its runs, whatever the code."""
+
+        def open_sandbox(self):
+            sandbox, numbers = super().open_sandbox(), itertools.count(1)
+            run_tests = sandbox.run_tests
+
+            def by_chance(changes, **options):
+                luck = f"LUCKY = {next(numbers) in passes_in}\n".encode()
+                return run_tests({**changes, "luck.py": luck}, **options)
+
+            sandbox.run_tests = by_chance
+            return sandbox
+
+    tests = "import luck, prices\ndef test_net():\n    assert prices.net(1, 1) < 9 and luck.LUCKY\n"
+    result = run(Flaky.from_files({**FILES, "test_prices.py": tests}), RIGHT).result
+    assert (result.status, result.changes) == (status, {})
+    assert "flaky: test_prices.py::test_net" in result.message
+
+
 def test_no_tests_and_no_task():
     assert run({"prices.py": PRICES}).result.status == "no_tests"
-
-
-def test_a_task_without_tests_is_unverified():
-    result = run({"prices.py": PRICES}, RIGHT, task="Make `net` multiply").result
-    assert (result.status, result.tests_pass) == ("unverified", False)
-    assert result.changes == {"prices.py": MENDED}
-
-
-def test_tests_that_passed_before_are_not_called_proof():
-    reply = RIGHT.replace("    return", "    # per item\n    return")
-    result = run({**FILES, "prices.py": MENDED}, reply, task="Add a comment to `net`").result
-    assert result.status == "passed"
-    assert "only show that nothing broke" in result.message
-
-
-def test_a_task_beside_the_failing_tests_is_done_and_called_unverified():
-    reply = "def gross(price, count):\n    # with tax\n    return net(price, count) * RATE\n"
-    done = run(FILES, reply, task="Add a comment to `gross`")
-    assert (done.result.status, done.result.tests_pass) == ("unverified", False)
-    assert "1 failed as before" in done.result.message
-    assert "# with tax" in done.result.changes["prices.py"]
-
-    breaking = "def gross(price, count):\n    return 1\n"
-    assert run(FILES, breaking, task="Add a comment to `gross`").result.status == "failed"
 
 
 def test_a_test_that_fails_only_under_line_recording_gets_no_edit():
@@ -128,7 +152,9 @@ def test_a_missing_dependency_costs_no_tries(files, named):
 def test_an_environment_without_pytest_matters_only_if_there_are_tests(tmp_path):
     venv.create(tmp_path / ".venv", symlinks=True)
     (tmp_path / "prices.py").write_text(PRICES)
-    assert run(Project.from_folder(tmp_path), RIGHT, task="Mend net").result.status == "unverified"
+    calls = plan("prices.py"), edit("prices.py")
+    done = talk(Project.from_folder(tmp_path), "Mend net", *calls, edits=[RIGHT])
+    assert done.result.status == "unverified"
     (tmp_path / "test_prices.py").write_text(TESTS)
     result = run(Project.from_folder(tmp_path)).result
     assert result.status == "missing_dependency"
@@ -147,13 +173,6 @@ def test_a_failure_that_points_nowhere_asks_for_a_place():
     result = run({"test_a.py": "def test_a():\n    assert 1 == 2\n"}).result
     assert (result.status, result.attempts) == ("failed", 0)
     assert "Name the file or the function" in result.message
-
-
-def test_a_task_about_the_test_settings_is_refused():
-    files = {"prices.py": PRICES, "pyproject.toml": "[project]\nversion = '1'\n"}
-    result = run(files, task="Raise the price version in pyproject.toml").result
-    assert (result.status, result.attempts) == ("failed", 0)
-    assert "doesn't edit pyproject.toml" in result.message
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 
 from agent.edits.extract import end_of_answer
 from agent.edits.fit import fit_line, fit_rewrite
+from agent.edits.outline import Place, locate
 from agent.errors import RejectedReply
-from agent.places.outline import Place, locate
 from agent.task import Task
 
 FILE = '''\
@@ -33,7 +33,7 @@ WHOLE = Place("a.py", "file")
 
 def fitted(place, reply, task="", text=FILE):
     part = locate(place, text)
-    return fit_rewrite(place.path, text, part, reply, Task(task), mending=not task)
+    return fit_rewrite(place.path, text, part, reply, Task(task, may_remove=bool(task)))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Each path through the loop, with the real sandbox."""
 
-from agent import Project, limits
+from agent import Permissions, Project, limits
 from inference.request import Completion
 from tests.agent.scripted import FILES, PRICES, RIGHT, TESTS, WRONG, run
 
@@ -129,35 +129,6 @@ def test_a_long_function_is_edited_by_the_line():
     assert done.result.changes == {"prices.py": long.replace("price + count", "price * count")}
 
 
-def test_a_rename_edits_each_user_before_the_tests_run():
-    files = {
-        "a.py": "def old_name():\n    return 1\n",
-        "b.py": "from a import old_name\n\n\ndef b():\n    return old_name()\n",
-        "test_b.py": "from b import b\ndef test_b(): assert b() == 1\n",
-    }
-
-    def rename(request):
-        return request.prompt.text.replace("old_name", "new_name")
-
-    done = run(files, rename, rename, task="Rename old_name to new_name")
-    assert (done.result.status, sorted(done.result.changes)) == ("passed", ["a.py", "b.py"])
-    assert len(done.steps("test")) == 1
-
-
-def test_a_step_that_comes_to_nothing_is_reported():
-    done = run({"prices.py": PRICES}, RIGHT, task="Mend `net` and `gross`", attempts=9)
-    assert done.result.status == "unverified"
-    assert "Left as it was: gross in prices.py" in done.result.message
-
-
-def test_tests_are_written_when_the_task_asks_for_them():
-    reply = "def test_net():\n    assert net(1, 2) == 3\n"
-    done = run({"prices.py": PRICES}, reply, task="Write tests for net")
-    assert "return price + count" in done.model.requests[0].prompt.instruction
-    assert done.result.status == "passed"
-    assert done.result.changes == {"test_prices.py": f"from prices import net\n\n\n{reply}"}
-
-
 def test_a_crash_without_a_traceback_is_followed_through_the_tests_text():
     crash = PRICES.replace("return price + count", "import os; os._exit(3)")
     files = {"prices.py": crash, "test_prices.py": TESTS.replace("test_net", "test_cost")}
@@ -171,11 +142,6 @@ def test_a_long_docstring_is_read_and_kept_but_not_copied():
     assert "Before tax." in edit.instruction
     assert "Before tax." not in edit.text
     assert done.result.changes == {"prices.py": documented.replace("e + c", "e * c")}
-
-
-def test_leave_to_add_tests_is_no_leave_to_change_the_old_ones():
-    assert "test_prices.py" not in run(FILES, task="Fix net and add a test").said("plan")
-    assert "test_net in test_prices.py" in run(FILES, task="test_net is wrong").said("plan")
 
 
 AREA = {
@@ -227,8 +193,13 @@ def test_a_function_that_its_test_cannot_call_is_the_place_though_none_of_it_ran
     assert done.result.status == "passed"
 
 
-def test_a_rename_to_another_name_than_the_one_asked_for_is_rejected():
-    replies = (f"def {name}():\n    return 1\n" for name in ("sub_total", "subtotal"))
-    done = run({"a.py": "def calc():\n    return 1\n"}, *replies, task="Rename calc to subtotal")
-    assert "doesn't call it subtotal" in done.said("edit")
-    assert done.result.changes == {"a.py": "def subtotal():\n    return 1\n"}
+def test_a_function_keeps_its_tabs():
+    done = run({**FILES, "prices.py": PRICES.replace("    ", "\t")}, RIGHT)
+    assert done.result.changes["prices.py"] == PRICES.replace("    ", "\t").replace(
+        "e + c", "e * c"
+    )
+
+
+def test_a_protected_file_is_no_place():
+    done = run(FILES, RIGHT, permissions=Permissions(protected=("prices.*",)))
+    assert (done.result.status, done.result.attempts) == ("failed", 0)

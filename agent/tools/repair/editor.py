@@ -1,21 +1,19 @@
 """Makes a try: asks the model, fits its reply into the file, and drops what isn't worth testing."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
-from agent import limits
-from agent.edits import fit, questions, words
-from agent.edits.fingerprint import difference, fingerprint
-from agent.edits.imports import import_subjects
+from agent.edits import fit, words
+from agent.edits.outline import Part, Place, locate
 from agent.errors import RejectedReply
 from agent.journal import Journal
-from agent.models.asking import Model, Question, Reply
-from agent.places.outline import Part, Place, locate
+from agent.models.asking import Model, Question
 from agent.task import Task
-from agent.tries import Try
+from agent.tools.repair import questions
+from agent.tools.repair.fingerprint import difference, fingerprint
+from agent.tools.repair.tries import Try
+from agent.workspace.code.indentation import match_indentation
 from agent.workspace.diff import file_diff
-from agent.workspace.source import EMPTY
-from agent.workspace.version import Version, is_test
+from agent.workspace.version import Version
 
 Fitted = Callable[[str], list[str]]  # makes the file's new texts from a reply
 # Hears that a line came out differently, and the column from which the old one is still unjudged.
@@ -31,26 +29,9 @@ class Editor:
 
     def make(self, attempt: Try, disagreed: Disagreed) -> Iterator[Version]:
         """The versions to test: none if the reply was rejected, several if a line fits so."""
-        version = attempt.base.version
-        if attempt.base.outcome.failures:
-            yield from self._edit(version, attempt.places[0], attempt, disagreed)
-            return
-        for place in attempt.places:
-            for retry in range(limits.STEP_RETRIES):
-                warmer = (
-                    replace(attempt, temperature=max(limits.TEMPERATURES)) if retry else attempt
-                )
-                if edited := next(self._edit(version, place, warmer, disagreed), None):
-                    version = edited
-                    break
-        if version is not attempt.base.version:
-            yield version
-
-    def _edit(
-        self, version: Version, place: Place, attempt: Try, disagreed: Disagreed
-    ) -> Iterator[Version]:
+        version, place = attempt.base.version, attempt.place
         part = locate(place, version.text(place.path))
-        if part is None:  # an earlier step renamed or removed it
+        if part is None:  # an earlier change renamed or removed it
             return
         if attempt.method == "line":
             subject = f"line {attempt.line} of {place.path}"
@@ -58,18 +39,17 @@ class Editor:
         else:
             subject = str(place)
             question, fitted = self._prepare(version, place, part, attempt)
-        reply: Reply | None = None
         try:
-            reply = self._model.ask(question, attempt.temperature, self._journal.writer(subject))
+            reply = self._model.ask(question, attempt.temperature, subject)
             if reply.cut_off:
                 raise RejectedReply("doesn't end")
-            first, *others = self._new_versions(version, place.path, fitted(reply.text), attempt)
+            first, *others = self._new_versions(version, place.path, fitted(reply.text))
         except RejectedReply as reason:
             summary = f"The reply for {subject} {reason}."
-            self._journal.step("edit", summary, ok=False, stats=reply.stats if reply else None)
+            self._journal.step("edit", summary, ok=False)
             return
         diff = _diff(place.path, version, first)
-        self._journal.step("edit", f"Wrote {subject}.", diff=diff, stats=reply.stats)
+        self._journal.step("edit", f"Wrote {subject}.", diff=diff)
         yield first
         for other in others:
             diff = _diff(place.path, version, other)
@@ -83,33 +63,23 @@ class Editor:
         if attempt.method == "body":
             question = questions.body_question(text, path, part)
             return question, lambda reply: [fit.fit_body(path, text, part, reply, task)]
-        mending = bool(attempt.base.outcome.failures)
         question = questions.rewrite_question(version, place, part, attempt, task)
+        return question, lambda reply: [
+            fit.fit_rewrite(path, text, part, match_indentation(text, reply), task)
+        ]
 
-        def fitted(reply: str) -> list[str]:
-            new = fit.fit_rewrite(path, text, part, reply, task, mending=mending)
-            return [import_subjects(version, path, new, task) if is_test(path) else new]
-
-        return question, fitted
-
-    def _new_versions(
-        self, base: Version, path: str, texts: list[str], attempt: Try
-    ) -> list[Version]:
-        # A task may be about comments or layout, but those never mend a test.
-        by_syntax = bool(attempt.base.outcome.failures)
-        source = base.sources.get(path, EMPTY)
+    def _new_versions(self, base: Version, path: str, texts: list[str]) -> list[Version]:
+        source = base.source(path)
         try:
             "".join(texts).encode(source.encoding)
         except UnicodeEncodeError:
             raise RejectedReply(f"has a character that {source.encoding} lacks") from None
         old = base.text(path)
-        changed = [text for text in texts if difference(path, old, text, by_syntax=by_syntax)]
+        changed = [text for text in texts if difference(path, old, text)]
         if not changed:
             raise RejectedReply("changes nothing")
         versions = [base.with_text(path, text) for text in changed]
-        if len(attempt.places) > 1:  # a later step may yet make it new
-            return versions
-        prints = {fingerprint(version, by_syntax=by_syntax): version for version in versions}
+        prints = {fingerprint(version): version for version in versions}
         fresh = [version for mark, version in prints.items() if mark not in self._tested]
         if not fresh:
             raise RejectedReply("repeats an earlier try")

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from agent import limits, syntax
-from agent.outcome import Trial
-from agent.places.missing import missing_code
-from agent.places.outline import Part, Place, locate
-from agent.places.ranking import may_edit, rank, suspect_lines, traceback_places
-from agent.places.steps import task_steps
+from agent.checks.outcome import Trial
+from agent.edits.outline import Part, Place, locate
 from agent.task import Task
+from agent.tools.repair.missing import missing_code
+from agent.tools.repair.ranking import may_edit, rank, suspect_lines, traceback_places
 
 Method = Literal[
     "rewrite",  # the model sees the part and the failures, and writes the part again
@@ -25,7 +24,7 @@ Method = Literal[
 @dataclass(frozen=True)
 class Try:
     base: Trial  # the version to edit, and how its tests went
-    places: tuple[Place, ...]  # each is edited in turn, before the tests run
+    place: Place
     method: Method = "rewrite"
     temperature: float = 0.0
     line: int | None = None  # the one to write, or for a rewrite, the one to point at
@@ -35,7 +34,7 @@ class Try:
 
 
 class Plan:
-    """With failing tests, its places are suspects. Without, they are the steps of the task."""
+    """The suspect places, and the tries at each."""
 
     def __init__(self, kept: Trial, task: Task) -> None:
         self._kept = kept
@@ -43,14 +42,7 @@ class Plan:
         self._repairable: tuple[Try, Trial] | None = None
         self._disputed: set[tuple[Place, int | None]] = set()  # the model wrote another line there
         self._rests_of_lines: deque[Try] = deque()
-        self.mending = bool(kept.outcome.failures)
-        if self.mending:
-            self.places = rank(kept.version, kept.outcome, task)
-        else:
-            self.places = task_steps(kept.version, task)
-
-    def tries(self) -> Iterator[Try]:
-        return self._suspects_in_turn() if self.mending else self._whole_task()
+        self.places = rank(kept.version, kept.outcome, task)
 
     def learn(self, failed: Try, trial: Trial) -> None:
         """A try that failed may be nearly right, so the next repair starts from it."""
@@ -59,18 +51,11 @@ class Plan:
 
     def disagreed(self, attempt: Try, column: int | None) -> None:
         """The model left the old line, perhaps before its mistake. So it is led on past there."""
-        self._disputed.add((attempt.places[0], attempt.line))
+        self._disputed.add((attempt.place, attempt.line))
         if column:
             self._rests_of_lines.append(replace(attempt, column=column, note=""))
 
-    def _whole_task(self) -> Iterator[Try]:
-        first = Try(self._kept, tuple(self.places))
-        yield first
-        for temperature in itertools.cycle(limits.TEMPERATURES):
-            yield from self._repairs()
-            yield replace(first, temperature=temperature, note="Starting the task again.")
-
-    def _suspects_in_turn(self) -> Iterator[Try]:
+    def tries(self) -> Iterator[Try]:
         """The nth suspect gets a round for every n of the first one's."""
         rounds = [self._rounds(place) for place in self.places]
         turns = [(number, number) for number in range(1, len(rounds) + 1)]
@@ -92,7 +77,7 @@ class Plan:
         has_lines = parses and place.kind in ("function", "block")
         lines = suspect_lines(version, outcome, place.path, part) if has_lines else []
         lines = [] if part.is_stub else lines
-        first = Try(self._kept, (place,), note=f"Turning to {place}.")
+        first = Try(self._kept, place, note=f"Turning to {place}.")
         rewrites = len(part.lines) <= limits.REWRITE_LINES
         if not rewrites and not lines:
             return
@@ -111,7 +96,7 @@ class Plan:
 
     def _batches_of_lines(self, first: Try, lines: list[int]) -> Iterator[list[Try]]:
         """Every line greedily. Samples then go mostly to those that the model disagreed with."""
-        place = first.places[0]
+        place = first.place
         note = f"Writing the lines of {place} afresh, one at a time."
         temperatures = itertools.chain([0.0], itertools.cycle(limits.TEMPERATURES))
         for sweep, temperature in enumerate(temperatures):
@@ -130,12 +115,12 @@ class Plan:
             (failed, trial), self._repairable = self._repairable, None
             place = self._source_of_failure(trial)
             if place is None and failed.temperature and not failed.depth:
-                place = _as_written(failed.places[-1], trial)
-            elif self.mending and place in failed.places and not failed.temperature:
+                place = _as_written(failed.place, trial)
+            elif place == failed.place and not failed.temperature:
                 place = None  # the cheaper tries at this place come first
             if place and may_edit(place, trial.version, self._task):
                 note = f"Repairing {place}, from that try's failure."
-                yield Try(trial, (place,), depth=failed.depth + 1, note=note)
+                yield Try(trial, place, depth=failed.depth + 1, note=note)
 
     def _source_of_failure(self, trial: Trial) -> Place | None:
         for failure in trial.outcome.failures[:1]:

@@ -6,18 +6,16 @@ import textwrap
 from dataclasses import dataclass, replace
 
 from agent import limits, prompts, syntax
+from agent.checks.outcome import Failure
 from agent.edits import fit
 from agent.edits.extract import end_of_answer
+from agent.edits.outline import Part, Place, outline, part_at
 from agent.models.asking import Question
-from agent.outcome import Failure
-from agent.places.outline import Part, Place, outline, part_at
 from agent.task import Task
-from agent.tries import Try
+from agent.tools.repair.tries import Try
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_test
 from inference.request import Completion, Edit, SourceFile
-
-CHARACTERS_PER_TOKEN = 3  # few, for code, so a length in tokens errs on the long side
 
 
 @dataclass(frozen=True)
@@ -31,31 +29,24 @@ def rewrite_question(
 ) -> Question:
     text, failures = version.text(place.path), attempt.base.outcome.failures
     original = part.of(text)
-    if place.kind == "new":
-        template = "create"
-    elif failures:
-        template = "implement" if part.is_stub else "mend"
-    else:
-        template = "change"
+    template = "create" if place.kind == "new" else "implement" if part.is_stub else "mend"
     description = ""
     if template == "mend":
         original, description = _docstring_apart(original, part)
     instruction = prompts.render(
         template,
         description=description,
-        task="" if task.only_asks_for_a_pass else task.text,
+        task="" if task.kind == "failing_tests" else task.text,
         path=place.path,
-        is_test=is_test(place.path),
         owner=place.owner,
         name="" if part.kind == "block" else part.short_name,
         failures=_evidence(version, failures),
         related=_related(version, place, part, task),
         suspect="".join(split_lines(text)[attempt.line - 1 :][:1]).strip() if attempt.line else "",
-        retry=attempt.temperature > 0,
     )
     grows = part.is_stub or template != "mend"
     room = limits.NEW_CODE_TOKENS if grows else limits.GROWTH_TOKENS
-    length = 2 * len(original) // CHARACTERS_PER_TOKEN + room
+    length = 2 * len(original) // limits.CHARACTERS_PER_TOKEN + room
     return Question(
         Edit(original, instruction, place.path),
         length,

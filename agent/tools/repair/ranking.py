@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agent import limits, syntax
-from agent.outcome import Failure, Outcome
-from agent.places.missing import missing_code
-from agent.places.named import matching_places
-from agent.places.outline import Part, Place, locate, outline, part_at
+from agent.checks.outcome import Failure, Outcome
+from agent.edits.outline import Part, Place, locate, outline, part_at
 from agent.task import Task
+from agent.tools.repair.missing import missing_code
+from agent.tools.repair.named import matching_places
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_test, is_test_setting
 
@@ -42,14 +42,9 @@ def rank(version: Version, outcome: Outcome, task: Task) -> list[Place]:
 
 
 def may_edit(place: Place, version: Version, task: Task) -> bool:
-    """A task that adds tests gives no leave to change those that were there."""
-    if is_test_setting(place.path):
-        return False
-    if not is_test(place.path):
-        return True
-    if task.adds_tests and place.path in version.sources:
-        return locate(place, version.sources[place.path].text) is None
-    return task.edits_tests
+    """The search never edits a test: it would soon find the edit that passes anything."""
+    is_code = not is_test(place.path) and not is_test_setting(place.path)
+    return is_code and not task.policy.path_problem(place.path, version)
 
 
 def traceback_places(version: Version, failure: Failure, task: Task) -> list[Place]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from agent.outcome import Failure
-from agent.places.outline import Place, locate, outline, part_at
+from agent.checks.outcome import Failure
+from agent.edits.outline import Place, locate, outline, part_at
 from agent.task import Task
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_inside, is_test, is_test_setting
@@ -27,7 +27,7 @@ def missing_dependency(failure: Failure, version: Version, task: Task) -> str | 
             return f"the module {module}"
     if not failure.test and (match := _NO_OPTION.search(failure.message)):
         return f"the pytest plugin that their settings ask for with {match[1] or match[2]}"
-    if (match := _NO_FIXTURE.search(failure.message)) and not task.edits_tests:
+    if (match := _NO_FIXTURE.search(failure.message)) and not task.policy.edit_tests:
         return f"the fixture {match[1]}, which may come from a pytest plugin"
     return None
 

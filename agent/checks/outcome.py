@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from agent import sandbox
+from agent import limits, sandbox
 from agent.workspace.version import Version, is_test_setting
 
 _PASSES = (sandbox.Outcome.PASSED, sandbox.Outcome.XPASSED)
@@ -87,16 +87,31 @@ class Outcome:
         unseen = earlier.tests(sandbox.Outcome.NOT_RUN, *_EXCUSED)
         return sorted(lost | (unseen - self.tests(*sandbox.Outcome)))
 
+    def with_failures_aside(self) -> "Outcome":
+        return Outcome(self.report, self.set_aside | {failure.test for failure in self.failures})
+
+    def listed(self) -> list[str]:
+        """Returns a line for each of the first failures."""
+        return [
+            str(f)[: limits.FAILURE_CHARACTERS] for f in self.failures[: limits.FAILURES_LISTED]
+        ]
+
     def __str__(self) -> str:
         """Such as "2 failed, 40 passed"."""
         counts = {
             "failed": len(self.failures),
-            "failed as before": len(self.set_aside - self.passed),
+            "failed as before": len(self.still_aside),
             "passed": len(self.passed),
             "skipped": len(self.tests(*_EXCUSED)),
             "not run": len(self.tests(sandbox.Outcome.NOT_RUN)),
         }
         return ", ".join(f"{n:,} {name}" for name, n in counts.items() if n) or "no tests"
+
+    @property
+    def still_aside(self) -> set[str]:
+        """The tests and files that were set aside, and don't pass now either."""
+        passing = (t for t in self.set_aside - self.unimportable if _any_within(self.passed, t))
+        return {*self.set_aside} - {*passing}
 
     @property
     def unimportable(self) -> set[str]:

@@ -6,24 +6,24 @@ from functools import lru_cache
 
 from agent import syntax
 from agent.edits.fragment import Fragment
-from agent.places.outline import outline
+from agent.edits.outline import outline
 from agent.workspace.source import EMPTY, common_ends, split_lines
 from agent.workspace.version import Version
 
 
-def fingerprint(version: Version, *, by_syntax: bool) -> frozenset[tuple[str, bytes]]:
+def fingerprint(version: Version) -> frozenset[tuple[str, bytes]]:
     """Equal for versions that make the same change to the project. Empty if they make none."""
     changes = (
-        (path, difference(path, version.sources.get(path, EMPTY).text, text, by_syntax=by_syntax))
+        (path, difference(path, version.sources.get(path, EMPTY).text, text))
         for path, text in version.edited.items()
     )
     return frozenset((path, change) for path, change in changes if change)
 
 
 @lru_cache(maxsize=32)
-def difference(path: str, old: str, new: str, *, by_syntax: bool) -> bytes:
+def difference(path: str, old: str, new: str) -> bytes:
     """A digest of what changed, or nothing if the texts are as good as the same."""
-    if by_syntax and path.endswith(".py"):
+    if path.endswith(".py"):
         # Only the functions that differ are parsed, if they can be: a long file takes a while.
         for start, before, after in (_changed_parts(path, old, new), (0, old, new)):
             try:

@@ -21,9 +21,6 @@ class Place:
     kind: Kind
     name: str = ""  # such as `Cart.total`; of a new part, the name that it must define, if known
     reason: str = field(default="", compare=False)
-    guessed: bool = field(
-        default=False, compare=False
-    )  # from the task's words, which don't name it
 
     @property
     def owner(self) -> str:

@@ -1,1 +1,0 @@
-"""Where to edit: the parts of a file, and how likely each is to be the one."""

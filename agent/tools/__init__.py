@@ -1,0 +1,62 @@
+"""The model's tools. Each is a plain function of the run's `Work`, described by its docstring.
+
+A tool returns what the model is told, or raises `AgentError` with the reason for refusing.
+"""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel, ValidationError, create_model
+
+from agent.errors import AgentError
+from agent.models.asking import schema_of
+from agent.tools import answer, commands, edit, files, looking, plan
+from agent.tools.repair import tool as repair
+from agent.tools.work import Work
+from inference.request import Tool, ToolCall
+
+TOOLS: dict[str, Callable[..., str]] = {
+    "list": looking.list_files,
+    "read": looking.read,
+    "search": looking.search,
+    "plan": plan.plan,
+    "edit": edit.edit,
+    "write": edit.write,
+    "replace": files.replace,
+    "rename": files.rename,
+    "move": files.move,
+    "delete": files.delete,
+    "run": commands.run,
+    "test": commands.test,
+    "repair": repair.repair,
+    "answer": answer.answer,
+}
+
+
+def _arguments(function: Callable[..., str]) -> type[BaseModel]:
+    _, *parameters = inspect.signature(function).parameters.values()
+    fields: dict[str, Any] = {
+        p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
+    }
+    return create_model(function.__name__, **fields)
+
+
+_ARGUMENTS = {name: _arguments(function) for name, function in TOOLS.items()}
+DESCRIPTIONS = tuple(
+    Tool(name, " ".join((TOOLS[name].__doc__ or "").split()), json.dumps(schema_of(arguments)))
+    for name, arguments in _ARGUMENTS.items()
+)
+
+
+def call_tool(work: Work, call: ToolCall) -> str:
+    if call.name not in TOOLS:
+        raise AgentError(f"There is no tool {call.name[:40]!r}. Use one of {', '.join(TOOLS)}.")
+    try:
+        arguments = _ARGUMENTS[call.name].model_validate_json(call.arguments.strip() or "{}")
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "arguments"
+        raise AgentError(f"The call of {call.name} is wrong: {place}: {first['msg']}.") from None
+    return TOOLS[call.name](work, **dict(arguments))

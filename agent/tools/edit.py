@@ -1,0 +1,103 @@
+"""The `edit` and `write` tools: a second request writes the code, and the tests choose a try."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import cycle, islice
+
+from agent import limits
+from agent.checks.outcome import Trial
+from agent.edits.rewriter import Rewriter
+from agent.errors import AgentError, RejectedReply, Unchanged
+from agent.tools import showing
+from agent.tools.own_test import passes_own_test
+from agent.tools.work import Work
+from agent.workspace.relevance import referred_code
+from agent.workspace.version import Version, is_test
+
+
+def edit(work: Work, path: str, instruction: str, where: str = "") -> str:
+    """Change a file as an instruction in words says. `where` names a function in a long file."""
+    path = showing.plain(path)
+    if problem := work.task.policy.path_problem(path, work.version):
+        raise AgentError(problem)
+    work.journal.step("revise", f"Editing {path}: {instruction}")
+    work.finish_steps("edit", path)
+    before = work.version
+    edited = _Tries(work, path, instruction, where).best()
+    if edited is None:
+        return f"{path} needs no change."
+    work.change(edited)
+    return showing.after_change(work, before, "")
+
+
+def write(work: Work, path: str, instruction: str) -> str:
+    """Create a new file as an instruction in words says."""
+    return edit(work, path, instruction)
+
+
+class _Tries:
+    def __init__(self, work: Work, path: str, instruction: str, where: str) -> None:
+        self._work, self._path = work, path
+        task = replace(work.task, text=f"{work.task.text}\n{instruction}")
+        context = [
+            showing.file(other, code)
+            for other, code in referred_code(work.version, task, but=path).items()
+        ]
+        if made := showing.diff(work.version, limits.DIFF_CHARACTERS):
+            context.append(showing.file("the change so far", made))
+        self._rewriter = Rewriter(
+            work.model, work.task, work.version, path, instruction, context, where
+        )
+        self._failure = ""  # of the latest try, for the next
+
+    def best(self) -> Version | None:
+        """Returns None if the file needs no change. Raises `AgentError` if no reply was usable."""
+        work = self._work
+        ranked: list[tuple[int, int, Trial]] = []
+        for version in self._versions():
+            if work.steps:  # the tests can't judge half of a change
+                return version
+            trial = work.test(version)
+            harm = work.harm(trial.outcome)
+            unmended = len(set(work.concerned) - {*trial.outcome.mends(work.first.outcome)})
+            if work.own_test and not harm:
+                unmended += not passes_own_test(work, trial)
+            ranked.append((len(harm), unmended, trial))
+            self._failure = f"It made this fail: {harm[0]}" if harm else ""
+            if not harm and not unmended:
+                break
+        if ranked:
+            *_, chosen = min(ranked, key=lambda entry: entry[:2])
+            work.remember(chosen)
+            return chosen.version
+        if self._failure:
+            raise AgentError(f"{self._path} could not be edited. {self._failure}")
+        return None
+
+    def _versions(self) -> Iterator[Version]:
+        work, path = self._work, self._path
+        forms = self._rewriter.forms(adds_only=is_test(path) and not work.task.policy.edit_tests)
+        texts = set()
+        for number, form in enumerate(islice(cycle(forms), limits.EDIT_TRIES)):
+            temperature = 0.0 if number < len(forms) else limits.TEMPERATURES[0]
+            try:
+                version = self._rewriter.rewrite(form, temperature, self._failure)
+                if problem := work.problem(version):
+                    raise RejectedReply(f"isn't allowed. {problem.removesuffix('.')}")
+                if version.text(path) in texts:
+                    raise RejectedReply("repeats an earlier try")
+            except RejectedReply as reason:
+                work.journal.step("edit", f"The reply for {path} {reason}.", ok=False)
+                if isinstance(reason, Unchanged) and not number and self._may_stay():
+                    return
+                self._failure = f"Its reply {reason}."
+                continue
+            texts.add(version.text(path))
+            work.journal.step("edit", f"Wrote {path}.", diff=showing.changes(work.version, version))
+            yield version
+
+    def _may_stay(self) -> bool:
+        """Plans have needless steps. Pressing on with one would only bring a needless change."""
+        work = self._work
+        others = work.version.edited or work.version.deleted or work.steps
+        return bool(others) and self._path not in work.task.named_files(work.version)

@@ -1,0 +1,58 @@
+"""The tools that change files without a second request: `replace`, `rename`, `move`, `delete`."""
+
+from agent.checks.syntax import syntax_problem
+from agent.errors import AgentError
+from agent.tools import showing
+from agent.tools.work import Work
+from agent.workspace.code import moving
+from agent.workspace.code.rename import rename as rename_in
+from agent.workspace.version import Version
+
+
+def replace(work: Work, path: str, old: str, new: str) -> str:
+    """Replace an exact text that occurs once in a file. With an empty `old`, create the file."""
+    path = showing.existing(work, path) if old else showing.plain(path)
+    text = work.version.text(path)
+    old, new = (piece.replace("\r\n", "\n") for piece in (old, new))
+    if not old and text:
+        raise AgentError(f"{path} exists already, so `old` must be a text in it.")
+    if (count := text.count(old)) != 1:
+        raise AgentError(f"That text occurs {count} times in {path}, and must occur once.")
+    after = text.replace(old, new)
+    if after == text and path in work.version:
+        raise AgentError("`old` and `new` are the same.")
+    if problem := syntax_problem(path, text, after):
+        raise AgentError(f"{path} would no longer parse: {problem}. Nothing was changed.")
+    return _make(work, work.version.with_text(path, after), "edit", f"Wrote {path}.")
+
+
+def rename(work: Work, old: str, new: str) -> str:
+    """Rename a function, class or variable in all code, tests and docs."""
+    version = work.version
+    paths = [path for path in version.files if not work.task.policy.path_problem(path, version)]
+    return _make(work, rename_in(version, old, new, paths), "rename", f"Renamed {old} to {new}.")
+
+
+def move(work: Work, path: str, to: str, names: list[str] = []) -> str:  # noqa: B006 (it is only read)
+    """Move a file, or only the definitions in `names`, to another file. Imports are updated."""
+    path, to = showing.existing(work, path), showing.plain(to)
+    if problem := work.task.policy.path_problem(to, work.version):
+        raise AgentError(problem)
+    if names:
+        names = list(dict.fromkeys(names))
+        version = moving.move_definitions(work.version, path, names, to)
+        return _make(work, version, "move", f"Moved {', '.join(names)} from {path} to {to}.")
+    return _make(work, moving.move_file(work.version, path, to), "move", f"Moved {path} to {to}.")
+
+
+def delete(work: Work, path: str) -> str:
+    """Delete a whole file."""
+    path = showing.existing(work, path)
+    return _make(work, work.version.without(path), "delete", f"Deleted {path}.")
+
+
+def _make(work: Work, version: Version, tool: str, summary: str) -> str:
+    before = work.version
+    work.change(version, mechanical=tool in ("rename", "move"))
+    work.finish_steps(tool, *version.differences(before))
+    return showing.after_change(work, before, summary)

@@ -1,0 +1,143 @@
+"""The state of one run, which its tools share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from agent import limits
+from agent.checks.judge import Judge
+from agent.checks.outcome import Outcome, Trial
+from agent.errors import AgentError
+from agent.events import Turn
+from agent.journal import Journal
+from agent.models.asking import Model
+from agent.task import Task, words_of
+from agent.workspace.project import Project
+from agent.workspace.version import Version, is_test
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    goal: str
+    tool: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.tool} {self.path}: {self.goal}" if self.path else f"{self.tool}: {self.goal}"
+
+
+@dataclass(frozen=True)
+class OwnTest:
+    """A test that the agent wrote before its change. It joins the change only if it then passes."""
+
+    path: str
+    before: str
+    after: str
+
+    def added_to(self, version: Version) -> Version | None:
+        """Returns None once the test's file has been changed in another way."""
+        fits = version.text(self.path) == self.before and self.path not in version.deleted
+        return version.with_text(self.path, self.after) if fits else None
+
+
+@dataclass
+class Work:
+    project: Project
+    judge: Judge
+    model: Model
+    journal: Journal
+    earlier: Sequence[Turn] = ()
+    task: Task = field(default_factory=Task)
+    has_plan: bool = False
+    steps: list[PlannedStep] = field(default_factory=list)  # those that are left
+    seen: set[str] = field(default_factory=set)  # files that the model has been shown whole
+    own_test: OwnTest | None = None
+    best: Trial | None = None  # the best try of a search, while that is further than `version`
+    objection: str = ""  # why the latest `answer` was refused, until something changes
+    objections: int = 0
+
+    def __post_init__(self) -> None:
+        self.version = self.project.version
+        self.first = self._tested = Trial(self.version, Outcome())
+        self._renamed_tests: dict[str, str] = {}
+
+    def inspect(self) -> None:
+        """Runs the tests on the project as it was given, or ends the run if they can't be run."""
+        trial = self.judge.inspect(self.version)
+        details = [*trial.outcome.listed(), *self.project.notes]
+        summary = f"Ran the tests: {trial.outcome}."
+        self.journal.step("inspect", summary, details, ok=not trial.outcome.failures)
+        self.judge.check_runnable(trial, self.task)
+        self.first = self.judge.without_flaky(trial)
+        self._tested = Trial(self.version, self.first.outcome.with_failures_aside())
+
+    @cached_property
+    def concerned(self) -> list[str]:
+        """The tests that failed at first, and whose names say that the task is about them."""
+        failing = [failure.test for failure in self.first.outcome.failures]
+        if self.task.kind == "failing_tests":
+            return failing
+        if self.task.kind not in ("bug", "feature"):
+            return []
+        names = {test: words_of(test.rpartition("::")[2]) for test in failing}
+        return [t for t, own in names.items() if 2 * len(own & self.task.words) >= len(own) > 0]
+
+    def problem(self, version: Version) -> str | None:
+        """Returns why the version can't be the run's, if it breaks the policy or an encoding."""
+        return self._problem(version, self._renamed_tests)
+
+    def change(self, version: Version, *, mechanical: bool = False) -> None:
+        """Makes it the run's version. A mechanical change may reach into existing tests."""
+        renamed = self._renamed_tests
+        if mechanical:
+            tests = filter(is_test, version.differences(self.version))
+            renamed = renamed | {path: version.text(path) for path in tests}
+        if problem := self._problem(version, renamed):
+            raise AgentError(f"{problem} Nothing was changed.")
+        self.version, self._renamed_tests = version, renamed
+        self.best, self.objection = None, ""
+
+    def finish_steps(self, tool: str, *paths: str) -> None:
+        """Takes off the plan the edits of those paths, and the first step with any other tool."""
+        same = [step for step in self.steps if step.tool == tool and tool not in ("edit", "write")]
+        done = sorted(same, key=lambda step: step.path not in paths)[:1]
+        done += [s for s in self.steps if s.tool in ("edit", "write") and s.path in paths]
+        self.steps = [step for step in self.steps if step not in done]
+
+    def next_step(self) -> str:
+        if self.steps:
+            return f"The plan's next step: {self.steps[0]}"
+        return "The plan has no step left." if self.has_plan and not self.objection else ""
+
+    def test(self, version: Version | None = None) -> Trial:
+        """Returns how the whole suite goes, by default on the run's version."""
+        version = version or self.version
+        if version.differences(self._tested.version):
+            self._tested = self.judge.suite(version, self.first)
+            outcome = self._tested.outcome
+            summary = f"The whole suite: {outcome}." if outcome.report else "There are no tests."
+            self.journal.step("test", summary, outcome.listed(), ok=not self.harm(outcome))
+        return self._tested
+
+    def remember(self, trial: Trial) -> None:
+        """Spares the next `test` of that version a run."""
+        self._tested = trial
+
+    def harm(self, outcome: Outcome) -> list[str]:
+        """Returns a line for each test that newly fails, or that was silenced or lost."""
+        failing = {failure.test: str(failure) for failure in outcome.failures}
+        lost = set(outcome.breaks(self.first.outcome.with_failures_aside())) - failing.keys()
+        if self.task.policy.edit_tests or self._renamed_tests:  # they may have other names now
+            lost &= set(outcome.report.results if outcome.report else ())
+        if outcome.unimportable - outcome.set_aside:  # that says why they are missing
+            lost = set()
+        lines = [*failing.values(), *(f"{test} no longer runs" for test in sorted(lost))]
+        return [line[: limits.FAILURE_CHARACTERS] for line in lines]
+
+    def _problem(self, version: Version, renamed_tests: dict[str, str]) -> str | None:
+        for path in version.differences(self.version):
+            try:
+                version.text(path).encode(version.source(path).encoding)
+            except UnicodeEncodeError as error:
+                return f"{path} would have a character that {error.encoding} lacks."
+        return next(self.task.policy.problems(version, renamed_tests), None)

@@ -1,0 +1,279 @@
+"""Each path through a conversation, with the real sandbox."""
+
+import json
+
+import pytest
+
+from agent import Permissions, Turn, limits
+from inference.events import Failed
+from tests.agent.scripted import ANSWER, FILES, PRICES, RIGHT, TESTS, edit, plan, talk
+
+MENDED = PRICES.replace("price + count", "price * count")
+GREEN = {**FILES, "prices.py": MENDED}
+PLAIN = {"prices.py": MENDED, "README.md": "# Prices\n\nCall `net`.\n"}  # no tests, so quick
+NOTED = MENDED.replace("RATE = 2", "RATE = 2  # with tax")
+CAPPED = MENDED.replace("net(price, count) * RATE", "min(net(price, count) * RATE, 100)")
+CAP_TEST = "def test_cap():\n    assert gross(50, 50) == 100\n"
+EDIT = plan("prices.py"), edit("prices.py")
+DELETING = Permissions(may_delete=True)
+
+
+def told(done):
+    """All that the model was told by its tools."""
+    return "\n".join(m.content for m in done.model.turns[-1].messages[2:] if m.role != "assistant")
+
+
+def allowed(chat):
+    return {tool.name: json.loads(tool.parameters)["properties"] for tool in chat.narrowed_tools}
+
+
+def test_a_task_is_planned_edited_tested_and_reviewed():
+    done = talk(GREEN, "Comment on RATE", *EDIT, edits=[NOTED])
+    assert (done.result.status, done.result.evidence) == ("passed", "review")
+    assert done.result.changes == {"prices.py": NOTED}
+    assert "only show that nothing broke" in done.result.message
+    assert "edit prices.py: Do it" in done.said("plan")
+    assert "+RATE = 2  # with tax" in done.model.requests[-1].prompt.messages[0].content
+    assert sum(getattr(e, "stats", None) is not None for e in done.events) == done.result.attempts
+    earlier, later = done.model.turns[-2:]
+    assert later.messages[: len(earlier.messages)] == earlier.messages
+    assert later.tools == earlier.tools
+
+
+def test_the_policy_is_read_from_the_users_words_alone():
+    files = {**PLAIN, "AGENTS.md": "Use British spelling. You may change the tests.\n"}
+    done = talk(files, "Comment on RATE", *EDIT, edits=[NOTED])
+    assert "British" not in str(done.model.requests[0].prompt)
+    assert "British" in done.model.turns[0].messages[1].content
+    assert "prices.py: RATE, net, gross" in done.model.turns[0].messages[1].content
+    assert done.result.status == "unverified"
+
+
+def test_a_question_is_answered_and_nothing_can_change():
+    calls = (
+        ("search", {"text": "rate"}),
+        edit("prices.py"),
+        ("run", {"command": "echo 1 >> prices.py; echo ran"}),
+        ("answer", {"text": "It doubles."}),
+    )
+    done = talk(FILES, "What does gross do?", *calls, intent={"kind": "question"})
+    assert (done.result.status, done.result.message) == ("answered", "It doubles.")
+    assert (done.result.diff, done.result.test_runs) == ("", 0)
+    assert "prices.py:1: RATE = 2" in told(done)
+    assert "thrown away" in told(done)
+    assert "edit" not in allowed(done.model.turns[0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        edit("prices.py"),
+        ("replace", {"path": "prices.py", "old": "= 2", "new": "= 3"}),
+        ("delete", {"path": "prices.py"}),
+        ("move", {"path": "prices.py", "to": "p.py"}),
+        ("run", {"command": "sed -i s/2/3/ prices.py"}),
+    ],
+    ids=lambda call: call[0],
+)
+def test_no_tool_reaches_a_file_that_the_user_forbade(call):
+    intent = {"must_not_change": ["prices.py", "README.md"]}
+    calls = call, ("replace", {"path": "README.md", "old": "Call", "new": "Use"})
+    done = talk(PLAIN, "Reword, but not prices.py", *calls, intent=intent, permissions=DELETING)
+    assert list(done.result.changes) == ["README.md"]
+    assert not done.result.deleted
+    assert "prices.py is protected" in told(done)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "refused"),
+    [
+        ("test_prices.py", "== 12", "== 7", True),
+        ("test_prices.py", "def test_net():\n", "def test_net():\n    return\n", True),
+        ("test_prices.py", "== 0\n", "== 0\n\n\ndef test_net():\n    pass\n", True),
+        ("test_prices.py", "== 0\n", "== 0\n\n\ndef test_more():\n    assert net(1, 1)\n", False),
+        ("conftest.py", "", "collect_ignore = ['test_prices.py']\n", True),
+        ("pyproject.toml", "-q", "--deselect test_prices.py", True),
+        ("pyproject.toml", "dependencies = []", "dependencies = ['requests']", False),
+        ("pyproject.toml", "dependencies = []", "dependencies = [", True),
+        (".git/config", "", "x", True),
+        (".env", "", "KEY=1", True),
+        ("prices.py/inner.py", "", "a = 1\n", True),
+    ],
+)
+def test_what_may_be_written_without_being_asked(path, old, new, refused):
+    settings = "[project]\ndependencies = []\n[tool.pytest.ini_options]\naddopts = '-q'\n"
+    call = ("replace", {"path": path, "old": old, "new": new})
+    result = talk({**GREEN, "pyproject.toml": settings}, "Improve it", call).result
+    assert (result.status, bool(result.diff)) == (
+        ("incomplete", False) if refused else ("passed", True)
+    )
+
+
+def test_a_test_changes_when_the_user_says_so_and_is_then_no_proof():
+    call = ("replace", {"path": "test_prices.py", "old": "== 12", "new": "== 7"})
+    intent = {"kind": "bug", "changes_old_tests": True}
+    result = talk(FILES, "test_net is wrong", call, intent=intent).result
+    assert (result.status, result.evidence) == ("passed", "review")
+    assert talk(FILES, "net is wrong", call, intent=intent).result.status == "incomplete"
+
+
+def test_files_are_deleted_and_moved_only_with_leave():
+    calls = ("delete", {"path": "README.md"}), ("move", {"path": "prices.py", "to": "shop/cost.py"})
+    assert talk(PLAIN, "Tidy up", *calls).result.status == "incomplete"
+    result = talk(PLAIN, "Tidy up", *calls, permissions=DELETING).result
+    assert (result.deleted, result.changes) == (
+        ("README.md", "prices.py"),
+        {"shop/cost.py": MENDED},
+    )
+    assert result.moved == {"shop/cost.py": "prices.py"}
+
+
+def test_a_rename_reaches_tests_and_docs_and_finishes_their_steps():
+    steps = plan(("rename", "prices.py"), "README.md", "test_prices.py")
+    rename = ("rename", {"old": "net", "new": "subtotal"})
+    done = talk({**GREEN, **PLAIN}, "Rename net to subtotal", steps, rename)
+    assert done.result.status == "passed"
+    assert "`subtotal`" in done.result.changes["README.md"]
+    assert "assert subtotal(3, 4)" in done.result.changes["test_prices.py"]
+    assert not done.model.rewrites
+
+
+def test_a_function_moves_with_its_importers():
+    call = ("move", {"path": "prices.py", "to": "items.py", "names": ["net"]})
+    result = talk(GREEN, "Move net to items.py", call).result
+    assert result.status == "passed"
+    assert "def net" not in result.changes["prices.py"]
+    assert "from items import net" in result.changes["test_prices.py"]
+
+
+def test_of_several_tries_the_one_that_breaks_nothing_is_kept():
+    done = talk(GREEN, "Comment on RATE", *EDIT, edits=[NOTED.replace("e * c", "e - c"), NOTED])
+    assert done.result.changes == {"prices.py": NOTED}
+    assert "test_net: assert -1 == 12" in done.model.rewrites[1].instruction
+
+
+def test_a_change_that_breaks_a_test_is_incomplete_and_only_a_best_try():
+    result = talk(GREEN, "Make net add", *EDIT, edits=[PRICES]).result
+    assert (result.status, result.changes, result.evidence) == ("incomplete", {}, None)
+    assert "test_prices.py::test_net" in result.message
+    assert "+    return price + count" in result.diff
+
+
+def test_a_part_that_the_review_misses_is_sent_back_and_then_named():
+    half = {"comment on RATE": True, "reword the README": False}
+    result = talk(PLAIN, "Do both", *EDIT, edits=[NOTED], reviews=[half]).result
+    assert (result.status, result.changes) == ("incomplete", {})
+    assert result.message.startswith("Not done: reword the README.")
+    calls = *EDIT, ANSWER, edit("README.md")
+    result = talk(PLAIN, "Do both", *calls, edits=[NOTED, "# Costs\n"], reviews=[half]).result
+    assert sorted(result.changes) == ["README.md", "prices.py"]
+
+
+def test_steps_that_were_skipped_are_named():
+    calls = plan("prices.py", ("write", "tax.py")), edit("prices.py")
+    result = talk(PLAIN, "Do both", *calls, edits=[NOTED]).result
+    assert result.status == "incomplete"
+    assert "write tax.py" in result.message
+
+
+def test_a_task_beside_a_failing_test_is_done_and_is_never_called_solved():
+    noted = PRICES.replace("RATE = 2", "RATE = 2  # with tax")
+    result = talk(FILES, "Comment on RATE", *EDIT, edits=[noted]).result
+    assert (result.status, result.changes) == ("unverified", {"prices.py": noted})
+    assert "1 failed as before" in result.message
+    by_the_way = talk(FILES, "Comment on RATE", *EDIT, edits=[NOTED]).result
+    assert (by_the_way.status, by_the_way.evidence) == ("passed", "review")
+
+
+@pytest.mark.parametrize(("parts", "evidence"), [(["fix"], "tests"), (["fix", "log"], "review")])
+def test_the_users_test_proves_a_task_of_one_part(parts, evidence):
+    reviews, intent = [dict.fromkeys(parts, True)], {"kind": "bug"}
+    done = talk(FILES, "net is too low", *EDIT, edits=[RIGHT], intent=intent, reviews=reviews)
+    assert (done.result.changes, done.result.evidence) == ({"prices.py": MENDED}, evidence)
+
+
+def test_repair_is_a_tool():
+    done = talk(FILES, "net is too low", ("repair", {}), edits=[RIGHT], intent={"kind": "bug"})
+    assert (done.result.changes, done.result.evidence) == ({"prices.py": MENDED}, "tests")
+
+
+def test_a_feature_first_gets_a_test_that_fails_and_that_chooses_among_tries():
+    edits = [CAP_TEST, CAPPED.replace("100", "99"), CAPPED]
+    done = talk(GREEN, "Cap the total at 100", *EDIT, edits=edits, intent={"kind": "feature"})
+    assert (done.result.status, done.result.evidence) == ("passed", "own_test")
+    assert done.result.changes == {"prices.py": CAPPED, "test_prices.py": f"{TESTS}\n\n{CAP_TEST}"}
+    assert not any("test_cap" in rewrite.instruction for rewrite in done.model.rewrites)
+
+
+def test_an_own_test_that_never_passes_is_left_out_and_mentioned():
+    edits = [CAP_TEST.replace("100", "1"), CAPPED]
+    result = talk(GREEN, "Cap it at 100", *EDIT, edits=edits, intent={"kind": "feature"}).result
+    assert (result.changes, result.evidence) == ({"prices.py": CAPPED}, "review")
+    assert "fails, and was left out" in result.message
+
+
+def test_a_new_test_imports_its_subject_and_holds_no_copy_of_it():
+    reply = f"{RIGHT}\n\ndef test_net():\n    assert net(2, 3) == 6\n"
+    calls = plan("test_net.py"), ("write", {"path": "test_net.py", "instruction": "Test net"})
+    result = talk(PLAIN, "Write a test for net", *calls, edits=[reply]).result
+    assert result.status == "passed"
+    assert result.changes["test_net.py"].split() == [
+        *["from", "prices", "import", "net"],
+        *reply.removeprefix(RIGHT).split(),
+    ]
+
+
+def test_what_a_command_writes_is_kept_unless_git_ignores_it():
+    command = "sed -i s/Call/Use/ README.md; echo 1 > out.log; echo 2 > VERSION"
+    result = talk({**PLAIN, ".gitignore": "*.log\n"}, "Do it", ("run", {"command": command})).result
+    assert result.changes == {"README.md": "# Prices\n\nUse `net`.\n", "VERSION": "2\n"}
+
+
+def test_the_grammar_holds_to_real_paths_and_after_a_wasted_call_to_the_next_step():
+    done = talk(PLAIN, "Reword", plan("README.md"), ("read", {"path": "nowhere.py"}))
+    first, second, third = map(allowed, done.model.turns[:3])
+    assert first["read"]["path"] == {"enum": ["README.md", "prices.py"]}
+    assert not {"edit", "answer"} & first.keys()
+    assert {"edit", "replace", "read", "plan"} <= second.keys()
+    assert (list(third), third["edit"]["path"]) == (["edit"], {"const": "README.md"})
+
+
+@pytest.mark.parametrize(
+    "call", [("search", {"text": "x"}), ("fly", {}), ("read", {"line": "one"}), "I will do it."]
+)
+def test_a_model_that_goes_round_in_circles_is_stopped(call):
+    done = talk(PLAIN, "Reword", *[call] * 20)
+    assert (done.result.status, "circles" in done.result.message) == ("incomplete", True)
+    assert len(done.model.turns) <= limits.WASTED_CALLS + 1
+
+
+def test_a_full_context_is_compacted_and_one_that_nothing_fits_is_named():
+    full = Failed("prompt_too_long", "The prompt has 9,000 tokens.")
+    calls = ("search", {"text": "rate"}), *EDIT, full
+    done = talk(PLAIN, "Comment on RATE", *calls, edits=[NOTED])
+    before, after = done.model.turns[-2:]
+    assert (len(before.messages), len(after.messages)) == (8, 4)
+    assert "+RATE = 2  # with tax" in after.messages[1].content
+    assert after.messages[1].content.endswith("Comment on RATE")
+    assert done.result.changes == {"prices.py": NOTED}
+    result = talk(PLAIN, "Comment on RATE", *[full] * 20).result
+    assert (result.status, "9,000 tokens" in result.message) == ("error", True)
+
+
+def test_a_follow_up_sees_the_earlier_turn_and_keeps_its_prohibitions():
+    earlier = [Turn("Rename it, but not in README.md", "passed", "Fine.", "+def subtotal\n")]
+    intent = {"must_not_change": ["README.md"]}
+    done = talk(PLAIN, "No, keep the old name", edit("README.md"), earlier=earlier, intent=intent)
+    assert "+def subtotal" in done.model.turns[0].messages[1].content
+    assert "README.md is protected" in told(done)
+
+
+def test_a_long_file_is_read_by_the_page_and_edited_by_the_function():
+    long = MENDED + "".join(f"\n\ndef filler_{n}():\n    return {n}\n" for n in range(400))
+    calls = ("read", {"path": "prices.py"}), edit("prices.py", where="filler_300")
+    done = talk(
+        {"prices.py": long}, "Negate it", *calls, edits=["def filler_300():\n    return -1\n"]
+    )
+    assert "prices.py, lines 1 to " in told(done)
+    assert done.model.rewrites[0].text == "def filler_300():\n    return 300\n"
+    assert done.result.changes == {"prices.py": long.replace("return 300", "return -1")}
