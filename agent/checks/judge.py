@@ -76,20 +76,24 @@ class Judge:
         for path in filter(is_test, version.edited):
             if path in version.sources:
                 version = version.with_text(path, version.sources[path].text)
-        finished = first.outcome.report and first.outcome.report.ending is Ending.FINISHED
-        for number in range(limits.CONFIRMATIONS if tests else 0):
-            narrowed = [] if any(not t or is_test_setting(t) for t in tests) else tests
-            chosen = narrowed or self._project.tests
-            after = Outcome(self._run(version, chosen, self._whole_patience))
-            held = set(after.mends(first.outcome))
-            if finished and not first.outcome.unimportable:
-                held -= Outcome(self._run(first.version, chosen, self._whole_patience)).passed
-            # A test that needs the others before it fails the same way each time.
-            if number or not set(tests).isdisjoint(held) or after.passed.intersection(tests):
-                self.flaky |= set(tests) - held
+        whole = self._project.tests
+        chosen = whole if any(not test or is_test_setting(test) for test in tests) else tests
+        for _ in range(limits.CONFIRMATIONS if tests else 0):
+            held = self._mended(chosen, first, version)
+            if chosen is not whole and not held.issuperset(tests):  # it may depend on other tests
+                held = self._mended(chosen := whole, first, version)
+            self.flaky |= set(tests) - held
             if not (tests := [test for test in tests if test in held]):
                 break
         return tests
+
+    def _mended(self, tests: Sequence[str], first: Trial, version: Version) -> set[str]:
+        """Runs the tests with the change, and without it unless they hung or couldn't be loaded."""
+        mended = set(Outcome(self._run(version, tests, self._whole_patience)).mends(first.outcome))
+        report = first.outcome.report
+        if mended and report and report.ending is Ending.FINISHED and not report.collection_errors:
+            mended -= Outcome(self._run(first.version, tests, self._whole_patience)).passed
+        return mended
 
     def suite(self, version: Version, first: Trial) -> Trial:
         """Runs the whole suite. What failed at first is set aside."""

@@ -43,6 +43,7 @@ class RequestRecord(models.Model):
     prompt_tokens = models.IntegerField(null=True)
     cached_tokens = models.IntegerField(null=True)
     output_tokens = models.IntegerField(default=0)
+    reasoning_tokens = models.IntegerField(null=True)
     accepted_draft_tokens = models.IntegerField(null=True)
     rejected_draft_tokens = models.IntegerField(null=True)
     prompt_cut = models.BooleanField(null=True)

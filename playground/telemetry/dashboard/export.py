@@ -25,7 +25,7 @@ REQUEST_COLUMNS = (
     "request_id,ended,elapsed_ms,front,kind,owner,run_id,worker,ending,error,accepted,model,engine,"
     "device,dtype,ranks,queue_ms,first_token_ms,decode_ms,paused_ms,tokens_per_second,"
     "bandwidth_share,passes,prompt_tokens,cached_tokens,output_tokens,accepted_draft_tokens,"
-    "rejected_draft_tokens,prompt_cut"
+    "rejected_draft_tokens,prompt_cut,reasoning_tokens"
 )
 RUN_COLUMNS = (
     "run_id,ended,elapsed_ms,front,owner,status,model,engine,attempts,output_tokens,queue_ms,"

@@ -124,7 +124,7 @@ def test_dragging_across_a_chart_zooms_in_and_times_are_local(page):
     canvas = page.locator("#tokens_per_second canvas")
     canvas.drag_to(canvas, source_position={"x": 80, "y": 50}, target_position={"x": 200, "y": 50})
     page.wait_for_url(re.compile("from="))
-    page.get_by_label("From").fill("2020-01-01T09:00:01")
+    page.get_by_label("From", exact=True).fill("2020-01-01T09:00:01")
     with page.expect_navigation():
         page.get_by_role("button", name="Show").click()
     start = datetime.fromisoformat(page.locator("[name=from]").input_value())
