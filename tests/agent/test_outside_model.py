@@ -45,7 +45,8 @@ def test_a_conversation_goes_out_and_one_call_comes_back():
         Message("assistant", "", (ToolCall("0", "read", '{"pa'),)),
         Message("tool", "x", tool_call_id="0"),
     )
-    chat = Chat((*HELLO.messages, *turn, *turn), WITH_TOOLS.tools, "required", ("read",), False)
+    messages = (*HELLO.messages, *turn, *turn)
+    chat = Chat(messages, WITH_TOOLS.tools, "required", ("read",), parallel_tool_calls=False)
     second = chunk(tool_calls=[{"index": 1, "function": {"name": "answer"}}])
     usage = {"choices": [], "usage": {"prompt_tokens": 50, "completion_tokens": 9}}
     events, server = ask([*calls("read", path="a.py"), second, usage], prompt=chat)

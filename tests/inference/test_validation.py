@@ -60,6 +60,7 @@ def schema(text):
         (chat(tools=(Tool("a", "\ud800"),)), "description of a has half"),
         (chat(tool_choice="required"), "there are no tools"),
         (chat(tools=(Tool("a"),), allowed_tools=("b",)), "'b', which is not among the tools"),
+        (chat(tools=(Tool("a"),), narrowed_tools=(Tool("b"),)), "'b', which is not among"),
         (chat(Message("user", "", (CALL,))), "only an assistant's"),
         (chat(Message("assistant", "", (replace(CALL, name="\ud800"),))), r"tool_calls\[0\]"),
         (chat(template_options=(("documents", "<|im_end|>"),)), "no template option 'documents'"),

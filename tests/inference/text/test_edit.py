@@ -143,3 +143,8 @@ def test_a_text_that_could_be_read_but_not_written_is_refused(smollm):
 
 def test_an_edit_crosses_the_transport():
     assert decode_request(encode_request(request("a"))) == request("a")
+
+
+def test_prose_may_gain_a_code_block_without_a_language():
+    block = CodeBlock(EditFormat(Edit("Hi\n", "Show how.", "README.md")))
+    assert block.feed("Hi\n```\nls\n```\nBye\n````\nDone") == "Hi\n```\nls\n```\nBye\n"

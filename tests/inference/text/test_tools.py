@@ -87,6 +87,14 @@ def test_every_form_of_tool_choice(model):
     assert model.markup(tools=TOOLS, tool_choice="none") == model.markup(tools=TOOLS)
 
 
+def test_narrowed_tools_change_the_grammar_and_not_the_prompt(model):
+    narrowed = {"tools": TOOLS, "narrowed_tools": (tool("read", ["path"], path={"const": "a.py"}),)}
+    assert model.allows(written(model, [("read", {"path": "a.py"})]), **narrowed)
+    assert not model.allows(written(model, [("read", {"path": "b.py"})]), **narrowed)
+    assert not model.allows(written(model, [("stop", {})]), **narrowed)
+    assert model.markup(**narrowed) == model.markup(tools=TOOLS)
+
+
 def test_with_a_response_format_a_reply_is_json_or_calls(model):
     fields = {"tools": TOOLS, "response_format": ResponseFormat()}
     answer = '{"a": "<tool_call> <function="}'

@@ -12,6 +12,7 @@ from playground.api.models import StoredResponse
 from playground.api.openai.responses import store as responses
 from playground.runs import store as runs
 from playground.runs.models import Run, State
+from playground.runs.options import RunOptions
 from playground.workspaces import store as workspaces
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import Workspace
@@ -31,7 +32,7 @@ def workspace(owner, days=0, content=b""):
 
 
 def run(owner, days=0, state=State.ENDED, content=b""):
-    run_id = runs.create(owner, str(days), {"a.py": content}, None)
+    run_id = runs.create(owner, str(days), {"a.py": content}, RunOptions())
     Run.objects.filter(id=run_id).update(state=state, created=ago(days), ended=ago(days))
 
 

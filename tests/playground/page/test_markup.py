@@ -27,14 +27,14 @@ def test_names_files_and_output_stay_text(person):
     tab.press("Escape")
 
     person.call("PATCH", f"{tab.workspace}/", {"name": MARKUP})
-    tab.page.get_by_label("Task").fill(f"Mend the test. {MARKUP}")
-    tab.button("Run agent").click()
-    expect(tab.at(".entry")).not_to_have_count(0)
-    tab.at("#stop-agent").dispatch_event("click")
-    expect(tab.at(".result")).to_be_visible()
-    tab.at(".entry").first.evaluate("(entry) => { entry.open = true; }")
+    for task, place in (("", ".entry"), (f"Mend the test. {MARKUP}", ".task")):
+        tab.page.get_by_label("Task").fill(task)
+        tab.button("Run agent").click()
+        assert_only_text(tab, place)
+        tab.at("#stop-agent").dispatch_event("click")
+        expect(tab.at(".result")).to_be_visible()
     tab.at("#switch").click()
-    assert_only_text(tab, ".task", ".entry", "#workspace-name", "#workspace-list")
+    assert_only_text(tab, "#workspace-name", "#workspace-list")
 
 
 def test_the_models_words_stay_text_however_they_are_split(person):

@@ -14,6 +14,7 @@ from inference.request import Completion, Request
 from inference.status import WorkerInfo
 from inference.worker.link import Link
 from playground.runs import store as runs
+from playground.runs.options import RunOptions
 from playground.telemetry import retention
 from playground.telemetry.metrics import Installation, generate_latest
 from playground.telemetry.models import RequestRecord, RunRecord
@@ -150,7 +151,7 @@ def test_a_run_that_is_cancelled_in_the_queue_is_recorded(
 ):
     monkeypatch.setattr(recording_runs, "writer", lambda: writer)
     with django_capture_on_commit_callbacks(execute=True):
-        run_id = runs.create("local", SECRET, {"a.py": b""}, None)
+        run_id = runs.create("local", SECRET, {"a.py": b""}, RunOptions())
         runs.cancel(run_id)
     writer.flush()
     run = RunRecord.objects.get()
