@@ -5,7 +5,7 @@ from dataclasses import replace
 from agent import limits, prompts
 from agent.tools import showing
 from agent.tools.work import Work
-from agent.workspace.relevance import project_map, related_files
+from agent.workspace.relevance import first_files, project_map, related_files
 from inference.request import Message, ToolCall
 
 
@@ -52,10 +52,13 @@ class Conversation:
             "opening",
             guide=showing.clip(version.text("AGENTS.md").strip(), 2 * room),
             map=project_map(version, ranked, room, version.files),
-            files=showing.files(work, ranked[: limits.FILES_OPENED], room),
+            files=showing.files(
+                work, work.scope or first_files(version, work.task, ranked, room), room
+            ),
             earlier=earlier[::-1],
             tests=showing.tests(work.first.outcome) if work.first.outcome.failures else "",
             progress=showing.clip("\n".join(progress).strip(), 2 * room),
+            reason=work.reason,
             task=work.task.text or "Make the tests pass.",
         )
         return [Message("system", prompts.render("system")), Message("user", opening)]

@@ -1,12 +1,14 @@
 """Asks the model what the user's words ask for and allow. It sees nothing else of the project."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from agent import prompts
+from agent import limits, prompts
 from agent.events import Turn
 from agent.journal import Journal
 from agent.models.asking import Model
@@ -15,28 +17,58 @@ from agent.task import Kind, Task
 from agent.workspace.version import Version
 from inference.request import Message
 
+Reading = Literal[Kind, "new_tests"]
+
+
+class Pair(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    old: str
+    new: str
+
 
 class Intent(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    kind: Kind
+    kind: Reading
+    renamed_or_moved: list[Pair] = Field(json_schema_extra={"maxItems": limits.PLAN_STEPS})
     removes_code: bool
     changes_old_tests: bool
     must_not_change: list[str]
 
 
-_EXAMPLES: list[tuple[str, Kind, bool, bool, list[str]]] = [
-    ("Give `resize` in images.py a quality argument", "feature", False, False, []),
-    ("Where is the timeout set? Don't modify anything.", "question", False, False, []),
-    ("Login fails for long names. Leave schema.sql alone.", "bug", False, False, ["schema.sql"]),
-    ("Drop the unused helper from db.js", "chore", True, False, []),
-    ("Get the test suite green", "failing_tests", False, False, []),
-    ("Sort by date instead, and update the tests to match", "feature", False, True, []),
-    ("Describe how the cache works", "question", False, False, []),
-    ("Write a test for `area` in test_shapes.py", "chore", False, False, []),
-    ("Corrige l'arrondi dans taxe.py, sans toucher aux tests", "bug", False, False, []),
-    ("Document the options in USAGE.md, as cli.py defines them", "chore", False, False, []),
-]
+def _reading(kind: Reading, *pairs: tuple[str, str], **more: object) -> str:
+    moved = [{"old": old, "new": new} for old, new in pairs]
+    usual = {"removes_code": False, "changes_old_tests": False, "must_not_change": []}
+    return json.dumps({"kind": kind, "renamed_or_moved": moved, **usual, **more})
+
+
+_EXAMPLES = {
+    "Give `resize` in images.py a quality argument": _reading("feature"),
+    "Where is the timeout set? Don't modify anything.": _reading("question"),
+    "Login fails for long names. Leave schema.sql alone.": _reading(
+        "bug", must_not_change=["schema.sql"]
+    ),
+    "fetchAll is a poor name, use loadUsers": _reading("chore", ("fetchAll", "loadUsers")),
+    "Drop the unused helper from db.js": _reading("chore", removes_code=True),
+    "Get the test suite green": _reading("failing_tests"),
+    "Sort by date instead, and update the tests to match": _reading(
+        "feature", changes_old_tests=True
+    ),
+    "Take Cart and add_tax out of app.py, into shop.py": _reading(
+        "chore", ("Cart", "shop.py"), ("add_tax", "shop.py"), removes_code=True
+    ),
+    "Describe how the cache works": _reading("question"),
+    "Nothing checks `area` yet. Write a test for it.": _reading("new_tests"),
+    "Something I pushed broke CI. What is it? Sort it out.": _reading("failing_tests"),
+    "Make `Cart.add` reject a negative count": _reading("feature"),
+    "Write tests for parse_date": _reading("new_tests"),
+    'Change the title of the login page to "Welcome"': _reading("chore"),
+    "Corrige l'arrondi dans taxe.py, sans toucher aux tests": _reading("bug"),
+    "Rename get_user to find_user": _reading("chore", ("get_user", "find_user")),
+    "Document the options in USAGE.md, as cli.py defines them": _reading("chore"),
+}
+_OF_TESTS = re.compile(r"test|\b(?:ci|build|suite|pipeline|specs?)\b", re.IGNORECASE)
 _KINDS = {
     "question": "A question, so nothing will be changed.",
     "bug": "A bug to fix.",
@@ -60,8 +92,7 @@ def read_task(
         return Task(policy=policy)
     said = "\n".join([*(turn.task for turn in earlier), text])
     messages = [Message("system", prompts.render("intent"))]
-    for words, *fields in _EXAMPLES:
-        answer = json.dumps(dict(zip(Intent.model_fields, fields, strict=True)))
+    for words, answer in _EXAMPLES.items():
         messages += [Message("user", words), Message("assistant", answer)]
     request = prompts.render("follow_up", earlier=[turn.task for turn in earlier], task=text)
     intent = model.ask_json([*messages, Message("user", request)], Intent, "what the task asks")
@@ -71,7 +102,8 @@ def read_task(
     protected = [f"/{path}" for path in Task(" ".join(forbidden)).named_files(version)]
     protected += [name for name in forbidden if _is_folder(name, version)]
     mentions_tests = "test" in text.lower()
-    kind = "bug" if intent.kind == "failing_tests" and not mentions_tests else intent.kind
+    kind: Kind = "chore" if intent.kind == "new_tests" else intent.kind
+    kind = "bug" if kind == "failing_tests" and not _OF_TESTS.search(text) else kind
     policy = replace(
         policy,
         edit_tests=policy.edit_tests or (intent.changes_old_tests and mentions_tests),
@@ -81,7 +113,18 @@ def read_task(
     details = [f"{pattern.removeprefix('/')} must not change" for pattern in policy.protected]
     details += ["Existing tests may change"] * policy.edit_tests
     journal.step("plan", _KINDS[kind], details)
-    return Task(text, kind, intent.removes_code, policy)
+    only_tests = intent.kind == "new_tests" and mentions_tests
+    return Task(text, kind, intent.removes_code, policy, _pairs(intent, text), only_tests)
+
+
+def _pairs(intent: Intent, text: str) -> tuple[tuple[str, str], ...]:
+    listed = intent.renamed_or_moved if intent.kind in ("chore", "feature") else []
+    pairs = dict.fromkeys((pair.old, pair.new) for pair in listed if pair.old != pair.new)
+    return tuple(pair for pair in pairs if all(_has_word(text, name) for name in pair))
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(word and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
 
 def _is_folder(name: str, version: Version) -> bool:

@@ -19,6 +19,8 @@ WASTED_CALLS = 5  # in a row, before the model is stopped for going round in cir
 WASTED_BEFORE_STRICT = 3  # in all, before it is held to the plan's next step for good
 OBJECTIONS = 2  # times that an `answer` is sent back, before the run ends as incomplete
 PLAN_STEPS = 32
+SCOPE_FILES = 12  # that the first plan is held to. A later plan may have any
+SCOPE_GUESSES = 3  # a longer list that misses every file of the task is ignored
 REVIEW_PARTS = 12
 EDIT_TRIES = 4  # replies for one `edit`
 REPAIR_TRIES = 16  # for one `repair`. A run without a task has its whole budget
@@ -27,14 +29,15 @@ PATHS_IN_GRAMMAR = 1000  # a larger project's paths are only checked after the c
 FILES_ALWAYS_MAPPED = 40
 
 # How much the conversation shows, in characters unless the name says otherwise.
-OPENING_CHARACTERS = 4000  # of the map, and again of the first files. Compacting halves it,
+OPENING_CHARACTERS = 6000  # of the map, and again of the first files. Compacting halves it,
 LEAST_OPENING_CHARACTERS = 250  # down to this
 FILES_OPENED = 2
 RESULT_CHARACTERS = 8000
 LINE_CHARACTERS = 2000
 DIFF_CHARACTERS = 2000
 REVIEW_CHARACTERS = 16_000
-INSTRUCTION_CHARACTERS = 1000  # that the model may write in a step of a plan or an instruction
+INSTRUCTION_CHARACTERS = 400  # that the model may write in a step of a plan or an instruction
+ACCOUNT_CHARACTERS = 1000  # and in its account of a change
 SEARCH_HITS = 40
 TURNS_SHOWN = 8
 CALLS_SUMMARISED = 30

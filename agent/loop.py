@@ -6,15 +6,17 @@ from agent import limits
 from agent.conversation import Conversation
 from agent.errors import AgentError, EndOfRun, PromptTooLong, RejectedReply
 from agent.models.asking import Question
+from agent.scope import find_scope
 from agent.tools import DESCRIPTIONS, call_tool
 from agent.tools.choices import choices
+from agent.tools.mechanical import mechanical_calls
 from agent.tools.work import Work
 from inference.request import Chat, ToolCall
 
 
 def converse(work: Work) -> NoReturn:
     """Always ends in `EndOfRun`, which `answer`, a budget or a cancellation raises."""
-    conversation = Conversation(work)
+    conversation = _begin(work)
     made: set[tuple[str, str, str]] = set()
     wasted = in_a_row = 0  # calls that were refused, or that repeat an earlier one
     while in_a_row < limits.WASTED_CALLS:
@@ -34,6 +36,21 @@ def converse(work: Work) -> NoReturn:
             work.journal.step("revise", result.partition("\n")[0], ok=False)
         conversation.add(text, call, f"{result}\n{work.next_step()}".strip())
     raise EndOfRun("incomplete", "The model went round in circles, and was stopped.")
+
+
+def _begin(work: Work) -> Conversation:
+    calls = mechanical_calls(work)
+    if not calls and work.task.kind in ("bug", "feature", "chore"):
+        find_scope(work)
+    conversation = Conversation(work)
+    for call in calls:
+        try:
+            result, work.has_plan = call_tool(work, call), True
+        except AgentError as refusal:
+            result = str(refusal)
+            work.journal.step("revise", result.partition("\n")[0], ok=False)
+        conversation.add("", call, result)
+    return conversation
 
 
 def _ask(

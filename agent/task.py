@@ -31,6 +31,8 @@ class Task:
     kind: Kind = "failing_tests"
     may_remove: bool = False  # it asks for code to be removed, moved or rewritten
     policy: Policy = field(default_factory=Policy)
+    renamed_or_moved: tuple[tuple[str, str], ...] = ()  # a name or a path, and its new one
+    only_tests: bool = False  # all that it asks for is new tests
 
     @cached_property
     def names(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from agent import limits
 from agent.errors import EndOfRun
-from agent.events import Evidence, Result
+from agent.events import Evidence, Result, Status
 from agent.tools.own_test import passes_own_test
 from agent.tools.work import Work
 from agent.workspace.version import is_test
@@ -39,7 +39,10 @@ def shortcoming(work: Work) -> str:
 
 
 def success(work: Work, parts: int = 1) -> EndOfRun:
-    """`parts` counts what the task asks for. A test shows one thing, and not the rest."""
+    """`parts` counts what the task asks for. A test shows one thing, and not the rest.
+
+    It is 0 if the review made no sense.
+    """
     trial = work.test()
     mended = [test for test in trial.outcome.mends(work.first.outcome) if test in work.concerned]
     if work.task.kind != "failing_tests":  # a doctest or an inline test may have been edited
@@ -50,7 +53,7 @@ def success(work: Work, parts: int = 1) -> EndOfRun:
 
     evidence: Evidence = "review"
     said = "They did before too, so they only show that nothing broke."
-    if proof and parts <= 1:
+    if proof and parts == 1:
         evidence, said = "tests", ""
     elif with_test := passes_own_test(work, trial):
         trial, evidence = with_test, "own_test"
@@ -64,14 +67,18 @@ def success(work: Work, parts: int = 1) -> EndOfRun:
         said = "They don't show that all of the task is done."
 
     after, caveats = trial.outcome, _caveats(work)
+    status: Status = "unverified"
     if after.still_aside:
         message = f"This is unverified: it breaks no test, but not all pass ({after})."
-        caveats += [said] if work.own_test else []
-        return EndOfRun("unverified", " ".join([message, *caveats]), evidence)
-    if not after.passed:
-        return EndOfRun("unverified", "There are no tests, so this is unverified.", evidence)
-    sentences = [f"{_subject(work)} pass ({after}).", said, *caveats]
-    return EndOfRun("passed", " ".join(filter(None, sentences)), evidence)
+        said = said if work.own_test else ""
+    elif not after.passed:
+        return EndOfRun(status, "There are no tests, so this is unverified.", evidence)
+    elif evidence == "review" and (work.own_test or not (parts or proof)):
+        message = f"This is unverified, though the tests pass ({after})."
+        said = said if work.own_test else "The model couldn't compare the change with the task."
+    else:
+        status, message = "passed", f"{_subject(work)} pass ({after})."
+    return EndOfRun(status, " ".join(filter(None, [message, said, *caveats])), evidence)
 
 
 def result(work: Work, end: EndOfRun) -> Result:

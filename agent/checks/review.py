@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from agent import limits, prompts
+from agent.task import words_of
 from agent.tools import showing
 from agent.tools.work import Work
 from inference.request import Message
@@ -22,13 +23,20 @@ class Review(BaseModel):
 
 
 def review(work: Work) -> tuple[int, str]:
-    """Returns how many parts the task has, and a sentence that names those that are not done."""
+    """Returns how many parts the task has, and a sentence that names those that are not done.
+
+    A part that shares no word with the task is the model's invention. It holds nothing up, and if
+    all are such, the count is 0.
+    """
     diff = showing.diff(work.version, limits.REVIEW_CHARACTERS)
     earlier = [turn.task for turn in work.earlier[-1:]]
     task = prompts.render("follow_up", earlier=earlier, task=work.task.text)
     question = Message("user", prompts.render("review", task=task, diff=diff))
-    parts = work.model.ask_json([question], Review, "a review of the change").parts
+    listed = work.model.ask_json([question], Review, "a review of the change").parts
+    words = words_of(task)
+    parts = [*{p.asked: p for p in listed if not words or words & words_of(p.asked)}.values()]
     missing = [part.asked.strip().removesuffix(".") for part in parts if not part.done]
     details = [f"{'Done' if part.done else 'Not done'}: {part.asked}" for part in parts]
     work.journal.step("review", "Compared the change with the task.", details, ok=not missing)
-    return len(parts), f"Not done: {'; '.join(missing)}." if missing else ""
+    count = len({part.asked for part in listed}) if parts else 0
+    return count, f"Not done: {'; '.join(missing)}." if missing else ""

@@ -1,5 +1,6 @@
 """Fits a reply into a file of any language. Models often leave out what they didn't change."""
 
+import ast
 import textwrap
 from collections.abc import Collection
 
@@ -37,6 +38,18 @@ def rewritten(path: str, text: str, reply: str, task: Task) -> str:
     return "".join(lines) if text.endswith("\n") else "".join(lines).removesuffix("\n")
 
 
+def with_module_docstring(old: str, new: str) -> str:
+    """Returns Python's new text with the old one's docstring, which models take for a heading."""
+    before, after = syntax.tree_of(old), syntax.tree_of(new)
+    if not (before and after and ast.get_docstring(before)) or ast.get_docstring(after):
+        return new
+    lines, end = split_lines(old), syntax.last_line(before.body[0])
+    while end < len(lines) and not lines[end].strip():
+        end += 1
+    above = "".join(lines[: before.body[0].lineno - 1])  # such as a licence
+    return "".join(lines[:end]) + new.removeprefix(above).lstrip("\n")
+
+
 def add(path: str, text: str, reply: str) -> str:
     """Returns the text with what is new in a reply that was to hold only an addition."""
     if text.strip() in reply:  # it wrote all of the file after all
@@ -49,20 +62,36 @@ def add(path: str, text: str, reply: str) -> str:
 
 
 def without_copies(path: str, old: str, new: str, version: Version) -> str:
-    """Returns a test file's new text without pasted copies of the code that it should import."""
+    """Returns the new text without pasted copies of code that it should import.
+
+    In a test, the name is enough to tell one. Elsewhere it must have most of the original's lines.
+    """
     known = {found.name for found in definitions(path, old)}
-    code = [other for other in version.files if not is_test(other)]
+    code = [other for other in version.files if other != path and not is_test(other)]
     lines = split_lines(new)
     for found in reversed(definitions(path, new)):
-        homes = (other for other in code if found.name in version.text(other))
-        theirs = (each.name for other in homes for each in definitions(other, version.text(other)))
-        is_new = found.kind != "constant" and found.name not in known and "." not in found.name
-        if is_new and found.name in theirs:
+        if found.kind == "constant" or found.name in known or "." in found.name:
+            continue
+        ours = _lines_of(found, new)
+        originals = (
+            _lines_of(each, version.text(other))
+            for other in code
+            if found.name in version.text(other)
+            for each in definitions(other, version.text(other))
+            if each.name == found.name
+        )
+        if any(is_test(path) or 2 * len(theirs & ours) > len(theirs) for theirs in originals):
             end = found.lines.stop - 1
             while end < len(lines) and not lines[end].strip():
                 end += 1
             del lines[found.lines.start - 1 : end]
     return "".join(lines)
+
+
+def _lines_of(found: Definition, text: str) -> set[str]:
+    return set(map(str.strip, split_lines(text)[found.lines.start - 1 : found.lines.stop - 1])) - {
+        ""
+    }
 
 
 def definitions_of(path: str, text: str, reply: str, replaceable: Collection[str]) -> str:

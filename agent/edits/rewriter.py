@@ -1,5 +1,6 @@
 """Has the model write one change to a file, drafting from the original, and checks the reply."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,7 +41,9 @@ class Rewriter:
         where: str = "",
     ) -> None:
         self._model, self._version, self._path = model, version, path
-        self._goal, self._instruction, self._context = task.text, instruction, context
+        is_scrap = " " not in instruction.strip() and instruction.strip() in task.text
+        self._goal, self._instruction = task.text, task.text if is_scrap else instruction
+        self._context = context
         self._task = replace(task, text=f"{task.text}\n{instruction}")
         self._text = version.text(path)
         self._lines = split_lines(self._text)
@@ -52,14 +55,16 @@ class Rewriter:
             return ["file"]
         known = {found.name.rpartition(".")[2] for found in definitions(self._path, self._text)}
         is_new = self._where.isidentifier() and self._where not in self._text
-        adds = known and (
-            is_new or self._task.code_names - set(self._text.replace("(", " ").split())
-        )
+        adds = known and (is_new or self._task.code_names - set(re.findall(r"\w+", self._text)))
         if adds_only:
             return ["addition"]
         if len(self._lines) <= limits.WHOLE_FILE_LINES:
             others: list[Form] = ["part"] if self._definition() else ["addition"] if adds else []
-            return ["whole", *others]
+            target, asked = self._definition(), Task(self._goal).code_names
+            is_local = target and target.name.rpartition(".")[2] in asked and not adds
+            return (
+                ["part", "whole"] if is_local and not self._task.may_remove else ["whole", *others]
+            )
         if is_new or (adds and not self._definition()):
             return ["addition", "part"]
         return ["part"]
@@ -113,9 +118,10 @@ class Rewriter:
         path, old, task = self._path, self._text, self._task
         if problem := syntax_problem(path, old, new):
             raise RejectedReply(f"doesn't parse ({problem})")
-        if is_test(path):
+        if is_test(path) or (old and not task.may_remove):  # code that is to move is first copied
             new = merge.without_copies(path, old, new, self._version)
         if path.endswith(".py") and syntax.tree_of(old) and syntax.tree_of(new):
+            new = new if task.may_remove else merge.with_module_docstring(old, new)
             new = splice.restore_docstrings(Fragment(old), Fragment(new), also_changed=False)
             checks.check_code(Fragment(old), Fragment(new), task)
         checks.check_text(old, new, task)

@@ -17,7 +17,7 @@ def answer(work: Work, text: str) -> str:
     work.journal.step("revise", f"The model says: {text.strip()}")
     if work.objection:  # and nothing has changed since
         raise EndOfRun("incomplete", work.objection)
-    parts = 0
+    parts = 1
     if not (objection := endings.shortcoming(work)) and work.task.kind != "failing_tests":
         parts, objection = review(work)
     if not objection:

@@ -11,6 +11,7 @@ from agent import limits
 from agent.tools import DESCRIPTIONS
 from agent.tools.work import Work
 from agent.workspace.code.definitions import definitions
+from agent.workspace.version import is_test
 from inference.request import Tool
 
 Schema = dict[str, Any]
@@ -19,7 +20,9 @@ Narrowing = dict[str, Schema]  # a parameter's schema, by its name
 _SCHEMAS: dict[str, Schema] = {tool.name: json.loads(tool.parameters) for tool in DESCRIPTIONS}
 _NEW_PATH = {"type": "string", "pattern": r"^[\w.][\w.@+-]*(/[\w.@+-]+)*$", "maxLength": 200}
 _NAME = {"type": "string", "pattern": r"^[\w$]+(\.[\w$]+)?$", "maxLength": 100}
-_SENTENCES = {"type": "string", "minLength": 1, "maxLength": limits.INSTRUCTION_CHARACTERS}
+# One line, since a small model otherwise writes the code here, without the file before it.
+_SENTENCES = {"type": "string", "pattern": r"^[^\n]+$", "maxLength": limits.INSTRUCTION_CHARACTERS}
+_ACCOUNT = {"type": "string", "minLength": 1, "maxLength": limits.ACCOUNT_CHARACTERS}
 
 
 def choices(work: Work, *, strict: bool) -> tuple[Tool, ...]:
@@ -31,13 +34,14 @@ def choices(work: Work, *, strict: bool) -> tuple[Tool, ...]:
         for step in reversed(work.steps[: 1 if strict else None]):
             allowed[step.tool] = _for_step(work, step.tool, step.path)
     elif not work.has_plan:
-        allowed = {**looking, **_planning(work)}
+        is_known = work.scope and len(work.version.files) <= limits.FILES_ALWAYS_MAPPED
+        allowed = {**({} if is_known else looking), **_planning(work)}
     elif work.objection or work.harm(work.test().outcome):
-        allowed = {**looking, **_planning(work), **_mending(work), "answer": {"text": _SENTENCES}}
+        allowed = {**looking, **_planning(work), **_mending(work), "answer": {"text": _ACCOUNT}}
         if work.objection and strict:
             del allowed["answer"]
-    else:
-        allowed = {**looking, **({} if strict else _planning(work)), "answer": {"text": _SENTENCES}}
+    else:  # a small model would plan the same again. The review says if more is needed
+        allowed = {**looking, "answer": {"text": _ACCOUNT}}
     return tuple(_narrowed(name, narrowing) for name, narrowing in allowed.items())
 
 
@@ -53,21 +57,29 @@ def _one_of(paths: list[str]) -> Schema:
 
 def _writable(work: Work) -> list[str]:
     policy, version = work.task.policy, work.version
-    return [path for path in version.files if not policy.path_problem(path, version)]
+    paths = (path for path in version.files if path not in work.dead_ends)
+    if work.dead_ends:  # the cause of a bug is being sought
+        paths = (path for path in paths if not is_test(path))
+    return [path for path in paths if not policy.path_problem(path, version)]
 
 
 def _looking(work: Work) -> dict[str, Narrowing]:
     tools: dict[str, Narrowing] = {"search": {}, "run": {}}
     if unseen := [path for path in work.version.files if path not in work.seen]:
-        tools["read"] = {"path": _one_of(unseen)}
+        is_long = any(len(work.version.text(path)) > limits.RESULT_CHARACTERS for path in unseen)
+        tools["read"] = {"path": _one_of(unseen)} | ({} if is_long else {"line": {}})
     if len(work.version.files) > limits.FILES_ALWAYS_MAPPED:
         tools["list"] = {}
     return tools
 
 
 def _planning(work: Work) -> dict[str, Narrowing]:
-    paths: dict[str, Schema] = {"write": _NEW_PATH}
-    if writable := _writable(work):
+    scope = [] if work.has_plan or work.dead_ends else work.scope
+    new = [path for path in scope if path not in work.version]
+    paths: dict[str, Schema] = (
+        {"write": _one_of(new)} if new else {} if scope else {"write": _NEW_PATH}
+    )
+    if writable := [path for path in _writable(work) if not scope or path in scope]:
         paths |= dict.fromkeys(("edit", "rename", "move"), _one_of(writable))
         if work.task.policy.may_delete and work.task.may_remove:
             paths["delete"] = _one_of(writable)
@@ -80,7 +92,7 @@ def _planning(work: Work) -> dict[str, Narrowing]:
         }
         for tool, path in paths.items()
     ]
-    listed = {"items": {"anyOf": steps}, "minItems": 1, "maxItems": limits.PLAN_STEPS}
+    listed = {"items": {"anyOf": steps}, "minItems": 1, "maxItems": len(scope) or limits.PLAN_STEPS}
     return {"plan": {"steps": {"type": "array", **listed}}}
 
 

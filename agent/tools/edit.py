@@ -6,13 +6,15 @@ from itertools import cycle, islice
 
 from agent import limits
 from agent.checks.outcome import Trial
-from agent.edits.rewriter import Rewriter
+from agent.edits.rewriter import Form, Rewriter
 from agent.errors import AgentError, RejectedReply, Unchanged
 from agent.tools import showing
 from agent.tools.own_test import passes_own_test
 from agent.tools.work import Work
 from agent.workspace.relevance import referred_code
 from agent.workspace.version import Version, is_test
+
+FIND_IT = "find the line that causes the bug, and correct it."
 
 
 def edit(work: Work, path: str, instruction: str, where: str = "") -> str:
@@ -26,6 +28,9 @@ def edit(work: Work, path: str, instruction: str, where: str = "") -> str:
     edited = _Tries(work, path, instruction, where).best()
     if edited is None:
         return f"{path} needs no change."
+    is_only_edit = not work.steps and before is work.first.version
+    if work.task.kind == "bug" and is_only_edit and not is_test(path):
+        _refuse_harm(work, path, edited)
     work.change(edited)
     return showing.after_change(work, before, "")
 
@@ -33,6 +38,19 @@ def edit(work: Work, path: str, instruction: str, where: str = "") -> str:
 def write(work: Work, path: str, instruction: str) -> str:
     """Create a new file as an instruction in words says."""
     return edit(work, path, instruction)
+
+
+def _refuse_harm(work: Work, path: str, edited: Version) -> None:
+    """A fix that only breaks tests is in the wrong place. Mending those would lead further off."""
+    outcome = work.test(edited).outcome
+    insists = path in work.dead_ends  # the model may know better
+    if (harm := work.harm(outcome)) and not outcome.mends(work.first.outcome) and not insists:
+        work.dead_ends.add(path)
+        work.has_plan = False
+        raise AgentError(
+            f"Each try in {path} broke a test, so nothing was changed: {harm[0]}\n"
+            "The cause may be in another file. Plan again."
+        )
 
 
 class _Tries:
@@ -48,6 +66,12 @@ class _Tries:
         self._rewriter = Rewriter(
             work.model, work.task, work.version, path, instruction, context, where
         )
+        self._unguided = self._rewriter
+        if work.task.kind == "bug" and not is_test(path) and path in work.version:
+            shown = [*context, *([work.own_test.evidence] if work.own_test else [])]
+            self._unguided = Rewriter(
+                work.model, work.task, work.version, path, FIND_IT, shown, where
+            )
         self._failure = ""  # of the latest try, for the next
 
     def best(self) -> Version | None:
@@ -76,12 +100,10 @@ class _Tries:
 
     def _versions(self) -> Iterator[Version]:
         work, path = self._work, self._path
-        forms = self._rewriter.forms(adds_only=is_test(path) and not work.task.policy.edit_tests)
         texts = set()
-        for number, form in enumerate(islice(cycle(forms), limits.EDIT_TRIES)):
-            temperature = 0.0 if number < len(forms) else limits.TEMPERATURES[0]
+        for number, (rewriter, form, temperature) in enumerate(self._ways()):
             try:
-                version = self._rewriter.rewrite(form, temperature, self._failure)
+                version = rewriter.rewrite(form, temperature, self._failure)
                 if problem := work.problem(version):
                     raise RejectedReply(f"isn't allowed. {problem.removesuffix('.')}")
                 if version.text(path) in texts:
@@ -95,6 +117,15 @@ class _Tries:
             texts.add(version.text(path))
             work.journal.step("edit", f"Wrote {path}.", diff=showing.changes(work.version, version))
             yield version
+
+    def _ways(self) -> Iterator[tuple[Rewriter, Form, float]]:
+        """A diagnosis may be wrong, so a bug's later tries get the symptom in its place."""
+        adds_only = is_test(self._path) and not self._work.task.policy.edit_tests
+        ways = [(self._rewriter, form) for form in self._rewriter.forms(adds_only=adds_only)]
+        if self._unguided is not self._rewriter:
+            ways = [ways[0], *[(self._unguided, self._unguided.forms(adds_only=False)[0])] * 2]
+        for number, way in enumerate(islice(cycle(ways), limits.EDIT_TRIES)):
+            yield *way, 0.0 if ways.index(way) == number else limits.TEMPERATURES[0]
 
     def _may_stay(self) -> bool:
         """Plans have needless steps. Pressing on with one would only bring a needless change."""

@@ -3,10 +3,11 @@
 from agent.checks.syntax import syntax_problem
 from agent.errors import AgentError
 from agent.tools import showing
-from agent.tools.work import Work
+from agent.tools.work import PlannedStep, Work
 from agent.workspace.code import moving
+from agent.workspace.code.modules import importers_of
 from agent.workspace.code.rename import rename as rename_in
-from agent.workspace.version import Version
+from agent.workspace.version import Version, is_test
 
 
 def replace(work: Work, path: str, old: str, new: str) -> str:
@@ -48,7 +49,16 @@ def move(work: Work, path: str, to: str, names: list[str] = []) -> str:  # noqa:
 def delete(work: Work, path: str) -> str:
     """Delete a whole file."""
     path = showing.existing(work, path)
-    return _make(work, work.version.without(path), "delete", f"Deleted {path}.")
+    before, planned = work.version, {step.path for step in work.steps}
+    work.change(before.without(path))
+    work.finish_steps("delete", path)
+    work.steps += [
+        PlannedStep(f"Remove the import of {path}, which is gone, and its uses.", "edit", other)
+        for other in importers_of(before, path)
+        if other not in planned and not is_test(other)
+        if not work.task.policy.path_problem(other, before)
+    ]
+    return showing.after_change(work, before, f"Deleted {path}.")
 
 
 def _make(work: Work, version: Version, tool: str, summary: str) -> str:

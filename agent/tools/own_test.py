@@ -1,7 +1,7 @@
 """Writes a test that shows a described bug or feature, before the change is made.
 
-The model's test is as fallible as its change. So the test only chooses among tries that never saw
-it, and it is left out, with a word to the user, if the change doesn't pass it.
+The model's test is as fallible as its change. So the first try never sees it, nor does any try at
+a feature. It is left out, with a word to the user, if the change doesn't pass it.
 """
 
 from agent.checks.outcome import Trial
@@ -14,7 +14,7 @@ from agent.workspace.code.definitions import definitions
 from agent.workspace.version import is_test
 
 INSTRUCTION = (
-    "Add one short test, in the style of the others, that fails today and passes once that task "
+    "Add one short test, in the style of the others, that fails today and passes once the task "
     "is done. Don't do the task itself."
 )
 
@@ -26,7 +26,7 @@ def write_own_test(work: Work) -> None:
         return
     subjects = [step.path for step in work.steps if step.tool == "edit"]
     subject = next((path for path in subjects if definitions(path, work.version.text(path))), None)
-    if not subject or not (path := _test_file(work, subject)):
+    if not subject or not (path := test_file_for(work, subject)):
         return
     context = [showing.file(subject, showing.clip(work.version.text(subject)))]
     rewriter = Rewriter(work.model, work.task, work.version, path, INSTRUCTION, context)
@@ -41,7 +41,9 @@ def write_own_test(work: Work) -> None:
     work.journal.step("edit", f"Wrote a test of the task in {path}.", diff=diff)
     outcome = work.judge.suite(version, work.first).outcome
     if outcome.failures:
-        work.own_test = OwnTest(path, work.version.text(path), version.text(path))
+        code = "\n".join(line[1:] for line in diff.splitlines()[2:] if line.startswith("+"))
+        evidence = f"this test:\n```\n{code.strip()}\n```\nIt fails: {outcome.failures[0]}"
+        work.own_test = OwnTest(path, work.version.text(path), version.text(path), evidence)
     verdict = "fails, as it should" if outcome.failures else "passes already, and is dropped"
     work.journal.step("test", f"That test {verdict}.", outcome.listed(), ok=bool(outcome.failures))
 
@@ -58,7 +60,7 @@ def passes_own_test(work: Work, trial: Trial) -> Trial | None:
     return tested if passes else None
 
 
-def _test_file(work: Work, subject: str) -> str | None:
+def test_file_for(work: Work, subject: str) -> str | None:
     """Returns the test file that has most to do with a source file."""
     stem, _, suffix = subject.rpartition("/")[2].partition(".")
     failing = {failure.path for failure in work.first.outcome.failures}

@@ -34,7 +34,7 @@ def plan(work: Work, steps: list[Step]) -> str:
         planned[key] = replace(planned.get(key, step), goal=" ".join(goals))
     if not planned:
         raise AgentError(" ".join(refusals))
-    is_first = not work.has_plan
+    is_first = not work.has_plan and not work.dead_ends
     work.has_plan, work.steps = True, list(planned.values())
     work.journal.step("plan", "The plan:", map(str, work.steps))
     if is_first:

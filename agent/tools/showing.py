@@ -24,12 +24,18 @@ def file(path: str, text: str) -> str:
 
 def files(work: Work, paths: Iterable[str], room: int) -> list[str]:
     """Returns those of the files that fit and that the model hasn't seen. It now has."""
-    shown = []
-    for path in paths:
-        if path in work.version and path not in work.seen and len(work.version.text(path)) <= room:
-            room -= len(work.version.text(path))
-            work.seen.add(path)
-            shown.append(file(path, work.version.text(path)))
+    shown = fitting(work.version, (path for path in paths if path not in work.seen), room)
+    work.seen.update(shown)
+    return list(shown.values())
+
+
+def fitting(version: Version, paths: Iterable[str], room: int) -> dict[str, str]:
+    """Returns, by path, as many whole files as there is room for."""
+    shown = {}
+    for path in dict.fromkeys(paths):
+        if path in version and len(version.text(path)) <= room:
+            room -= len(version.text(path))
+            shown[path] = file(path, version.text(path))
     return shown
 
 

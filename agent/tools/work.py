@@ -33,6 +33,7 @@ class OwnTest:
     path: str
     before: str
     after: str
+    evidence: str  # its code, and how it fails
 
     def added_to(self, version: Version) -> Version | None:
         """Returns None once the test's file has been changed in another way."""
@@ -48,9 +49,12 @@ class Work:
     journal: Journal
     earlier: Sequence[Turn] = ()
     task: Task = field(default_factory=Task)
+    scope: list[str] = field(default_factory=list)  # the files that the first plan should keep to
+    reason: str = ""  # why those
     has_plan: bool = False
     steps: list[PlannedStep] = field(default_factory=list)  # those that are left
     seen: set[str] = field(default_factory=set)  # files that the model has been shown whole
+    dead_ends: set[str] = field(default_factory=set)  # files where each try at a fix did harm
     own_test: OwnTest | None = None
     best: Trial | None = None  # the best try of a search, while that is further than `version`
     objection: str = ""  # why the latest `answer` was refused, until something changes

@@ -7,6 +7,7 @@ from collections import Counter
 from agent import limits
 from agent.task import Task, words_of
 from agent.workspace.code.definitions import definitions
+from agent.workspace.code.trees import language_of
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version, is_test
 
@@ -38,6 +39,17 @@ def related_files(version: Version, task: Task) -> list[str]:
 
     ranked = sorted(filter(score, shared), key=score, reverse=True)
     return list(dict.fromkeys([*task.named_files(version), *ranked]))
+
+
+def first_files(version: Version, task: Task, ranked: list[str], room: int) -> list[str]:
+    """Returns the files to show unasked. A report's words fit a bug's symptom and not its cause,
+    so all of the code is shown if it fits, in an order that lets the next task reuse the cache.
+    """
+    code = [path for path in version.files if language_of(path) and not is_test(path)]
+    if sum(len(version.text(path)) for path in code) > room:
+        return ranked[: limits.FILES_OPENED]
+    likeliest = [*task.named_files(version), *ranked[:1]]
+    return [*sorted(path for path in code if version.text(path).strip()), *likeliest]
 
 
 def project_map(version: Version, ranked: list[str], room: int, paths: list[str]) -> str:

@@ -35,7 +35,13 @@ RIGHT = "def net(price, count):\n    return price * count\n"
 WRONG = "def net(price, count):\n    return price - count\n"
 
 
-INTENT = {"kind": "chore", "removes_code": False, "changes_old_tests": False, "must_not_change": []}
+INTENT = {
+    "kind": "chore",
+    "renamed_or_moved": [],
+    "removes_code": False,
+    "changes_old_tests": False,
+    "must_not_change": [],
+}
 ANSWER = ("answer", {"text": "Done."})
 
 
@@ -100,8 +106,10 @@ class Scripted:
         if prompt.tools:
             return self.calls.pop(0) if self.calls else ANSWER
         if "must_not_change" in prompt.response_format.schema:
-            return json.dumps(self.intent)
-        parts = self.reviews.pop(0) if self.reviews else {"all of it": True}
+            return json.dumps({name: self.intent[name] for name in INTENT})
+        if '"files"' in prompt.response_format.schema:
+            return json.dumps({"reason": "It is there.", "files": self.intent.get("files", [])})
+        parts = self.reviews.pop(0) if self.reviews else {prompt.messages[0].content: True}
         return json.dumps({"parts": [{"asked": a, "done": done} for a, done in parts.items()]})
 
 

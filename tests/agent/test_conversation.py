@@ -27,6 +27,12 @@ def allowed(chat):
     return {tool.name: json.loads(tool.parameters)["properties"] for tool in chat.narrowed_tools}
 
 
+def planned(chat):
+    """The paths that a plan's steps may have, by tool."""
+    steps = [step["properties"] for step in allowed(chat)["plan"]["steps"]["items"]["anyOf"]]
+    return {step["tool"]["const"]: step["path"] for step in steps}
+
+
 def test_a_task_is_planned_edited_tested_and_reviewed():
     done = talk(GREEN, "Comment on RATE", *EDIT, edits=[NOTED])
     assert (done.result.status, done.result.evidence) == ("passed", "review")
@@ -161,12 +167,25 @@ def test_a_change_that_breaks_a_test_is_incomplete_and_only_a_best_try():
 
 def test_a_part_that_the_review_misses_is_sent_back_and_then_named():
     half = {"comment on RATE": True, "reword the README": False}
-    result = talk(PLAIN, "Do both", *EDIT, edits=[NOTED], reviews=[half]).result
+    task = "Comment on RATE, and reword the README"
+    result = talk(PLAIN, task, *EDIT, edits=[NOTED], reviews=[half]).result
     assert (result.status, result.changes) == ("incomplete", {})
     assert result.message.startswith("Not done: reword the README.")
     calls = *EDIT, ANSWER, edit("README.md")
-    result = talk(PLAIN, "Do both", *calls, edits=[NOTED, "# Costs\n"], reviews=[half]).result
+    result = talk(PLAIN, task, *calls, edits=[NOTED, "# Costs\n"], reviews=[half]).result
     assert sorted(result.changes) == ["README.md", "prices.py"]
+
+
+@pytest.mark.parametrize("done", [True, False])
+def test_a_review_of_something_else_neither_passes_a_change_nor_stops_it(done):
+    result = talk(GREEN, "Comment on RATE", *EDIT, edits=[NOTED], reviews=[{"2023": done}]).result
+    assert (result.status, result.changes) == ("unverified", {"prices.py": NOTED})
+
+
+def test_a_modules_docstring_is_put_back():
+    top = '# MIT\n"""Prices."""\n\n'
+    result = talk({"prices.py": top + MENDED}, "Comment on RATE", *EDIT, edits=[NOTED]).result
+    assert result.changes == {"prices.py": top + NOTED}
 
 
 def test_steps_that_were_skipped_are_named():
@@ -185,7 +204,9 @@ def test_a_task_beside_a_failing_test_is_done_and_is_never_called_solved():
     assert (by_the_way.status, by_the_way.evidence) == ("passed", "review")
 
 
-@pytest.mark.parametrize(("parts", "evidence"), [(["fix"], "tests"), (["fix", "log"], "review")])
+@pytest.mark.parametrize(
+    ("parts", "evidence"), [(["net"], "tests"), (["net", "log"], "review"), (["log"], "review")]
+)
 def test_the_users_test_proves_a_task_of_one_part(parts, evidence):
     reviews, intent = [dict.fromkeys(parts, True)], {"kind": "bug"}
     done = talk(FILES, "net is too low", *EDIT, edits=[RIGHT], intent=intent, reviews=reviews)
@@ -209,7 +230,88 @@ def test_an_own_test_that_never_passes_is_left_out_and_mentioned():
     edits = [CAP_TEST.replace("100", "1"), CAPPED]
     result = talk(GREEN, "Cap it at 100", *EDIT, edits=edits, intent={"kind": "feature"}).result
     assert (result.changes, result.evidence) == ({"prices.py": CAPPED}, "review")
-    assert "fails, and was left out" in result.message
+    assert (result.status, "fails, and was left out" in result.message) == ("unverified", True)
+
+
+def test_later_tries_at_a_bug_get_its_test_in_place_of_the_diagnosis():
+    calls = plan("prices.py"), edit("prices.py", "Blame RATE")
+    edits = [CAP_TEST, NOTED, CAPPED]
+    done = talk(GREEN, "Totals go over 100", *calls, edits=edits, intent={"kind": "bug"})
+    _, first, second = (rewrite.instruction for rewrite in done.model.rewrites)
+    assert ("Blame RATE" in first, "test_cap" in first) == (True, False)
+    assert ("Blame RATE" in second, "assert 5000 == 100" in second) == (False, True)
+    assert (done.result.status, done.result.evidence) == ("passed", "own_test")
+
+
+def test_a_fix_that_only_breaks_tests_is_dropped_and_its_file_left_out_of_the_next_plan():
+    files = {**GREEN, "tax.py": "TAX = 1\n"}
+    done = talk(files, "Totals are off", *EDIT, edits=["", PRICES], intent={"kind": "bug"})
+    assert (done.result.status, done.result.diff) == ("incomplete", "")
+    assert planned(done.model.turns[2])["edit"] == {"enum": ["tax.py"]}
+
+
+def test_the_first_plan_keeps_to_the_files_of_a_first_look():
+    files = {**GREEN, **PLAIN, "shop/tax.py": "TAX = 1\n", "other.py": "A = 1\n"}
+    intent = {"files": ["tax.py", "test_prices.py", "new.py"]}
+    done = talk(files, "Make `gross` add tax", plan("shop/tax.py"), intent=intent)
+    first, second = map(planned, done.model.turns[:2])
+    assert first["edit"] == {"enum": ["prices.py", "shop/tax.py"]}
+    assert first["write"] == {"enum": ["new.py"]}
+    assert "other.py" in second["edit"]["enum"]
+
+
+@pytest.mark.parametrize(
+    ("task", "paths"),
+    [
+        ("Write tests for `net`", {"edit": ["test_prices.py"]}),
+        ("Test `net` in test_net.py", {"write": ["test_net.py"]}),
+    ],
+)
+def test_new_tests_go_into_a_test_file(task, paths):
+    done = talk(GREEN, task, intent={"kind": "new_tests"})
+    steps = planned(done.model.turns[0])
+    assert {tool: steps[tool]["enum"] for tool in steps.keys() & {"edit", "write"}} == paths
+
+
+def test_code_that_another_file_has_is_not_pasted_in():
+    own = "def gross(price, count):\n    return 0\n"
+    calls = plan("tax.py"), edit("tax.py")
+    net = MENDED[MENDED.index("def net") : MENDED.index("def gross")]
+    files = {**PLAIN, "tax.py": "TAX = 1\n"}
+    result = talk(files, "Add a gross", *calls, edits=[f"TAX = 1\n\n\n{net}{own}"]).result
+    assert result.changes == {"tax.py": f"TAX = 1\n\n\n{own}"}
+
+
+def test_deleting_a_module_adds_a_step_for_each_importer():
+    files = {**PLAIN, "app.py": "import prices\n", "notes.py": "prices = 1\n"}
+    delete = ("delete", {"path": "prices.py"})
+    result = talk(files, "Drop prices.py", delete, permissions=DELETING).result
+    assert result.status == "incomplete"
+    assert ("edit app.py" in result.message, "notes.py" in result.message) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("task", "pairs", "changed"),
+    [
+        ("Call net subtotal", {"net": "subtotal"}, {"README.md", "shop/prices.py"}),
+        ("Put net in items.py", {"net": "items.py"}, {"shop/items.py", "shop/prices.py"}),
+        ("Make prices.py cost.py", {"prices.py": "cost.py"}, {"shop/cost.py"}),
+        (
+            "Take net out of prices.py, into items.py",
+            {"prices.py": "items.py", "net": "items.py"},
+            {"shop/items.py", "shop/prices.py"},
+        ),
+        ("Call net something else", {"net": "subtotal"}, set()),
+        ("Add tax to items.py", {"tax": "items.py"}, set()),
+        ("Describe net in README.md", {"net": "README.md"}, set()),
+    ],
+)
+def test_renames_and_moves_that_the_task_spells_out_need_no_plan(task, pairs, changed):
+    files = {"shop/prices.py": MENDED, "README.md": PLAIN["README.md"]}
+    intent = {"renamed_or_moved": [{"old": old, "new": new} for old, new in pairs.items()]}
+    done = talk(files, task, intent=intent, permissions=DELETING)
+    assert set(done.result.changes) == changed
+    assert not done.model.rewrites
 
 
 def test_a_new_test_imports_its_subject_and_holds_no_copy_of_it():
@@ -232,9 +334,9 @@ def test_what_a_command_writes_is_kept_unless_git_ignores_it():
 def test_the_grammar_holds_to_real_paths_and_after_a_wasted_call_to_the_next_step():
     done = talk(PLAIN, "Reword", plan("README.md"), ("read", {"path": "nowhere.py"}))
     first, second, third = map(allowed, done.model.turns[:3])
-    assert first["read"]["path"] == {"enum": ["README.md", "prices.py"]}
+    assert first["read"]["path"] == {"enum": ["README.md"]}  # the code was shown unasked
     assert not {"edit", "answer"} & first.keys()
-    assert {"edit", "replace", "read", "plan"} <= second.keys()
+    assert {"edit", "replace", "search", "plan"} <= second.keys()
     assert (list(third), third["edit"]["path"]) == (["edit"], {"const": "README.md"})
 
 

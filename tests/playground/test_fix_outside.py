@@ -24,7 +24,13 @@ AFTER = {
     "money/rates.py": RATES,
     "test_cart.py": BEFORE["test_cart.py"],
 }
-INTENT = {"kind": "chore", "removes_code": True, "changes_old_tests": False, "must_not_change": []}
+INTENT = {
+    "kind": "chore",
+    "renamed_or_moved": [],
+    "removes_code": True,
+    "changes_old_tests": False,
+    "must_not_change": [],
+}
 PLAN = [
     {"goal": "Move it", "tool": "move", "path": "rates.py"},
     {"goal": "Drop it", "tool": "delete", "path": "legacy.py"},
@@ -33,6 +39,7 @@ PLAN = [
 ]
 SCRIPT = [
     says(json.dumps(INTENT)),
+    says(json.dumps({"reason": "The rate is there.", "files": ["rates.py"]})),
     calls("read", path="README.md"),
     calls("plan", steps=PLAN),
     Refusal(429, "Slow down"),

@@ -80,6 +80,20 @@ def whole_module(version: Version, importer: str, found: Import) -> str | None:
     return None
 
 
+def importers_of(version: Version, path: str) -> list[str]:
+    """Returns the other files that import the file, or something from it."""
+    stem = posixpath.basename(path).partition(".")[0]
+    return [
+        other
+        for other in version.files
+        if other != path and stem in version.text(other)
+        if any(
+            path in (resolve(version, other, found.module), whole_module(version, other, found))
+            for found in imports(other, version.text(other))
+        )
+    ]
+
+
 def submodule(package: str, name: str) -> str:
     return package + name if package.endswith(".") else f"{package}.{name}"
 
