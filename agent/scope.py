@@ -62,11 +62,17 @@ def _weighed(work: Work, guesses: list[str], homes: dict[str, str]) -> list[str]
     pointed = _allowed(work, [*task.named_files(version), *new, *homes.values()])
     guessed = _allowed(work, [_as_spelt(work, showing.plain(path)) for path in guesses])
     guessed = [path for path in guessed if "test" in task.text.lower() or not is_test(path)]
+    guessed = [path for path in guessed if path in version or _may_be_new(work, path)]
     if task.only_tests:
         return [path for path in guessed if is_test(path)]
     if pointed and (set(pointed) & set(guessed) or len(guessed) > limits.SCOPE_GUESSES):
         return pointed
     return list(dict.fromkeys([*guessed, *pointed])) if guessed else []
+
+
+def _may_be_new(work: Work, path: str) -> bool:
+    is_folder = any(other.startswith(f"{path}/") for other in work.version.files)
+    return work.task.kind != "bug" and not is_folder
 
 
 def _allowed(work: Work, paths: list[str]) -> list[str]:

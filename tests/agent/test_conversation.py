@@ -252,7 +252,7 @@ def test_a_fix_that_only_breaks_tests_is_dropped_and_its_file_left_out_of_the_ne
 
 def test_the_first_plan_keeps_to_the_files_of_a_first_look():
     files = {**GREEN, **PLAIN, "shop/tax.py": "TAX = 1\n", "other.py": "A = 1\n"}
-    intent = {"files": ["tax.py", "test_prices.py", "new.py"]}
+    intent = {"files": ["tax.py", "test_prices.py", "new.py", "shop"]}
     done = talk(files, "Make `gross` add tax", plan("shop/tax.py"), intent=intent)
     first, second = map(planned, done.model.turns[:2])
     assert first["edit"] == {"enum": ["prices.py", "shop/tax.py"]}
