@@ -34,7 +34,8 @@ def review(work: Work) -> tuple[int, str]:
     question = Message("user", prompts.render("review", task=task, diff=diff))
     listed = work.model.ask_json([question], Review, "a review of the change").parts
     words = words_of(task)
-    parts = [*{p.asked: p for p in listed if not words or words & words_of(p.asked)}.values()]
+    distinct = {(part.asked, part.done): part for part in listed}.values()
+    parts = [part for part in distinct if not words or words & words_of(part.asked)]
     missing = [part.asked.strip().removesuffix(".") for part in parts if not part.done]
     details = [f"{'Done' if part.done else 'Not done'}: {part.asked}" for part in parts]
     work.journal.step("review", "Compared the change with the task.", details, ok=not missing)

@@ -110,7 +110,8 @@ class Scripted:
         if '"files"' in prompt.response_format.schema:
             return json.dumps({"reason": "It is there.", "files": self.intent.get("files", [])})
         parts = self.reviews.pop(0) if self.reviews else {prompt.messages[0].content: True}
-        return json.dumps({"parts": [{"asked": a, "done": done} for a, done in parts.items()]})
+        pairs = parts.items() if isinstance(parts, dict) else parts
+        return json.dumps({"parts": [{"asked": a, "done": done} for a, done in pairs]})
 
 
 @dataclass

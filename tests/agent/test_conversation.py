@@ -182,6 +182,12 @@ def test_a_review_of_something_else_neither_passes_a_change_nor_stops_it(done):
     assert (result.status, result.changes) == ("unverified", {"prices.py": NOTED})
 
 
+def test_a_part_that_is_called_both_undone_and_done_is_undone():
+    both = [("comment on RATE", False), ("comment on RATE", True)]
+    result = talk(PLAIN, "Comment on RATE", *EDIT, edits=[NOTED], reviews=[both]).result
+    assert result.status == "incomplete"
+
+
 def test_a_modules_docstring_is_put_back():
     top = '# MIT\n"""Prices."""\n\n'
     result = talk({"prices.py": top + MENDED}, "Comment on RATE", *EDIT, edits=[NOTED]).result
