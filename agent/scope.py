@@ -82,9 +82,7 @@ def _allowed(work: Work, paths: list[str]) -> list[str]:
 
 def _as_spelt(work: Work, path: str) -> str:
     """Models often leave out a file's folder."""
-    if path in work.version:
-        return path
-    whole = [other for other in work.version.files if other.endswith(f"/{path}")]
+    whole = work.version.ending_in(path)
     return whole[0] if len(whole) == 1 else path
 
 

@@ -89,9 +89,8 @@ def without_copies(path: str, old: str, new: str, version: Version) -> str:
 
 
 def _lines_of(found: Definition, text: str) -> set[str]:
-    return set(map(str.strip, split_lines(text)[found.lines.start - 1 : found.lines.stop - 1])) - {
-        ""
-    }
+    lines = split_lines(text)[found.lines.start - 1 : found.lines.stop - 1]
+    return {line.strip() for line in lines if line.strip()}
 
 
 def definitions_of(path: str, text: str, reply: str, replaceable: Collection[str]) -> str:

@@ -59,11 +59,11 @@ class Rewriter:
         if adds_only:
             return ["addition"]
         if len(self._lines) <= limits.WHOLE_FILE_LINES:
-            others: list[Form] = ["part"] if self._definition() else ["addition"] if adds else []
-            target, asked = self._definition(), Task(self._goal).code_names
-            is_local = target and target.name.rpartition(".")[2] in asked and not adds
+            if not (target := self._definition()):
+                return ["whole", "addition"] if adds else ["whole"]
+            is_local = not adds and target.name.rpartition(".")[2] in Task(self._goal).code_names
             return (
-                ["part", "whole"] if is_local and not self._task.may_remove else ["whole", *others]
+                ["part", "whole"] if is_local and not self._task.may_remove else ["whole", "part"]
             )
         if is_new or (adds and not self._definition()):
             return ["addition", "part"]

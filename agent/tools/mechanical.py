@@ -21,11 +21,11 @@ def mechanical_calls(work: Work) -> list[ToolCall]:
         if new not in task.paths or ("/" not in new and _suffix(new) not in _suffixes(version)):
             if len(homes) == 1 and new.rpartition(".")[2].isidentifier():
                 calls.append(("rename", {"old": old, "new": new.rpartition(".")[2]}))
-        elif len(files := _files(old, version)) == 1:
+        elif len(files := version.ending_in(old)) == 1:
             if _suffix(old) == _suffix(new) and (to := _beside(files[0], new)) not in version:
                 calls.append(("move", {"path": files[0], "to": to}))
         elif len(homes) == 1 and _suffix(homes[0]) == _suffix(new):
-            targets = _files(new, version) or [_beside(homes[0], new)]
+            targets = version.ending_in(new) or [_beside(homes[0], new)]
             if len(targets) == 1 and targets != homes:
                 leaving.setdefault((homes[0], targets[0]), []).append(old)
     staying = [path for path, _ in leaving]  # a file that only gives up some of its definitions
@@ -44,12 +44,6 @@ def _homes(name: str, version: Version) -> list[str]:
         for found in definitions(path, version.text(path))
         if f".{found.name}".endswith(f".{name}")
     ]
-
-
-def _files(end: str, version: Version) -> list[str]:
-    if end in version:
-        return [end]
-    return [path for path in version.files if path.endswith(f"/{end}")]
 
 
 def _beside(path: str, new: str) -> str:

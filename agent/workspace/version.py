@@ -48,6 +48,10 @@ class Version:
         """Returns the original whose encoding and line endings the file keeps."""
         return self.sources.get(self.moved.get(path, path), EMPTY)
 
+    def ending_in(self, end: str) -> list[str]:
+        """Returns the file at that path, or else those whose paths end with it."""
+        return [end] if end in self else [path for path in self.files if path.endswith(f"/{end}")]
+
     def with_text(self, path: str, text: str) -> Self:
         edited = {**self.edited, path: text}
         if path in self.sources and path not in self.moved and text == self.sources[path].text:
