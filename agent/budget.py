@@ -31,6 +31,7 @@ class Ledger:
         self.attempts = 0
         self.tokens = 0
         self.test_runs = 0
+        self._counting = threading.Lock()
 
     @property
     def seconds(self) -> float:
@@ -65,6 +66,11 @@ class Ledger:
         if self.tokens_left <= 0:
             raise EndOfRun("failed", f"The budget of tokens ({self._budget.tokens:,}) ran out.")
         self.attempts += 1
+
+    def count_test_run(self) -> None:
+        """Any thread may call it."""
+        with self._counting:
+            self.test_runs += 1
 
     def add(self, stats: Stats) -> None:
         self.tokens += stats.output_tokens

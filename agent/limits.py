@@ -78,6 +78,10 @@ REPAIR_DEPTH = 2  # failed tries that may be built on each other
 FIRST_TESTS = 20  # failing tests that a try meets before the whole suite
 TEMPERATURES = (0.8, 0.6, 1.0)  # of the rounds after the greedy one, in turn
 TOP_P = 0.95
+FAILURES_BEFORE_LOOKAHEAD = 4  # tested tries, before the model may write while tests run
+POOL_SANDBOXES = 4  # that test one search's tries at once
+CORES_PER_SANDBOX = 4
+POOL_BYTES = 256 << 20  # of their copies of the project together
 
 # Time, in seconds.
 FILES_TEST_SECONDS = 10.0  # for one run of the tests, unless the caller names another

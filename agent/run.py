@@ -55,7 +55,7 @@ def run_agent(
         if error.code != "sandbox_off":
             raise AgentError(str(error)) from None
         return _with_figures(Result("error", str(error)), ledger)
-    work = Work(project, Judge(project, sandbox, ledger), model, journal, earlier)
+    work = Work(project, Judge(project, sandbox, ledger), model, journal, ledger, earlier)
     with closing(sandbox):
         try:
             work.task = read_task(task, earlier, permissions, project.version, model, journal)

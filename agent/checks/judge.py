@@ -1,8 +1,10 @@
 """Runs the tests, and says what a try is worth."""
 
+import threading
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from agent import limits
 from agent.budget import Ledger
@@ -34,13 +36,20 @@ class Verdict:
 class Judge:
     def __init__(self, project: Project, sandbox: Sandbox, ledger: Ledger) -> None:
         self._project = project
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._ledger = ledger
+        self._stop = ledger.cancel
         self._limit = project.test_seconds
         self._patience = self._limit  # with a few tests, of a try that may loop for ever
         self._whole_patience = self._limit
         self._ids = StableIds()
         self.flaky: set[str] = set()
+
+    def using(self, sandbox: Sandbox, stop: threading.Event) -> Self:
+        """Returns a judge for another thread, whose runs of the tests `stop` ends."""
+        other = copy(self)
+        other.sandbox, other._stop = sandbox, stop  # noqa: SLF001 (it is of this class)
+        return other
 
     def inspect(self, version: Version) -> Trial:
         """Runs the whole suite, and records the lines that each test executes."""
@@ -110,8 +119,8 @@ class Judge:
     def command(self, command: str, version: Version) -> CommandReport:
         self._ledger.check()
         timeout = min(self._limit, self._ledger.seconds_left)
-        report = self._sandbox.run_command(
-            command, version.changed_bytes, timeout=timeout, stop=self._ledger.cancel
+        report = self.sandbox.run_command(
+            command, version.changed_bytes, timeout=timeout, stop=self._stop
         )
         self._ledger.check()
         return report
@@ -194,19 +203,24 @@ class Judge:
     def _run_once(
         self, version: Version, tests: Sequence[str], seconds: float, record_lines: bool
     ) -> TestReport:
-        self._ledger.check()
-        self._ledger.test_runs += 1
+        self._check()
+        self._ledger.count_test_run()
         report = self._project.runner.run(
-            self._sandbox,
+            self.sandbox,
             version.changed_bytes,
             tests=tests or None,
             record_lines=record_lines,
             timeout=min(seconds, self._ledger.seconds_left),
-            stop=self._ledger.cancel,
+            stop=self._stop,
         )
         if report.ending is not Ending.FINISHED:
-            self._ledger.check()
+            self._check()
         return report
+
+    def _check(self) -> None:
+        self._ledger.check()
+        if self._stop.is_set():
+            raise EndOfRun("cancelled", "The verdict on this try is no longer needed.")
 
 
 def _gets_further(trial: Trial, kept: Trial, task: Task) -> bool:

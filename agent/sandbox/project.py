@@ -4,7 +4,9 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, MIB
@@ -99,6 +101,12 @@ class Snapshot:
                     self.size += len(content)
                     store.write(content)
             self._store = os.fdopen(os.dup(store.fileno()), "rb")
+
+    def duplicate(self) -> Self:
+        """Returns a snapshot that shares these bytes, and is closed by itself."""
+        other = copy(self)
+        other._store = os.fdopen(os.dup(self.fileno()), "rb")  # noqa: SLF001 (it is of this class)
+        return other
 
     def check_changes(self, changes: Changes) -> None:
         written = {path: data for path, data in changes.items() if data is not None}

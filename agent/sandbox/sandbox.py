@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,12 +83,25 @@ class Sandbox:
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._started()
+            self.start()
             on_failure.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def start(self) -> None:
+        """Starts the primed process now, which the first run would otherwise wait for."""
+        with self._turn:
+            self._started()
+
+    def duplicate(self) -> Self:
+        """Returns a sandbox of the same files, whose runs need not wait for this one's."""
+        other = copy(self)
+        vars(other).update(
+            _snapshot=self._snapshot.duplicate(), _process=None, _turn=threading.Lock()
+        )
+        return other
 
     def close(self) -> None:
         with self._turn:
@@ -97,6 +111,10 @@ class Sandbox:
     @property
     def python(self) -> Path:
         return self._environment.python
+
+    @property
+    def project_bytes(self) -> int:
+        return self._snapshot.size
 
     def paths(self, changes: Changes) -> set[str]:
         """Returns the paths of the project's files, once `changes` are applied."""

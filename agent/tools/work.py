@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from agent import limits
+from agent.budget import Ledger
 from agent.checks.judge import Judge
 from agent.checks.outcome import Outcome, Trial
 from agent.errors import AgentError
@@ -47,6 +48,7 @@ class Work:
     judge: Judge
     model: Model
     journal: Journal
+    ledger: Ledger
     earlier: Sequence[Turn] = ()
     task: Task = field(default_factory=Task)
     scope: list[str] = field(default_factory=list)  # the files that the first plan should keep to

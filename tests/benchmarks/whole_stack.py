@@ -26,6 +26,7 @@ from tests.inference.engines.monokernel.oracle import config_of, named_tensors
 from tests.playground.stack import MODEL, running_stack
 
 REQUESTS = 7
+AGENT_RUNS = 5
 TIED = [name for name, sizes in SHAPES.items() if sizes.tied_embeddings]
 CODE = Path(__file__).read_text()
 CHAT = {"type": "chat", "messages": [{"role": "user", "content": CODE[:900]}]}
@@ -90,12 +91,29 @@ def report_speed(socket):
         )
 
 
-def report_agent(socket):
-    """Its tries all fail, so this shows only how fast the agent's own requests are written."""
-    socket.send(json.dumps({"type": "run", "id": 1, "files": PROJECT}))
-    while (reply := json.loads(socket.recv()))["type"] not in ("done", "error"):
-        pass
-    print(f"The agent: {reply.get('stats') or reply['message']}")
+def report_agent(client):
+    """Its tries all fail, so each run makes as many as its budget allows."""
+    for _ in range(AGENT_RUNS):
+        began = time.perf_counter()
+        *frames, ending = client.ask({"type": "run", "files": PROJECT})
+        seconds = time.perf_counter() - began
+        if ending["type"] == "error":
+            raise SystemExit(ending["message"])
+        steps = [frame for frame in frames if frame["type"] == "step"]
+        replies = [step["stats"] for step in steps if step["stats"]]
+        parts = {
+            "starting": sum(step["elapsed_ms"] for step in steps if step["phase"] == "inspect"),
+            "reading": sum(reply["first_token_ms"] or 0 for reply in replies),
+            "writing": sum(reply["decode_ms"] or 0 for reply in replies),
+            "waiting for tests": sum(s["elapsed_ms"] for s in steps if s["phase"] == "test"),
+        }
+        parts["the rest"] = seconds * 1000 - sum(parts.values())
+        print(
+            "The agent: {attempts} tries, {test_runs} runs of the tests and {output_tokens:,} "
+            "tokens".format(**ending["stats"]),
+            f"in {seconds:.2f} s:",
+            ", ".join(f"{name} {ms / 1000:.2f}" for name, ms in parts.items()),
+        )
 
 
 def used_bytes():
@@ -132,7 +150,7 @@ def main():
             print(stack.output)
             report_speed(client.socket)
             report_memory(client.socket, sizes, used_before)
-            report_agent(client.socket)
+            report_agent(client)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Makes a try: asks the model, fits its reply into the file, and drops what isn't worth testing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from agent.edits import fit, words
 from agent.edits.outline import Part, Place, locate
@@ -55,6 +55,10 @@ class Editor:
             diff = _diff(place.path, version, other)
             self._journal.step("edit", "Fitted that reply in another way.", diff=diff)
             yield other
+
+    def forget(self, untested: Iterable[Version]) -> None:
+        """Lets later replies bring these versions again."""
+        self._tested -= set(map(fingerprint, untested))
 
     def _prepare(
         self, version: Version, place: Place, part: Part, attempt: Try

@@ -1,14 +1,19 @@
 """The search's loop: inspect, plan, edit, test, revise."""
 
 from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
 from itertools import count
 
 from agent.checks.judge import Verdict
 from agent.checks.outcome import Outcome, Trial
+from agent.checks.pool import SandboxPool
 from agent.errors import EndOfRun
 from agent.tools.repair.editor import Editor
-from agent.tools.repair.tries import Plan
+from agent.tools.repair.lookahead import Lookahead
+from agent.tools.repair.tries import Plan, Try
 from agent.tools.work import Work
+from agent.workspace.version import Version
 
 
 class SearchFailed(EndOfRun):
@@ -18,12 +23,13 @@ class SearchFailed(EndOfRun):
 
 def search(work: Work, tries: int | None = None) -> None:
     """Changes the run's version until its tests pass, keeping each change that gets further."""
-    _Search(work, iter(range(tries)) if tries else count()).run()
+    with closing(SandboxPool(work.judge)) as pool:
+        _Search(work, pool, iter(range(tries)) if tries else count()).run()
 
 
 class _Search:
-    def __init__(self, work: Work, tries: Iterator[int]) -> None:
-        self._work, self._tries = work, tries
+    def __init__(self, work: Work, pool: SandboxPool, tries: Iterator[int]) -> None:
+        self._work, self._pool, self._tries = work, pool, tries
         self._editor = Editor(work.model, work.task, work.journal)
         self._best: Verdict | None = None
         failing = {failure.test for failure in work.first.outcome.failures}
@@ -49,20 +55,40 @@ class _Search:
 
     def _follow(self, plan: Plan, kept: Trial) -> Verdict:
         """Makes the plan's tries until one passes, or is worth keeping."""
-        work = self._work
+        ahead, record = Lookahead(self._work, self._pool, kept), partial(self._record, plan)
+        versions = self._versions(plan)
+        try:
+            while True:
+                try:
+                    attempt, version = next(versions)
+                except EndOfRun:  # a try that was written before that may still win
+                    self._work.ledger.check()
+                    if verdict := ahead.winner(record, wait_for_all=True):
+                        return verdict
+                    raise
+                if version:
+                    ahead.test(attempt, version)
+                must_know = version is not None and attempt.may_be_repaired
+                if verdict := ahead.winner(record, wait_for_all=must_know):
+                    return verdict
+        finally:
+            self._editor.forget(ahead.abandon())
+
+    def _versions(self, plan: Plan) -> Iterator[tuple[Try, Version | None]]:
+        """Yields each version to test, and None when a try has no more."""
         for attempt, _ in zip(plan.tries(), self._tries, strict=False):
             if attempt.note:
-                work.journal.step("revise", attempt.note)
+                self._work.journal.step("revise", attempt.note)
             for version in self._editor.make(attempt, plan.disagreed):
-                verdict = work.judge.test(version, kept, work.task)
-                details = verdict.trial.outcome.listed()
-                work.journal.step("test", verdict.summary, details, ok=verdict.kind == "passes")
-                if verdict.beats(self._best):
-                    self._best, work.best = verdict, verdict.trial
-                if verdict.kind != "fails":
-                    return verdict
-                plan.learn(attempt, verdict.trial)
+                yield attempt, version
+            yield attempt, None
         raise SearchFailed("Nothing is left to try, and the tests still fail.")
+
+    def _record(self, plan: Plan, attempt: Try, verdict: Verdict) -> None:
+        if verdict.beats(self._best):
+            self._best, self._work.best = verdict, verdict.trial
+        if verdict.kind == "fails":
+            plan.learn(attempt, verdict.trial)
 
     def _inspect(self) -> Trial:
         trial = self._as_sought(self._work.judge.inspect(self._work.version))

@@ -32,6 +32,11 @@ class Try:
     depth: int = 0  # the failed tries that it builds on
     note: str = ""  # tells the user of a change of course
 
+    @property
+    def may_be_repaired(self) -> bool:
+        """Whether a later try can build on this one, so that the plan needs its verdict."""
+        return self.method != "line" and self.depth < limits.REPAIR_DEPTH
+
 
 class Plan:
     """The suspect places, and the tries at each."""
@@ -46,7 +51,7 @@ class Plan:
 
     def learn(self, failed: Try, trial: Trial) -> None:
         """A try that failed may be nearly right, so the next repair starts from it."""
-        if failed.method != "line" and failed.depth < limits.REPAIR_DEPTH:
+        if failed.may_be_repaired:
             self._repairable = failed, trial
 
     def disagreed(self, attempt: Try, column: int | None) -> None:
