@@ -25,6 +25,7 @@ from huggingface_hub import snapshot_download
 
 from inference.bench.shapes import SHAPES
 from inference.client import Client
+from inference.flags import DTYPES
 from inference.request import Completion, Request
 from inference.worker.link import Link
 from inference.worker.options import Options
@@ -154,8 +155,8 @@ def repeating(stack, frame):
         print(f"  The other work wrote {written:,} tokens in {len(endings)} replies.", *errors)
 
 
-def measure(folder, model, device, keys):
-    runtime = start(Options("", model, device), "worker", lambda _: None)
+def measure(folder, model, device, dtype, keys):
+    runtime = start(Options("", model, device, dtype), "worker", lambda _: None)
     print(f"{runtime.info.engine} in {runtime.info.dtype} on {runtime.info.device}, {keys} keys")
     with private_redis(folder) as url:
         report("In this process", list(in_this_process(runtime, url, keys)))
@@ -163,7 +164,7 @@ def measure(folder, model, device, keys):
     gc.unfreeze()
     gc.collect()
     torch.cuda.empty_cache()
-    flags = (f"--model={model}", f"--device={device}")
+    flags = (f"--model={model}", f"--device={device}", f"--dtype={dtype}")
     with running_stack(folder, *flags) as stack, stack.client() as client:
         for name, frame in OTHER_WORK.items():
             with repeating(stack, frame):
@@ -177,6 +178,7 @@ def main():
     source.add_argument("--shape", choices=TIED)
     parser.add_argument("--tokenizer", help=f"a folder, for --shape (default: {MODEL}'s)")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtype", choices=DTYPES, default="auto")
     parser.add_argument("--keys", type=int, default=300)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -184,7 +186,8 @@ def main():
         if options.shape:
             files = options.tokenizer or snapshot_download(MODEL, allow_patterns="tokenizer*.json")
             write_checkpoint(folder / "model", SHAPES[options.shape], files)
-        measure(folder, options.model or str(folder / "model"), options.device, options.keys)
+        model = options.model or str(folder / "model")
+        measure(folder, model, options.device, options.dtype, options.keys)
 
 
 if __name__ == "__main__":
