@@ -19,7 +19,7 @@ def completion_trims(
     completion: Completion, stops: Sequence[str], markers: Sequence[str]
 ) -> list[Trim]:
     """markers: what the prompt is built with. Spelled out, one ends a file that has none."""
-    cursor = Cursor.between(completion.prefix, completion.suffix)
+    cursor = Cursor.between(completion.prefix, completion.suffix, completion.path)
     markers = markers if completion.path.lower().endswith(PROSE) else [*markers, FENCE]
     nearby = cursor.nearby
     trims: list[Trim] = [

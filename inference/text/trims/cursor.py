@@ -1,10 +1,15 @@
 """The lines around the cursor, which tell what kind of completion fits there."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
+from inference.text.trims.brackets import left_open
+from inference.text.trims.syntax import literals_in
+
 REACH = 4000  # characters that are looked at on each side
 LINE_REACH = 400  # and on each side of the cursor's own line, which is read a character at a time
+LITERAL_REACH = 250_000  # after more characters than this, a line is taken to start in code
 TAB = 4  # columns
 TRIPLE_QUOTES = ('"""', "'''")
 
@@ -16,13 +21,23 @@ class Cursor:
     rest: str  # its line from there on, without the white space at the end
     below: str  # the lines after it
     in_long_string: bool  # its line starts between triple quotes
+    literals: re.Pattern[str]  # the strings and comments of the file's language
+    left_open: str  # a line that opens the one in which its own line starts, if there is one
 
     @classmethod
-    def between(cls, prefix: str, suffix: str) -> Self:
+    def between(cls, prefix: str, suffix: str, path: str) -> Self:
         above, _, typed = prefix[-REACH:].rpartition("\n")
         rest, _, below = suffix[:REACH].partition("\n")
-        inside = opens_long_string(prefix[: len(prefix) - len(typed)])
-        return cls(above, typed[-LINE_REACH:], rest[:LINE_REACH].rstrip(), below, inside)
+        earlier, literals = prefix[: len(prefix) - len(typed)], literals_in(path)
+        return cls(
+            above,
+            typed[-LINE_REACH:],
+            rest[:LINE_REACH].rstrip(),
+            below,
+            opens_long_string(earlier),
+            literals,
+            left_open(literals, earlier) if len(earlier) <= LITERAL_REACH else "",
+        )
 
     @property
     def nearby(self) -> str:

@@ -1,8 +1,10 @@
 """Ends a completion where it meets the text after the cursor."""
 
 import re
+from dataclasses import dataclass, field
+from typing import Self
 
-from inference.text.trims.brackets import CLOSERS, Nesting
+from inference.text.trims.brackets import CLOSERS, Brackets, Scanner
 from inference.text.trims.cursor import Cursor, indent
 
 _GAP = re.compile(r"\s*\n")
@@ -10,36 +12,56 @@ _WORD = re.compile(r"\w")
 _GLUED = re.compile(r"\w+|[(\[]")  # to a name before it
 
 
+@dataclass(frozen=True)
+class _Enclosing:
+    """The string or comment that the cursor is in."""
+
+    closer: str  # if the cursor's line has it
+    after: str  # the rest of the line, from where it may be code
+    closers: str  # of brackets inside it that the cursor is between, as in f"{}"
+    brackets: Brackets = field(default_factory=Brackets)  # that the completion opens inside it
+
+    @classmethod
+    def at(cls, cursor: Cursor, scanner: Scanner) -> Self | None:
+        if not scanner.literal:
+            return None
+        rest, place = cursor.rest, scanner.closer_in(cursor.rest)
+        closer, after = (rest[place], rest[place.stop :]) if place else ("", rest)
+        opened = Brackets().read(scanner.literal[0]).depth
+        inside = rest[: place.start] if place else rest
+        return cls(closer, after, Brackets().read(inside).unmatched[:opened])
+
+
 class SuffixTrim:
     """Passes text on until it writes what the suffix already holds.
 
-    That is the rest of the cursor's line, the next line of code, or a bracket or quote that the
-    suffix closes. In the middle of a line it is also a line break, unless the cursor is between
-    brackets. Nothing counts inside a bracket or a string of the completion's own.
+    That is the rest of the cursor's line, the next line of code, or a bracket, a string or a
+    comment that the suffix closes. In the middle of a line it is also a line break, unless the
+    cursor is between brackets. Nothing counts inside the completion's own brackets and literals.
     """
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor, self._next_line = cursor, cursor.next_line
-        typed = Nesting().read(cursor.typed)
-        self._in_cursors_string = bool(typed.quote)
-        self._closing_quote = typed.quote if typed.quote in cursor.rest else ""
-        self._nesting = Nesting(typed.quote)
+        self._scanner = Scanner(cursor.literals, cursor.left_open)
+        typed = Brackets().read(self._scanner.read(cursor.typed))
+        self._literal = _Enclosing.at(cursor, self._scanner)  # until the completion leaves it
+        self._brackets = Brackets()  # the completion's own
         self._line = cursor.typed  # the one that is being written
-        rest = Nesting(self._closing_quote).read(cursor.rest)
-        self._closers = rest.unmatched
+        self._previous = ""
+        code_after = self._literal.after if self._literal else cursor.rest
+        self._closers = Brackets().read(Scanner(cursor.literals).read(code_after)).unmatched
         if not cursor.rest and (first := self._next_line.lstrip()[:1]) and first in CLOSERS:
             self._closers = first
             if indent(self._next_line) < indent(cursor.typed):  # it closes an earlier line's
-                self._nesting.depth = typed.depth
-        self._endings = _endings(cursor, typed.quote) if cursor.inside_line else []
+                self._brackets.depth = typed.depth
+        self._endings = _endings(cursor, self._literal is not None) if cursor.inside_line else []
         self._held = ""
         self.ended = False
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
-        nesting = self._nesting
         for at, character in enumerate(text):
-            if not nesting.depth:
+            if not self._brackets.depth:
                 if self._closes_twice(character):
                     self.ended = True
                     return text[:at] if self._cursor.rest else text[:at].rstrip()
@@ -50,9 +72,7 @@ class SuffixTrim:
                 if repeats:
                     self.ended = True
                     return text[:at] + self._gap_before_suffix(text[at:])
-            nesting.read(character)
-            self._in_cursors_string &= bool(nesting.quote)
-            self._line = "" if character == "\n" else self._line + character
+            self._read(character)
         return text
 
     def flush(self) -> str:
@@ -62,11 +82,22 @@ class SuffixTrim:
         text = self.feed("\n")
         return text if self.ended else (text + self._held)[:-1]
 
+    def _read(self, character: str) -> None:
+        self._brackets.read(self._scanner.read(character))
+        if not self._scanner.literal:
+            self._literal = None
+        elif self._literal:
+            self._literal.brackets.read(character)
+        self._line = "" if character == "\n" else self._line + character
+        self._previous = character
+
     def _closes_twice(self, character: str) -> bool:
-        if self._nesting.quote:
-            ours = self._in_cursors_string and self._closing_quote != ""
-            return ours and self._nesting.closes_string(character)
-        return character in self._closers and not self._closes_inner_block()
+        if character not in CLOSERS:
+            return False
+        if self._scanner.is_code(character):
+            return character in self._closers and not self._closes_inner_block()
+        literal = self._literal
+        return literal is not None and not literal.brackets.depth and character in literal.closers
 
     def _closes_inner_block(self) -> bool:
         """Whether the line steps out of the code above, but not as far as the suffix's closer."""
@@ -77,27 +108,37 @@ class SuffixTrim:
 
     def _repeats(self, text: str) -> bool | None:
         """Whether the text starts with what the suffix does. None if it is too soon to tell."""
-        previous = self._nesting.previous
+        previous, literal = self._previous, self._literal
         if self._next_line and (text[0] == "\n" or not previous):
             gap = _GAP.match(text) if text[0] == "\n" else None
             line = text[gap.end() :] if gap else self._cursor.typed + text
             return _starts(line, f"{self._next_line}\n") if line.strip() else None
-        if self._nesting.quote and not self._in_cursors_string and text[0] != "\n":
+        closer = literal.closer if literal else ""
+        closes = _starts(text, closer) if closer else False
+        if closes is not False and self._scanner.closer_in(closer):  # and it is not escaped
+            return closes
+        if text[0] != "\n" and self._is_in_own_literal(text[0]):
             return False
         inside_word = _WORD.match(previous) and _WORD.match(text)
         verdicts = [_starts(text, ending) for ending in self._endings if not inside_word]
         return any(verdicts) or (None if None in verdicts else False)
 
+    def _is_in_own_literal(self, character: str) -> bool:
+        """Inside the cursor's string or comment, the completion's own brackets count as one."""
+        if self._literal:
+            return self._literal.brackets.depth > 0
+        return self._scanner.literal is not None and not self._scanner.is_code(character)
+
     def _gap_before_suffix(self, repeat: str) -> str:
         """The line breaks and indentation that leave the cursor's line as it was."""
         gap = _GAP.match(repeat)
-        wanted = gap and self._cursor.before_line and self._nesting.previous
+        wanted = gap and self._cursor.before_line and self._previous
         return gap[0] + self._cursor.typed if gap and wanted else ""
 
 
-def _endings(cursor: Cursor, quote: str) -> list[str]:
+def _endings(cursor: Cursor, in_literal: bool) -> list[str]:
     endings = [cursor.rest]
-    if quote or cursor.rest.lstrip()[0] not in CLOSERS:
+    if in_literal or cursor.rest.lstrip()[0] not in CLOSERS:
         endings.append("\n")
     if _WORD.match(cursor.typed[-1]) and (glued := _GLUED.match(cursor.rest)):
         endings.append(glued[0])

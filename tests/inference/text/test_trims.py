@@ -65,6 +65,62 @@ def test_the_suffix_is_never_repeated(complete, file, written, expected, open_en
 
 
 @pytest.mark.parametrize(
+    ("path", "file", "kept", "cut"),
+    [
+        ("a.rs", "fn f<'a>(x: &'a str, ‸) {", "y: &'a str", ") -> u8 {"),
+        ("a.rs", "fn f<'a>(x: &'a‸) {", " str", ") -> u8 {"),
+        ("a.rs", "fn f(x: &'‸) {", "a", ") -> u8 {"),
+        ("a.rs", "fn f<'a>(‸, y: &'a str) {", "x: (u8, &'a u8)", ") -> u8 {"),
+        ("a.rs", "s.split(‸);", "['(', '\"', '\\'']", ").next()"),
+        ("a.rs", "s.split('‸', 1);", ")", "')"),
+        ("a.rs", "f(‸);", 'r#"a") \\"#', ").g()"),
+        ("a.rs", 'let s = r#"\n"a"\n"#; f(‸);', "g()", ").h()"),
+        ("a.rs", 'f(r#"\n" ‸"#);', 'b") c', '"#, 1)'),
+        ("", "fn f<'a, 'b>(x: &'a str, ‸) {", "y: &'b str", ") -> u8 {"),
+        ("", "f(\n    a,  # one ‸\n)", "of two :)", "\n)"),
+        ("", "f(‸);", "g(a // 2)", ") + 1"),
+        ("a.py", "f(\n    ‸\n)", "a,  # (see b", "\n)\ng()"),
+        ("a.py", "f(\n    a,  # ( ‸\n)", "b", "\n)"),
+        ("a.py", "xs = [\n    a,  # in (0, ‸\n]", "1]", "\n]"),
+        ("a.py", "f(‸)  # ]", "a // 2", ") + 1"),
+        ("a.py", "x = ‸  # a)", "b)", "\n"),
+        ("a.py", "# It's (‸) long.", "f(x) m", ") wide."),
+        ("a.py", "print(f'{‸}!')", "d[a]", "} and"),
+        ("a.py", 'print("a (‸)")', "f(x)", ') b")'),
+        ("a.py", "f(‸, b)", '"""a") b"""', ")"),
+        ("a.py", '"""‸"""  # noqa', 'Says "hi" twice.', '"""\nx = 1'),
+        ("a.py", 'f("""\n    It\'s ‸\n)""")', "a) b", '\n)""")'),
+        ("a.py", '# """\nf(‸) + 1', '")"', ") - 1"),
+        ("a.js", "s.replace(‸);", "/[(/']\\)/g, ''", ").trim()"),
+        ("a.js", "f(‸);", "g(a / b) / c", ") / d"),
+        ("a.js", "f(‸);", "a /* ( */", ").g()"),
+        ("a.js", "f(/* ‸ */ a);", "b) c ", "*/ b)"),
+        ("a.js", "/*\n * Don't (\n */ f(‸);", "')'", ").g()"),
+        ("a.js", "f(`\n  it's ${‸}\n`);", "g({})", "} b"),
+        ("a.js", "f(() => {\n  ‸\n});", "// } ends it\n  g();", "\n}, 5);"),
+        ("a.jsx", "<p>Don't <b/> {‸}</p>", "f('}')", "} b"),
+        ("a.go", "f(‸)", "`\\`, ')'", ").g()"),
+        ("a.cpp", "f(‸);", "1'000, ')', R\"x(\")x\"", ") + 1;"),
+        ("a.c", "f(‸); // :)", "a /* ) */", ") + 1;"),
+        ("a.cs", "F(‸);", "@\"a\\\", ')'", ").G();"),
+        ("a.java", "f(‸);", '\'"\', ")"', ").g();"),
+        ("a.sh", "echo $(‸) b", "f $# '\\' ${#a}", ") c"),
+        ("a.rb", "f(‸)", "a =~ /\\(/", ").g"),
+        ("a.css", "a { ‸ }", "color: #fff; b: url(http://c);", "}"),
+        ("a.sql", "f(‸);", "'it''s \\'", ") AS a"),
+        ("a.lua", "f(‸)", "#a --[[ ) ]]", ").b"),
+        ("a.hs", "f (‸) b", "foldl' g x'", ") c"),
+        ("a.clj", "(f ‸)", "'(a) \\( 'b", ") (g)"),
+    ],
+)
+def test_brackets_are_counted_in_the_files_language(
+    smollm, smollm_tokenizer, path, file, kept, cut
+):
+    prepared = prepare(smollm, *file.split(CURSOR), path, open_ended=True)
+    assert sent(smollm_tokenizer, prepared, kept + cut).rstrip("\n") == kept
+
+
+@pytest.mark.parametrize(
     ("file", "written", "expected"),
     [
         ("a =‸", " 1\nb = 2\n", " 1"),
@@ -196,7 +252,7 @@ def test_a_first_line_streams_as_it_is_written(smollm, smollm_tokenizer):
 
 
 fragments = st.sampled_from(
-    [*'ab (){}",:#@\n\n\t', "    ", "\r\n", "else", '"""', "漢", "🚀", "```"]
+    [*"ab (){}\",:#@/*\\'\n\n\t", "    ", "\r\n", "else", '"""', "漢", "🚀", "```"]
 )
 code = st.lists(fragments, max_size=25).map("".join)
 
