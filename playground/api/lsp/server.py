@@ -1,16 +1,21 @@
 """The language server's features: inline completions, and ordinary ones for other editors."""
 
+import logging
 import re
 from functools import partial
-from pathlib import PurePath
-from typing import Any
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
 
 from hotloop import AsyncClient, __version__
 from playground import limits
+from playground.api.lsp.documents import Document, Documents
 from playground.api.lsp.positions import offset_of, width
+from playground.api.lsp.privacy import private_reason
 from playground.api.lsp.stdio import serve_stdio
 from playground.api.lsp.suggester import Suggester, Suggestion
 
@@ -20,18 +25,12 @@ TRIGGERS = [".", "(", "[", ",", "=", " "]
 
 
 class Features:
-    def __init__(self, server: LanguageServer, client: AsyncClient) -> None:
+    def __init__(self, server: LanguageServer, documents: Documents, client: AsyncClient) -> None:
         self._server = server
+        self._documents = documents
         self._suggester = Suggester(client, self._warn, self._log)
-        self._touched: dict[str, None] = {}  # the open files' URIs, the last to be edited last
+        self._logged_private: set[str] = set()  # URIs
         self._shows_inline = False
-
-    def touch(self, params: Any) -> None:
-        self.forget(params)
-        self._touched[params.text_document.uri] = None
-
-    def forget(self, params: Any) -> None:
-        self._touched.pop(params.text_document.uri, None)
 
     async def inline(self, params: types.InlineCompletionParams) -> types.InlineCompletionList:
         asks = self._server.client_capabilities.text_document
@@ -57,7 +56,9 @@ class Features:
             return types.CompletionList(is_incomplete=not self._shows_inline, items=[])
         line = prefix[max(prefix.rfind("\n"), prefix.rfind("\r")) + 1 :]
         word = WORD.findall(line[::-1])[0][::-1]
-        start = types.Position(cursor.line, width(line.removesuffix(word), self._encoding))
+        start = types.Position(
+            cursor.line, width(line.removesuffix(word), self._documents.encoding)
+        )
         text = word + suggestion.text
         item = types.CompletionItem(
             label=text.strip().splitlines()[0],
@@ -77,31 +78,46 @@ class Features:
     async def shut_down(self, params: None) -> None:
         await self._suggester.close()
 
-    @property
-    def _encoding(self) -> str:
-        return self._server.workspace.position_encoding or "utf-16"
-
-    def _text(self, uri: str) -> str:
-        """Only of an open file: pygls would read any other from the disk."""
-        return self._server.workspace.get_text_document(uri).source if uri in self._touched else ""
-
     def _split(self, uri: str, position: types.Position) -> tuple[str, str]:
-        text = self._text(uri)
-        offset = offset_of(text, position, self._encoding)
+        text = document.text if (document := self._documents.get(uri)) else ""
+        offset = offset_of(text, position, self._documents.encoding)
         return text[:offset], text[offset:]
 
     async def _suggest(self, uri: str, prefix: str, suffix: str) -> Suggestion | None:
-        if uri not in self._touched:
+        if not (document := self._documents.get(uri)) or self._text_to_send(document) is None:
             return None
-        others = [other for other in self._touched if other != uri][-limits.LSP_OTHER_FILES :]
-        context = {self._path(o): self._text(o)[: limits.LSP_OTHER_CHARACTERS] for o in others}
-        return await self._suggester.suggest(prefix, suffix, self._path(uri), context)
+        others = (
+            (self._name(other), text[: limits.LSP_OTHER_CHARACTERS])
+            for other in self._documents.others(document)
+            if (text := self._text_to_send(other)) is not None
+        )
+        context = dict(reversed(list(islice(others, limits.LSP_OTHER_FILES))))
+        before, after = self._documents.around(document)
+        return await self._suggester.suggest(
+            before + prefix, suffix + after, self._name(document), context
+        )
 
-    def _path(self, uri: str) -> str:
+    def _text_to_send(self, document: Document) -> str | None:
+        """Returns the text of the document's whole file, or None if that must not be sent."""
+        before, after = self._documents.around(document)
+        text, path = before + document.text + after, _path_of(document.file_uri)
+        if document.language == "dotenv":  # whatever its name
+            reason: str | None = "it may hold secrets"
+        elif not (reason := private_reason(path, text, self._root_of(path))):
+            return text
+        if document.file_uri not in self._logged_private:
+            self._logged_private.add(document.file_uri)
+            self._log(f"{self._name(document)} is never sent, because {reason}.")
+        return None
+
+    def _root_of(self, path: Path) -> Path | None:
         workspace = self._server.workspace
-        path, root = PurePath(workspace.get_text_document(uri).path), workspace.root_path
-        inside = root and path.is_relative_to(root)
-        return (path.relative_to(root) if inside else path).as_posix()
+        uris = [workspace.root_uri, *(folder.uri for folder in workspace.folders.values())]
+        return next(filter(path.is_relative_to, map(_path_of, filter(None, uris))), None)
+
+    def _name(self, document: Document) -> str:
+        root = self._root_of(path := _path_of(document.file_uri))
+        return (path.relative_to(root) if root else path).as_posix() + document.suffix
 
     def _warn(self, message: str) -> None:
         shown = types.ShowMessageParams(types.MessageType.Warning, f"Hotloop: {message}")
@@ -113,24 +129,38 @@ class Features:
 
 def serve(client: AsyncClient) -> None:
     """Serves one editor, on standard input and output."""
-    # Whole texts, so that nothing depends on how pygls counts lines.
-    server = LanguageServer("hotloop", __version__, types.TextDocumentSyncKind.Full)
-    features = Features(server, client)
+    notebooks = types.NotebookDocumentSyncOptions([types.NotebookDocumentFilterWithNotebook("*")])
+    server = LanguageServer("hotloop", __version__, types.TextDocumentSyncKind.Full, notebooks)
+    # pygls complains of each change to a cell, which it can't apply to its own, unused copy.
+    logging.getLogger("pygls.workspace.text_document").disabled = True
+    documents = Documents(server)
+    for method, update in (
+        (types.TEXT_DOCUMENT_DID_OPEN, Documents.open),
+        (types.TEXT_DOCUMENT_DID_CHANGE, Documents.change),
+        (types.TEXT_DOCUMENT_DID_CLOSE, Documents.close),
+        (types.NOTEBOOK_DOCUMENT_DID_OPEN, Documents.open_notebook),
+        (types.NOTEBOOK_DOCUMENT_DID_CHANGE, Documents.change_notebook),
+        (types.NOTEBOOK_DOCUMENT_DID_CLOSE, Documents.close_notebook),
+    ):
+        server.feature(method)(partial(update, documents))  # pygls can't take a method
+    features = Features(server, documents, client)
     for method, handler, options in (
-        (types.TEXT_DOCUMENT_DID_OPEN, Features.touch, None),
-        (types.TEXT_DOCUMENT_DID_CHANGE, Features.touch, None),
-        (types.TEXT_DOCUMENT_DID_CLOSE, Features.forget, None),
         (types.TEXT_DOCUMENT_INLINE_COMPLETION, Features.inline, types.InlineCompletionOptions()),
         (types.TEXT_DOCUMENT_COMPLETION, Features.ordinary, types.CompletionOptions(TRIGGERS)),
         (types.SHUTDOWN, Features.shut_down, None),
     ):
-        server.feature(method, options)(partial(handler, features))  # pygls can't take a method
+        server.feature(method, options)(partial(handler, features))
 
     @server.command(ACCEPT)
     def accept(number: int) -> None:
         features.accept(number)
 
     serve_stdio(server)
+
+
+def _path_of(uri: str) -> Path:
+    """Another scheme's path is often a file's too, as for an editor's view of an old version."""
+    return Path(to_fs_path(uri) or unquote(urlparse(uri).path))
 
 
 def _on_accept(suggestion: Suggestion) -> types.Command:

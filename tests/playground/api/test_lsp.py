@@ -1,13 +1,17 @@
 """`hotloop lsp`, through pygls's client."""
 
 import socket
+import subprocess
+from contextlib import ExitStack
 
 import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
 from playground.api.lsp.positions import offset_of
+from playground.api.lsp.privacy import private_reason
 from tests.playground.api.editor import ROOT_URI, inline, menu, open_editor
+from tests.playground.projects import write
 from tests.playground.stack import PATIENCE, hotloop, wait_for
 
 
@@ -81,6 +85,89 @@ def test_the_model_sees_the_latest_text_and_the_other_open_files(editor, model):
         assert not editor.ask(*inline(file, 0, 7)).items
     seen = [text in model.read() for text in ("»pkg/café.py\nPI = 3", "new =", "old", "CLOSED")]
     assert seen == [True, True, False, False]
+
+
+def test_secrets_and_ignored_files_are_never_sent(editor, model, tmp_path):
+    write(tmp_path, {".gitignore": "local/\n"})
+    (tmp_path / "settings.ini").symlink_to(".env.production")
+    private = {
+        f"{tmp_path.as_uri()}/.env": "A=HIDDEN",
+        f"{tmp_path.as_uri()}/settings.ini": "A=HIDDEN",
+        f"{tmp_path.as_uri()}/local/notes.py": "A = 'HIDDEN'",
+        f"{tmp_path.as_uri()}/.git/config": "url = HIDDEN",
+        f"{ROOT_URI}/.npmrc": "_authToken=HIDDEN",
+        "git:/project/.env?%7B%22ref%22%3A%22HEAD%22%7D": "A=HIDDEN",
+        "untitled:Untitled-2": f"-----BEGIN PRIVATE KEY-----\n{'HIDDEN' * 10}",
+    }
+    model.says(" 1")
+    with ExitStack() as tabs:
+        tabs.enter_context(editor.file("A=SHOWN", f"{tmp_path.as_uri()}/.env.example"))
+        for uri, text in private.items():
+            file = tabs.enter_context(editor.file(text, uri))
+            assert not editor.ask(*inline(file, 0, 2)).items
+        assert not model.jobs
+        editor.ask(*inline(tabs.enter_context(editor.file("x =")), 0, 3))
+    assert ("SHOWN" in model.read(), "HIDDEN" in model.read()) == (True, False)
+    assert editor.log.count(".npmrc is never sent, because it may hold secrets.") == 1
+
+
+def test_a_file_is_ignored_as_git_says_now(tmp_path):
+    def sent(*paths, root=tmp_path):
+        return [private_reason(tmp_path / path, "", root) is None for path in paths]
+
+    write(tmp_path, {"tracked.log": "", "scratch/.gitignore": "b.py\n"})
+    for command in (["init", "--quiet"], ["add", "tracked.log"]):
+        subprocess.run(["git", *command], cwd=tmp_path, check=True)
+    assert sent("new.log") == [True]
+    write(tmp_path, {".gitignore": "*.log\n!kept.log\nscratch/\n"})
+    assert sent("new.log", "scratch/a.py", "kept.log", "tracked.log") == [False, False, True, True]
+    assert sent("scratch/a.py", "scratch/b.py", root=tmp_path / "scratch") == [True, False]
+
+
+def test_a_notebooks_other_cells_are_context_in_their_present_order(editor, model):
+    uri, code = f"{ROOT_URI}/n.ipynb", types.NotebookCellKind.Code
+    texts = {"a": "import old\n", "b": "Some prose", "c": "x =", "d": "print(x)", "e": "y = 2"}
+    items = {
+        name: types.TextDocumentItem(f"cell:/n#{name}", "python", 1, text)
+        for name, text in texts.items()
+    }
+    items["b"].language_id = "markdown"
+    cells = {name: types.NotebookCell(code, item.uri) for name, item in items.items()}
+    cell = types.TextDocumentIdentifier(items["c"].uri)
+    notebook = types.NotebookDocument(uri, "jupyter-notebook", 1, [cells[n] for n in "abcd"])
+    opened = types.DidOpenNotebookDocumentParams(notebook, [items[name] for name in "abcd"])
+    word = types.Range(types.Position(0, 7), types.Position(0, 10))
+    changes = types.NotebookDocumentCellChanges(
+        structure=types.NotebookDocumentCellChangeStructure(
+            types.NotebookCellArrayChange(1, 0, [cells["e"]]), did_open=[items["e"]]
+        ),
+        text_content=[
+            types.NotebookDocumentCellContentChanges(
+                types.VersionedTextDocumentIdentifier(2, items["a"].uri),
+                [types.TextDocumentContentChangePartial(word, "new")],
+            )
+        ],
+    )
+    changed = types.DidChangeNotebookDocumentParams(
+        types.VersionedNotebookDocumentIdentifier(2, uri),
+        types.NotebookDocumentChangeEvent(cells=changes),
+    )
+    editor.notify(types.NOTEBOOK_DOCUMENT_DID_OPEN, opened)
+    editor.notify(types.NOTEBOOK_DOCUMENT_DID_CHANGE, changed)
+    model.says(" y", after="x =")
+    try:
+        [item] = editor.ask(*menu(cell, 0, 3)).items
+        assert item.text_edit.range == types.Range(types.Position(0, 3), types.Position(0, 3))
+        assert "import new\n\ny = 2\n\nx" in model.read_before_cursor()
+        assert ("print(x)" in model.read(), "prose" in model.read()) == (True, False)
+        model.says("")
+        with editor.file("z =") as file:
+            editor.ask(*inline(file, 0, 3))
+        assert "n.ipynb.py import new y = 2 x = print(x)" in " ".join(model.read().split())
+    finally:
+        closed = types.DidCloseNotebookDocumentParams(types.NotebookDocumentIdentifier(uri), [cell])
+        editor.notify(types.NOTEBOOK_DOCUMENT_DID_CLOSE, closed)
+    assert not editor.ask(*inline(cell, 0, 3)).items
 
 
 def test_a_cancelled_request_is_answered_as_such(editor, model):
