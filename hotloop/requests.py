@@ -88,11 +88,13 @@ class Requests(ABC, Generic[S]):
         edit_tests: bool = False,
         may_delete: bool = False,
         continues: str | None = None,
+        workspace: str | None = None,
     ) -> S:
         """The agent's work on these files. Without a task, it makes their tests pass.
 
         `continues` is the `run` of an earlier run's `Queued`. Then `files` may be left out, and
-        are that run's files with its change.
+        are that run's files with its change. `workspace` is the id of one of the playground's,
+        whose files stand in for `files`.
         """
         options = {
             "test_seconds": test_seconds,
@@ -100,6 +102,7 @@ class Requests(ABC, Generic[S]):
             "edit_tests": edit_tests or None,
             "may_delete": may_delete or None,
             "continues": continues,
+            "workspace": workspace,
         }
         # An older server refuses a field that it doesn't know, even an empty one.
         given = {name: value for name, value in options.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import inspect
 import json
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import hotloop
 from hotloop import AsyncClient, Client, Delta, Done, HotloopError, Queued, RunDone
 from inference import events
 from playground import limits
+from playground.api.websocket.run_frames import RunFrame
 from tests.playground.projects import PASSING
 from tests.playground.stack import ROOT, wait_for
 
@@ -74,6 +76,12 @@ def test_a_run_can_be_followed(client):
     assert isinstance(rest[-1], RunDone)
     assert rest[-1].status == "already_passing"
     assert list(client.follow(queued.run, after=0)) == rest
+
+
+def test_a_run_takes_every_field_of_the_servers(client):
+    assert set(inspect.signature(client.run).parameters) == RunFrame.model_fields.keys() - {"id"}
+    with pytest.raises(HotloopError, match="this one has both"):
+        client.run(PASSING, workspace="any").wait()
 
 
 def test_it_passes_over_what_a_later_version_may_add():
