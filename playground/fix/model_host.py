@@ -1,4 +1,4 @@
-"""A model for one command: the running server's if it is the wanted one, else a private worker."""
+"""A model for one command's runs: the running server's if it suits, else a private worker."""
 
 import re
 import tempfile
@@ -18,8 +18,8 @@ from inference.request import Request
 from playground.config import Config
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
-from playground.fix.options import Options
-from playground.fix.progress import Progress
+from playground.fix.display import Display
+from playground.fix.options import AgentOptions
 from playground.launcher.programs import WORKER_EXPLAINED_ITSELF, worker_command
 from playground.launcher.redis_build import find_or_fetch_redis, find_redis
 from playground.launcher.redis_server import redis_command, redis_problem
@@ -35,30 +35,44 @@ LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.*)")
 LAST_WORDS = 10  # lines of a log that are shown when its program crashed
 
 
-class ModelHost:
-    """A model client that finds or starts its worker at the first request, if there is one."""
+class LoadingCancelledError(Exception):
+    """The run was cancelled while its model was being found or loaded."""
 
-    def __init__(
-        self, config: Config, options: Options, progress: Progress, cancel: threading.Event
-    ) -> None:
+
+class ModelHost:
+    """A model client that finds or starts its worker at a run's first request, if there is one.
+
+    A private worker is kept from run to run. Call `begin_run` before each.
+    """
+
+    _display: Display
+    _cancel: threading.Event
+
+    def __init__(self, config: Config, options: AgentOptions) -> None:
         self._config = config
         self._model, self._dtype, self._context = options.model, options.dtype, options.context
         self._served_as = ""  # the wanted model's name on the running server
         self._finding = threading.Lock()
-        self._progress = progress
-        self._cancel = cancel
         self._client: Client | None = None
         self._supervisor: Supervisor | None = None
         self._started = ExitStack()
         self._lines_said = 0
+        self._last_said = ""
+
+    def begin_run(self, display: Display, cancel: threading.Event) -> None:
+        """A server may have stopped since the last run, and a private worker may have died."""
+        self._display, self._cancel = display, cancel
+        with suppress(ProgramEndedError):
+            self._require_programs()
+            if self._supervisor and self._client:
+                return
+        self.close()
 
     def stream(self, request: Request) -> Generator[Event, None, None]:
         try:
             with self._finding:
-                if not self._client:
-                    with self._progress.loading():
-                        self._client = self._join_server() or self._start_worker()
-            events = self._client.stream(replace(request, model=self._served_as))
+                client = self._client = self._client or self._find()
+            events = client.stream(replace(request, model=self._served_as))
             with self._cancelled_if_a_program_ends(request.id), closing(events):
                 for event in events:
                     self._require_programs()
@@ -74,6 +88,19 @@ class ModelHost:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _find(self) -> Client:
+        try:
+            with self._display.loading():
+                return self._join_server() or self._start_worker()
+        except LoadingCancelledError:
+            self.close()  # or a download would go on, unseen
+            raise
+
+    def close(self) -> None:
+        """Ends the private worker, if there is one. The next request finds a model again."""
+        self._client, self._supervisor, self._served_as, self._lines_said = None, None, "", 0
         self._started.close()
 
     def _require_programs(self) -> None:
@@ -163,10 +190,12 @@ class ModelHost:
 
     def _stop_if_cancelled(self) -> None:
         if self._cancel.is_set():
-            raise KeyboardInterrupt
+            raise LoadingCancelledError
 
     def _say(self, sentence: str) -> None:
-        self._progress.note("model", sentence)
+        if sentence != self._last_said:  # as at each run on one server
+            self._last_said = sentence
+            self._display.note("model", sentence)
 
 
 def _workers(client: Client) -> list[WorkerInfo]:

@@ -1,12 +1,12 @@
-"""The command line of `hotloop fix`."""
+"""The command lines of `hotloop fix`, `hotloop chat` and `hotloop acp`."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Options:
-    folder: str
-    task: str
+class AgentOptions:
+    """The flags that the three commands share."""
+
     model: str | None
     model_url: str | None
     dtype: str
@@ -20,5 +20,11 @@ class Options:
     max_attempts: int
     max_seconds: int
     test_seconds: int
+
+
+@dataclass(frozen=True)
+class FixOptions(AgentOptions):
+    folder: str
+    task: str
     apply: bool
     json: bool

@@ -1,4 +1,4 @@
-"""Shows a run on stderr: a line for each step and, in a terminal, the reply as it is written."""
+"""Shows a run: a line for each step and, in a terminal, the reply as it is written."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from agent import Event, Result, Step, Writing
-from playground.fix.terminal import visible
+from playground.fix import wording
+from playground.fix.terminal import coloured_diff, visible
 
 PHASE_COLUMNS = 9
 REPLY_LINES = 8
@@ -40,17 +41,18 @@ class Reply:
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False)
+    def __init__(self, *, stderr: bool = True) -> None:
+        self._console = Console(stderr=stderr, highlight=False)
         self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
         self._began = time.monotonic()
-        self._doing = "Running the tests"
+        self._doing = "Working"
         self._reply: Reply | None = None
         self._loading_seconds = 0.0
 
     @contextmanager
     def live(self) -> Iterator[None]:
         """Keeps a status below the lines for the length of the block, where that can be drawn."""
+        self._began, self._doing, self._reply = time.monotonic(), "Working", None
         if not self._console.is_interactive:
             yield
             return
@@ -90,20 +92,21 @@ class Progress:
             self.say(f"\n{result.message}\n")
         else:
             self.say(result.message, f"bold {colour}")
-        if result.attempts:
-            counts = [_count(result.attempts, "attempt"), _count(result.test_runs, "test run")]
-            figures = _figures(result.tokens, result.tokens_per_second, result.seconds)
-            self.say(", ".join([*counts, figures]))
+        if totals := wording.totals(result):
+            self.say(totals)
 
     def say(self, sentence: str, style: str = "") -> None:
         self._console.print(Text(visible(sentence), style), soft_wrap=True)
+
+    def diff(self, diff: str) -> None:
+        self._console.print(coloured_diff(diff), soft_wrap=True)
 
     def _show_step(self, step: Step) -> None:
         colour = "red" if not step.ok else "green" if step.phase in ("test", "review") else "cyan"
         seconds, self._loading_seconds = max(0, step.seconds - self._loading_seconds), 0.0
         summary = Text(visible(step.summary))
         if step.tokens or step.phase not in QUICK_PHASES:
-            figures = f"({_figures(step.tokens, step.tokens_per_second, seconds)})"
+            figures = f"({wording.figures(step.tokens, step.tokens_per_second, seconds)})"
             fits = PHASE_COLUMNS + summary.cell_len + len(figures) < self._console.width
             gap = "\n" if self._console.is_terminal and not fits else " "
             summary.append(gap + figures, "dim")
@@ -131,25 +134,9 @@ class Progress:
         if reply := self._reply:
             words = f"Attempt {reply.attempt}, {reply.place}"
             if reply.seconds:
-                words = f"{_speed(reply.later_tokens / reply.seconds)}  {words}"
+                words = f"{wording.speed(reply.later_tokens / reply.seconds)}  {words}"
             lines = visible(reply.text).expandtabs(4).rstrip().split("\n")[-REPLY_LINES:]
         elapsed = f"  {time.monotonic() - self._began:.0f} s"
         self._spinner.update(text=Text.assemble(visible(words), (elapsed, "dim")))
         code = (Text(line, "dim", no_wrap=True, overflow="crop") for line in lines)
         return Group(self._spinner, Padding(Group(*code), (0, 0, 0, PHASE_COLUMNS)))
-
-
-def _figures(tokens: int, tokens_per_second: float | None, seconds: float) -> str:
-    duration = f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-    if not tokens:
-        return duration
-    rate = f" at {_speed(tokens_per_second)}" if tokens_per_second else ""
-    return f"{_count(tokens, 'token')}{rate}, {duration}"
-
-
-def _speed(tokens_per_second: float) -> str:
-    return f"{tokens_per_second:,.{int(tokens_per_second < 100)}f} tokens/s"
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"

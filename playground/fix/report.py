@@ -6,14 +6,11 @@ import sys
 from contextlib import suppress
 
 from rich.console import Console
-from rich.text import Text
 
 from agent import Result
 from playground.fix.progress import Progress
-from playground.fix.terminal import visible
+from playground.fix.terminal import coloured_diff
 from playground.runs.frames import report
-
-DIFF_STYLES = {"--- ": "bold", "+++ ": "bold", "@@": "cyan", "+": "green", "-": "red"}
 
 
 def print_json(result: Result, applied: list[str], progress: Progress) -> None:
@@ -27,7 +24,7 @@ def print_plainly(result: Result, applied: list[str], progress: Progress) -> Non
     elif result.diff:
         # A try that failed stays off stdout, where `| git apply` would take it for a mend.
         console = Console(stderr=not result.brings_change)
-        console.print(Text.assemble("\n", *map(_coloured, _lines(result.diff))), soft_wrap=True)
+        console.print(coloured_diff(result.diff), soft_wrap=True)
     progress.conclude(result)  # an answer may quote a diff, so it stays off stdout too
     if applied:
         for verb, paths in (("Wrote", sorted(result.changes)), ("Deleted", result.deleted)):
@@ -35,15 +32,6 @@ def print_plainly(result: Result, applied: list[str], progress: Progress) -> Non
                 progress.say(f"{verb} {', '.join(paths)}.")
     elif result.brings_change and result.status != "error":
         progress.say("No file was changed. Use --apply, or give the diff to `git apply`.")
-
-
-def _lines(diff: str) -> list[str]:
-    return visible(diff.replace("\r\n", "\n")).removesuffix("\n").split("\n")
-
-
-def _coloured(line: str) -> tuple[str, str]:
-    styles = (style for start, style in DIFF_STYLES.items() if line.startswith(start))
-    return f"{line}\n", next(styles, "")
 
 
 def _write_out(data: bytes) -> None:

@@ -7,17 +7,19 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
+from typing import Any
 
 from inference.flags import DTYPES, add_precision_flags
 from inference.limits import MIN_CONTEXT
 from playground.config import Config
 from playground.errors import SetupError
-from playground.fix.options import Options
+from playground.fix.options import AgentOptions, FixOptions
 from playground.launcher.programs import become, python_command, worker_command
 from playground.outside_model import url_problem
 
 PARTS = ("web", "runs", "inference")
 TORCH_COMMANDS = {"bench": "inference.bench", "models": "inference.catalog"}
+AGENT_COMMANDS = ("fix", "chat", "acp")
 WORKER_FLAGS = ("model", "dtype", "kv_dtype", "device", "context", "ranks")
 
 
@@ -52,7 +54,7 @@ def _run(words: list[str]) -> int:
         parser.print_help()
         return 0
     options = parser.parse_args(words)
-    if options.command == "fix" and (conflict := _conflict_in_fix(options)):
+    if options.command in AGENT_COMMANDS and (conflict := _conflict_in_model(options)):
         parser.error(conflict)
     return _run_on_folder(options, Config.from_environment(options.data_dir))
 
@@ -62,10 +64,8 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
         return _key(options, config)
     if options.command == "admin":
         return _admin(options.name, config)
-    if options.command == "fix":
-        from playground.fix.command import fix
-
-        return fix(config, Options(**{f.name: getattr(options, f.name) for f in fields(Options)}))
+    if options.command in AGENT_COMMANDS:
+        return _run_agent(options, config)
     worker = worker_command(config, {name: getattr(options, name, None) for name in WORKER_FLAGS})
     if options.command == "up":
         from playground.launcher.up import up
@@ -78,6 +78,23 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
     from playground.launcher.doctor import doctor
 
     return doctor(config)
+
+
+def _run_agent(options: argparse.Namespace, config: Config) -> int:
+    def flags(kind: type[AgentOptions]) -> dict[str, Any]:
+        return {field.name: getattr(options, field.name) for field in fields(kind)}
+
+    if options.command == "fix":
+        from playground.fix.command import fix
+
+        return fix(config, FixOptions(**flags(FixOptions)))
+    if options.command == "chat":
+        from playground.chat.command import chat
+
+        return chat(config, AgentOptions(**flags(AgentOptions)), options.folder)
+    from playground.api.acp.command import acp
+
+    return acp(config, AgentOptions(**flags(AgentOptions)))
 
 
 def _key(options: argparse.Namespace, config: Config) -> int:
@@ -117,6 +134,8 @@ def _parser() -> argparse.ArgumentParser:
 
     up = command("up", "Start the playground and everything that it needs.")
     fix = command("fix", "Make a project's tests pass, or do a task in it, and print the diff.")
+    chat = command("chat", "Talk with the agent about a project. It asks before it writes.")
+    acp = command("acp", "Serve the agent to an editor that speaks the Agent Client Protocol.")
     worker = command("worker", "Add one more inference worker to a running playground.")
     command("models", "Say which models fit this machine, and the ceiling on their speed.")
     command("bench", "Measure the engines on this machine.")
@@ -140,6 +159,11 @@ def _parser() -> argparse.ArgumentParser:
         help="this machine's parts, when others share its REDIS_URL and DATABASE_URL",
     )
     _add_fix_arguments(fix)
+    chat.add_argument(
+        "folder", metavar="DIR", nargs="?", default=".", help="the project's folder (default: .)"
+    )
+    for runs_the_agent in (fix, chat, acp):
+        _add_agent_arguments(runs_the_agent)
     admin.add_argument(
         "name",
         metavar="NAME",
@@ -160,13 +184,13 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(1, sys.maxsize, "of 1 or more"),
             help="devices that share each request (default: $HOTLOOP_RANKS, else 1)",
         )
-    for loads_a_model in (up, worker, fix):
+    for loads_a_model in (up, worker, fix, chat, acp):
         loads_a_model.add_argument(
             "--context",
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),
             help="the most tokens in a prompt and its reply (default: what suits the memory)",
         )
-    for uses_the_folder in (up, fix, worker, admin, doctor, *_add_key_actions(key)):
+    for uses_the_folder in (up, fix, chat, acp, worker, admin, doctor, *_add_key_actions(key)):
         uses_the_folder.add_argument(
             "--data-dir",
             metavar="FOLDER",
@@ -189,42 +213,47 @@ def _add_key_actions(key: argparse.ArgumentParser) -> list[argparse.ArgumentPars
 
 
 def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
-    from agent import limits
-
     fix.add_argument("folder", metavar="DIR", help="the project's folder")
     fix.add_argument(
         "--task", metavar="TEXT", default="", help="what to do (default: make the tests pass)"
     )
     fix.add_argument("--apply", action="store_true", help="write the change into the folder")
     fix.add_argument("--json", action="store_true", help="print one JSON object, not the diff")
-    fix.add_argument(
+
+
+def _add_agent_arguments(command: argparse.ArgumentParser) -> None:
+    from agent import limits
+
+    command.add_argument(
         "--model",
         help="a Hugging Face name or a folder (default: the running server's, else one that suits "
         "the device); with --model-url, the model's name there",
     )
-    fix.add_argument(
+    command.add_argument(
         "--model-url",
         metavar="URL",
         type=_model_url,
         help="an OpenAI-compatible server that does the thinking, and is sent your code; its key "
         "is $HOTLOOP_MODEL_KEY",
     )
-    fix.add_argument("--dtype", choices=DTYPES, default="auto", help="the weights' type")
-    fix.add_argument("--python", help="the interpreter for the tests (default: the project's own)")
-    fix.add_argument(
+    command.add_argument("--dtype", choices=DTYPES, default="auto", help="the weights' type")
+    command.add_argument(
+        "--python", help="the interpreter for the tests (default: the project's own)"
+    )
+    command.add_argument(
         "--tests",
         metavar="ID",
         action="append",
         default=[],
         help="run only this pytest id, file or folder; may be repeated",
     )
-    fix.add_argument(
+    command.add_argument(
         "--test-command",
         metavar="CMD",
         type=_not_blank,
         help="the shell command that runs the tests (default: the one that the project suggests)",
     )
-    fix.add_argument(
+    command.add_argument(
         "--env",
         dest="variables",
         metavar="NAME[=VALUE]",
@@ -233,7 +262,7 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
         default=[],
         help="give the tests this variable, by default with the shell's value; may be repeated",
     )
-    fix.add_argument(
+    command.add_argument(
         "--protect",
         metavar="GLOB",
         type=_not_blank,
@@ -241,13 +270,13 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
         default=[],
         help="never change these paths, written as in .gitignore; may be repeated",
     )
-    fix.add_argument("--edit-tests", action="store_true", help="let it change existing tests")
+    command.add_argument("--edit-tests", action="store_true", help="let it change existing tests")
     for flag, default, meaning in (
         ("--max-attempts", limits.ATTEMPTS, "the most replies to ask the model for"),
-        ("--max-seconds", limits.SECONDS, "the most time for everything"),
+        ("--max-seconds", limits.SECONDS, "the most time for one task"),
         ("--test-seconds", limits.FOLDER_TEST_SECONDS, "the most time for one run of the tests"),
     ):
-        fix.add_argument(
+        command.add_argument(
             flag,
             metavar="N",
             type=_whole_number(1, 10**6, "from 1 to 1,000,000"),
@@ -256,7 +285,7 @@ def _add_fix_arguments(fix: argparse.ArgumentParser) -> None:
         )
 
 
-def _conflict_in_fix(options: argparse.Namespace) -> str | None:
+def _conflict_in_model(options: argparse.Namespace) -> str | None:
     if options.model_url and not options.model:
         return "--model-url needs --model, the model's name on that server"
     if options.model_url and (options.dtype != "auto" or options.context):

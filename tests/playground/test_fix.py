@@ -153,7 +153,8 @@ def test_a_server_with_two_models_is_asked_for_the_wanted_one(monkeypatch, redis
     monkeypatch.setattr(Client, "stream", lambda _, request: (name for name in [request.model]))
     config = replace(Config.from_environment(), external_redis_url=redis_url)
     options = SimpleNamespace(model="wanted", dtype="int8", context=None)
-    with ModelHost(config, options, Progress(), threading.Event()) as host:
+    with ModelHost(config, options) as host:
+        host.begin_run(Progress(), threading.Event())
         assert list(host.stream(Request("id", "local", Edit("", ""), 0))) == ["wanted"]
 
 

@@ -1,0 +1,1 @@
+"""`hotloop acp`: the conversation of `hotloop chat`, by the Agent Client Protocol."""
