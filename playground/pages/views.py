@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 from playground import limits
 from playground.accounts.guests import remember_visitor
 from playground.workspaces.examples import examples
+from playground.workspaces.programs import RUNNABLE
 
 
 @require_safe
@@ -19,6 +20,7 @@ def playground(request: HttpRequest) -> HttpResponse:
     given = {
         "csrfCookie": settings.CSRF_COOKIE_NAME,
         "uploadBytes": limits.UPLOAD_BYTES,
+        "runnable": RUNNABLE,
         "examples": {
             name: {"kind": example.kind, "summary": example.summary, "task": example.task}
             for name, example in examples().items()

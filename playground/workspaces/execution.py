@@ -1,4 +1,4 @@
-"""Runs a workspace's tests or one of its scripts, and says how that went."""
+"""Runs a workspace's tests or one of its programs, and says how that went."""
 
 import shlex
 import threading
@@ -9,13 +9,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agent.sandbox import SandboxError, TestReport
+from agent.checks.runners import find_runner
+from agent.sandbox import SandboxError
+from agent.workspace.source import Source
+from agent.workspace.version import Version
 from playground import limits
 from playground.api.strict import Strict
 from playground.runs.sandbox_state import sandbox_problem
-from playground.workspaces import store
+from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.sandboxes import sandboxes
+from playground.workspaces.sandboxes import Copy, sandboxes
 
 
 class Job(Strict):
@@ -27,24 +30,35 @@ class Job(Strict):
 def execute(
     owner: str, name: str, job: Job, stop: threading.Event, on_output: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Blocks until the run has ended."""
+    """Runs the job and returns its report. It blocks until the run has ended."""
     workspace = store.find(owner, name)
     if reason := sandbox_problem():
         raise WorkspaceError("sandbox_off", f"Running code is off on this server. {reason}")
     try:
-        with sandboxes.place_for(owner), sandboxes.copy_of(name, workspace.contents()) as copy:
-            if job.script is None:
-                return _tested(copy.sandbox.run_tests(copy.changes, stop=stop, on_output=on_output))
-            report = copy.sandbox.run_script(
-                job.script,
-                copy.changes,
-                arguments=_words(job.arguments),
-                stdin=job.input.encode(),
-                stop=stop,
-                on_output=on_output,
-            )
+        with sandboxes.place_for(owner):
+            files = workspace.contents()
+            with sandboxes.copy_of(name, files) as copy, copy.sandbox.streaming_to(on_output):
+                if job.script is None:
+                    return _run_tests(copy, files, stop)
+                return _run_program(copy, job.script, job, stop)
     except SandboxError as error:
         raise WorkspaceError(error.code, str(error)) from None
+
+
+def _run_program(copy: Copy, path: str, job: Job, stop: threading.Event) -> dict[str, Any]:
+    sandbox, arguments, stdin = copy.sandbox, _words(job.arguments), job.input.encode()
+    paths = sandbox.paths(copy.changes)
+    if path.endswith(".py") or path not in paths:  # the sandbox refuses a file that isn't there
+        report = sandbox.run_script(path, copy.changes, arguments=arguments, stdin=stdin, stop=stop)
+    elif not (language := programs.language_of(path, paths)):
+        kinds = ", ".join(sorted(programs.RUNNABLE))
+        raise WorkspaceError("invalid_request", f"{path} can't be run. Run takes {kinds} files.")
+    elif not sandbox.has_program(language.tool):
+        message = f"This server can't run {language.name}, as it has no {language.tool}."
+        raise WorkspaceError("no_toolchain", f"{message} Its owner can install that.")
+    else:
+        line = programs.shell_line(language, path, arguments)
+        report = sandbox.run_command(line, {**copy.changes, programs.INPUT_FILE: stdin}, stop=stop)
     return {"reason": report.reason, "seconds": report.seconds, "exit_code": report.exit_code}
 
 
@@ -55,11 +69,15 @@ def _words(arguments: str) -> list[str]:
         raise WorkspaceError("invalid_request", f"The arguments can't be read. {error}.") from None
 
 
-def _tested(report: TestReport) -> dict[str, Any]:
-    failures = [(error.path, error.failure) for error in report.collection_errors]
+def _run_tests(copy: Copy, files: dict[str, bytes], stop: threading.Event) -> dict[str, Any]:
+    sources = {path: found for path, data in files.items() if (found := Source.decode(path, data))}
+    runner = find_runner(Version(sources, frozenset(files)))
+    report = runner.run(copy.sandbox, copy.changes, stop=stop)
+    failures = [(error.path or runner.name, error.failure) for error in report.collection_errors]
     failures += [(result.id, result.failure) for result in report.failures if result.failure]
     counts = Counter(str(result.outcome) for result in report.results.values())
     return {
+        "runner": runner.name,
         "reason": report.reason,
         "seconds": report.seconds,
         "passed": report.passed,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from playground import limits
-from playground.workspaces import text
+from playground.workspaces import encodings
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.sifting import Entry, Skipped, sift
 from playground.workspaces.store import NewFile
@@ -44,7 +44,7 @@ def read_files(body: IO[bytes], entries: list[Entry], *, unwrap: bool) -> Upload
         content = body.read(entries[index].size)
         if len(content) != entries[index].size:
             raise WorkspaceError("invalid_request", f"The upload ended within {path}. Try again.")
-        files.append(NewFile(path, content, text.encoding_of(path, content)))
+        files.append(NewFile(path, content, encodings.encoding_of(path, content)))
     return Upload(files, sifted.skipped, sifted.folder)
 
 
@@ -75,7 +75,8 @@ def _member(archive: zipfile.ZipFile, path: str, info: zipfile.ZipInfo) -> NewFi
         raise WorkspaceError("bad_archive", message)
     with archive.open(info) as member:
         content = member.read(info.file_size + 1)  # past its end, where its checksum is checked
-    return NewFile(path, content, text.encoding_of(path, content), bool(_mode(info) & stat.S_IXUSR))
+    is_executable = bool(_mode(info) & stat.S_IXUSR)
+    return NewFile(path, content, encodings.encoding_of(path, content), is_executable)
 
 
 def _name(info: zipfile.ZipInfo) -> str:

@@ -11,7 +11,7 @@ from playground import limits
 from playground.api.strict import Strict
 from playground.runs.models import Run
 from playground.runs.sandbox_state import sandbox_problem
-from playground.workspaces import text
+from playground.workspaces import encodings, store, text
 from playground.workspaces.endpoint import Endpoint
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.views import Json
@@ -36,23 +36,31 @@ class Runs(Endpoint):
 
 class OneRun(Endpoint):
     def get(self, request: HttpRequest, run: str) -> Json:
-        """A file as the run found it, which tells the agent's changes from those typed since."""
-        path = request.GET.get("path", "")
-        files = _find(self.workspace.runs, run).files
-        if "\0" not in path and (file := files.filter(path=path).first()):
-            content = bytes(file.content)
-            return {"text": text.decode(content, text.encoding_of(path, content) or "latin-1")}
-        return {"text": ""}
+        """Returns a file as the run found it, which tells its changes from those typed since."""
+        path, found = request.GET.get("path", ""), _find(self.workspace.runs, run)
+        file = None if "\0" in path else found.files.filter(path=path).first()
+        base = self._decode(path, bytes(file.content)) if file else ""
+        return {"text": base, "decisions": found.decisions}
 
     def patch(self, request: HttpRequest, run: str) -> Json:
+        """Records a decision. An accepted change is in the file, so it can't become rejected."""
         made = self.read(Decision)
         with transaction.atomic():
             found = _find(self.workspace.runs.select_for_update(), run)
             if made.path not in found.changed_paths():
                 raise WorkspaceError("no_such_file", "This run did not change that file.")
-            found.decisions[made.path] = made.decision
-            found.save(update_fields=["decisions"])
-        return {}
+            if found.decisions.get(made.path) != "accepted":
+                found.decisions[made.path] = made.decision
+                found.save(update_fields=["decisions"])
+        store.touch(self.workspace)
+        return {"decisions": found.decisions}
+
+    def _decode(self, path: str, content: bytes) -> str:
+        """Reads a file as the agent does if it is UTF-8, and else as the workspace does."""
+        kept = self.workspace.files.filter(path=path).values_list("encoding", flat=True).first()
+        declared = encodings.declared(path, content.decode("latin-1"))
+        fitting = (one for one in ("utf-8", declared, kept) if one and encodings.fits(content, one))
+        return text.decode(content, next(fitting, "latin-1"))
 
 
 def _find(runs: QuerySet, name: str) -> Run:

@@ -2,27 +2,65 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.conf import settings
 
-from agent.sandbox import Sandbox
+from agent.sandbox import CommandReport, Sandbox, ScriptReport, TestReport
+from agent.sandbox.shell.toolchains import toolchains
 from playground import limits
 from playground.workspaces.errors import WorkspaceError
+
+
+class StreamingSandbox(Sandbox):
+    """A sandbox that passes on all output as it is written, whichever test runner is using it."""
+
+    _listener: Callable[[str], None] | None = None
+
+    @contextmanager
+    def streaming_to(self, listener: Callable[[str], None]) -> Iterator[None]:
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self._listener = None
+
+    def run_tests(self, *given: Any, **options: Any) -> TestReport:
+        return super().run_tests(*given, **self._streamed(options))
+
+    def run_script(self, *given: Any, **options: Any) -> ScriptReport:
+        return super().run_script(*given, **self._streamed(options))
+
+    def run_command(self, *given: Any, **options: Any) -> CommandReport:
+        return super().run_command(*given, **self._streamed(options))
+
+    def _streamed(self, options: dict[str, Any]) -> dict[str, Any]:
+        def on_output(text: str) -> None:
+            for listener in filter(None, [options.get("on_output"), self._listener]):
+                listener(text)
+
+        return options | {"on_output": on_output}
 
 
 class Copy:
     """A workspace's files in a sandbox. Later edits go to it as changes."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        self.sandbox = Sandbox(files, python=settings.HOTLOOP.sandbox_python)
+        self.sandbox = StreamingSandbox(
+            files,
+            python=settings.HOTLOOP.sandbox_python,
+            surroundings=toolchains(files, owners_project=False),
+        )
         self.changes: dict[str, bytes] = {}
         self.expiry: threading.Timer | None = None
         self._files = files
 
     def catch_up(self, files: dict[str, bytes]) -> bool:
-        """False if that takes a new copy: changes can't delete, and large ones are slow."""
+        """Returns False if that takes a new copy, as a deletion or a large change does."""
+        if _file_types(files) != _file_types(self._files):  # they decide its toolchains
+            return False
         self.changes = {path: data for path, data in files.items() if self._files.get(path) != data}
         size = sum(map(len, self.changes.values()))
         return self._files.keys() <= files.keys() and size <= limits.WARM_CHANGE_BYTES
@@ -83,6 +121,10 @@ class Sandboxes:
                 return
             del self._warm[workspace]
         _close(copy)
+
+
+def _file_types(paths: Collection[str]) -> set[str]:
+    return {path if path.endswith("package.json") else path.rpartition(".")[2] for path in paths}
 
 
 def _close(copy: Copy) -> None:

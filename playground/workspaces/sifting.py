@@ -20,6 +20,12 @@ SKIPPED = {
     }.items()
     for name in names.split()
 }
+# Folders of these names are part of a project, unless they hold one of the marks of a whole one.
+PROJECT_PARTS = re.compile(
+    r"apps?|bin|cmd|docs?|include|internal|libs?|packages|pkg|scripts|sources?|src|tests?",
+    re.IGNORECASE,
+)
+PROJECT_MARKS = (".git/", "Cargo.toml", "go.mod", "package.json", "pyproject.toml", "setup.py")
 ENVIRONMENT_MARK = re.compile(r"(.+)/(?:pyvenv\.cfg|conda-meta/history)")
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
@@ -61,7 +67,8 @@ def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
             skipped[path, "an earlier file of the same name"] += 1
         kept[path] = index
     check_size(len(kept), sum(entries[index].size for index in kept.values()))
-    folder = _enclosing_folder(list(kept)) if unwrap else ""
+    left_out = [path for path, why in skipped if why != SKIPPED["__MACOSX"]]
+    folder = _enclosing_folder([*kept, *left_out]) if unwrap else ""
     return Sifted(
         {path.removeprefix(folder): index for path, index in kept.items()},
         [Skipped(path.removeprefix(folder), why, n) for (path, why), n in sorted(skipped.items())],
@@ -105,14 +112,20 @@ def _unfit(path: str, entry: Entry) -> tuple[str, str] | None:
 
 
 def _enclosing_folder(paths: list[str]) -> str:
-    """With its slash. A package stays, since its own imports need its name."""
+    """Returns the folder that only wraps the project, with its slash, or an empty string.
+
+    A package stays, since its own imports need its name. So does a folder such as src/, and one
+    that has anything beside it, if only .git/.
+    """
     top, slash, _ = paths[0].partition("/") if paths else ("", "", "")
     folder = ""
     # More than once, because unpacking shop.zip on Windows makes shop/shop/.
     for _ in range(limits.PATH_PARTS):
-        if not slash or not all(path.startswith(f"{folder}{top}/") for path in paths):
+        inner = f"{folder}{top}/"
+        if not slash or not all(path.startswith(inner) for path in paths):
             break
-        if f"{folder}{top}/__init__.py" in paths:
+        is_whole = any(inner + mark in paths for mark in PROJECT_MARKS)
+        if f"{inner}__init__.py" in paths or (PROJECT_PARTS.fullmatch(top) and not is_whole):
             break
-        folder += f"{top}/"
+        folder = inner
     return folder

@@ -10,7 +10,7 @@ from django.db.models import Sum
 
 from playground import limits
 from playground.runs.validation import first_path_problem
-from playground.workspaces import text
+from playground.workspaces import encodings, text
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import File, Original, Workspace
 
@@ -61,25 +61,58 @@ def add(workspace: Workspace, files: Sequence[NewFile]) -> None:
         _add(workspace, files)
 
 
-def save(workspace: Workspace, number: int, version: int, new: str, *, as_utf8: bool) -> File:
-    """Refused unless `version` is still the file's, so no save overwrites what it hasn't seen."""
+def save(
+    workspace: Workspace, number: int, version: int, new: str, *, newline: str, as_utf8: bool
+) -> File:
+    """Saves a text, unless the file has left `version`, so nothing unseen is overwritten.
+
+    A text whose declaration has changed is saved in the encoding that it now declares.
+    """
     file = find_file(workspace, number)
     if not file.encoding:
         raise WorkspaceError("invalid_request", f"{file.path} can't be edited.")
-    encoding = "utf-8" if as_utf8 else file.encoding
+    if file.version != version:
+        raise _changed_elsewhere(file)
+    old, new, encoding = bytes(file.content).decode(file.encoding), text.with_lf(new), file.encoding
+    declared = encodings.declared(file.path, new)
+    if as_utf8:
+        new, encoding = encodings.declaring_utf8(file.path, new), "utf-8"
+    elif declared != encodings.declared(file.path, old) and not old.startswith(encodings.BOM):
+        encoding = declared or encoding
     text.check_encodable(file.path, new, encoding)
-    content = text.encode(text.with_lf(new), bytes(file.content), file.encoding, encoding)
+    content = text.encode(new, old, encoding, newline)
     check_editable(file.path, content)
+    return _update(workspace, file, content, encoding)
+
+
+def reopen(workspace: Workspace, number: int, encoding: str) -> None:
+    """Has a file read in another encoding from now on. Its bytes stay as they are."""
+    file = find_file(workspace, number)
+    content = bytes(file.content)
+    check_editable(file.path, content)
+    if encoding not in encodings.OFFERED:
+        message = f"The encodings are {', '.join(encodings.OFFERED)}."
+        raise WorkspaceError("invalid_request", message)
+    if not encodings.fits(content, encoding):
+        raise WorkspaceError("encoding", f"{file.path} is not text in {encoding}. Choose another.")
+    _update(workspace, file, content, encoding)
+
+
+def add_file(workspace: Workspace, path: str, new: str) -> None:
+    """Adds a text as a new file, in the encoding that it declares or else in UTF-8."""
+    encoding = encodings.declared(path, new) or "utf-8"
+    try:
+        content = new.encode(encoding)
+    except UnicodeEncodeError:
+        content, encoding = encodings.declaring_utf8(path, new).encode(), "utf-8"
+    check_editable(path, content)
+    add(workspace, [NewFile(path, content, encoding)])
+
+
+def touch(workspace: Workspace) -> None:
+    """Counts a change to something other than the files, so that every open tab hears of it."""
     with _changing(workspace):
-        unchanged = workspace.files.filter(id=number, version=version)
-        if file.version != version or not unchanged.update(
-            content=content, size=len(content), encoding=encoding, version=version + 1
-        ):
-            raise WorkspaceError("changed", f"{file.path} was changed elsewhere.")
-        check_size(0, _size(workspace))
-        _check_storage(workspace.owner, 0, grows=len(content) > file.size)
-    file.version, file.size, file.encoding = version + 1, len(content), encoding
-    return file
+        pass
 
 
 def move(workspace: Workspace, old: str, new: str) -> None:
@@ -126,6 +159,24 @@ def _changing(workspace: Workspace) -> Iterator[None]:
         held.revision += 1
         held.save(update_fields=["revision", "updated"])
     workspace.refresh_from_db()
+
+
+def _changed_elsewhere(file: File) -> WorkspaceError:
+    return WorkspaceError("changed", f"{file.path} was changed elsewhere.")
+
+
+def _update(workspace: Workspace, file: File, content: bytes, encoding: str) -> File:
+    """Stores the file's next version, unless another request has done so since it was read."""
+    fields = {"content": content, "size": len(content), "encoding": encoding}
+    with _changing(workspace):
+        unchanged = workspace.files.filter(id=file.id, version=file.version)
+        if not unchanged.update(**fields, version=file.version + 1):
+            raise _changed_elsewhere(file)
+        check_size(0, _size(workspace))
+        _check_storage(workspace.owner, 0, grows=len(content) > file.size)
+    file.version += 1
+    file.content, file.size, file.encoding = content, len(content), encoding
+    return file
 
 
 def _add(workspace: Workspace, files: Sequence[NewFile]) -> None:

@@ -9,6 +9,7 @@ _one = [
     path("", views.OneWorkspace.as_view()),
     path("files", views.Files.as_view()),
     path("files/<int:number>", views.OneFile.as_view()),
+    path("files/<int:number>/encoding", views.Encodings.as_view()),
     path("import", transfer_views.AddFiles.as_view()),
     path("zip", transfer_views.Zip.as_view()),
     path("patch", transfer_views.Patch.as_view()),

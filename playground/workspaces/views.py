@@ -1,12 +1,12 @@
 """The page's routes for workspaces and their files."""
 
-from typing import Any
+from typing import Any, Literal
 
 from django.db.models import Count
 from django.http import HttpRequest
 
 from playground.api.strict import Strict
-from playground.workspaces import store, text
+from playground.workspaces import encodings, store, text
 from playground.workspaces.endpoint import Endpoint, Name
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.examples import examples
@@ -44,7 +44,12 @@ class Removal(Strict):
 class Save(Strict):
     text: str
     version: int
+    newline: Literal["\n", "\r\n", "\r"] = "\n"  # for a file that has no line ending left
     as_utf8: bool = False
+
+
+class Reopening(Strict):
+    encoding: str
 
 
 def describe(workspace: Workspace) -> Json:
@@ -96,9 +101,7 @@ class OneWorkspace(Endpoint):
 class Files(Endpoint):
     def post(self, request: HttpRequest) -> Json:
         new = self.read(Addition)
-        content = new.text.encode()
-        store.check_editable(new.path, content)
-        store.add(self.workspace, [NewFile(new.path, content)])
+        store.add_file(self.workspace, new.path, new.text)
         return describe(self.workspace)
 
     def patch(self, request: HttpRequest) -> Json:
@@ -114,10 +117,44 @@ class Files(Endpoint):
 class OneFile(Endpoint):
     def get(self, request: HttpRequest, number: int) -> Json:
         file = store.find_file(self.workspace, number)
-        shown = text.decode(bytes(file.content), file.encoding) if file.encoding else None
-        return {"version": file.version, "text": shown}
+        if not file.encoding:
+            return {"version": file.version, "text": None}
+        content = bytes(file.content)
+        return {
+            "version": file.version,
+            "text": text.decode(content, file.encoding),
+            "newline": text.newline_of(content, file.encoding),
+        }
 
     def put(self, request: HttpRequest, number: int) -> Json:
+        """Saves a text. With `as_utf8`, which may change its declaration, the text comes back."""
         save = self.read(Save)
-        file = store.save(self.workspace, number, save.version, save.text, as_utf8=save.as_utf8)
-        return {name: getattr(file, name) for name in FILE_FIELDS}
+        file = store.save(
+            self.workspace,
+            number,
+            save.version,
+            save.text,
+            newline=save.newline,
+            as_utf8=save.as_utf8,
+        )
+        saved = {name: getattr(file, name) for name in FILE_FIELDS}
+        return saved | {"text": text.decode(file.content, "utf-8")} if save.as_utf8 else saved
+
+
+class Encodings(Endpoint):
+    def get(self, request: HttpRequest, number: int) -> Json:
+        """Lists the encodings in which the file is text, each with a sample of how it reads."""
+        file = store.find_file(self.workspace, number)
+        content = bytes(file.content)
+        store.check_editable(file.path, content)
+        return {
+            "encodings": [
+                {"name": name, "label": label, "sample": text.sample(content, name)}
+                for name, label in encodings.OFFERED.items()
+                if encodings.fits(content, name)
+            ]
+        }
+
+    def put(self, request: HttpRequest, number: int) -> Json:
+        store.reopen(self.workspace, number, self.read(Reopening).encoding)
+        return describe(self.workspace)

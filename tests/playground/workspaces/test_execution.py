@@ -1,5 +1,7 @@
 """Running a workspace's code, and the examples as they start."""
 
+import shutil
+
 import pytest
 
 from playground.workspaces.examples import examples
@@ -22,11 +24,66 @@ def test_each_run_sees_the_files_as_they_are_now(visitor):
     [
         ({"script": "missing.py"}, "has no file"),
         ({"script": "calc.py", "arguments": "'open"}, "No closing quotation"),
+        ({"script": "notes.txt"}, "Run takes .c, "),
         ({"script": 1}, "script:"),
     ],
 )
 def test_a_bad_job_is_told_why(visitor, job, words):
-    assert words in visitor.execute(visitor.workspace(PASSING), **job)[1]["message"]
+    workspace = visitor.workspace(PASSING | {"notes.txt": ""})
+    assert words in visitor.execute(workspace, **job)[1]["message"]
+
+
+def needing(program, *values):
+    missing = pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+    return pytest.param(*values, marks=missing, id=program)
+
+
+NODE = "console.log(process.argv[2], require('fs').readFileSync(0, 'utf8')); process.exit(3)"
+C = """#include <stdio.h>
+int main(int count, char **words) {
+    char line[9];
+    printf("%s %s\\n", words[1], fgets(line, 9, stdin));
+    return 3;
+}
+"""
+RUST = """fn main() {
+    let line = std::io::stdin().lines().next().unwrap().unwrap();
+    println!("{} {line}", std::env::args().nth(1).unwrap());
+    std::process::exit(3);
+}
+"""
+CRATE = '[package]\nname = "laps"\nversion = "0.1.0"\nedition = "2021"\n'
+
+
+@pytest.mark.parametrize(
+    ("path", "files"),
+    [
+        needing("node", "-it's here.js", {"-it's here.js": NODE}),
+        needing("bash", "a.sh", {"a.sh": 'echo "$1" "$(cat)$(ls -A | grep input)"; exit 3'}),
+        needing("cc", "a.c", {"a.c": C}),
+        needing("rustc", "a b.rs", {"a b.rs": RUST}),
+        needing("cargo", "src/main.rs", {"src/main.rs": RUST, "Cargo.toml": CRATE}),
+    ],
+)
+def test_a_program_in_another_language_gets_its_arguments_and_input(visitor, path, files):
+    workspace = visitor.workspace(PASSING)
+    visitor.execute(workspace, script="calc.py")  # which leaves a sandbox with no toolchain
+    for name, text in files.items():
+        visitor.call("POST", f"{workspace}/files", {"path": name, "text": text})
+
+    output, ending = visitor.execute(workspace, script=path, arguments="'$a b'", input="é")
+
+    assert (output, ending["exit_code"]) == ("$a b é\n", 3)
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
+def test_a_crates_tests_are_run_by_cargo(visitor):
+    tests = "#[test]\nfn good() {}\n#[test]\nfn bad() {\n    assert_eq!(1, 2);\n}\n"
+    output, ending = visitor.execute(visitor.workspace({"Cargo.toml": CRATE, "src/lib.rs": tests}))
+
+    assert "test bad ... FAILED" in output
+    assert ending["counts"] == {"passed": 1, "failed": 1}
+    assert [(f["path"], f["line"]) for f in ending["failures"][0]["frames"]] == [("src/lib.rs", 5)]
 
 
 def test_the_agent_takes_a_workspace_with_files_that_are_not_utf8(visitor):

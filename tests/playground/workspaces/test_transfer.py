@@ -11,6 +11,7 @@ from playground import limits
 from tests.playground.workspaces.visitor import zipped
 
 PROSE = "# Le café où l'été dernier nous étions allés\nprice = 3\n"
+GERMAN = "# Die Größe wird für jeden Läufer geprüft\nprice = 3\n"
 RUSSIAN = "# Эта функция считает среднее время круга для каждого участника гонки\nprice = 3\n"
 JAPANESE = "# この関数は、レースに出た選手ごとに平均の時間を計算して返します。\nprice = 3\n"
 TEXTS = {
@@ -19,11 +20,28 @@ TEXTS = {
     "mixed.py": (b"a = 1\r\nb = 2\nprice = 3", "a = 1\nb = 2\nprice = 3"),
     "bom.py": (codecs.BOM_UTF8 + PROSE.encode(), PROSE),
     "notepad.txt": (PROSE.replace("\n", "\r\n").encode("utf-16"), PROSE),
-    "windows.txt": (PROSE.encode("cp1252"), PROSE),
+    "windows.txt": (GERMAN.encode("cp1252"), GERMAN),
     "short.txt": ("größe\nprice = 3\n".encode("cp1252"), "größe\nprice = 3\n"),
     "tiny.txt": ("café größe = 3".encode("cp1252"), "café größe = 3"),
     "russian.txt": (RUSSIAN.encode("cp1251"), RUSSIAN),
     "japanese.txt": (JAPANESE.encode("shift_jis"), JAPANESE),
+    **{
+        name: ((head + PROSE).encode("cp1252"), head + PROSE)
+        for name, head in {
+            "emacs.py": "#!/usr/bin/python\n# -*- coding: latin-1-unix -*-\n",
+            "a.xml": "<?xml version='1.0' encoding='windows-1252'?>\n",
+            "a.html": '<html>\n<META http-equiv=x content="text/html; charset=ISO-8859-1">\n',
+            "a.css": '@charset "iso-8859-15";\n',
+        }.items()
+    },
+    **{
+        name: ((head + PROSE).encode(), head + PROSE)
+        for name, head in {
+            "untrue.xml": '<?xml version="1.0" encoding="utf-16"?>\n',
+            "unknown.py": "# coding: rot13\n",
+            "too_late.py": "a = 1\n# coding: latin-1\n",
+        }.items()
+    },
     "declared.py": (
         b"# coding: koi8-r\n" + RUSSIAN.encode("koi8-r"),
         f"# coding: koi8-r\n{RUSSIAN}",
@@ -53,6 +71,43 @@ def test_an_edit_keeps_the_encoding_and_the_line_endings(visitor, name):
     assert visitor.exported(workspace) == {name: before + b"4" + after}
 
 
+def test_a_file_is_reopened_in_any_encoding_that_fits_and_keeps_its_bytes(visitor):
+    content = PROSE.encode("cp1252")
+    workspace = visitor.workspace({"a.txt": content})
+    route = f"{visitor.route(workspace, 'a.txt')}/encoding"
+    samples = {one["name"]: one["sample"] for one in visitor.call("GET", route)["encodings"]}
+    assert samples["cp1252"] == PROSE.partition("\n")[0]
+    assert "utf-8" not in samples
+    assert "not text in utf-8" in visitor.refusal("PUT", route, {"encoding": "utf-8"})["message"]
+    assert "encodings are utf-8, " in visitor.refusal("PUT", route, {"encoding": "hex"})["message"]
+
+    visitor.call("PUT", route, {"encoding": "cp1252"})
+
+    assert visitor.read(workspace, "a.txt") == PROSE
+    assert visitor.exported(workspace) == {"a.txt": content}
+    visitor.write(workspace, "a.txt", f"{PROSE}à")
+    assert visitor.exported(workspace) == {"a.txt": content + b"\xe0"}
+
+
+@pytest.mark.parametrize(
+    ("path", "head"), [("a.py", "# coding: {}\n"), ("a.svg", '<?xml encoding="{}"?>\n')]
+)
+def test_a_files_bytes_always_agree_with_its_declaration(visitor, path, head):
+    def declaring(encoding):
+        return head.format(encoding) + PROSE
+
+    workspace = visitor.call("POST", "", {})["id"]
+    visitor.call("POST", f"{workspace}/files", {"path": path, "text": declaring("latin-1")})
+    assert visitor.exported(workspace) == {path: declaring("latin-1").encode("latin-1")}
+
+    visitor.write(workspace, path, declaring("cp850"))
+    assert visitor.exported(workspace) == {path: declaring("cp850").encode("cp850")}
+
+    save = {"text": declaring("cp850"), "version": 2, "as_utf8": True}
+    assert visitor.call("PUT", visitor.route(workspace, path), save)["text"] == declaring("utf-8")
+    assert visitor.exported(workspace) == {path: declaring("utf-8").encode()}
+
+
 def test_clutter_and_the_enclosing_folder_are_left_out_and_named(visitor):
     link = zipfile.ZipInfo("shop/link")
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
@@ -73,9 +128,20 @@ def test_clutter_and_the_enclosing_folder_are_left_out_and_named(visitor):
     }
 
 
-def test_a_package_keeps_its_folder(visitor):
-    files = {"shop/__init__.py": b"", "shop/cart.py": b""}
-    assert visitor.exported(visitor.workspace(files)) == files
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        (["shop/__init__.py", "shop/a.py"], ["shop/__init__.py", "shop/a.py"]),
+        (["src/a.py", "src/b/c.py"], ["src/a.py", "src/b/c.py"]),
+        (["lib/a.js", "__MACOSX/lib/._a.js"], ["lib/a.js"]),
+        (["shop/a.py", ".git/HEAD"], ["shop/a.py"]),
+        (["shop/src/a.py", ".DS_Store"], ["src/a.py"]),
+        (["shop/shop/a.py", "shop/.git/HEAD"], ["shop/a.py"]),
+        (["app/a.js", "app/package.json"], ["a.js", "package.json"]),
+    ],
+)
+def test_a_top_folder_that_is_part_of_the_project_stays(visitor, names, kept):
+    assert list(visitor.exported(visitor.workspace(dict.fromkeys(names, "")))) == kept
 
 
 def too_much():
