@@ -4,6 +4,7 @@ import { AgentPanel } from "./agent/panel.js";
 import { Chat } from "./chat/chat.js";
 import { Console } from "./console/console.js";
 import { Editor } from "./editor/editor.js";
+import { setUpEncoding } from "./editor/encoding.js";
 import { Ghost } from "./editor/ghost.js";
 import { InlineEdit } from "./editor/inline_edit.js";
 import { showSaving } from "./editor/saving.js";
@@ -15,6 +16,7 @@ import { SpeedPanel } from "./speed/panel.js";
 import { Sampling } from "./speed/sampling.js";
 import { byId, setText } from "./ui/dom.js";
 import { setUpLayout, showPane } from "./ui/layout.js";
+import { dropRepeats } from "./ui/once.js";
 import { bindShortcuts } from "./ui/shortcuts.js";
 import { recall } from "./ui/storage.js";
 import { reporting } from "./ui/toasts.js";
@@ -39,6 +41,7 @@ async function waitForWorkspace() {
   }
 }
 
+dropRepeats();
 setUpLayout();
 const socket = new Socket();
 const status = new Status(socket);
@@ -52,11 +55,12 @@ const editor = new Editor(workspace);
 const inlineEdit = new InlineEdit(editor, model);
 const chat = new Chat(editor, { workspace, model, status });
 const programs = new Console(workspace, editor, status);
-const onAccepted = () => programs.runTests();
+const onAccepted = () => programs.runTestsIfFree();
 const agent = new AgentPanel({ workspace, editor, socket, status, speed, onAccepted });
 new Ghost(editor, { workspace, model, status });
 setUpTabs(workspace, editor);
-showSaving(workspace, editor);
+showSaving(workspace);
+setUpEncoding(workspace, editor);
 setUpFileActions(workspace, editor, new Tree(workspace, editor));
 setUpSwitcher(workspace);
 setUpExporting(workspace);
@@ -76,8 +80,7 @@ bindShortcuts({
 });
 
 await Promise.all([editor.restore(), agent.catchUp()]);
-for (const file of (await reporting(() => workspace.recoverDrafts())()) ?? [])
-  await editor.open(file);
+await workspace.recoverDrafts();
 byId("opening").remove();
 byId("panes").inert = false;
 setUpImporting(workspace, editor);

@@ -101,7 +101,7 @@ class Tab:
         self.at("#editor").evaluate(
             """(node, [text, seconds]) => new Promise((resolve) => {
                 const look = () => ace.edit(node).getValue() === text && resolve();
-                ace.edit(node).on("input", look);
+                for (const name of ["input", "changeSession"]) ace.edit(node).on(name, look);
                 setTimeout(resolve, 1000 * seconds);
                 look();
             })""",

@@ -1,5 +1,8 @@
 """Run and Run tests."""
 
+import shutil
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.playground.projects import BROKEN
@@ -53,3 +56,49 @@ def test_a_flood_shows_its_end_and_says_so(person):
     expect(tab.at("#console-summary")).to_contain_text("status 1")
     tab.button('File "flood.py", line 2').click()
     expect(tab.at("#position")).to_have_text("Ln 2, Col 1")
+
+
+PROGRESS = """\
+print("start")
+for step in range(30_000):
+    print(f"\\r\\x1b[Kstep {step} of many", end="")
+print("\\nspin |\\b/\\b-\\r")
+"""
+
+
+def test_progress_is_one_line_and_the_only_gap_is_the_marked_one(person):
+    wide = "print('first', flush=True)\nfor n in range(900): print(n, 'x' * 2000)"
+    tab = person.open({"progress.py": PROGRESS, "wide.py": wide})
+    rows = tab.at("#output .rows > div")
+    tab.button("Run").click()
+    expect(rows).to_have_text(["start", "step 29999 of many", "spin -"])
+    expect(tab.at("#output-cut")).to_be_hidden()
+
+    tab.open_file("wide.py")
+    tab.button("Run").click()
+
+    expect(rows.last).to_have_text(f"899 {'x' * 2000}")
+    printed = ["first", *(f"{n} {'x' * 2000}" for n in range(900))]
+    shown = rows.all_text_contents()
+    assert shown == printed[-len(shown) :]
+    left_out = sum(len(line) + 1 for line in printed[: -len(shown)])
+    note = f"This is the end of the output. {left_out:,} characters were left out."
+    expect(tab.at("#output-cut")).to_have_text(note if left_out else "")
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
+def test_the_javascript_example_is_coloured_tested_mended_and_run(person):
+    tab = person.open(workspace=person.call("POST", "", {"example": "javascript"})["id"])
+    expect(tab.at("#editor .ace_storage").first).to_have_text("function")
+    expect(tab.at("#console-summary")).to_contain_text("1 failed, 1 passed")
+    tab.button("room.test.js:7", "#output").first.click()
+    expect(tab.at("#position")).to_have_text("Ln 7, Col 3")
+
+    tab.open_file("room.js")
+    tab.go_to(4)
+    tab.press("Shift+Home")
+    tab.type("return width * length;")
+    tab.open_file("main.js")
+    tab.button("Run").click()
+
+    expect(tab.at("#output")).to_contain_text("needs 12 m² of carpet")

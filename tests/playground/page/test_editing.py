@@ -116,7 +116,7 @@ def test_an_edit_streams_as_a_diff_and_one_undo_takes_it_back(person):
     expect(tab.at(".edit-card[data-state=writing] ins").first).to_be_visible()
     wire.held.append(ending)
     wire.release()
-    expect(tab.button("Accept")).to_be_focused()
+    expect(tab.button("Accept")).to_be_visible()
     expect(tab.at("#rate")).to_have_text(RATE)
     assert tab.text == FILE
 
@@ -132,7 +132,7 @@ def test_an_edit_streams_as_a_diff_and_one_undo_takes_it_back(person):
 
 def test_an_edit_is_rejected_or_refused_without_touching_the_file(person):
     tab = ask_for_an_edit(person)
-    expect(tab.button("Accept")).to_be_focused()
+    expect(tab.button("Accept")).to_be_visible()
     tab.press("Escape")
     expect(tab.at(".edit-card")).to_have_count(0)
     assert tab.text == FILE
@@ -140,7 +140,7 @@ def test_an_edit_is_rejected_or_refused_without_touching_the_file(person):
     tab.go_to(3)  # with no selection, it takes the function
     tab.press("ControlOrMeta+K")
     tab.type(INSTRUCTION)
-    expect(tab.button("Accept")).to_be_focused()
+    expect(tab.button("Accept")).to_be_visible()
     assert tab.frames("edit")[-1]["text"] == FUNCTION
     for line in (2, 3):
         tab.go_to(line)

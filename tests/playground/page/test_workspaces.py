@@ -56,7 +56,8 @@ def test_typing_survives_a_lost_answer_an_outage_and_a_reload(person):
     tab.page.close(run_before_unload=True)
     tab = person.open()
 
-    assert tab.stored("a.py") == tab.text == LINES.replace("1", "107")
+    tab.expect_text(LINES.replace("1", "107"))
+    assert tab.stored("a.py") == tab.text
     cut_off(tab)
     tab.go_to(2)
     tab.type("0")
@@ -65,20 +66,21 @@ def test_typing_survives_a_lost_answer_an_outage_and_a_reload(person):
     assert tab.stored("a.py") == "one = 107\ntwo = 20\nthree = 3\n"
 
 
-def type_in_two_tabs(person, first_line, second_line):
+def type_in_two_tabs(person, first_lines, second_lines):
     """The second tab types without having heard of the first one's change."""
     first, second = person.open({"a.py": LINES}), person.open()
     cut_off(second)
-    for tab, line, digit in [(first, first_line, "0"), (second, second_line, "7")]:
-        tab.go_to(line)
-        tab.type(digit)
+    for tab, lines, digit in [(first, first_lines, "0"), (second, second_lines, "7")]:
+        for line in lines:
+            tab.go_to(line)
+            tab.type(digit)
     first.expect_saved()
     second.page.unroute_all()
     return first, second
 
 
 def test_two_tabs_changes_to_different_lines_are_both_kept(person):
-    first, second = type_in_two_tabs(person, 1, 3)
+    first, second = type_in_two_tabs(person, [1], [3])
 
     expect(second.at("#toasts")).to_contain_text("It now has both changes")
     for tab in (first, second):
@@ -93,8 +95,8 @@ def test_two_tabs_changes_to_different_lines_are_both_kept(person):
         ("Keep both", "<<<<<<< yours\ntwo = 27\n=======\ntwo = 20\n>>>>>>> other tab"),
     ],
 )
-def test_two_tabs_changes_to_one_line_wait_for_a_choice(person, choice, line):
-    first, second = type_in_two_tabs(person, 2, 2)
+def test_two_tabs_changes_to_one_line_wait_for_a_choice_about_that_line(person, choice, line):
+    first, second = type_in_two_tabs(person, [1, 2], [2, 3])
     expect(second.at("#file-problem")).to_contain_text("Another tab changed the same lines")
     second.reload()
     second.button("Compare").click()
@@ -104,7 +106,7 @@ def test_two_tabs_changes_to_one_line_wait_for_a_choice(person, choice, line):
     second.button(choice, "dialog[open]").click()
 
     for tab in (first, second):
-        tab.expect_text(LINES.replace("two = 2", line))
+        tab.expect_text(f"one = 10\n{line}\nthree = 37\n")
 
 
 def test_a_file_that_is_deleted_under_a_typist_comes_back(person):
@@ -136,7 +138,60 @@ def test_a_character_that_the_encoding_lacks_is_not_dropped(person):
 
     tab.button("Save as UTF-8").click()
 
-    assert tab.stored("a.py").endswith("café漢")
+    tab.expect_text("# coding: utf-8\n# café漢")
+    tab.expect_saved()
+    assert person.exported(tab.workspace) == {"a.py": tab.text.encode()}
+
+
+def test_a_wrong_guess_at_an_encoding_is_corrected_and_line_endings_outlast_an_empty_file(person):
+    text = "# où est l'été\nprice = 3\n"
+    content = text.replace("\n", "\r\n").encode("cp1252")
+    tab = person.open({"a.txt": content, "b.txt": text.encode("utf-16-le")})
+    tab.at("#encoding").click()
+    tab.page.get_by_role("radio", name="CP1252 Western European # où est l'été").check()
+    tab.button("Reopen").click()
+    tab.expect_text(text)
+    expect(tab.at("#encoding")).to_have_text("CP1252")
+
+    tab.press("ControlOrMeta+A")
+    tab.press("Delete")
+    assert tab.stored("a.txt") == ""
+    tab.press("ControlOrMeta+Z")
+    tab.expect_saved()
+    assert person.exported(tab.workspace)["a.txt"] == content
+
+    tab.open_file("b.txt")
+    tab.button("Open as text").click()
+    tab.page.get_by_label("UTF-16-LE").check()
+    tab.button("Reopen").click()
+    expect(tab.at("#editor")).to_contain_text("où est l'été")
+
+
+@pytest.mark.parametrize(("old", "new"), [("z.py", "y.py"), ("src/", "tools/lib/")])
+def test_delete_after_a_rename_offers_what_was_renamed(person, old, new):
+    tab = person.open({"a.py": LINES, "docs/b.md": "", "src/c.py": "", "z.py": ""})
+    tab.page.get_by_role("tree").get_by_title(old, exact=True).click()
+    tab.button("Rename the selected file or folder").click()
+    tab.at("dialog[open] input").fill(new.rstrip("/"))
+    tab.press("Enter")
+    expect(tab.page.get_by_role("tree").get_by_title(new, exact=True)).to_be_focused()
+
+    tab.press("Delete")
+
+    expect(tab.at("dialog[open] h2")).to_have_text(f"Delete {new.rstrip('/')}?")
+
+
+def test_a_workspace_that_is_asked_for_twice_is_made_once(person):
+    tab = person.open({"a.py": LINES})
+    tab.at("#switch").click()
+    tab.button("New workspace").dblclick()
+    tab.at("dialog[open] form").evaluate("(form) => [form.requestSubmit(), form.requestSubmit()]")
+    expect(tab.at("#no-file")).to_be_visible()
+    tab.at("#intro [data-example=refactor]").dblclick()
+    expect(tab.at("#workspace-name")).to_have_text("Shopping cart")
+
+    made = [one["name"] for one in person.call("GET", "")["workspaces"]]
+    assert made == ["Shopping cart", "Untitled", "Imported"]
 
 
 def test_a_folder_goes_in_and_comes_out_as_a_zip_and_a_patch(person, tmp_path):

@@ -16,6 +16,7 @@ export class AgentPanel {
   #parts;
   #runs = []; // the newest first
   #watches = new Set();
+  #results = new WeakMap(); // by run, once it has ended
   #shown = null;
   #isStarting = false;
   #follower = new Follower(byId("run-box"), byId("run-view"));
@@ -41,6 +42,7 @@ export class AgentPanel {
     socket.on("change", () => socket.state === "open" && this.catchUp());
     // Another tab may have started a run, or decided on one.
     document.addEventListener("visibilitychange", () => document.hidden || this.catchUp());
+    workspace.on("revision", () => this.#results.get(this.#shown?.run)?.isOpen && this.catchUp());
   }
 
   focus() {
@@ -54,8 +56,13 @@ export class AgentPanel {
     for (const run of runs?.toReversed() ?? []) {
       const known = this.#runs.find(({ id }) => id === run.id);
       const { last_seq, outcome, evidence } = run;
-      if (known) Object.assign(known, { last_seq }, !known.outcome && { outcome, evidence });
-      else if (!this.#running || this.#running.run.id) this.#runs.unshift(run);
+      if (known) {
+        Object.assign(known, { last_seq }, !known.outcome && { outcome, evidence });
+        if (this.#results.has(known)) this.#results.get(known).takeDecisions(run.decisions);
+        else known.decisions = run.decisions;
+      } else if (!this.#running || this.#running.run.id) {
+        this.#runs.unshift(run);
+      }
     }
     for (const watch of this.#watches) if (watch.isCutOff) watch.follow();
     const [latest] = this.#runs;
@@ -99,6 +106,7 @@ export class AgentPanel {
 
   #ended(watch, frame) {
     const result = new Result(watch.run, frame, this.#parts);
+    this.#results.set(watch.run, result);
     if (result.hasChanges || frame.status === "answered") watch.timeline.fold();
     if (frame.type === "done" && frame.status !== "cancelled") watch.timeline.dropReply();
     watch.timeline.end(result.root);

@@ -1,6 +1,7 @@
 // How a run ended, and its changes to accept or reject file by file.
 
 import { Markdown } from "../chat/markdown.js";
+import { askAboutCollisions } from "../diff/collisions.js";
 import { merge } from "../diff/hunks.js";
 import { parsePatch } from "../diff/rows.js";
 import { diffSize, diffView } from "../diff/view.js";
@@ -9,6 +10,7 @@ import { Refusal, call } from "../server/http.js";
 import { choose, confirmDeletion } from "../ui/dialogs.js";
 import { button, element } from "../ui/dom.js";
 import { count, duration, rate } from "../ui/format.js";
+import { oneAtATime } from "../ui/once.js";
 import { reporting, toast } from "../ui/toasts.js";
 
 // A suite that passes shows only as much as the evidence does. Older runs have none.
@@ -29,6 +31,11 @@ const OUTCOMES = {
   cancelled: ["Stopped", "warn"],
 };
 const DECIDED = { accepted: "Accepted", rejected: "Rejected" };
+const COLLISION_ANSWERS = [
+  ["Keep mine", "mine"],
+  ["Take the agent's", "theirs"],
+  ["Keep both", "both", "primary"],
+];
 
 const plain = (text) => text.replace(/^\ufeff/, "").replace(/\r\n?/g, "\n");
 
@@ -43,7 +50,7 @@ export class Result {
   #parts;
   #controls = new Map(); // by path
   #all = element("div", "actions");
-  #isBusy = false;
+  #shown = null; // the decisions that the controls show, as JSON
 
   /** `parts` has the `workspace`, the `editor`, and `onAccepted`, for when all is decided. */
   constructor(run, frame, parts) {
@@ -75,6 +82,11 @@ export class Result {
     return this.#texts.size > 0;
   }
 
+  /** Whether a decision can still be made, here or in another tab. */
+  get isOpen() {
+    return [...this.#texts.keys()].some((path) => this.#run.decisions[path] !== "accepted");
+  }
+
   get #undecided() {
     return [...this.#texts.keys()].filter((path) => !Object.hasOwn(this.#run.decisions, path));
   }
@@ -95,7 +107,17 @@ export class Result {
     );
   }
 
+  /** Takes the decisions that the server has. Answers may overtake each other, so none goes back. */
+  takeDecisions(decisions) {
+    const accepted = Object.entries(this.#run.decisions).filter(([, made]) => made === "accepted");
+    this.#run.decisions = { ...this.#run.decisions, ...decisions, ...Object.fromEntries(accepted) };
+    this.#showDecisions();
+  }
+
   #showDecisions() {
+    const decisions = JSON.stringify(this.#run.decisions);
+    if (decisions === this.#shown) return;
+    this.#shown = decisions;
     const hadFocus = this.root.contains(document.activeElement);
     const open = this.#undecided;
     const pair = (paths, suffix, emphasis) => [
@@ -117,22 +139,22 @@ export class Result {
     if (hadFocus) this.root.focus({ preventScroll: true });
   }
 
-  #decide = reporting(async (paths, decision) => {
-    if (this.#isBusy) return;
-    this.#isBusy = true;
-    try {
+  #decide = reporting(
+    oneAtATime(async (paths, decision) => {
+      const { workspace, onAccepted } = this.#parts;
+      let isAnyMade = false;
       for (const path of paths) {
         if (decision === "accepted" && !(await this.#apply(path))) continue;
-        await call("PATCH", this.#route, { path, decision });
-        this.#run.decisions = { ...this.#run.decisions, [path]: decision };
+        const { decisions } = await call("PATCH", this.#route, { path, decision });
+        this.takeDecisions(decisions);
+        workspace.tellOtherTabs();
+        if (decisions[path] !== decision) toast(`Another tab has already accepted ${path}.`);
+        isAnyMade = true;
       }
-    } finally {
-      this.#isBusy = false;
-      this.#showDecisions();
-    }
-    const isAnyAccepted = Object.values(this.#run.decisions).includes("accepted");
-    if (isAnyAccepted && !this.#undecided.length) this.#parts.onAccepted();
-  });
+      const isAnyAccepted = Object.values(this.#run.decisions).includes("accepted");
+      if (isAnyMade && isAnyAccepted && !this.#undecided.length) onAccepted();
+    }),
+  );
 
   get #route() {
     return this.#parts.workspace.route(`runs/${this.#run.id}`);
@@ -141,7 +163,12 @@ export class Result {
   /** Adds the agent's change to the file as it is now. Returns false if the person backs out. */
   async #apply(path) {
     const { workspace, editor } = this.#parts;
-    const { text: base } = await call("GET", `${this.#route}?${new URLSearchParams({ path })}`);
+    const route = `${this.#route}?${new URLSearchParams({ path })}`;
+    const [{ text: base, decisions }] = await Promise.all([
+      call("GET", route),
+      workspace.refresh(),
+    ]);
+    if (decisions[path] === "accepted") return true; // in another tab
     const file = workspace.fileAt(path);
     if (this.#texts.get(path) === null) return !file || this.#delete(file, base);
     const theirs = plain(this.#texts.get(path));
@@ -151,14 +178,19 @@ export class Result {
       return true;
     }
     if (!file.encoding) throw new Refusal("not_text", `${path} is no longer a file of text.`);
-    const buffer = await workspace.buffer(file);
-    const merged = () => merge(base, buffer.text, theirs, "agent");
-    const choice = merged().conflicts ? await askAboutCollision(path) : "merge";
+    const buffer = await workspace.currentBuffer(file);
+    const merged = () => merge(base, buffer.text, theirs, ["yours", "agent"]);
+    const choice = await askAboutCollisions(merged, {
+      title: `Your changes to ${path} collide with the agent's`,
+      legend: "The agent's lines are marked −, and yours +.",
+      path,
+      answers: COLLISION_ANSWERS,
+    });
     if (!choice) return false;
-    if (choice === "merge" && buffer.text !== base && buffer.text !== theirs) {
+    if (buffer.text !== base && buffer.text !== theirs && !merged().collisions.length) {
       toast(`${path} now has the agent's change, and what you typed meanwhile.`);
     }
-    const row = rewrite(buffer.session, choice === "theirs" ? theirs : merged().text);
+    const row = rewrite(buffer.session, merged().textFor(choice));
     await editor.open(file, { line: row === null ? null : row + 1, focus: false });
     await buffer.sync();
     return true;
@@ -166,7 +198,7 @@ export class Result {
 
   async #delete(file, base) {
     const { workspace } = this.#parts;
-    const isAsItWas = file.encoding && (await workspace.buffer(file)).text === base;
+    const isAsItWas = file.encoding && (await workspace.currentBuffer(file)).text === base;
     const warning = "You have changed it since the run began, and this can't be undone.";
     if (!isAsItWas && !(await confirmDeletion(`Delete ${file.path}?`, warning))) return false;
     await workspace.remove(file.path);
@@ -188,21 +220,6 @@ function totals({ elapsed_ms, attempts, output_tokens, tokens_per_second }, task
     ? [count(attempts, ...replies), count(output_tokens, "token") + speed]
     : [];
   return [duration(elapsed_ms), ...written].join(" · ");
-}
-
-function askAboutCollision(path) {
-  const text =
-    "You have changed some of the same lines since the run began. Keep both puts the two versions " +
-    "side by side between markers. Either way, one undo takes it back.";
-  const answers = [
-    ["Use the agent's file", "theirs"],
-    ["Keep both", "both", "primary"],
-  ];
-  return choose(
-    `Your changes to ${path} collide with the agent's`,
-    [element("p", "", text)],
-    answers,
-  );
 }
 
 function askToBringBack(path) {

@@ -76,6 +76,7 @@ export class Chat {
   #showSubject() {
     byId("share").hidden = !this.#editor.buffer;
     setText(byId("subject"), this.#subject());
+    byId("messages").classList.toggle("has-selection", !this.#editor.ace.selection.isEmpty());
   }
 
   #ask(typed) {

@@ -1,5 +1,6 @@
 // Fits a question, the code that it is about and the earlier turns into what the model holds.
 
+import { languageOf } from "../editor/highlight.js";
 import { count, lineSpan, whole } from "../ui/format.js";
 
 const CODE_SHARE = 0.8; // of the room that the question leaves
@@ -67,5 +68,5 @@ function quote({ path, lines, first, focus, isSelection }, room, notes) {
   let fence = "```";
   while (text.includes(fence)) fence += "`";
   const heading = isCut || isSelection ? `From ${path}, ${span}:` : `This is ${path}:`;
-  return `${heading}\n\n${fence}${path.endsWith(".py") ? "python" : ""}\n${text}\n${fence}\n\n`;
+  return `${heading}\n\n${fence}${languageOf(path)}\n${text}\n${fence}\n\n`;
 }

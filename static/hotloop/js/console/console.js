@@ -1,14 +1,20 @@
 // Run and Run tests: each is a socket of its own to the sandbox, for as long as the program runs.
 
-import { socketUrl } from "../server/http.js";
+import { given, socketUrl } from "../server/http.js";
 import { button, byId, element, setText } from "../ui/dom.js";
 import { duration, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { keepField } from "../ui/storage.js";
-import { reporting } from "../ui/toasts.js";
+import { reporting, toast } from "../ui/toasts.js";
 import { Output } from "./output.js";
 
 const LOST = { type: "error", message: "The connection was lost, which stopped the program." };
+
+/** A message's first line, with the next one if the first only leads up to it. */
+function headline(message) {
+  const [first = "", next = ""] = message.split("\n").filter((line) => line.trim());
+  return first.endsWith(":") ? `${first} ${next}` : first;
+}
 
 export class Console {
   #workspace;
@@ -16,6 +22,7 @@ export class Console {
   #status;
   #output = new Output((path, line, label) => this.#link(path, line, label));
   #socket = null;
+  #script = null; // the path of the program that is running
   #marked = [];
 
   constructor(workspace, editor, status) {
@@ -46,10 +53,17 @@ export class Console {
     if (!byId("run-tests").disabled) this.#start({}, "Running the tests…");
   }
 
+  /** Runs the tests, unless that would end a program. */
+  runTestsIfFree() {
+    if (this.#script) toast(`${this.#script} is still running, so the tests were not run.`);
+    else this.runTests();
+  }
+
   /** It takes the place of a program that is still running. */
   #start = reporting(async (job, title) => {
     await this.#workspace.flush();
     this.#socket?.close();
+    this.#script = job.script;
     const socket = new WebSocket(socketUrl(`/ws/workspaces/${this.#workspace.id}/execute`));
     this.#socket = socket;
     const take = (frame) => {
@@ -70,9 +84,9 @@ export class Console {
     this.#ended({ type: "error", message: "The run was stopped." });
   }
 
-  #ended({ type, message, reason, seconds, exit_code, passed, counts, failures }) {
+  #ended({ type, message, reason, seconds, exit_code, runner, passed, counts, failures }) {
     this.#socket.close();
-    this.#socket = null;
+    this.#socket = this.#script = null;
     if (type === "error") return this.#show("bad", message);
     const time = duration(1000 * seconds);
     if (!counts) {
@@ -83,7 +97,8 @@ export class Console {
     const tally = parts
       .map(([outcome, n]) => `${whole(n)} ${outcome.replace("_", " ")}`)
       .join(", ");
-    const summary = tally ? `${tally} in ${time}` : "No tests were found. Name a file test_*.py.";
+    const advice = runner === "pytest" ? " Name a file test_*.py." : "";
+    const summary = tally ? `${tally} in ${time}` : `No tests were found by ${runner}.${advice}`;
     this.#showFailures(failures);
     this.#show(passed ? "good" : "bad", reason ? `${reason} ${tally}` : summary);
   }
@@ -99,7 +114,8 @@ export class Console {
     const isOff = Boolean(this.#status.sandboxProblem);
     const stop = byId("stop-program");
     byId("run-tests").disabled = isOff;
-    byId("run").disabled = isOff || !this.#editor.file?.path.endsWith(".py");
+    const isRunnable = given.runnable.some((suffix) => this.#editor.file?.path.endsWith(suffix));
+    byId("run").disabled = isOff || !isRunnable;
     if (!this.#socket && document.activeElement === stop) byId("run-tests").focus();
     stop.hidden = !this.#socket;
   }
@@ -117,7 +133,7 @@ export class Console {
         element("b", "", test.split("::").slice(1).join("::") || test),
         link,
       );
-      return element("li", "", head, element("p", { title: message }, message.split("\n")[0]));
+      return element("li", "", head, element("p", { title: message }, headline(message)));
     });
     byId("failures").replaceChildren(...rows);
     byId("failures").hidden = !rows.length;

@@ -8,8 +8,12 @@ import { Feed, Follower } from "../ui/pacing.js";
 const MOST_LINES = 5000;
 const MOST_BACKLOG = 400_000; // characters
 const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
-// As pytest names a place, and as a traceback does.
-const PLACE = /^(?<a>[^:\s][^:]*):(?<aLine>\d+)(?=:)|File "(?<b>[^"]+)", line (?<bLine>\d+)/;
+// As a traceback names a place, as pytest does at a line's start, and as other tools do anywhere.
+const PLACES = [
+  /File "(?<path>[^"]+)", line (?<line>\d+)/g,
+  /^(?<path>[^:\s][^:]*):(?<line>\d+)(?=:)/g,
+  /(?<=^|[\s(]|file:\/\/)(?<path>[^\s():]+):(?<line>\d+)/g,
+];
 const TONES = [
   [/^(E {2,}|FAILED |ERROR )/, "bad"],
   [/^(={3,}|_{3,}) .* (={3,}|_{3,})$/, "rule"],
@@ -19,7 +23,7 @@ export class Output {
   #link;
   #root = byId("output");
   #follower = new Follower(byId("output-box"), this.#root);
-  #rows;
+  #rows = new Rows(this.#root);
   #lines;
   #feed = new Feed((text) => this.#write(text));
   #leftOut = 0;
@@ -31,17 +35,25 @@ export class Output {
 
   clear() {
     this.#feed.discard();
-    this.#root.replaceChildren();
+    this.#rows.clear();
     this.#follower.following = true;
     this.#leftOut = 0;
     this.#noteLeftOut(0);
-    this.#rows = new Rows(this.#root);
-    this.#lines = new LineSplitter((line, isWhole) => this.#rows.add(this.#row(line), isWhole));
+    this.#startLines();
   }
 
   push(text) {
-    this.#feed.push(text);
-    this.#noteLeftOut(this.#feed.shorten(MOST_LINES, MOST_BACKLOG));
+    this.#feed.push(text.split("\n").map(lastState).join("\n"));
+    const skipped = this.#feed.shorten(MOST_LINES, MOST_BACKLOG);
+    if (!skipped) return;
+    // What is shown came before the skipped text. It goes too, so the only gap is at the top.
+    this.#noteLeftOut(skipped + this.#rows.clear());
+    this.#startLines();
+  }
+
+  #startLines() {
+    const take = (line, isWhole) => this.#rows.add(this.#row(line), isWhole);
+    this.#lines = new LineSplitter(take, lastState);
   }
 
   #write(text) {
@@ -56,14 +68,29 @@ export class Output {
   }
 
   #row(raw) {
-    // A progress bar draws over itself, so only its last state counts.
-    const line = raw.replace(ESCAPES, "").split("\r").findLast(Boolean) ?? "";
+    const line = erased(raw.replace(ESCAPES, "").replaceAll("\r", ""));
     const tone = TONES.find(([pattern]) => pattern.test(line))?.[1] ?? "";
-    const found = PLACE.exec(line);
-    const { a, aLine, b, bLine } = found?.groups ?? {};
-    const link = found && this.#link(a ?? b, Number(aLine ?? bLine), found[0]);
-    if (!link) return element("div", tone, line);
-    const after = line.slice(found.index + found[0].length);
-    return element("div", tone, line.slice(0, found.index), link, after);
+    for (const found of PLACES.flatMap((pattern) => [...line.matchAll(pattern)])) {
+      const link = this.#link(found.groups.path, Number(found.groups.line), found[0]);
+      if (!link) continue;
+      const after = line.slice(found.index + found[0].length);
+      return element("div", tone, line.slice(0, found.index), link, after);
+    }
+    return element("div", tone, line);
   }
+}
+
+/** A progress bar draws over itself. This is its last state, from the return that began it. */
+function lastState(line) {
+  const states = line.split("\r");
+  const last = states.findLastIndex((state) => state.replace(ESCAPES, ""));
+  return last > 0 ? `\r${states.slice(last).join("\r")}` : line;
+}
+
+/** The line without the characters that its backspaces take back, as a spinner's do. */
+function erased(line) {
+  if (!line.includes("\b")) return line;
+  const kept = [];
+  for (const character of line) character === "\b" ? kept.pop() : kept.push(character);
+  return kept.join("");
 }

@@ -1,5 +1,7 @@
 // Compares and merges texts by their lines.
 
+import { commonEnds, pairLines } from "./pairs.js";
+
 const provider = new (ace.require("ace/ext/diff").DiffProvider)();
 // A long comparison is cut off, and the rest counts as one change, which is coarse but right.
 const SEARCH_MS = 100;
@@ -7,11 +9,7 @@ const SHORT_LINES = 200; // these are quick, and a busy machine mustn't change t
 
 /** Each hunk replaces the rows of `before` from `start` up to `end` with its `lines`. */
 export function hunks(before, after) {
-  const shorter = Math.min(before.length, after.length);
-  let head = 0;
-  let tail = 0;
-  while (head < shorter && before[head] === after[head]) head++;
-  while (head + tail < shorter && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
+  const [head, tail] = commonEnds(before, after);
   const [old, fresh] = [before, after].map((lines) => lines.slice(head, lines.length - tail));
   if (!old.length && !fresh.length) return [];
   if (old.length <= 1 || fresh.length <= 1) {
@@ -26,34 +24,80 @@ export function hunks(before, after) {
   }));
 }
 
+/** Like `hunks`, but each edited line is a hunk of its own, apart from lines added beside it. */
+export function lineHunks(before, after) {
+  return hunks(before, after).flatMap(({ start, end, lines }) => {
+    const old = before.slice(start, end);
+    const pieces = [];
+    const addLine = (i, j) =>
+      old[i] !== lines[j] &&
+      pieces.push({ start: start + i, end: start + i + 1, lines: [lines[j]] });
+    let [i, j] = [0, 0];
+    for (const [a, b] of [...pairLines(old, lines), [old.length, lines.length]]) {
+      if (a - i === b - j) while (i < a) addLine(i++, j++);
+      else pieces.push({ start: start + i, end: start + a, lines: lines.slice(j, b) });
+      if (a < old.length) addLine(a, b);
+      [i, j] = [a + 1, b + 1];
+    }
+    return pieces;
+  });
+}
+
 /**
- * Both sets of changes to `base`. Where they collide, `text` has both versions between git's
- * markers, and `conflicts` counts those places.
+ * Both sets of changes to `base`. The result has:
+ * - `collisions`: the places that both changed, each with the lines `base`, `mine` and `theirs`;
+ * - `textFor(choice)`: the text with every other change, and with "mine", "theirs" or "both" at
+ *   the collisions. The choice may also be a function that gives a collision's lines;
+ * - `text`: that for "both", which has the two versions between git's markers, with their `names`;
+ * - `shared`: `base` with only the changes that both have made.
  */
-export function merge(base, mine, theirs, theirName = "theirs") {
+export function merge(base, mine, theirs, names = ["yours", "theirs"]) {
+  const parts = partsOf(base, mine, theirs);
+  const joined = (linesOf) => parts.flatMap(linesOf).join("\n");
+  const marked = (one) =>
+    [`<<<<<<< ${names[0]}`, one.mine, "=======", one.theirs, `>>>>>>> ${names[1]}`].flat();
+  const textFor = (choice) => {
+    const settle = typeof choice === "function" ? choice : (one) => one[choice] ?? marked(one);
+    return joined((one) => (one.collides ? settle(one) : (one.mine ?? one.theirs ?? one.base)));
+  };
+  return {
+    collisions: parts.filter((one) => one.collides),
+    textFor,
+    get text() {
+      return textFor("both");
+    },
+    get shared() {
+      return joined((one) => (one.mine && one.theirs && !one.collides ? one.mine : one.base));
+    },
+  };
+}
+
+/** Cuts `base` into runs of lines. Each has `mine` and `theirs` if that side changed it. */
+function partsOf(base, ...sides) {
   const lines = base.split("\n");
-  const changes = [mine, theirs]
-    .flatMap((text, side) => hunks(lines, text.split("\n")).map((hunk) => ({ ...hunk, side })))
+  const changes = sides
+    .flatMap((text, side) => lineHunks(lines, text.split("\n")).map((hunk) => ({ ...hunk, side })))
     .sort((a, b) => a.start - b.start || a.end - b.end);
-  const pieces = [];
+  const parts = [];
   let row = 0;
-  let conflicts = 0;
-  for (const group of collisions(changes)) {
-    const [ours, other] = [0, 1].map((side) => versionOf(lines, group, side));
-    pieces.push(lines.slice(row, group.start));
-    if (ours && other && JSON.stringify(ours) !== JSON.stringify(other)) {
-      conflicts++;
-      pieces.push("<<<<<<< yours", ours, "=======", other, `>>>>>>> ${theirName}`);
+  for (const group of overlaps(changes)) {
+    if (row < group.start) parts.push({ base: lines.slice(row, group.start) });
+    const [mine, theirs] = [0, 1].map((side) => versionOf(lines, group, side));
+    const collides = Boolean(mine && theirs) && JSON.stringify(mine) !== JSON.stringify(theirs);
+    const part = { base: lines.slice(group.start, group.end), mine, theirs, collides };
+    const last = parts.at(-1);
+    if (collides && last?.collides) {
+      for (const side of ["base", "mine", "theirs"]) last[side] = last[side].concat(part[side]);
     } else {
-      pieces.push(ours ?? other);
+      parts.push(part);
     }
     row = group.end;
   }
-  return { text: [...pieces, lines.slice(row)].flat().join("\n"), conflicts };
+  return [...parts, { base: lines.slice(row) }];
 }
 
 /** Gathers the hunks that share a row, or that insert at one place. */
-function collisions(changes) {
+function overlaps(changes) {
   const groups = [];
   for (const hunk of changes) {
     const last = groups.at(-1);

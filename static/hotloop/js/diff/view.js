@@ -3,6 +3,7 @@
 import { highlightLine } from "../editor/highlight.js";
 import { button, element } from "../ui/dom.js";
 import { count } from "../ui/format.js";
+import { commonEnds } from "./pairs.js";
 
 const PAGE_ROWS = 100;
 const TAGS = { added: "ins", removed: "del" };
@@ -45,10 +46,7 @@ function changedParts(rows) {
     for (let at = index; at < index + removed.length; at++) {
       const pair = [rows[at], rows[at + removed.length]];
       const [a, b] = pair.map((row) => row.text);
-      const shorter = Math.min(a.length, b.length);
-      let [head, tail] = [0, 0];
-      while (head < shorter && a[head] === b[head]) head++;
-      while (head + tail < shorter && a.at(-1 - tail) === b.at(-1 - tail)) tail++;
+      const [head, tail] = commonEnds(a, b);
       if (!(a.slice(0, head) + a.slice(a.length - tail)).trim()) continue;
       if (/[\ud800-\udfff]/.test(a + b)) continue; // a column might lie inside a character
       for (const row of pair) parts.set(row, [head, row.text.length - tail]);

@@ -2,11 +2,14 @@
 
 import { byId, setText } from "../ui/dom.js";
 import { Emitter } from "../ui/emitter.js";
-import { whole } from "../ui/format.js";
+import { count, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { recall, remember } from "../ui/storage.js";
-import { reporting } from "../ui/toasts.js";
-import { asOneUndo, flash } from "./rewrite.js";
+import { reporting, toast } from "../ui/toasts.js";
+import { insertCode } from "./insertion.js";
+import { flash } from "./rewrite.js";
+
+const SOURCE = /^(?!.*test).*\.(?:py|[cm]?js|[jt]sx?|rs|go|c|cpp|rb)$/;
 
 /** Emits "open" when the open files change, and "leave" before another comes to the front. */
 export class Editor extends Emitter {
@@ -24,6 +27,9 @@ export class Editor extends Emitter {
     this.#workspace = workspace;
     this.ace = ace.edit(byId("editor"), {
       theme: { cssClass: "ace-hotloop" },
+      // A key types its own character and no other. Ace would add closing brackets and quotes by
+      // guesses from its highlighting, which lags behind the keys and takes in ghost text.
+      behavioursEnabled: false,
       showPrintMargin: false,
       fadeFoldWidgets: true,
       scrollPastEnd: 0.5,
@@ -34,7 +40,10 @@ export class Editor extends Emitter {
     this.ace.renderer.setPadding(10);
     this.ace.on("changeSelection", () => this.#showPosition());
     workspace.on("files", () => this.#dropDeleted());
-    workspace.on("returned", (file) => this.open(file));
+    // Text may come back at any moment, and must not take the place of the file being typed in.
+    workspace.on("returned", (file) =>
+      this.ace.isFocused() && this.buffer ? this.#addTab(file) : this.open(file),
+    );
     addEventListener("pagehide", () => this.#keepTabs());
   }
 
@@ -48,7 +57,7 @@ export class Editor extends Emitter {
     const { files, id, example } = this.#workspace;
     const kept = recall(`${id}.tabs`);
     const all = [...files.values()];
-    const likely = all.find(({ path, size }) => size && /^(?!.*test).*\.py$/.test(path)) ?? all[0];
+    const likely = all.find(({ path, size }) => size && SOURCE.test(path)) ?? all[0];
     const first = example ? [...files.keys()] : [likely?.id];
     this.openIds = (kept?.open ?? first).filter((one) => files.has(one));
     const front = files.get(kept?.front) ?? files.get(this.openIds[0]);
@@ -84,19 +93,20 @@ export class Editor extends Emitter {
     if (this.buffer) this.ace.focus();
   }
 
-  /** Puts lines in place of the selection, at the indentation of the cursor's line. */
+  /** Puts code at the cursor, or in place of the selection, which it then tells of. */
   insert(code) {
-    const { session } = this.buffer;
-    const range = this.ace.getSelectionRange();
-    const before = session.getLine(range.start.row).slice(0, range.start.column);
-    const margin = /^\s*/.exec(before)[0];
-    const lead = range.isEmpty() && before.trim() ? `\n${margin}` : "";
-    asOneUndo(session, () => {
-      const end = session.replace(range, lead + code.replace(/\n(?=.)/g, `\n${margin}`));
-      this.ace.selection.moveToPosition(end);
-    });
+    this.ace.exitMultiSelectMode();
+    const replaced = this.ace.getSelectedText().replace(/\n$/, "");
+    insertCode(this.buffer.session, code);
+    const lines = count(replaced.split("\n").length, "line");
+    if (replaced) toast(`Replaced the selection (${lines}). Undo brings it back.`);
     this.focus();
     this.ace.renderer.scrollCursorIntoView();
+  }
+
+  #addTab({ id }) {
+    if (!this.openIds.includes(id)) this.openIds.push(id);
+    this.#show(this.#frontId, this.buffer);
   }
 
   #moveTo(row, column) {

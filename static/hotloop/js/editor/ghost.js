@@ -36,7 +36,6 @@ export class Ghost {
     this.#ace.on("changeSelection", () => queueMicrotask(() => this.#cursorMoved()));
     this.#ace.on("blur", () => this.#drop());
     editor.on("leave", () => this.#drop());
-    this.#ace.commands.on("exec", (event) => this.#typePlainly(event));
     this.#ace.commands.on("afterExec", ({ command }) => TYPING.has(command.name) && this.#typed());
     this.#bindKeys();
 
@@ -53,11 +52,12 @@ export class Ghost {
 
   #bindKeys() {
     const keys = new (ace.require("ace/keyboard/hash_handler").HashHandler)();
-    const shown = () => this.#rest.trim() !== "";
+    const shown = () => this.#rest.trim() !== "" && Boolean(this.#suggestion.wasShown);
+    const isForTab = () => shown() && !this.#isIndenting;
     const command = (name, bindKey, exec, isAvailable) => ({ name, bindKey, exec, isAvailable });
     const takeWord = () => this.#take(NEXT_WORD.exec(this.#rest)[0]);
     keys.addCommands([
-      command("takeSuggestion", "Tab", () => this.#take(this.#rest), shown),
+      command("takeSuggestion", "Tab", () => this.#take(this.#rest), isForTab),
       command("takeWord", { win: "Ctrl-Right", mac: "Command-Right" }, takeWord, shown),
       command(
         "dropSuggestion",
@@ -70,13 +70,12 @@ export class Ghost {
     this.#ace.keyBinding.addKeyboardHandler(keys);
   }
 
-  /** Ace would add a closing bracket or quote, which the suggestion brings itself. */
-  #typePlainly(event) {
-    const { command, args } = event;
-    if (command.name !== "insertstring" || !/^[([{"'`)\]}]$/.test(args)) return;
-    if (!this.#rest.startsWith(args)) return;
-    event.preventDefault();
-    this.#ace.session.insert(this.#suggestion.at, args);
+  /** Whether Tab means indentation: the line is blank so far, and the suggestion indents it too. */
+  get #isIndenting() {
+    const { session } = this.#ace;
+    const { row, column } = this.#suggestion.at;
+    const isBlank = !session.getLine(row).slice(0, column).trim();
+    return isBlank && this.#rest.startsWith(session.getTabString());
   }
 
   #changed({ action, start, end, lines }) {

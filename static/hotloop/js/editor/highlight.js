@@ -5,27 +5,36 @@ import { element } from "../ui/dom.js";
 const LONGEST_COLOURED = 500; // characters in a line
 const modes = ace.require("ace/ext/modelist");
 const tokenizers = new Map();
+const loads = new Map();
 
 export const modeOf = (path) => modes.getModeForPath(path).mode;
 
+/** A file's language as a code fence names it, or "" for plain text. */
+export function languageOf(path) {
+  const { name } = modes.getModeForPath(path);
+  return { text: "", golang: "go", c_cpp: "cpp" }[name] ?? name;
+}
+
 /** Colours a text line by line. `name` is a path, or a language as a code fence names it. */
 export class Highlighter {
-  #tokenizer;
+  /** Ace loads a language when it is first needed. Until then, this is a promise of that. */
+  loading = null;
+  #mode;
   #state = "start";
 
   constructor(name) {
-    const mode = modes.modesByName[name]?.mode ?? modeOf(name.includes(".") ? name : `a.${name}`);
-    // Ace loads a language when a file first needs it. Until then, that language stays plain.
-    const Mode = ace.require(mode)?.Mode;
-    if (Mode && !tokenizers.has(mode)) tokenizers.set(mode, new Mode().getTokenizer());
-    this.#tokenizer = tokenizers.get(mode);
+    const path = name.includes(".") ? name : `a.${name}`;
+    this.#mode = modes.modesByName[name]?.mode ?? modeOf(path);
+    if (!loads.has(this.#mode)) loads.set(this.#mode, load(this.#mode));
+    if (!tokenizers.has(this.#mode)) this.loading = loads.get(this.#mode);
   }
 
   /** The line's nodes. The columns `from` up to `to` go in a <mark>. */
   line(text, isWhole = true, [from, to] = [0, 0]) {
     let tokens = [{ type: "text", value: text }];
-    if (this.#tokenizer && text.length <= LONGEST_COLOURED) {
-      const found = this.#tokenizer.getLineTokens(text, this.#state);
+    const tokenizer = tokenizers.get(this.#mode);
+    if (tokenizer && text.length <= LONGEST_COLOURED) {
+      const found = tokenizer.getLineTokens(text, this.#state);
       tokens = found.tokens;
       if (isWhole) this.#state = found.state;
     }
@@ -33,6 +42,14 @@ export class Highlighter {
     const mark = element("mark", "", ...paint(tokens, from, to));
     return [...paint(tokens, 0, from), mark, ...paint(tokens, to, text.length)];
   }
+}
+
+function load(mode) {
+  return new Promise((resolve) =>
+    ace.config.loadModule(["mode", mode], (loaded) => {
+      if (loaded) resolve(tokenizers.set(mode, new loaded.Mode().getTokenizer()));
+    }),
+  );
 }
 
 /** One line, without regard to those before it. */

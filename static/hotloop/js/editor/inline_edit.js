@@ -146,12 +146,11 @@ export class InlineEdit {
     this.#follower.following = false;
     this.#part("diff").append(diffView(rows, this.#place.buffer.file.path));
     this.#part("scroll").scrollTop = 0;
-    const hadFocus = this.#card.contains(document.activeElement);
+    // The focus stays in the instruction. On Accept, the next space or Enter typed would press it.
     this.#show(
       "ready",
       stats.tokens_per_second ? `Written at ${rate(stats.tokens_per_second)}` : "",
     );
-    if (hadFocus) this.#part("accept").focus({ preventScroll: true });
   }
 
   #accept() {
@@ -160,7 +159,7 @@ export class InlineEdit {
     const lines = session.doc.getAllLines();
     const now = lines.slice(start, end).join("\n");
     const merged = merge(this.#reply.before, now, this.#reply.after);
-    if (merged.conflicts) {
+    if (merged.collisions.length) {
       this.#reply.isReady = false;
       return this.#show("failed", "You have changed the same lines since. Ask again.");
     }

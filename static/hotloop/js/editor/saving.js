@@ -1,9 +1,8 @@
 // Says whether all is saved, and asks what to do about a file that can't be.
 
-import { rowsBetween } from "../diff/rows.js";
-import { diffView } from "../diff/view.js";
+import { askAboutCollisions } from "../diff/collisions.js";
 import { button, byId, element, setText } from "../ui/dom.js";
-import { choose } from "../ui/dialogs.js";
+import { moment } from "../ui/format.js";
 
 // The worst comes first.
 const LABELS = {
@@ -13,15 +12,11 @@ const LABELS = {
   saving: "Saving…",
   saved: "Saved",
 };
-const CHOICES = [
-  ["Keep mine", "mine"],
-  ["Take theirs", "theirs"],
-  ["Keep both", "both"],
-];
+const REST = "Choose which to keep there. All other changes of both are kept.";
 
-export function showSaving(workspace, editor) {
+export function showSaving(workspace) {
   const bar = byId("file-problem");
-  let shown = "";
+  let shown = { buffer: null, message: "" };
 
   function show() {
     const { buffers } = workspace;
@@ -29,20 +24,19 @@ export function showSaving(workspace, editor) {
       Object.keys(LABELS).find((one) => buffers.some((b) => b.state === one)) ?? "saved";
     byId("saving").dataset.state = state;
     setText(byId("saving"), LABELS[state]);
-    setText(byId("encoding"), (editor.buffer?.file ?? editor.file)?.encoding.toUpperCase() ?? "");
-    const stuck = buffers.find(needsExplaining);
-    const message = stuck ? explain(stuck) : "";
-    if (message === shown) return;
-    shown = message;
-    bar.hidden = !stuck;
+    const buffer = buffers.find(needsExplaining);
+    const message = buffer ? explain(buffer) : "";
+    if (buffer === shown.buffer && message === shown.message) return;
+    shown = { buffer, message };
+    bar.hidden = !buffer;
     bar.replaceChildren(
       element("p", "", message),
-      element("div", "actions", ...(stuck ? remedies(stuck) : [])),
+      element("div", "actions", ...(buffer ? remedies(buffer) : [])),
     );
   }
 
   workspace.on("state", show);
-  editor.on("open", show);
+  show();
 }
 
 /** A lost connection or login has the banner. */
@@ -52,15 +46,28 @@ function needsExplaining({ state, refusal, isShutOut }) {
   return state === "conflict" || state === "refused";
 }
 
-function explain({ state, file, refusal }) {
+function explain({ state, file, refusal, closedTab }) {
   if (state !== "conflict") return `${file.path} is not saved. ${refusal.message}`;
-  return `Another tab changed the same lines of ${file.path}. Neither version is lost: choose one.`;
+  if (!closedTab) return `Another tab changed the same lines of ${file.path}. ${REST}`;
+  const when = closedTab.time ? ` (${moment(closedTab.time)})` : "";
+  const source = `A closed tab left unsaved changes to ${file.path}${when}, shown here.`;
+  return `${source} Some of those lines have been saved differently. ${REST}`;
+}
+
+function choices({ closedTab }) {
+  return [
+    [closedTab ? "Keep the closed tab's" : "Keep mine", "mine"],
+    [closedTab ? "Keep the saved lines" : "Take theirs", "theirs"],
+    ["Keep both", "both"],
+  ];
 }
 
 function remedies(buffer) {
   if (buffer.state === "conflict") {
-    const choices = CHOICES.map(([label, choice]) => button(label, () => buffer.resolve(choice)));
-    return [button("Compare", () => compare(buffer)), ...choices];
+    return [
+      button("Compare", () => compare(buffer)),
+      ...choices(buffer).map(([label, choice]) => button(label, () => buffer.resolve(choice))),
+    ];
   }
   if (buffer.refusal.code === "encoding")
     return [button("Save as UTF-8", () => buffer.saveAsUtf8())];
@@ -69,8 +76,13 @@ function remedies(buffer) {
 
 async function compare(buffer) {
   const { path } = buffer.file;
-  const legend = element("p", "", "The other tab's lines are marked −, and yours +.");
-  const view = diffView(rowsBetween(buffer.theirs.text, buffer.text), path);
-  const choice = await choose(`Two versions of ${path}`, [legend, view], CHOICES, { wide: true });
-  if (choice && buffer.theirs) buffer.resolve(choice);
+  const choice = await askAboutCollisions(() => buffer.merged(), {
+    title: `Two versions of ${path}`,
+    legend: buffer.closedTab
+      ? "The saved lines are marked −, and the closed tab's +."
+      : "The other tab's lines are marked −, and yours +.",
+    path,
+    answers: choices(buffer),
+  });
+  if (choice) buffer.resolve(choice);
 }

@@ -1,7 +1,17 @@
 // Which lines an edit is about.
 
-const PYTHON_HEAD = /^\s*(?:async\s+def|def|class)\s/;
+// The first line of a function or a class. Each pattern is tried after the line's indentation.
+const HEADS = [
+  /^(?:(?:export|default|async|pub(?:\(\w+\))?|const|unsafe)\s+)*(?:def|class|fn|func|function|impl)\b/,
+  /^(?:export\s+)?(?:const|let|var)\s+[\w$]+[^=]*=.*(?:=>|\bfunction\b.*)\s*\{$/,
+  // A method, or a function in the manner of C.
+  /^(?!(?:if|else|for|while|switch|catch|match|try|return|synchronized)\b)[\w$#][^(=.]*\(.*\)[^()=]*\{$/,
+];
+const LONGEST_HEAD = 500; // characters
+const SIGNATURE_GOES_ON = /^\s*(?:\)|\{$|where$)/;
+
 const indentOf = (line) => line.search(/\S/);
+const isHead = (line) => line.length < LONGEST_HEAD && HEADS.some((head) => head.test(line.trim()));
 
 /** The `first` and `last` row: of the selection, else of the function at the cursor, else its line. */
 export function scopeOf(session) {
@@ -17,9 +27,9 @@ function enclosingDefinition(session, row) {
   for (let first = row; first >= 0 && indent > 0; first--) {
     const line = session.getLine(first);
     if (!line.trim() || indentOf(line) >= indent) continue;
-    if (/^\s*\)/.test(line)) continue; // the end of a long signature
+    if (SIGNATURE_GOES_ON.test(line) || /^\s*\}/.test(line)) continue;
     indent = indentOf(line);
-    if (PYTHON_HEAD.test(line)) return { first, last: endOfBody(session, first, indent) };
+    if (isHead(line)) return { first, last: endOfBody(session, first, indent) };
   }
   return null;
 }
@@ -29,7 +39,8 @@ function endOfBody(session, first, indent) {
   for (let row = first + 1; row < session.getLength(); row++) {
     const line = session.getLine(row);
     if (!line.trim()) continue;
-    if (indentOf(line) <= indent && !/^\s*\)/.test(line)) break;
+    if (indentOf(line) === indent && /^\s*(?:\}|end$)/.test(line)) return row;
+    if (indentOf(line) <= indent && !SIGNATURE_GOES_ON.test(line)) break;
     last = row;
   }
   return last;

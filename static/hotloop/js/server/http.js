@@ -18,10 +18,11 @@ const offline = () =>
   new Refusal("offline", "The server isn't answering. Try again once it is back.");
 
 /** `body` is sent as it is if it is a Blob, and else as JSON. */
-export async function request(method, path, body) {
+export async function request(method, path, body, signal) {
   const cookie = document.cookie.split("; ").find((one) => one.startsWith(`${given.csrfCookie}=`));
   const response = await fetch(`/workspaces/${path}`, {
     method,
+    signal,
     headers: { "X-CSRFToken": cookie?.split("=")[1] ?? "" },
     body: body instanceof Blob ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(offline()));
@@ -33,9 +34,19 @@ export async function request(method, path, body) {
   throw code ? new Refusal(code, message) : offline();
 }
 
-export async function call(method, path, body) {
-  const response = await request(method, path, body);
-  return response.json().catch(() => Promise.reject(offline()));
+/** Resolves to the answer's JSON. With `timeoutMs`, no answer by then is refused as "timeout". */
+export async function call(method, path, body, { timeoutMs } = {}) {
+  const controller = new AbortController();
+  const timer = timeoutMs && setTimeout(() => controller.abort(), timeoutMs);
+  try {
+    const response = await request(method, path, body, controller.signal);
+    return await response.json().catch(() => Promise.reject(offline()));
+  } catch (error) {
+    if (!controller.signal.aborted) throw error;
+    throw new Refusal("timeout", "The server gave no answer, so the page is trying again.");
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 export const socketUrl = (path) => `${location.origin.replace(/^http/, "ws")}${path}`;

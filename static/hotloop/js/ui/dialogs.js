@@ -1,6 +1,7 @@
 // Modal questions, built on <dialog>, which holds the focus and gives it back.
 
 import { button, element } from "./dom.js";
+import { oneAtATime } from "./once.js";
 
 /** Resolves to the value of the chosen answer, or to null. An answer is [label, value, class]. */
 export function choose(title, content, answers, { dismiss = "Cancel", wide = false } = {}) {
@@ -31,8 +32,7 @@ export function askName({ title, label, value = "", selected = [0, value.length]
   return new Promise((resolve) => {
     let result = null;
     dialog.addEventListener("close", () => resolve(result));
-    form.onsubmit = async (event) => {
-      event.preventDefault();
+    const submit = oneAtATime(async () => {
       try {
         result = await use(input.value.trim());
         dialog.close();
@@ -40,7 +40,8 @@ export function askName({ title, label, value = "", selected = [0, value.length]
         if (error.name !== "Refusal") throw error;
         problem.textContent = error.message;
       }
-    };
+    });
+    form.onsubmit = (event) => (event.preventDefault(), submit());
   });
 }
 

@@ -5,17 +5,22 @@ import { element } from "./dom.js";
 const LONGEST_LINE = 4000; // characters: past this a line goes on in another element
 const GROUP_LINES = 64; // code.css has the browser skip a full group while it is out of sight
 
-/** Calls `take(line, isWhole)` for each line that ends, and for the unfinished last one. */
+/**
+ * Calls `take(line, isWhole)` for each line that ends, and for the unfinished last one.
+ * `shorten` gives what counts of a line, ahead of the limit on its length.
+ */
 export class LineSplitter {
   #rest = "";
   #take;
+  #shorten;
 
-  constructor(take) {
+  constructor(take, shorten = (line) => line) {
     this.#take = take;
+    this.#shorten = shorten;
   }
 
   write(text) {
-    const lines = (this.#rest + text).split("\n");
+    const lines = (this.#rest + text).split("\n").map(this.#shorten);
     this.#rest = lines.pop();
     for (const line of lines) this.#take(line, true);
     if (this.#rest.length > LONGEST_LINE) this.end();
@@ -51,11 +56,23 @@ export class Rows {
   keepLast(count) {
     let characters = 0;
     while ((this.root.childElementCount - 2) * GROUP_LINES >= count) {
-      const oldest = this.root.firstElementChild;
-      characters += oldest.textContent.length + oldest.childElementCount;
-      oldest.remove();
+      characters += this.#removeOldest();
     }
     return characters;
+  }
+
+  /** Removes all rows. Returns the characters that went. */
+  clear() {
+    let characters = this.#unfinished ? -1 : 0; // it has no line ending
+    while (this.root.firstElementChild) characters += this.#removeOldest();
+    this.#group = this.#unfinished = null;
+    return characters;
+  }
+
+  #removeOldest() {
+    const oldest = this.root.firstElementChild;
+    oldest.remove();
+    return oldest.textContent.length + oldest.childElementCount;
   }
 
   dropUnfinished() {

@@ -46,7 +46,8 @@ export class Feed {
   shorten(lines, characters) {
     let start = this.#waiting.length;
     while (lines-- && start > 0) start = this.#waiting.lastIndexOf("\n", start - 1);
-    const surplus = Math.max(0, start, this.#waiting.length - characters);
+    let surplus = Math.max(0, start, this.#waiting.length - characters);
+    if (surplus) surplus = this.#waiting.indexOf("\n", surplus) + 1 || surplus; // at a line's start
     this.#waiting = this.#waiting.slice(surplus);
     return surplus;
   }

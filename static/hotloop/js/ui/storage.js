@@ -23,6 +23,15 @@ export const namesUnder = (start) =>
     .filter((key) => key.startsWith(PREFIX + start))
     .map((key) => key.slice(PREFIX.length));
 
+/** Returns what this tab's last page was given under this name, or else `initial`. */
+export function keepOverReload(name, initial) {
+  // It is stored only between pages, since a duplicated tab gets a copy of what is stored.
+  const value = attempt(() => sessionStorage.getItem(PREFIX + name), null) ?? initial;
+  attempt(() => sessionStorage.removeItem(PREFIX + name));
+  addEventListener("pagehide", () => attempt(() => sessionStorage.setItem(PREFIX + name, value)));
+  return value;
+}
+
 /** Keeps what is typed in a field across reloads. Returns a function that sets the field. */
 export function keepField(field, name, initial = "") {
   field.value = recall(name) ?? initial;

@@ -5,13 +5,18 @@
 
 import { merge } from "../diff/hunks.js";
 import { modeOf } from "../editor/highlight.js";
+import { History } from "../editor/history.js";
 import { rewrite } from "../editor/rewrite.js";
 import { call } from "../server/http.js";
 import { Emitter } from "../ui/emitter.js";
+import { moment } from "../ui/format.js";
 import { toast } from "../ui/toasts.js";
 
 const SAVE_DELAY_MS = 400;
 const RETRY_MS = 2000;
+const TIMEOUT_MS = 8000; // doubled each time that it passes, so a slow link gets through in the end
+const LONGEST_TIMEOUT_MS = 128_000;
+const PASSING = ["offline", "timeout", "unavailable"];
 const SHUT_OUT = ["signed_out", "no_such_workspace"]; // on this machine, a guest gets the second
 
 /** Emits "state", and "orphaned" if its file was deleted while it had something to save. */
@@ -20,6 +25,8 @@ export class Buffer extends Emitter {
   state = "saved";
   /** In a conflict, the server's `text` and `version`. */
   theirs = null;
+  /** In a conflict whose unsaved side was typed in a tab that has closed, the `time` of that. */
+  closedTab = null;
   /** Why the last save was refused. */
   refusal = null;
   #route;
@@ -27,19 +34,26 @@ export class Buffer extends Emitter {
   #base; // the server's text at #version
   #version;
   #sent = null; // a save whose answer hasn't come: it may or may not have been made
+  #newline; // the file's line ending, which the server can't tell once the file has one line
+  #history;
+  #timeoutMs = TIMEOUT_MS;
+  #mustPull = false;
   #asUtf8 = false;
   #closed = false;
   #timer = 0;
   #work = Promise.resolve();
 
-  constructor(file, { text, version }, route, drafts) {
+  constructor(file, { text, version, newline }, route, drafts) {
     super();
     this.file = file;
     this.#route = route;
     this.#drafts = drafts;
     this.#base = text;
     this.#version = version;
+    this.#newline = newline || "\n";
     this.session = ace.createEditSession(text);
+    this.#history = new History(this.session);
+    this.session.setUndoManager(this.#history);
     this.session.setOptions({ useWorker: false, newLineMode: "unix", mode: modeOf(file.path) });
     ace.require("ace/ext/whitespace").detectIndentation(this.session);
     this.session.on("change", () => this.#changed());
@@ -62,8 +76,15 @@ export class Buffer extends Emitter {
   sync() {
     clearTimeout(this.#timer);
     this.#timer = 0;
+    this.keepDraft();
     this.#work = this.#work.then(() => this.#sync());
     return this.#work;
+  }
+
+  /** Like `sync`, but asks the server for its text even if there is no news of a change. */
+  catchUp() {
+    this.#mustPull = true;
+    return this.sync();
   }
 
   /** The workspace's list has news of this file. */
@@ -73,14 +94,22 @@ export class Buffer extends Emitter {
     if (file.version > (this.theirs?.version ?? this.#version)) this.sync();
   }
 
-  /** Ends a conflict. `choice` is "mine", "theirs" or "both". */
+  /** The merge of the text here with the server's. Only in a conflict does it have collisions. */
+  merged() {
+    const names = this.closedTab ? ["closed tab", "saved"] : ["yours", "other tab"];
+    return merge(this.#base, this.text, this.theirs?.text ?? this.#base, names);
+  }
+
+  /** Ends a conflict. `choice` is "mine", "theirs" or "both", and is about its collisions alone. */
   resolve(choice) {
-    const { text, version } = this.theirs;
-    if (choice === "theirs") rewrite(this.session, text);
-    if (choice === "both")
-      rewrite(this.session, merge(this.#base, this.text, text, "other tab").text);
-    [this.#base, this.#version, this.theirs] = [text, version, null];
-    return this.sync();
+    if (!this.theirs) return;
+    const merged = this.merged();
+    // In two steps, so that an undo brings back the lines that were not chosen, and no others.
+    this.#history.receive(merged.textFor(choice === "theirs" ? "mine" : "theirs"));
+    rewrite(this.session, merged.textFor(choice));
+    this.#buildOn(this.theirs);
+    this.#become("saving");
+    this.sync();
   }
 
   saveAsUtf8() {
@@ -88,16 +117,29 @@ export class Buffer extends Emitter {
     return this.sync();
   }
 
-  /** Takes up an earlier page's draft. Returns false if it has to wait for another's turn. */
-  recover({ base, sent, text }) {
-    if (this.theirs) return false;
-    const theirs = { text: this.#base, version: this.#version };
-    const merged = merge(sent === this.#base ? sent : base, text, this.text);
-    if (merged.conflicts && this.isDirty) return false;
-    rewrite(this.session, merged.conflicts ? text : merged.text);
-    if (merged.conflicts) [this.#base, this.theirs] = [base, theirs];
+  /** Takes up an earlier page's draft. Resolves to false if it must wait until all is saved. */
+  async recover({ base, sent, text, closedTab = null }) {
+    await this.catchUp();
+    if (this.state !== "saved" || this.isDirty) return false;
+    const saved = { text: this.#base, version: this.#version };
+    const start = baseAfter(base, sent, saved.text);
+    const merged = merge(start, text, saved.text);
+    if (merged.collisions.length) {
+      // The saved text's other changes stay in sight, and so become part of the base.
+      this.#history.receive(merged.textFor("mine"));
+      this.#base = merge(start, this.text, saved.text).shared;
+      [this.theirs, this.closedTab] = [saved, closedTab];
+    } else if (!closedTab) {
+      rewrite(this.session, merged.text);
+    } else if (merged.text !== saved.text) {
+      this.#history.receive(merged.text);
+      const when = closedTab.time ? ` (${moment(closedTab.time)})` : "";
+      toast(`${this.file.path} now has the changes that a closed tab left unsaved${when}.`);
+    }
     this.sync();
-    return this.keepDraft();
+    if (this.keepDraft()) return true;
+    await this.#work; // with no room for a draft of its own, the old one stays until this is saved
+    return !this.isDirty;
   }
 
   /** Returns whether the page may close now without loss. */
@@ -105,7 +147,8 @@ export class Buffer extends Emitter {
     if (this.#closed) return true;
     const { id, path } = this.file;
     if (!this.isDirty) return (this.#drafts.drop(id), true);
-    return this.#drafts.keep({ id, path, base: this.#base, sent: this.#sent, text: this.text });
+    const { text, closedTab } = this;
+    return this.#drafts.keep({ id, path, base: this.#base, sent: this.#sent, text, closedTab });
   }
 
   close() {
@@ -121,9 +164,10 @@ export class Buffer extends Emitter {
 
   async #sync() {
     if (this.#closed) return;
-    this.keepDraft();
     try {
-      if (this.#sent === null && this.file.version > this.#version) await this.#pull();
+      const isBehind = this.file.version > (this.theirs?.version ?? this.#version);
+      if (this.#mustPull || (isBehind && this.#sent === null)) await this.#pull();
+      else if (this.theirs) this.#take(this.theirs); // typing may have ended the collision
       // What was typed before this call must be saved by it. The rest may wait for its timer.
       let isSaved = false;
       while (!this.theirs && this.isDirty && !(isSaved && this.#timer))
@@ -139,10 +183,20 @@ export class Buffer extends Emitter {
   async #push() {
     const isCurrent = this.#sent === null;
     this.#sent ??= this.text;
-    const save = { text: this.#sent.toWellFormed(), version: this.#version, as_utf8: this.#asUtf8 };
+    this.keepDraft();
     try {
-      this.file = await call("PUT", this.#route, save);
-      [this.#base, this.#version, this.#sent] = [this.#sent, this.file.version, null];
+      const { text, ...file } = await this.#call("PUT", {
+        text: this.#sent.toWellFormed(),
+        version: this.#version,
+        newline: this.#newline,
+        as_utf8: this.#asUtf8,
+      });
+      if (file.version >= this.file.version) this.file = file;
+      [this.#base, this.#version, this.#sent] = [this.#sent, file.version, null];
+      if (text !== undefined) {
+        this.#asUtf8 = false;
+        this.#take({ text, version: file.version }); // its declaration now names UTF-8
+      }
       this.emit("saved");
       return isCurrent;
     } catch (error) {
@@ -153,24 +207,43 @@ export class Buffer extends Emitter {
   }
 
   async #pull() {
-    const theirs = await call("GET", this.#route);
-    if (theirs.text === this.#sent) this.#base = this.#sent; // ours after all, with a lost answer
+    const theirs = await this.#call("GET");
+    this.#mustPull = false;
+    this.#newline = theirs.newline || this.#newline;
+    if (theirs.version === this.#version && !this.theirs) return; // and `#sent` may yet arrive
+    this.#base = baseAfter(this.#base, this.#sent, theirs.text);
     this.#sent = null;
-    const mine = this.text;
-    const merged = merge(this.#base, mine, theirs.text);
-    this.theirs = merged.conflicts ? theirs : null;
-    if (this.theirs) return;
-    if (mine !== this.#base && mine !== merged.text) {
+    const [mine, wasDirty] = [this.text, this.isDirty];
+    this.#take(theirs);
+    if (wasDirty && this.text !== mine) {
       toast(`${this.file.path} was changed in another tab too. It now has both changes.`);
     }
-    [this.#base, this.#version] = [theirs.text, theirs.version];
-    rewrite(this.session, merged.text);
+  }
+
+  /** Merges the server's text in, or starts a conflict. */
+  #take(theirs) {
+    const merged = merge(this.#base, this.text, theirs.text);
+    this.theirs = theirs;
+    if (merged.collisions.length) return;
+    this.#buildOn(theirs);
+    this.#history.receive(merged.text);
+  }
+
+  #buildOn({ text, version }) {
+    [this.#base, this.#version, this.theirs, this.closedTab] = [text, version, null, null];
+  }
+
+  #call(method, body) {
+    return call(method, this.#route, body, { timeoutMs: this.#timeoutMs });
   }
 
   #fail(error) {
-    if (error.code === "offline" || error.code === "unavailable") {
+    if (error.name !== "Refusal") reportError(error);
+    if (error.code === "timeout")
+      this.#timeoutMs = Math.min(2 * this.#timeoutMs, LONGEST_TIMEOUT_MS);
+    if (PASSING.includes(error.code)) {
       this.refusal = error;
-      this.#become("offline");
+      this.#become(this.theirs ? "conflict" : "offline");
       this.#timer ||= setTimeout(() => this.sync(), RETRY_MS);
     } else if (error.code === "no_such_file") {
       this.emit("orphaned");
@@ -185,3 +258,6 @@ export class Buffer extends Emitter {
     this.emit("state");
   }
 }
+
+/** A save that got no answer may have been made. Those of its changes that `saved` has, were. */
+const baseAfter = (base, sent, saved) => (sent === null ? base : merge(base, sent, saved).shared);

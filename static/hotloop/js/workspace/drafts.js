@@ -1,8 +1,14 @@
 // What was typed and has not reached the server, kept in the browser so that a reload loses nothing.
 
-import { forget, namesUnder, recall, remember } from "../ui/storage.js";
+import { forget, keepOverReload, namesUnder, recall, remember } from "../ui/storage.js";
 
-const PAGE = Math.random().toString(36).slice(2); // two tabs must not share a file's draft
+const randomId = () => Math.random().toString(36).slice(2);
+const PAGE = randomId(); // two tabs must not share a file's draft
+const TAB = keepOverReload("tab", randomId());
+
+// A page holds this lock while it is open, which tells other tabs to leave its drafts alone.
+const lockOf = (page) => `hotloop.page.${page}`;
+navigator.locks?.request(lockOf(PAGE), () => new Promise(() => {}));
 
 export class Drafts {
   #prefix;
@@ -13,18 +19,36 @@ export class Drafts {
 
   /** Returns whether there was room. */
   keep(draft) {
-    return remember(`${this.#prefix}${draft.id}.${PAGE}`, draft);
+    return remember(`${this.#prefix}${draft.id}.${PAGE}`, { ...draft, tab: TAB, time: Date.now() });
   }
 
   drop(id) {
     forget(`${this.#prefix}${id}.${PAGE}`);
   }
 
-  /** Offers each draft of earlier pages to `take`, and forgets those that it took. */
+  /**
+   * Offers the drafts of closed pages to `take`, and forgets those that it took. A draft whose
+   * page is still open is offered when that closes. Another tab's has `closedTab`, with its `time`.
+   */
   async recover(take) {
     for (const name of namesUnder(this.#prefix)) {
-      const draft = recall(name);
-      if (!draft || (await take(draft))) forget(name);
+      const page = name.split(".").at(-1);
+      if (page === PAGE) continue;
+      const offer = async () => {
+        const draft = recall(name);
+        if (draft && draft.tab !== TAB) draft.closedTab ??= { time: draft.time };
+        if (!draft || (await take(draft))) forget(name);
+        return true;
+      };
+      if (!navigator.locks) {
+        await offer(); // a page that another machine serves over plain HTTP has no locks
+        continue;
+      }
+      // This tab's earlier page is gone, though its lock may take a moment to follow.
+      const options = { ifAvailable: recall(name)?.tab !== TAB };
+      if (!(await navigator.locks.request(lockOf(page), options, (lock) => lock && offer()))) {
+        navigator.locks.request(lockOf(page), offer);
+      }
     }
   }
 }

@@ -21,11 +21,11 @@ export function setUpFileActions(workspace, editor, tree) {
     if (file) editor.open(file);
   }
 
-  function rename() {
+  async function rename() {
     const path = selected();
     const start = folderOf(path).length;
     const dot = path.lastIndexOf(".");
-    askName({
+    await askName({
       title: `Rename ${path}`,
       label: "New path (another folder moves it)",
       value: path,
@@ -33,6 +33,7 @@ export function setUpFileActions(workspace, editor, tree) {
       action: "Rename",
       use: (to) => workspace.move(path, to),
     });
+    tree.focus();
   }
 
   async function remove() {
@@ -41,6 +42,7 @@ export function setUpFileActions(workspace, editor, tree) {
     const what = inside.length ? `This deletes ${count(inside.length, "file")}, and` : "This";
     if (await confirmDeletion(`Delete ${path}?`, `${what} can't be undone.`)) {
       await workspace.remove(path);
+      tree.focus();
     }
   }
 

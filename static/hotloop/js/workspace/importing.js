@@ -10,6 +10,8 @@ import { goTo } from "./switcher.js";
 
 const MIB = 1 << 20;
 const MOST_LISTED = 200;
+const ENCODING_ADVICE =
+  "An encoding that a file doesn't declare is a guess. To correct it, press it in the editor's foot.";
 
 const isZip = ({ path }) => /^[^/]+\.zip$/i.test(path);
 
@@ -120,23 +122,26 @@ async function walk(entry) {
   return (await Promise.all(inside.map(walk))).flat();
 }
 
-function showReport({ imported, skipped, uneditable, encodings }) {
+function showReport({ imported, folder, skipped, uneditable, encodings }) {
   const title = `Imported ${count(imported, "file")}`;
   const why = ({ reason, files }) => (files > 1 ? `${reason}, ${count(files, "file")}` : reason);
   const sections = [
     ["Skipped", skipped.map((one) => [one.path, why(one)])],
     ["Kept, but not for editing", uneditable.map((path) => [path, "binary or large"])],
-    ["Kept in their own encoding", Object.entries(encodings)],
+    ["Kept in their own encoding", Object.entries(encodings), ENCODING_ADVICE],
   ].filter(([, rows]) => rows.length);
-  if (!sections.length) return toast(`${title}.`);
-  choose(title, sections.flatMap(section), [], { dismiss: "Done" });
+  const root = folder ? `Paths start inside ${folder}/, so apply an exported patch there.` : "";
+  if (!sections.length) return toast(`${title}. ${root}`.trim());
+  choose(title, [root && element("p", "", root), ...sections.flatMap(section)], [], {
+    dismiss: "Done",
+  });
 }
 
-function section([heading, rows]) {
+function section([heading, rows, advice]) {
   const item = ([path, note]) =>
     element("li", "", element("code", "", path), element("small", "", note));
   const more =
     rows.length > MOST_LISTED && element("li", "", `and ${whole(rows.length - MOST_LISTED)} more`);
   const list = element("ul", "report", ...rows.slice(0, MOST_LISTED).map(item), more);
-  return [element("h3", "", heading), list];
+  return [element("h3", "", heading), advice && element("p", "note", advice), list];
 }

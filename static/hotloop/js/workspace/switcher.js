@@ -4,9 +4,12 @@ import { call, given } from "../server/http.js";
 import { askName, confirmDeletion } from "../ui/dialogs.js";
 import { button, byId, element, icon, setText } from "../ui/dom.js";
 import { count, moment } from "../ui/format.js";
+import { oneAtATime } from "../ui/once.js";
 import { forget, namesUnder, recall, remember } from "../ui/storage.js";
 import { reporting, toast } from "../ui/toasts.js";
 import { Workspace } from "./workspace.js";
+
+const LEAVING_MS = 5000;
 
 const addressOf = (id) => `/?workspace=${id}`;
 
@@ -31,7 +34,11 @@ async function describe(id) {
   );
 }
 
-export const goTo = (id) => location.assign(addressOf(id));
+/** Resolves only if this page stays, so that what made a workspace is busy until it has gone. */
+export function goTo(id) {
+  location.assign(addressOf(id));
+  return new Promise((resolve) => setTimeout(resolve, LEAVING_MS));
+}
 
 export function setUpSwitcher(workspace) {
   const showName = () => {
@@ -87,8 +94,8 @@ export function setUpSwitcher(workspace) {
     const use = async (name) => goTo((await call("POST", "", { name })).id);
     askName({ title: "New workspace", label: "Name", value: "Untitled", action: "Create", use });
   };
+  const openExample = oneAtATime(async (example) => goTo((await call("POST", "", { example })).id));
   for (const card of document.querySelectorAll("[data-example]")) {
-    const { example } = card.dataset;
-    card.onclick = reporting(async () => goTo((await call("POST", "", { example })).id));
+    card.onclick = reporting(() => openExample(card.dataset.example));
   }
 }

@@ -18,19 +18,29 @@ export class Tree {
   #rows = new Map();
   #toggled = new Set();
   #startOpen;
+  #files; // the workspace's, as they were when the rows were made
+  #frontId = null;
 
   constructor(workspace, editor) {
     this.#workspace = workspace;
     this.#editor = editor;
     this.#startOpen = workspace.files.size <= OPEN_UP_TO_FILES;
     workspace.on("files", () => this.#index());
-    editor.on("open", () => editor.file && this.#reveal(editor.file.path));
+    editor.on("open", () => {
+      const { file } = editor;
+      if (file && file.id !== this.#frontId) this.#reveal(file.path);
+      this.#frontId = file?.id;
+    });
     this.#list.addEventListener("click", ({ target }) => {
       const path = target.closest("[role=treeitem]")?.title;
       if (path) this.#activate(path);
     });
     this.#list.addEventListener("keydown", (event) => this.#steer(event));
     this.#index();
+  }
+
+  focus() {
+    this.#select(this.selected, true);
   }
 
   #isOpen(folder) {
@@ -49,11 +59,26 @@ export class Tree {
       paths.sort((a, b) => isFolder(b) - isFolder(a) || byName(a, b));
     }
     this.#children = children;
+    const moved = this.#movedSelection();
+    this.#files = this.#workspace.files;
     this.#draw();
+    if (moved) this.#reveal(moved);
+  }
+
+  /** The new path of the selected file or folder, if it has just been renamed. */
+  #movedSelection() {
+    const { selected } = this;
+    if (!selected || this.#children.has(selected) || this.#workspace.fileAt(selected)) return null;
+    const isInside = ({ path }) =>
+      isFolder(selected) ? path.startsWith(selected) : path === selected;
+    const old = [...this.#files.values()].find(isInside);
+    const path = this.#workspace.files.get(old?.id)?.path;
+    return path?.slice(0, path.length - (old.path.length - selected.length));
   }
 
   #draw() {
     const hadFocus = this.#list.contains(document.activeElement);
+    const place = [...this.#rows.keys()].indexOf(this.selected);
     const rows = new Map();
     const walk = (folder, level) => {
       for (const path of this.#children.get(folder)) {
@@ -74,7 +99,8 @@ export class Tree {
     }
     this.#rows = rows;
     this.#list.classList.toggle("long", rows.size > LONG_ROWS);
-    this.#select(rows.has(this.selected) ? this.selected : rows.keys().next().value, hadFocus);
+    const nearest = () => [...rows.keys()][Math.max(0, Math.min(place, rows.size - 1))];
+    this.#select(rows.has(this.selected) ? this.selected : nearest(), hadFocus);
   }
 
   #select(path = null, focus = false) {
@@ -94,7 +120,7 @@ export class Tree {
       this.#draw();
     }
     if (path === this.selected || !this.#rows.has(path)) return;
-    this.#select(path);
+    this.#select(path, this.#list.contains(document.activeElement));
     this.#rows.get(path).scrollIntoView({ block: "nearest" });
   }
 

@@ -2,14 +2,17 @@
 
 import { Refusal, call } from "../server/http.js";
 import { Emitter } from "../ui/emitter.js";
+import { oneAtATime } from "../ui/once.js";
 import { reporting, toast } from "../ui/toasts.js";
 import { Buffer } from "./buffer.js";
 import { Drafts } from "./drafts.js";
 
 const POLL_MS = 3000; // for other browsers: the tabs of this one tell each other at once
+const POLL_TIMEOUT_MS = 15_000; // a browser has few connections, and saves need one
 
 /**
  * Emits "files" when the list or the name changes, and "state" when a buffer's state does.
+ * It emits "revision" at any change, and "returned" with a file that got unsaved text back.
  * Each time that the server is asked for it, it emits "found", with whether it was.
  */
 export class Workspace extends Emitter {
@@ -20,6 +23,7 @@ export class Workspace extends Emitter {
   #loading = new Map();
   #revision = -1;
   #drafts;
+  #hasWaitingDrafts = false;
   #otherTabs;
 
   constructor(description) {
@@ -30,7 +34,8 @@ export class Workspace extends Emitter {
     this.#take(description);
     this.#otherTabs = new BroadcastChannel(this.id);
     this.#otherTabs.onmessage = () => this.refresh();
-    setInterval(() => document.hidden || this.refresh(), POLL_MS);
+    const poll = oneAtATime(() => this.refresh());
+    setInterval(() => document.hidden || poll(), POLL_MS);
     const keepDrafts = () => this.buffers.filter((buffer) => !buffer.keepDraft()).length === 0;
     addEventListener("beforeunload", (event) => keepDrafts() || event.preventDefault());
     addEventListener("pagehide", keepDrafts);
@@ -66,11 +71,15 @@ export class Workspace extends Emitter {
   /** Resolves once the server has all that was typed, and is refused if it can't. */
   async flush() {
     await Promise.all(this.buffers.filter((one) => one.state !== "saved").map((one) => one.sync()));
-    const stuck = this.buffers.find(({ state }) => state !== "saved" && state !== "saving");
-    if (!stuck) return;
-    const choose = "Choose between your version and the other tab's.";
-    const why = stuck.state === "conflict" ? choose : stuck.refusal.message;
-    throw new Refusal(stuck.state, `${stuck.file.path} is not saved. ${why}`);
+    this.buffers.forEach(requireSaved);
+  }
+
+  /** The buffer of a file, once it and the server have the same text. Refused if they can't. */
+  async currentBuffer(file) {
+    const buffer = await this.buffer(file);
+    await buffer.catchUp();
+    requireSaved(buffer);
+    return buffer;
   }
 
   async create(path, text = "") {
@@ -97,37 +106,54 @@ export class Workspace extends Emitter {
   /** Takes the server's answer to a change that this page made. */
   changedTo(description) {
     this.#take(description);
+    this.tellOtherTabs();
+  }
+
+  tellOtherTabs() {
     this.#otherTabs.postMessage("changed");
   }
 
   async refresh() {
     try {
-      const description = await call("GET", this.route(`?revision=${this.#revision}`));
+      const route = this.route(`?revision=${this.#revision}`);
+      const description = await call("GET", route, undefined, { timeoutMs: POLL_TIMEOUT_MS });
       if (description.files) this.#take(description);
       this.emit("found", true);
       for (const buffer of this.buffers) if (buffer.isShutOut) buffer.sync();
+      if (this.#hasWaitingDrafts) this.recoverDrafts();
     } catch (error) {
       if (error.name !== "Refusal") throw error;
       if (error.code === "no_such_workspace") this.emit("found", false);
     }
   }
 
-  /** Takes up what earlier pages typed and could not save. Returns the files that this changed. */
-  async recoverDrafts() {
-    const recovered = [];
-    await this.#drafts.recover(async (draft) => {
-      const file = this.files.get(draft.id);
-      recovered.push(file ?? (await this.#bringBack(draft.path, draft.text)));
-      return !file || (await this.buffer(file)).recover(draft);
+  /** Takes up what earlier pages typed and could not save. What has to wait is taken up later. */
+  recoverDrafts = oneAtATime(() => {
+    this.#hasWaitingDrafts = false;
+    return this.#drafts.recover(async (draft) => {
+      const isTaken = await reporting(() => this.#recover(draft))();
+      this.#hasWaitingDrafts ||= !isTaken;
+      return isTaken;
     });
-    return recovered;
+  });
+
+  async #recover(draft) {
+    if (!this.files.has(draft.id)) await this.refresh(); // it may be newer than this list
+    let file = this.files.get(draft.id);
+    if (file && !(await (await this.buffer(file)).recover(draft))) return false;
+    if (!file) {
+      file = await this.#makeAgain(draft.path, () => draft.text);
+      toast(`${draft.path} was deleted before its changes were saved. They are in ${file.path}.`);
+    }
+    this.emit("returned", file);
+    return true;
   }
 
   async #load(file) {
     const route = this.route(`files/${file.id}`);
     const buffer = new Buffer(file, await call("GET", route), route, this.#drafts);
     buffer.on("state", () => this.emit("state"));
-    buffer.on("saved", () => this.#otherTabs.postMessage("changed"));
+    buffer.on("saved", () => this.tellOtherTabs());
     buffer.on(
       "orphaned",
       reporting(() => this.#orphaned(buffer)),
@@ -153,13 +179,19 @@ export class Workspace extends Emitter {
       else buffer.emit("orphaned");
     }
     if (!isSame) this.emit("files");
+    this.emit("revision");
   }
 
   async #orphaned(buffer) {
     if (!this.#buffers.delete(buffer.file.id)) return;
     if (buffer.isDirty) {
       buffer.keepDraft();
-      this.emit("returned", await this.#bringBack(buffer.file.path, buffer.text));
+      const { path } = buffer.file;
+      const file = await this.#makeAgain(path, () => buffer.text);
+      toast(
+        `${path} was deleted in another tab while you typed in it. Your text is in ${file.path}.`,
+      );
+      this.emit("returned", file);
     }
     this.#close(buffer);
   }
@@ -170,12 +202,17 @@ export class Workspace extends Emitter {
     this.emit("state");
   }
 
-  async #bringBack(path, text) {
+  /** Makes a deleted file again. Its text is read last, when its tab has closed and typing ended. */
+  async #makeAgain(path, readText) {
     await this.refresh();
     let free = path;
     while (this.fileAt(free)) free = free.replace(/(\.[^./]*)?$/, "_recovered$1");
-    const file = await this.create(free, text);
-    toast(`${path} was deleted in another tab while you typed in it. Your text is in ${free}.`);
-    return file;
+    return this.create(free, readText());
   }
+}
+
+function requireSaved({ state, file, refusal }) {
+  if (state === "saved" || state === "saving") return;
+  const why = state === "conflict" ? "Choose between its two versions first." : refusal.message;
+  throw new Refusal(state, `${file.path} is not saved. ${why}`);
 }
