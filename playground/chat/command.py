@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agent import AgentError, Result
+from agent import AgentError, Event, Result
 from playground.chat.change import Change
 from playground.chat.conversation import COMMANDS, Conversation
 from playground.chat.folder import Folder
@@ -79,6 +79,9 @@ class Terminal(Progress):
                 yield
             finally:
                 self._is_working = False
+
+    def show(self, event: Event) -> None:
+        super().show(wording.as_draft(event))
 
     def report(self, result: Result) -> None:
         """The words follow the diff, where a long one doesn't push them out of sight."""

@@ -57,7 +57,7 @@ class ModelHost:
         self._supervisor: Supervisor | None = None
         self._started = ExitStack()
         self._lines_said = 0
-        self._last_said = ""
+        self._joined = ""  # what the server had at the last run, which is not said again
 
     def begin_run(self, display: Display, cancel: threading.Event) -> None:
         """A server may have stopped since the last run, and a private worker may have died."""
@@ -128,7 +128,9 @@ class ModelHost:
         # The workers with one model share a queue, so any of them may get a request.
         while workers and all(map(self._may_suit, workers)):
             if ready := next((worker for worker in workers if worker.state == "ready"), None):
-                self._say(f"Using the running server's {ready.model}, on {ready.device}.")
+                if (joined := f"{ready.model}, on {ready.device}") != self._joined:
+                    self._joined = joined
+                    self._say(f"Using the running server's {joined}.")
                 self._served_as = ready.model if self._model else ""
                 return client
             self._stop_if_cancelled()
@@ -150,6 +152,7 @@ class ModelHost:
 
     def _start_worker(self) -> Client:
         self._say(f"Starting a worker for {self._model or 'the default model'}.")
+        self._joined = ""
         redis = self._redis_program()
         scratch = self._started.enter_context(tempfile.TemporaryDirectory(prefix="hotloop-fix-"))
         folder = DataFolder(Path(scratch))
@@ -193,9 +196,7 @@ class ModelHost:
             raise LoadingCancelledError
 
     def _say(self, sentence: str) -> None:
-        if sentence != self._last_said:  # as at each run on one server
-            self._last_said = sentence
-            self._display.note("model", sentence)
+        self._display.note("model", sentence)
 
 
 def _workers(client: Client) -> list[WorkerInfo]:

@@ -1,6 +1,8 @@
 """A run's figures and its trustworthiness, in words for a terminal or an editor."""
 
-from agent import Result
+from dataclasses import replace
+
+from agent import Event, Result, Step
 
 _TRUST = {
     "tests": "Tested: a test of yours failed before this change, and passes now.",
@@ -15,6 +17,13 @@ def trust(result: Result) -> str:
     if result.brings_change:
         return _TRUST[result.evidence or "review"]
     return "Not finished: this is only the best try, and can't be written." if result.diff else ""
+
+
+def as_draft(event: Event) -> Event:
+    """Marks an edit to the agent's copy, so that it isn't taken for a write to the user's file."""
+    if isinstance(event, Step) and event.phase == "edit":
+        return replace(event, summary=f"[draft] {event.summary}")
+    return event
 
 
 def totals(result: Result) -> str:

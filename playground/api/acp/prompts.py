@@ -6,6 +6,8 @@ from urllib.parse import unquote, urlparse
 
 from acp import schema
 
+from playground.chat.conversation import COMMANDS
+
 Block = (
     schema.TextContentBlock
     | schema.ImageContentBlock
@@ -18,6 +20,9 @@ _LINES = re.compile(r"L(\d+)(?:[:-]L?(\d+))?")
 
 def words_of(blocks: list[Block], folder: Path) -> str:
     """A file becomes its path, which the agent reads for itself. Raises `ValueError` for media."""
+    texts = [block.text.strip() for block in blocks if isinstance(block, schema.TextContentBlock)]
+    if texts and texts[-1] in (f"/{name}" for name in COMMANDS):
+        return texts[-1]  # an editor may send a cancelled message again, in front of the next
     words, after_text = "", False
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):

@@ -31,6 +31,7 @@ class Updates:
         self._call = ""  # the id of the unfinished one
         self._reply: Reply | None = None
         self._refreshed = 0.0
+        self._loading_seconds = 0.0
         self._plan: dict[str, bool] = {}  # whether each step is done
 
     @contextmanager
@@ -48,11 +49,15 @@ class Updates:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
+        """The model loads inside a step, whose own time is shown without that."""
         self._tool_call("in_progress", title="Finding the model", kind="other")
+        began = time.monotonic()
         yield
+        self._loading_seconds = time.monotonic() - began
         self._finish("completed")
 
     def show(self, event: Event) -> None:
+        event = wording.as_draft(event)
         if isinstance(event, Step):
             self._show_step(event)
         else:
@@ -88,6 +93,8 @@ class Updates:
             "content": content,
             "locations": [schema.ToolCallLocation(path=absolute) for absolute in paths.values()],
         }
+        if len(paths) > 1:  # some editors preview only the first
+            self.say(f"This is for {len(paths):,} files: {', '.join(f'`{p}`' for p in paths)}.")
         self._tool_call("pending", **call)
         return self._editor.permits(schema.ToolCallUpdate(tool_call_id=self._call, **call))
 
@@ -119,10 +126,9 @@ class Updates:
 
     def _show_step(self, step: Step) -> None:
         title, _, more = step.summary.partition("\n")
-        if step.phase == "edit":
-            title = f"Draft: {title}"
+        seconds, self._loading_seconds = max(0, step.seconds - self._loading_seconds), 0.0
         if step.tokens or step.phase not in QUICK_PHASES:
-            title += f" ({wording.figures(step.tokens, step.tokens_per_second, step.seconds)})"
+            title += f" ({wording.figures(step.tokens, step.tokens_per_second, seconds)})"
         details = "\n".join(filter(None, [more, *step.details]))
         self._tool_call(
             "completed" if step.ok else "failed",

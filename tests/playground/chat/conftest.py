@@ -43,9 +43,8 @@ class Model:
             return says(json.dumps(INTENT | {"kind": self.kind, "must_not_change": ["frozen.py"]}))
         if '"files"' in form:
             return says(json.dumps({"reason": "It is there.", "files": []}))
-        return says(
-            json.dumps({"parts": [{"asked": body["messages"][0]["content"], "done": True}]})
-        )
+        asked = body["messages"][0]["content"].partition("The request:")[2][:40]
+        return says(json.dumps({"parts": [{"asked": asked, "done": True}]}))
 
 
 @pytest.fixture(scope="module")

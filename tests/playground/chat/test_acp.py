@@ -123,9 +123,11 @@ async def test_an_edit_starts_from_unsaved_buffers_and_goes_to_the_editor(editor
     plans = [[(e.content, e.status) for e in update.entries] for update in editor.sent("plan")]
     assert plans[:2] == [[("edit calc.py: Use plus", done)] for done in ("pending", "completed")]
     titles = [update.title or "" for update in editor.sent("tool_call", "tool_call_update")]
-    assert any(title.startswith("Draft: Wrote calc.py. (") and "token" in title for title in titles)
+    assert any(
+        title.startswith("[draft] Wrote calc.py. (") and "token" in title for title in titles
+    )
 
-    await editor.prompt("/undo")
+    await editor.prompt("A message that is sent again", "/undo")
     assert (editor.buffers, len(editor.asked)) == (unsaved, 2)
 
 
@@ -138,6 +140,7 @@ async def test_a_refusal_writes_nothing(editor, model, tmp_path):
     assert await editor.prompt("Raise LOW") == "end_turn"
     assert (editor.buffers, editor.saved) == ({}, RATES)
     assert editor.asked[0].content[-1].content.text == "Deletes notes.txt."
+    assert "2 files: `notes.txt`, `rates.py`." in editor.said
     assert editor.statuses[editor.asked[0].tool_call_id] == "failed"
 
     editor.choose = lambda: asyncio.sleep(0, "allow_once")

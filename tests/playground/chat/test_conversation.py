@@ -55,7 +55,11 @@ def options(*flags):
 @pytest.fixture(scope="module")
 def agent(served_model, tmp_path_factory):
     config = Config.from_environment(str(tmp_path_factory.mktemp("data")))
-    with LocalAgent(config, options(*served_model.flags)) as agent:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        LocalAgent(config, options(*served_model.flags)) as agent,
+    ):
+        patch.setattr(local_agent, "self_test", lambda: None)  # the commands' own tests run it
         yield agent
 
 
@@ -97,8 +101,7 @@ def test_a_follow_up_sees_the_users_edits_and_no_stale_diff(user, model, rates):
     assert "rates.py has been edited in the same place" in user.says("/undo")
     assert rates.read_text() == "LOW = 7\n"
     user.says("/new")
-    user.says("And now?")
-    assert "Earlier" not in model.opening
+    assert user.says("/undo") == "There is no turn to go back from."
 
 
 def test_edits_made_meanwhile_survive_the_change_and_going_back(user, model, rates):

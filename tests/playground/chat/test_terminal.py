@@ -84,7 +84,7 @@ def test_stopping_declining_accepting_and_going_back(model, tmp_path):
         assert model.opening.endswith("Only in @rates.py")
         assert "-LOW = 1" in shown
         assert "Only reviewed: no test shows" in shown
-        assert re.search(r"Wrote rates.py. \(\d+ tokens", shown)
+        assert re.search(r"\[draft\] Wrote rates.py. \(\d+ tokens", shown)
         screen.answer("n\r")
         screen.until("Nothing was written")
         assert rates.read_text() == RATES
@@ -116,10 +116,12 @@ def test_a_running_servers_model_fixes_a_test(stack, tmp_path):
         assert screen.process.wait(PATIENCE) == 0
 
 
-def test_a_bad_folder_ends_it_at_once(tmp_path):
-    with chat(tmp_path / "absent") as screen:
-        screen.until("absent doesn't exist.")
-        assert screen.process.wait(PATIENCE) == 1
+def test_a_bad_folder_ends_it_at_once(tmp_path, monkeypatch, capsys):
+    for stream in ("stdin", "stdout"):
+        monkeypatch.setattr(f"sys.{stream}.isatty", lambda: True)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    assert main(["chat", str(tmp_path / "absent")]) == 1
+    assert capsys.readouterr().err.endswith("absent doesn't exist.\n")
 
 
 def test_it_needs_a_terminal_and_checks_the_flags_of_fix(capsys):
