@@ -40,6 +40,7 @@ INSTRUCTION_CHARACTERS = 400  # that the model may write in a step of a plan or 
 ACCOUNT_CHARACTERS = 1000  # and in its account of a change
 SEARCH_HITS = 40
 TURNS_SHOWN = 8
+EARLIER_TASK_CHARACTERS = 1500  # of each, so that one long paste can't fill the context
 CALLS_SUMMARISED = 30
 
 # How much the model rewrites at once, in lines.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from agent import limits
 from agent.errors import EndOfRun
 from agent.events import Evidence, Result, Status
-from agent.tools.own_test import passes_own_test
+from agent.tools.own_test import run_own_test
 from agent.tools.work import Work
 from agent.workspace.version import is_test
 
@@ -55,27 +55,23 @@ def success(work: Work, parts: int = 1) -> EndOfRun:
     said = "They did before too, so they only show that nothing broke."
     if proof and parts == 1:
         evidence, said = "tests", ""
-    elif with_test := passes_own_test(work, trial):
-        trial, evidence = with_test, "own_test"
+    elif (own := run_own_test(work, trial)) and own.passes:
+        trial, evidence = own.trial, "own_test"
         said = "A test that the agent wrote failed before the change, and passes now."
         work.change(trial.version)
-    elif work.own_test:
-        said = (
-            "A test that the agent wrote for the task fails, and was left out: either may be wrong."
-        )
     elif trial.outcome.passed != work.first.outcome.passed:
         said = "They don't show that all of the task is done."
 
     after, caveats = trial.outcome, _caveats(work)
+    doubt = "" if evidence == "tests" else _doubt(work, evidence, mended, parts or len(proof))
     status: Status = "unverified"
     if after.still_aside:
         message = f"This is unverified: it breaks no test, but not all pass ({after})."
-        said = said if work.own_test else ""
+        said = doubt or (said if work.own_test else "")
     elif not after.passed:
         return EndOfRun(status, "There are no tests, so this is unverified.", evidence)
-    elif evidence == "review" and (work.own_test or not (parts or proof)):
-        message = f"This is unverified, though the tests pass ({after})."
-        said = said if work.own_test else "The model couldn't compare the change with the task."
+    elif doubt:
+        message, said = f"This is unverified, though the tests pass ({after}).", doubt
     else:
         status, message = "passed", f"{_subject(work)} pass ({after})."
     return EndOfRun(status, " ".join(filter(None, [message, said, *caveats])), evidence)
@@ -100,6 +96,21 @@ def result(work: Work, end: EndOfRun) -> Result:
     tested = f" ({work.best.outcome})" if work.best else ""
     note = f" Nothing was changed. The diff is the best try{tested}." if diff else ""
     return Result(end.status, f"{end}{note}", diff)
+
+
+def _doubt(work: Work, evidence: Evidence, mended: list[str], checked: int) -> str:
+    """Returns why passing tests aren't enough. `checked` counts the parts that were looked at."""
+    if work.lacks_removal(work.version):
+        return "The task asks for something to be removed, and the change only adds."
+    if evidence == "own_test":
+        return ""
+    if work.own_test:
+        return (
+            "A test that the agent wrote for the task fails, and was left out: either may be wrong."
+        )
+    if work.task.kind == "bug" and not mended:
+        return "No test showed the bug, so none shows that it is gone."
+    return "" if checked else "The model couldn't compare the change with the task."
 
 
 def _subject(work: Work) -> str:

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle, islice, starmap
 
 from agent import limits
-from agent.checks.outcome import Trial
+from agent.checks.outcome import Outcome, Trial
 from agent.edits.rewriter import Form, Rewriter
 from agent.errors import AgentError, RejectedReply, Unchanged
+from agent.task import Task
 from agent.tools import showing
-from agent.tools.own_test import passes_own_test
+from agent.tools.own_test import run_own_test
 from agent.tools.work import Work
 from agent.workspace.relevance import referred_code
 from agent.workspace.version import Version, is_test
@@ -84,10 +85,14 @@ class _Tries:
             trial = work.test(version)
             harm = work.harm(trial.outcome)
             unmended = len(set(work.concerned) - {*trial.outcome.mends(work.first.outcome)})
-            if work.own_test and not harm:
-                unmended += not passes_own_test(work, trial)
-            ranked.append((len(harm), unmended, trial))
             self._failure = f"It made this fail: {harm[0]}" if harm else ""
+            self._note_crash(trial.outcome)
+            if not harm and work.lacks_removal(version):
+                unmended, self._failure = unmended + 1, "It only added, and removed nothing."
+            if not harm and (own := run_own_test(work, trial)) and not own.passes:
+                unmended += 1
+                self._note_crash(own.trial.outcome)
+            ranked.append((len(harm), unmended, trial))
             if not harm and not unmended:
                 break
         if ranked:
@@ -97,6 +102,17 @@ class _Tries:
         if self._failure:
             raise AgentError(f"{self._path} could not be edited. {self._failure}")
         return None
+
+    def _note_crash(self, outcome: Outcome) -> None:
+        """An error that the file itself raised isn't the test's fault. The next try is shown it,
+        with the definitions that it names, which the model may have guessed at.
+        """
+        crashes = (f for f in outcome.failures if f.frames and f.frames[-1].path == self._path)
+        if crash := next(crashes, None):
+            error = crash.message.partition("\n")[0][: limits.FAILURE_CHARACTERS]
+            named = referred_code(self._work.version, Task(error.replace("'", "`")), but=self._path)
+            said = self._failure or f"It raised {error}"
+            self._failure = "\n".join([said, *starmap(showing.file, named.items())])
 
     def _versions(self) -> Iterator[Version]:
         work, path = self._work, self._path

@@ -4,6 +4,8 @@ The model's test is as fallible as its change. So the first try never sees it, n
 a feature. It is left out, with a word to the user, if the change doesn't pass it.
 """
 
+from dataclasses import dataclass
+
 from agent.checks.outcome import Trial
 from agent.edits.rewriter import Rewriter
 from agent.errors import RejectedReply
@@ -17,6 +19,12 @@ INSTRUCTION = (
     "Add one short test, in the style of the others, that fails today and passes once the task "
     "is done. Don't do the task itself."
 )
+
+
+@dataclass(frozen=True)
+class OwnVerdict:
+    trial: Trial  # of the change, with the agent's test in it
+    passes: bool
 
 
 def write_own_test(work: Work) -> None:
@@ -48,8 +56,8 @@ def write_own_test(work: Work) -> None:
     work.journal.step("test", f"That test {verdict}.", outcome.listed(), ok=bool(outcome.failures))
 
 
-def passes_own_test(work: Work, trial: Trial) -> Trial | None:
-    """Returns the trial's version with the agent's test in it, if that test passes there."""
+def run_own_test(work: Work, trial: Trial) -> OwnVerdict | None:
+    """Runs the agent's test on the trial's version. Returns None if there is no such test."""
     if not (work.own_test and (version := work.own_test.added_to(trial.version))):
         return None
     tested = work.judge.suite(version, work.first)
@@ -57,7 +65,7 @@ def passes_own_test(work: Work, trial: Trial) -> Trial | None:
     passes = ran and not work.harm(tested.outcome)
     summary = f"The agent's own test {'passes' if passes else 'fails'}."
     work.journal.step("test", summary, tested.outcome.listed(), ok=passes)
-    return tested if passes else None
+    return OwnVerdict(tested, passes)
 
 
 def test_file_for(work: Work, subject: str) -> str | None:

@@ -1,5 +1,6 @@
 """The state of one run, which its tools share."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -139,6 +140,15 @@ class Work:
             lost = set()
         lines = [*failing.values(), *(f"{test} no longer runs" for test in sorted(lost))]
         return [line[: limits.FAILURE_CHARACTERS] for line in lines]
+
+    def lacks_removal(self, version: Version) -> bool:
+        """Returns whether the task asks to take something out, and every old line remains."""
+        old = self.project.version
+        lost = (
+            Counter(old.text(path).splitlines()) - Counter(version.text(path).splitlines())
+            for path in version.edited
+        )
+        return self.task.may_remove and not version.deleted and not any(lost)
 
     def _problem(self, version: Version, renamed_tests: dict[str, str]) -> str | None:
         for path in version.differences(self.version):
