@@ -88,26 +88,29 @@ def read_task(
 ) -> Task:
     """Returns the task with its policy. What the user forbade in an earlier turn still holds."""
     policy = Policy(permissions.edit_tests, permissions.may_delete, permissions.protected)
-    if not text:
+    if not text and not any(turn.task for turn in earlier):
         return Task(policy=policy)
     said = "\n".join([*(turn.task for turn in earlier), text])
     messages = [Message("system", prompts.render("intent"))]
     for words, answer in _EXAMPLES.items():
         messages += [Message("user", words), Message("assistant", answer)]
-    request = prompts.render("follow_up", earlier=[turn.task for turn in earlier], task=text)
+    now = text or "Make the tests pass."
+    request = prompts.render("follow_up", earlier=[turn.task for turn in earlier], task=now)
     intent = model.ask_json([*messages, Message("user", request)], Intent, "what the task asks")
 
     # The model's reading counts only where the user's words bear it out.
     forbidden = [name for name in intent.must_not_change if name.strip(" ./*") and name in said]
     protected = [f"/{path}" for path in Task(" ".join(forbidden)).named_files(version)]
     protected += [name for name in forbidden if _is_folder(name, version)]
+    policy = replace(policy, protected=(*policy.protected, *protected))
+    if not text:
+        return Task(policy=policy)
     mentions_tests = "test" in text.lower()
     kind: Kind = "chore" if intent.kind == "new_tests" else intent.kind
     kind = "bug" if kind == "failing_tests" and not _OF_TESTS.search(text) else kind
     policy = replace(
         policy,
         edit_tests=policy.edit_tests or (intent.changes_old_tests and mentions_tests),
-        protected=(*policy.protected, *protected),
         read_only=kind == "question",
     )
     details = [f"{pattern.removeprefix('/')} must not change" for pattern in policy.protected]

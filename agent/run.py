@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NoReturn
 
+from agent import limits
 from agent.budget import Budget, Ledger
 from agent.checks import endings
 from agent.checks.judge import Judge
@@ -20,6 +21,7 @@ from agent.policy import Permissions
 from agent.sandbox import SandboxError
 from agent.task import check_length
 from agent.tools.repair.search import search
+from agent.tools.showing import clip
 from agent.tools.work import Work
 from agent.workspace.project import Project
 
@@ -46,6 +48,7 @@ def run_agent(
     It raises `AgentError` for input that can't be used. Every other ending is a `Result`.
     """
     check_length(task := task.strip())
+    earlier = [replace(t, task=clip(t.task, limits.EARLIER_TASK_CHARACTERS)) for t in earlier]
     ledger = Ledger(budget, cancel or threading.Event())
     journal = Journal(emit, ledger)
     model = Model(client, ledger, journal, owner, seed)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol
 
 from agent import AgentError, Project, Result, Turn
@@ -111,7 +112,7 @@ class Conversation:
 
     def _command(self, name: str, rest: str | None, cancel: threading.Event) -> None:
         actions: dict[str, Callable[[threading.Event], None]] = {
-            "fix": self._fix,
+            "fix": partial(self._turn, ""),
             "undo": self._undo,
             "apply": self._apply,
             "new": self._forget,
@@ -122,11 +123,6 @@ class Conversation:
         if rest:
             raise AgentError(f"/{name} takes nothing after it.")
         actions[name](cancel)
-
-    def _fix(self, cancel: threading.Event) -> None:
-        """A run without a task reads no words, so it would miss what earlier turns forbade."""
-        has_words = any(exchange.task for exchange in self._exchanges)
-        self._turn("Make the tests pass." if has_words else "", cancel)
 
     def _turn(self, task: str, cancel: threading.Event) -> None:
         with self._front.working(), self._agent.reserved(self._front, cancel) as is_ours:

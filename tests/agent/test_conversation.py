@@ -239,6 +239,39 @@ def test_an_own_test_that_never_passes_is_left_out_and_mentioned():
     assert (result.status, "fails, and was left out" in result.message) == ("unverified", True)
 
 
+@pytest.mark.parametrize("tests", [TESTS, TESTS.replace("gross(0, 0)", "net(0, 0)")])
+def test_a_crash_under_any_test_is_shown_to_the_next_try_with_what_it_names(tests):
+    caps = "class Cap:\n    most = 100\n\n\nCAP = Cap()\n"
+    files = {
+        "test_prices.py": tests,
+        "caps.py": caps,
+        "prices.py": f"from caps import CAP\n\n{MENDED}",
+    }
+    tries = [f"from caps import CAP\n\n{CAPPED}".replace("100", x) for x in ("CAP.top", "CAP.most")]
+    done = talk(files, "Limit totals", *EDIT, edits=[CAP_TEST, *tries], intent={"kind": "feature"})
+    second = done.model.rewrites[-1].instruction
+    assert "has no attribute 'top'" in second
+    assert "most = 100" in second
+    assert (done.result.status, done.result.evidence) == ("passed", "own_test")
+
+
+def test_a_fix_for_a_bug_that_no_test_showed_is_unverified():
+    edits = [CAP_TEST.replace("== 100", "> 0"), CAPPED]
+    result = talk(GREEN, "Totals go over 100", *EDIT, edits=edits, intent={"kind": "bug"}).result
+    assert (result.status, result.changes) == ("unverified", {"prices.py": CAPPED})
+    assert "No test showed the bug" in result.message
+
+
+@pytest.mark.parametrize(("second", "status"), [("b\n", "passed"), ("a\nb\nc\n", "unverified")])
+def test_a_change_that_only_adds_is_tried_again_if_the_task_removes(second, status):
+    files, calls = {**GREEN, "needs.txt": "a\n"}, (plan("needs.txt"), edit("needs.txt"))
+    intent, edits = {"removes_code": True}, ["a\nb\n", second]
+    done = talk(files, "Swap a for b in needs.txt", *calls, edits=edits, intent=intent)
+    assert "removed nothing" in done.model.rewrites[1].instruction
+    assert done.result.status == status
+    assert ("only adds" in done.result.message) == (status == "unverified")
+
+
 def test_later_tries_at_a_bug_get_its_test_in_place_of_the_diagnosis():
     calls = plan("prices.py"), edit("prices.py", "Blame RATE")
     edits = [CAP_TEST, NOTED, CAPPED]
@@ -374,6 +407,22 @@ def test_a_follow_up_sees_the_earlier_turn_and_keeps_its_prohibitions():
     done = talk(PLAIN, "No, keep the old name", edit("README.md"), earlier=earlier, intent=intent)
     assert "+def subtotal" in done.model.turns[0].messages[1].content
     assert "README.md is protected" in told(done)
+
+
+def test_a_follow_up_without_a_task_keeps_the_prohibitions_too():
+    earlier = [Turn("Tidy up, but leave prices.py alone", "passed", "Fine.")]
+    done = talk(
+        FILES, "", edits=[RIGHT], earlier=earlier, intent={"must_not_change": ["prices.py"]}
+    )
+    assert (done.result.status, done.result.diff) == ("failed", "")
+
+
+def test_a_long_paste_in_an_earlier_turn_is_shown_by_its_ends():
+    earlier = [Turn(f"Start {'log line ' * 2000} finish", "answered", "Fine.")]
+    done = talk(PLAIN, "Comment on RATE", *EDIT, edits=[NOTED], earlier=earlier)
+    prompts = [str(request.prompt) for request in done.model.requests]
+    assert 0 < max(prompt.count("log line") for prompt in prompts) < 200
+    assert "finish" in prompts[0]
 
 
 def test_a_long_file_is_read_by_the_page_and_edited_by_the_function():

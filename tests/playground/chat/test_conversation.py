@@ -144,13 +144,14 @@ def test_going_back_restores_bytes_modes_and_places(user, model, tmp_path):
     assert snapshot() == before
 
 
-def test_what_an_earlier_turn_forbade_holds_for_fix(user, model):
+def test_what_an_earlier_turn_forbade_holds_for_fix(user, model, tmp_path):
+    (tmp_path / "test_frozen.py").write_text("import frozen\ndef test_it(): assert frozen.B\n")
     model.kind = "question"
     user.says("Never touch frozen.py. What is it for?")
-    model.kind = "chore"
-    model.replaces("frozen.py", "1", "2")
+    results = []
+    user.report = results.append
     assert "Change" not in user.says("/fix")
-    assert "frozen.py is protected" in str(model.server.bodies[-1])
+    assert "no code that may be edited" in results[0].message
 
 
 @pytest.mark.parametrize(
