@@ -12,7 +12,7 @@ def browser():
         yield started
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def arriving(browser):
     """Fails its test on a script error, a policy violation or a request to another host."""
 

@@ -1,7 +1,9 @@
-// Two buffers of one file, with a server in memory whose answers come late or never, as a seed says.
+// Two buffers of one file and an agent, with a server in memory whose answers come late or never.
 // Every edit adds a word of its own. Resolves to a line for each seed in which a word went wrongly.
 async (seeds) => {
   const { Buffer } = await import("/static/hotloop/js/workspace/buffer.js");
+  const { merge } = await import("/static/hotloop/js/diff/hunks.js");
+  const { rewrite } = await import("/static/hotloop/js/editor/rewrite.js");
   const wordsOf = (text) => new Set(`${text}`.match(/w\d+w/g));
   const without = (words, ...sets) => [...words].filter((one) => !sets.some((s) => s.has(one)));
   const realFetch = fetch;
@@ -53,15 +55,29 @@ async (seeds) => {
       for (const one of without(after, before)) (own.add(one), written.add(one));
     }
 
-    function choose({ buffer, own }) {
-      if (!buffer.theirs) return;
+    /** Picks a side for a merge's collisions, and gives up the other side's words there. */
+    function decide({ collisions }, own) {
       const choice = ["mine", "theirs", "both"][pick(3)];
-      const { collisions } = buffer.merged();
       const [mine, theirs] = ["mine", "theirs"].map((s) => wordsOf(collisions.map((c) => c[s])));
       const dropped = { mine: without(theirs, mine), theirs: without(mine, theirs), both: [] };
       for (const one of dropped[choice]) givenUp.add(one);
       for (const one of [...mine, ...theirs]) own.add(one);
-      buffer.resolve(choice);
+      return choice;
+    }
+
+    const choose = ({ buffer, own }) =>
+      buffer.theirs && buffer.resolve(decide(buffer.merged(), own));
+
+    let runBase = stored;
+    /** Accepts a run's change, which as in the page needs a buffer that is saved and current. */
+    function accept({ buffer, own }, word) {
+      if (buffer.state !== "saved" || buffer.text !== stored) return;
+      const lines = runBase.split("\n");
+      lines[pick(lines.length)] += (pick(2) ? " " : "\n") + word;
+      const merged = merge(runBase, buffer.text, lines.join("\n"));
+      rewrite(buffer.session, merged.textFor(decide(merged, own)));
+      (written.add(word), own.add(word));
+      runBase = stored;
     }
 
     const sync = ({ buffer }) => (buffer.update({ ...file }), buffer.sync());
@@ -71,7 +87,7 @@ async (seeds) => {
     };
     try {
       for (let n = 0; n < 120; n++) {
-        const actions = [edit, edit, sync, deliver, deliver, deliver, deliver, choose];
+        const actions = [edit, edit, sync, deliver, deliver, deliver, deliver, choose, accept];
         actions[pick(actions.length)](tabs[pick(2)], `w${n}w`);
         await rest();
       }

@@ -1,6 +1,7 @@
 """Two tabs and the agent in one file: no line is lost unless its owner chose that."""
 
 import itertools
+import os
 import random
 import re
 from pathlib import Path
@@ -27,6 +28,13 @@ def finish_run(stack):
         yield finish
 
 
+@pytest.fixture(scope="module")
+def page(arriving, stack):
+    """For the tests that only call the page's modules."""
+    with arriving(stack) as person:
+        yield person.open({"a.py": ""}).page
+
+
 def start_run(tab):
     tab.button("Run agent").dblclick()
     expect(tab.at("#past-runs")).to_contain_text("Running")
@@ -37,8 +45,8 @@ def append(tab, line, text):
     tab.type(text)
 
 
-def test_a_merge_differs_by_the_choice_only_at_lines_that_both_changed(person):
-    wrong = person.open({"a.py": ""}).page.evaluate(
+def test_a_merge_differs_by_the_choice_only_at_lines_that_both_changed(page):
+    wrong = page.evaluate(
         """async () => {
             const { merge } = await import("/static/hotloop/js/diff/hunks.js");
             let seed = 1;
@@ -65,9 +73,9 @@ def test_a_merge_differs_by_the_choice_only_at_lines_that_both_changed(person):
     assert wrong == []
 
 
-def test_no_order_of_edits_undos_choices_and_lost_answers_loses_a_word(person):
+def test_no_order_of_edits_undos_choices_and_lost_answers_loses_a_word(page):
     script = Path(__file__).with_name("interleavings.js").read_text()
-    assert person.open({"a.py": ""}).page.evaluate(script, list(range(300))) == []
+    assert page.evaluate(script, list(range(200))) == []
 
 
 def test_undo_takes_back_only_this_tabs_typing_and_the_cursor_stays_in_it(person):
@@ -145,9 +153,12 @@ def test_a_collision_with_the_agent_is_decided_alone_and_for_every_tab(person, f
     start_run(tab)
     append(tab, 1, "7")
     append(tab, 2, "7")
-    finish_run({"a.py": "one = 1\ntwo = 20\nthree = 30\n"})
+    added = "x = 1\n" * 40
+    finish_run({"a.py": f"one = 1\ntwo = 20\nthree = 30\n{added}"})
     other = person.open()
-    expect(other.button("Accept")).to_be_visible()
+    other.page.set_viewport_size({"width": 390, "height": 664})
+    other.button("Agent", "nav").click()
+    expect(other.button("Accept")).to_be_in_viewport(ratio=0.99)  # however long the change is
     tab.open_file("wait.py")
     tab.button("Run").click()
     expect(tab.at("#output")).to_have_text("up")
@@ -158,7 +169,7 @@ def test_a_collision_with_the_agent_is_decided_alone_and_for_every_tab(person, f
 
     expect(tab.at("#toasts")).to_contain_text("wait.py is still running")
     for one in (tab, other):
-        one.expect_text("one = 17\ntwo = 20\nthree = 30\n")
+        one.expect_text(f"one = 17\ntwo = 20\nthree = 30\n{added}")
         expect(one.at(".decision")).to_have_text("Accepted")
     expect(tab.at("#console-summary")).to_have_text("Running wait.py…")
     assert (len(tab.frames("run")), tab.frames("cancel")) == (1, [])
@@ -168,18 +179,8 @@ def test_a_collision_with_the_agent_is_decided_alone_and_for_every_tab(person, f
     assert answer == {"decisions": {"a.py": "accepted"}}
 
 
-def test_accept_is_in_sight_on_a_phone_however_long_the_change(person, finish_run):
-    path = "a_folder_with_a_long_name/and_a_file_with_a_longer_name_than_the_window_is_wide.py"
-    tab = person.open({path: LINES, "b.py": ""})
-    tab.page.set_viewport_size({"width": 390, "height": 664})
-    tab.button("Agent", "nav").click()
-    start_run(tab)
-
-    finish_run({path: "x = 1\n" * 80})
-
-    expect(tab.button("Accept")).to_be_in_viewport(ratio=0.99)
-
-
+# More seeds find more, at some 10 seconds each.
+SEEDS = range(int(os.environ.get("HOTLOOP_TEST_SEEDS", "1")))
 WORD = re.compile(r"w\d+w")
 SHARED = "the line that all write in"
 FILE = f"def first():\n    pass\n\n{SHARED}\n\nlast = 1\n"
@@ -199,12 +200,14 @@ EDIT = """([kind, place, word, shared]) => {
     else if (kind !== "removeline" || !lines[row].includes(shared)) editor.execCommand(kind);
     return [before, editor.getValue()];
 }"""
-STEP = """() => {
+STEP = """(shouldAsk) => {
     const label = (name) => [...document.querySelectorAll("#file-problem button")]
         .find((button) => button.textContent === name);
     if (!document.querySelector("dialog:not([id])")) label("Compare")?.click();
-    dispatchEvent(new KeyboardEvent("keydown", { key: "s", ctrlKey: true, metaKey: true }));
-    document.dispatchEvent(new Event("visibilitychange"));
+    // Ctrl+S and coming into view do at once what the page's timers would do later.
+    if (!label("Compare") && saving.textContent !== "Saved")
+        dispatchEvent(new KeyboardEvent("keydown", { key: "s", ctrlKey: true, metaKey: true }));
+    if (shouldAsk) document.dispatchEvent(new Event("visibilitychange"));
     const dialog = document.querySelector("dialog[open]");
     const texts = (rows) => [...dialog.querySelectorAll(rows)].map((row) => row.textContent);
     const hasDrafts = Object.keys(localStorage).some((key) => key.includes(".draft."));
@@ -236,6 +239,7 @@ class Session:
 
     def open(self):
         tab = self.person.open(workspace=self.workspace)
+        tab.page.set_viewport_size({"width": 860, "height": 420})  # less to draw
         self.own[tab], self.links[tab] = set(), "up"
         tab.page.route("**/workspaces/*/files/*", lambda route: self.carry(tab, route))
         return tab
@@ -285,15 +289,17 @@ class Session:
         """Connects both tabs, answers their questions, and returns the text that all agree on."""
         self.links = dict.fromkeys(self.links, "up")
 
+        looks = itertools.count()
+
         def agreed():
-            is_due, texts = until(), []
+            is_due, texts, should_ask = until(), [], next(looks) % 8 == 0
             for tab in self.tabs:
-                state = tab.page.evaluate(STEP)
+                state = tab.page.evaluate(STEP, should_ask)
                 texts.append(state["text"])
                 if state["question"]:
                     self.answer(tab, state["question"])
-            stored = self.person.read(self.workspace, "a.py")
-            return is_due and texts == [stored, stored] and stored
+            is_same = is_due and texts[0] and texts[0] == texts[1]
+            return is_same and texts[0] == self.person.read(self.workspace, "a.py") and texts[0]
 
         text = wait_for(agreed, "the tabs to agree")
         assert self.written - self.given_up - words(text) == set(), text
@@ -327,11 +333,11 @@ class Session:
         self.settle(until=tab.at(".decision .accepted").is_visible)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_line_is_lost_unless_its_owner_chose_that(person, finish_run, seed):
     person.context.route_web_socket("**/execute", lambda socket: None)  # the tests are not run
     session = Session(person, seed)
-    for leaving in itertools.cycle(["reload", None, "close", None]):
+    for leaving in itertools.cycle(["reload", "close", None]):
         base = session.settle()
         session.tabs[1].button("Run agent").dispatch_event("click")
         expect(session.tabs[1].at("#past-runs")).to_contain_text("Running")

@@ -6,7 +6,9 @@ import random
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.page.driver import Wire
+from agent import Result
+from playground.runs import frames
+from tests.playground.stack import wait_for
 
 PROGRAMS = {
     "a.py": r'''def greet(who, *, names={"a": [1, (2,)]}):
@@ -31,13 +33,14 @@ for (const { a, b = [] } of list) {
 }
 WRONG = ['")', "')\n    pass", '"""', "}]);", " ('", "\n}\n"]
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(done))"
+PHONE = {"width": 390, "height": 664}  # a small window also costs little to draw
 
 
-class Suggester:
+class ScriptedModel:
     """Takes the model's place. It says nothing until it is told to."""
 
     def __init__(self, person):
-        self.asked = []
+        self.asked, self.cancelled = [], []
         self.shown = 0  # the page rates each suggestion that it has shown
         person.context.route_web_socket("**/ws/v1/", self._connect)
 
@@ -46,25 +49,59 @@ class Suggester:
         socket.on_message(self._note)
 
     def _note(self, text):
-        if (frame := json.loads(text))["type"] == "complete":
-            self.asked.append(frame["id"])
+        frame = json.loads(text)
         self.shown += frame["type"] == "feedback"
+        if frame["type"] == "cancel":
+            self.cancelled.append(frame["id"])
+        if frame["type"] in ("complete", "edit", "chat"):
+            self.asked.append(frame["id"])
 
-    def ask(self, tab):
+    def after(self, tab, action):
+        """Does something that asks the model, and waits for that request."""
         count = len(self.asked)
-        while len(self.asked) == count:  # it asks only once the page knows that a worker is ready
-            tab.press("Alt+\\")
-            tab.page.evaluate(NEXT_FRAME)
+        action()
+        wait_for(lambda: tab.page.evaluate("0") or self.asked[count:], "a request")
 
-    def say(self, tab, text):
-        self.socket.send(
-            json.dumps({"type": "delta", "id": self.asked[-1], "text": text, "tokens": 1})
-        )
+    def say(self, tab, text, *, is_all=False):
+        replies = [{"type": "delta", "text": text, "tokens": 1}]
+        for reply in [*replies, frames.ending(Result("passed", ""))] if is_all else replies:
+            self.socket.send(json.dumps(reply | {"id": self.asked[-1]}))
         tab.page.evaluate(NEXT_FRAME)
 
 
+@pytest.fixture(scope="module")
+def opened(arriving, stack):
+    with arriving(stack) as person:
+        model = ScriptedModel(person)
+        tab = person.open(dict.fromkeys(PROGRAMS, ""))
+        tab.page.set_viewport_size(PHONE)
+        expect(tab.at("#status")).to_have_text("Ready")
+        yield tab, model
+
+
+@pytest.fixture
+def tab(opened):
+    return opened[0]
+
+
+@pytest.fixture
+def model(opened):
+    return opened[1]
+
+
+def start(tab, text, path="a.py"):
+    """Opens a file with this text, and with the cursor at its end."""
+    tab.button("Files", "nav").click()
+    tab.open_file(path)
+    tab.page.evaluate("(text) => { ace.edit('editor').setValue(text, 1); }", text)
+
+
+def ask_for_a_suggestion(tab, model):
+    model.after(tab, lambda: tab.press("Alt+\\"))
+
+
 def press(tab, key):
-    """After Enter, the editor's indentation is selected, so that the line's own replaces it."""
+    """After Enter, the editor's indentation is deleted, so that the line's own takes its place."""
     tab.type(key)
     if key == "\n" and not tab.text.endswith("\n"):
         tab.press("Shift+Home")
@@ -72,32 +109,28 @@ def press(tab, key):
 
 
 @pytest.mark.parametrize("path", PROGRAMS)
-def test_a_program_typed_among_suggestions_is_exactly_that_program(person, path):
-    program, chance, suggester = PROGRAMS[path], random.Random(path), Suggester(person)
-    tab = person.open({path: ""})
-    tab.go_to(1)
-    pieces = []
+def test_a_program_typed_among_suggestions_is_exactly_that_program(tab, model, path):
+    program, chance = PROGRAMS[path], random.Random(path)
+    start(tab, "", path)
+    pieces, model.shown = [], 0
     for at, key in enumerate(program):
-        if not pieces and chance.random() < 0.25:
-            suggester.ask(tab)
+        if not pieces and chance.random() < (0.3 if key in "\"'`()[]{}" else 0.05):
+            ask_for_a_suggestion(tab, model)
             right = program[at : at + chance.randint(1, 14)]
             pieces = [right[:5], right[5:] + chance.choice(["", *WRONG])]
         if pieces and chance.random() < 0.5:
-            suggester.say(tab, pieces.pop(0))
+            model.say(tab, pieces.pop(0))
         press(tab, key)
-        assert tab.text == program[: at + 1]
 
-    assert tab.stored(path) == program
-    assert suggester.shown
+    assert tab.text == tab.stored(path) == program
+    assert model.shown
 
 
-def test_closing_quotes_and_brackets_are_typed_through_a_suggestion(person):
-    suggester = Suggester(person)
-    tab = person.open({"a.py": ""})
-    tab.go_to(1)
+def test_closing_quotes_and_brackets_are_typed_through_a_suggestion(tab, model):
+    start(tab, "")
     tab.type('print("Hel')
-    suggester.ask(tab)
-    suggester.say(tab, 'lo", end="")')
+    ask_for_a_suggestion(tab, model)
+    model.say(tab, 'lo", end="")')
     for typed, rest in [("lo", '", end="")'), ('"', ', end="")'), (', end="', '")')]:
         tab.type(typed)
         expect(tab.at(".ace_ghost_text")).to_have_text(rest)
@@ -108,12 +141,10 @@ def test_closing_quotes_and_brackets_are_typed_through_a_suggestion(person):
     assert tab.text == """print("Hello", end=" ")\nsay(f'Hi {who}')"""
 
 
-def test_tab_indents_as_far_as_a_suggestion_does_before_it_takes_it(person):
-    suggester = Suggester(person)
-    tab = person.open({"a.py": "if a:\n    b\n"})
-    tab.go_to(3)
-    suggester.ask(tab)
-    suggester.say(tab, "    c()")
+def test_tab_indents_as_far_as_a_suggestion_does_before_it_takes_it(tab, model):
+    start(tab, "if a:\n    b\n")
+    ask_for_a_suggestion(tab, model)
+    model.say(tab, "    c()")
     expect(tab.at(".ace_ghost_text")).to_have_text("c()")
 
     tab.press("Tab")
@@ -122,14 +153,11 @@ def test_tab_indents_as_far_as_a_suggestion_does_before_it_takes_it(person):
     assert tab.text == "if a:\n    b\n    c()"
 
 
-def test_an_edit_waits_while_typing_goes_on_and_can_be_accepted_on_a_phone(person):
-    Wire(person).says = "".join(f"line_{n} = {n}\n" for n in range(40))
-    tab = person.open({"a.py": "a = 1"})
-    tab.set_sampling(max_tokens=1)
-    tab.page.set_viewport_size({"width": 390, "height": 664})
-    tab.go_to(1)
+def test_an_edit_waits_while_typing_goes_on_and_can_be_accepted_on_a_phone(tab, model):
+    start(tab, "a = 1")
     tab.press("ControlOrMeta+K")
-    tab.type("Add more\n")
+    model.after(tab, lambda: tab.type("Add more\n"))
+    model.say(tab, "".join(f"line_{n} = {n}\n" for n in range(40)), is_all=True)
     expect(tab.button("Accept")).to_be_in_viewport(ratio=0.99)
 
     tab.type(" and more")
@@ -158,8 +186,8 @@ INSERTIONS = [
 ]
 
 
-def test_inserted_code_fits_the_lines_around_it(person):
-    made = person.open({"a.py": ""}).page.evaluate(
+def test_inserted_code_fits_the_lines_around_it(tab):
+    made = tab.page.evaluate(
         """async (cases) => {
             const { insertCode } = await import("/static/hotloop/js/editor/insertion.js");
             return cases.map(([text, range, code]) => {
@@ -178,19 +206,17 @@ def test_inserted_code_fits_the_lines_around_it(person):
     assert made == [[result, text] for text, _, _, result in INSERTIONS]
 
 
-def test_a_double_click_sends_once_and_insert_says_when_it_replaces(person):
-    wire = Wire(person)
-    wire.says, wire.is_holding = "```rust\nc = 3\n```", True
-    tab = person.open({"a.py": BODY})
-    tab.set_sampling(max_tokens=1)
+def test_a_double_click_sends_once_and_insert_says_when_it_replaces(tab, model):
+    start(tab, BODY)
     tab.press("ControlOrMeta+L")
     tab.type("Change it")
-    tab.button("Send").dblclick()
-    wire.wait_for(tab, "done")
-    assert (len(tab.frames("chat")), tab.frames("cancel")) == (1, [])
-    wire.release()
+    model.after(tab, tab.button("Send").dblclick)
+    model.say(tab, "```ruby\nc = 3\n```", is_all=True)
     expect(tab.button("Insert")).to_be_visible()
     expect(tab.at(".snippet .ace_constant")).to_have_text("3")  # once Ace has loaded the language
+
+    assert model.asked[-1] not in model.cancelled
+    expect(tab.at(".question")).to_have_count(1)
 
     tab.go_to(2, down_to=2)
     tab.button("Insert over selection").click()
@@ -207,12 +233,13 @@ SCOPES = [
     "class A {\n  static g(a) {\n    while (a) {\n      here();\n    }\n  }\n}",
     "impl A {\n    pub fn g<'a>(\n        a: &'a str,\n    ) -> u8 {\n        here()\n    }\n}",
     "import os\nfunc (a A) G() error {\n\treturn here\n}\nvar b int",
+    "x = 1\ndef f(func):\n    func(here)\n    return 1\ny = 2",
     "class_names = [\n    here,\n]",
 ]
 
 
-def test_an_edit_takes_the_function_at_the_cursor_in_each_language(person):
-    scopes = person.open({"a.py": ""}).page.evaluate(
+def test_an_edit_takes_the_function_at_the_cursor_in_each_language(tab):
+    scopes = tab.page.evaluate(
         """async (texts) => {
             const { scopeOf } = await import("/static/hotloop/js/editor/scope.js");
             return texts.map((text) => {

@@ -167,18 +167,19 @@ def test_a_wrong_guess_at_an_encoding_is_corrected_and_line_endings_outlast_an_e
     expect(tab.at("#editor")).to_contain_text("où est l'été")
 
 
-@pytest.mark.parametrize(("old", "new"), [("z.py", "y.py"), ("src/", "tools/lib/")])
-def test_delete_after_a_rename_offers_what_was_renamed(person, old, new):
+def test_delete_after_a_rename_offers_what_was_renamed(person):
     tab = person.open({"a.py": LINES, "docs/b.md": "", "src/c.py": "", "z.py": ""})
-    tab.page.get_by_role("tree").get_by_title(old, exact=True).click()
-    tab.button("Rename the selected file or folder").click()
-    tab.at("dialog[open] input").fill(new.rstrip("/"))
-    tab.press("Enter")
-    expect(tab.page.get_by_role("tree").get_by_title(new, exact=True)).to_be_focused()
+    for old, new in [("z.py", "y.py"), ("src/", "tools/lib/")]:
+        tab.page.get_by_role("tree").get_by_title(old, exact=True).click()
+        tab.button("Rename the selected file or folder").click()
+        tab.at("dialog[open] input").fill(new.rstrip("/"))
+        tab.press("Enter")
+        expect(tab.page.get_by_role("tree").get_by_title(new, exact=True)).to_be_focused()
 
-    tab.press("Delete")
+        tab.press("Delete")
 
-    expect(tab.at("dialog[open] h2")).to_have_text(f"Delete {new.rstrip('/')}?")
+        expect(tab.at("dialog[open] h2")).to_have_text(f"Delete {new.rstrip('/')}?")
+        tab.press("Escape")
 
 
 def test_a_workspace_that_is_asked_for_twice_is_made_once(person):

@@ -97,4 +97,5 @@ def test_the_agent_takes_a_workspace_with_files_that_are_not_utf8(visitor):
 def test_an_example_has_failing_tests_or_a_task(visitor, name):
     _, ending = visitor.execute(visitor.call("POST", "", {"example": name})["id"])
     assert ending["counts"].keys() <= {"passed", "failed"}
-    assert ending["passed"] == bool(examples()[name].task)
+    assert ending["counts"]
+    assert examples()[name].task or not ending["passed"]

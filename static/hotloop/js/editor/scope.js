@@ -2,7 +2,7 @@
 
 // The first line of a function or a class. Each pattern is tried after the line's indentation.
 const HEADS = [
-  /^(?:(?:export|default|async|pub(?:\(\w+\))?|const|unsafe)\s+)*(?:def|class|fn|func|function|impl)\b/,
+  /^(?:(?:export|default|async|pub(?:\(\w+\))?|const|unsafe)\s+)*(?:def|class|fn|func|function\*?|impl(?:<.*>)?)\s+[\w$(]/,
   /^(?:export\s+)?(?:const|let|var)\s+[\w$]+[^=]*=.*(?:=>|\bfunction\b.*)\s*\{$/,
   // A method, or a function in the manner of C.
   /^(?!(?:if|else|for|while|switch|catch|match|try|return|synchronized)\b)[\w$#][^(=.]*\(.*\)[^()=]*\{$/,
