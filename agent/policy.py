@@ -8,8 +8,8 @@ from pathspec import GitIgnoreSpec
 
 from agent.checks.test_files import only_adds_tests, runner_settings
 from agent.errors import AgentError
-from agent.workspace.secrets import holds_secrets
 from agent.workspace.version import Version, is_inside, is_test
+from hotloop._secrets import holds_secrets
 
 
 @dataclass(frozen=True)

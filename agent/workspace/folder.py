@@ -9,11 +9,11 @@ from pathlib import Path
 
 from agent import limits
 from agent.errors import AgentError
-from agent.workspace import secrets
 from agent.workspace.ignored import ignored_paths
 from agent.workspace.interpreter import is_environment
 from agent.workspace.source import Source
 from agent.workspace.version import Version
+from hotloop._secrets import CODE, HEAD_BYTES, holds_secrets, variables_set_by
 
 NEVER_COPIED = frozenset(
     {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", ".hypothesis", "__pycache__", "node_modules"}
@@ -126,11 +126,11 @@ class _Walk:
             return b""
         try:
             with file.open("rb") as opened:
-                content = opened.read(-1 if whole else secrets.HEAD_BYTES)
+                content = opened.read(-1 if whole else HEAD_BYTES)
         except OSError as error:
             raise AgentError(f"{file} can't be read: {error.strerror}.") from None
-        if secrets.holds_secrets(path, content, ignored=ignored or path in self.ignored):
-            self.secrets[path] = secrets.variables_set_by(path, content)
+        if holds_secrets(path, content, ignored=ignored or path in self.ignored):
+            self.secrets[path] = variables_set_by(path, content)
             return None
         return content
 
@@ -228,7 +228,7 @@ def _is_generated(folder: Path) -> bool:
 
 
 def _is_code(path: str) -> bool:
-    return path.rpartition(".")[2] in secrets.CODE
+    return path.rpartition(".")[2] in CODE
 
 
 def _check_size(root: Path, files: list[_File]) -> None:

@@ -22,9 +22,9 @@ from agent.sandbox.shell.toolchains import programs, toolchains
 from agent.sandbox.shell.variables import THE_SANDBOXS_OWN, runner_variables, shell_variables
 from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter
-from agent.workspace.secrets import CODE, holds_secrets, variables_set_by
 from agent.workspace.source import Source
 from agent.workspace.version import Version, is_inside
+from hotloop._secrets import CODE, holds_secrets, variables_set_by
 
 Location = str | os.PathLike[str]
 SECRETS_NAMED = 5  # in the note that says which were left out

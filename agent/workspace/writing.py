@@ -22,12 +22,14 @@ from typing import NoReturn
 from agent.errors import AgentError
 from agent.events import Result
 from agent.workspace.project import Project
-from agent.workspace.source import EMPTY, Source
+from agent.workspace.source import EMPTY
 from agent.workspace.version import is_inside
 
 PREFIX = ".hotloop-"
 JOURNAL = f"{PREFIX}applying.json"
 FINISHED_JOURNAL = f"{PREFIX}applied.json"  # its name once every file is in place
+
+Contents = Mapping[str, bytes | None]  # by path
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,26 @@ def apply(project: Project, result: Result) -> list[str]:
     if not result.brings_change:
         return []
     root, sources = project.root, project.version.sources
-    contents: dict[str, bytes | None] = dict.fromkeys(result.deleted)  # first, to make room
+    contents: dict[str, bytes | None] = dict.fromkeys(result.deleted)
     for path, text in result.changes.items():
         contents[path] = text.encode(sources.get(result.moved.get(path, path), EMPTY).encoding)
+    write_files(root, {path: sources[path].data for path in sources}, contents, result.moved)
+    return sorted(contents)
+
+
+def write_files(root: Path, before: Contents, after: Contents, moved: Mapping[str, str]) -> None:
+    """Gives files the contents `after`, if they still have those `before`. Else changes none.
+
+    None, or no entry in `before`, stands for no file. `moved` has each moved file's old path.
+    """
+    after = dict(sorted(after.items(), key=lambda item: item[1] is not None))  # to make room first
     try:
         with _locked(root):
             _recover(root)
-            _check_untouched(root, {p: sources.get(p) for p in (*contents, *result.moved.values())})
-            _write_in_own_process(root, contents, result.moved)
+            _check_untouched(root, {path: before.get(path) for path in (*after, *moved.values())})
+            _write_in_own_process(root, after, moved)
     except OSError as error:
         raise AgentError(f"The change couldn't be written to {root}: {error.strerror}.") from None
-    return sorted(contents)
 
 
 def recover(root: Path) -> bool:
@@ -95,16 +106,16 @@ def _locked(root: Path) -> Iterator[None]:
         os.close(folder)
 
 
-def _check_untouched(root: Path, originals: Mapping[str, Source | None]) -> None:
-    for path, source in originals.items():
+def _check_untouched(root: Path, originals: Contents) -> None:
+    for path, data in originals.items():
         file = root / path
         if not is_inside(path):
             raise AgentError(f"Nothing was written, because {path!r} is not inside the project.")
         if file.resolve() != file:
             raise AgentError(f"Nothing was written, because {path} is behind a symbolic link.")
-        if not source and file.is_dir():
+        if data is None and file.is_dir():
             raise AgentError(f"Nothing was written, because {path} is a folder.")
-        same = file.is_file() and file.read_bytes() == source.data if source else not file.exists()
+        same = not file.exists() if data is None else file.is_file() and file.read_bytes() == data
         if not same:
             raise AgentError(
                 f"Nothing was written, because {path} changed while the agent worked. "
@@ -112,9 +123,7 @@ def _check_untouched(root: Path, originals: Mapping[str, Source | None]) -> None
             )
 
 
-def _write_in_own_process(
-    root: Path, contents: Mapping[str, bytes | None], moved: Mapping[str, str]
-) -> None:
+def _write_in_own_process(root: Path, contents: Contents, moved: Mapping[str, str]) -> None:
     if not (writer := os.fork()):
         _write_and_exit(root, contents, moved)
     status = os.waitstatus_to_exitcode(os.waitpid(writer, 0)[1])
@@ -126,9 +135,7 @@ def _write_in_own_process(
             raise AgentError(f"Nothing was written, because signal {-status} ended the writing.")
 
 
-def _write_and_exit(
-    root: Path, contents: Mapping[str, bytes | None], moved: Mapping[str, str]
-) -> NoReturn:
+def _write_and_exit(root: Path, contents: Contents, moved: Mapping[str, str]) -> NoReturn:
     """Runs in the forked process, whose exit status is 0 or the number of the system's error."""
     status = errno.EIO
     try:
@@ -145,7 +152,7 @@ def _write_and_exit(
         os._exit(status)
 
 
-def _write(root: Path, contents: Mapping[str, bytes | None], moved: Mapping[str, str]) -> None:
+def _write(root: Path, contents: Contents, moved: Mapping[str, str]) -> None:
     entries = [_entry(root, path, data) for path, data in contents.items()]
     _write_durably(root / JOURNAL, json.dumps(list(map(asdict, entries))).encode())
     for entry in entries:  # every draft comes first, so that a full disk changes no file

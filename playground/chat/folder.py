@@ -1,14 +1,13 @@
 """The files that a conversation is about, as they are on the disk."""
 
 import stat
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from agent import AgentError, Project, Result, apply, limits
+from agent import AgentError, Project
 from agent.workspace.source import Source
-from agent.workspace.version import Version
+from agent.workspace.writing import write_files
 from playground.chat.change import Change, Files, data_of
 
 BYTES = "latin-1"  # the encoding in which a text stands for any bytes
@@ -44,35 +43,7 @@ class Folder:
         for path in (path for path in after if after[path] is None):
             with suppress(OSError):
                 self._modes[path] = stat.S_IMODE((self.root / path).stat().st_mode)
-        # `apply` makes new files in UTF-8, so one in another encoding is first made empty.
-        if empty := {path: b"" for path in created if not _is_utf8(after[path] or b"")}:
-            self._apply({}, empty, {})
-        try:
-            self._apply(before | empty, after, change.moved)
-        except AgentError:
-            self._apply(empty, dict.fromkeys(empty), {})
-            raise
+        write_files(self.root, before, after, change.moved)
         for path in self._modes.keys() & created:
             with suppress(OSError):
                 (self.root / path).chmod(self._modes.pop(path))
-
-    def _apply(
-        self,
-        before: Mapping[str, bytes | None],
-        after: Mapping[str, bytes | None],
-        moved: Mapping[str, str],
-    ) -> None:
-        sources = {p: Source(data, BYTES, "") for p, data in before.items() if data is not None}
-        texts = {
-            path: data.decode(BYTES if moved.get(path, path) in sources else "utf-8")
-            for path, data in after.items()
-            if data is not None
-        }
-        version = Version(sources, frozenset(sources))
-        project = Project(version, Path(sys.executable), limits.FOLDER_TEST_SECONDS, root=self.root)
-        deleted = tuple(after.keys() - texts.keys())
-        apply(project, Result("passed", "", changes=texts, deleted=deleted, moved=dict(moved)))
-
-
-def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="ignore").encode() == data

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from agent import AgentError, Project
 from agent.task import Task
-from agent.workspace.secrets import holds_secrets
 from agent.workspace.source import Source
 from agent.workspace.version import Version
+from hotloop._secrets import holds_secrets
 from playground.api.acp.editor import Editor, EditorError
 from playground.chat.change import Change, Files, with_text
 from playground.chat.folder import Folder

@@ -1,29 +1,25 @@
 """Tells which open files never leave the editor: those with secrets, and those that git ignores."""
 
 import os
-import runpy
 import shutil
 import subprocess
 import tempfile
 from functools import lru_cache
 from pathlib import Path
 
-from playground.launcher.programs import PACKAGE_ROOT
+from hotloop._secrets import HEAD_BYTES, holds_secrets
 
 GIT_SECONDS = 5
 IGNORED, NOT_IGNORED = 0, 1  # exit statuses of `git check-ignore`
 RULE_FILES = (".gitignore", ".git/info/exclude")
 
-# The agent's own rules. Importing them would load the whole agent, and the packages that it needs.
-_secrets = runpy.run_path(str(PACKAGE_ROOT / "agent/workspace/secrets.py"))
-
 
 def private_reason(path: Path, text: str, root: Path | None) -> str | None:
     """Returns why a file must not be sent, if that is so. `root` is its workspace's folder."""
-    head = text[: _secrets["HEAD_BYTES"]].encode(errors="replace")
+    head = text[:HEAD_BYTES].encode(errors="replace")
     for name in dict.fromkeys([path, Path(os.path.realpath(path))] if path.root else [path]):
         is_git_settings = name.name == "config" and ".git" in name.parts
-        if is_git_settings or _secrets["holds_secrets"](name.as_posix(), head):
+        if is_git_settings or holds_secrets(name.as_posix(), head):
             return "it may hold secrets"
         if name.root and (reason := _ignored_reason(name, root, _rule_times(name))):
             return reason

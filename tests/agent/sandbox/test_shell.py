@@ -7,7 +7,7 @@ import pytest
 
 from agent import AgentError, Project
 from agent.workspace import folder
-from agent.workspace.secrets import holds_secrets
+from hotloop._secrets import holds_secrets
 from tests.agent.sandbox.projects import outcomes, write
 
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\n-----END PRIVATE KEY-----\n"

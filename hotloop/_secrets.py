@@ -1,4 +1,7 @@
-"""Tells which files hold secrets. Those reach neither a model nor the sandbox."""
+"""Tells which files hold secrets. Those reach neither a model nor the sandbox.
+
+The agent and the language server both go by these rules, and the second needs only this package.
+"""
 
 import re
 
