@@ -77,7 +77,7 @@ def read_folder(root: Path) -> Contents:
         if content is None:
             continue
         paths.add(file.path)
-        if file.editable and (source := Source.decode(file.path, content)):
+        if file.editable and (source := Source.of_file(file.path, content)):
             sources[file.path] = source
         elif file.editable and file.path.endswith(".py"):
             walk.notes.append(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Self
 
+from agent.workspace.code_pages import guessed_encoding
+
 
 @dataclass(frozen=True)
 class Source:
@@ -25,6 +27,13 @@ class Source:
         except (SyntaxError, LookupError, UnicodeError):
             return None
         return cls(data, encoding, text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    @classmethod
+    def of_file(cls, path: str, data: bytes) -> Self | None:
+        """As `decode`, but a file that isn't UTF-8 is guessed at, unless Python would refuse it."""
+        if (source := cls.decode(path, data)) or path.endswith(".py"):
+            return source
+        return cls.decode(path, data, guess) if (guess := guessed_encoding(data)) else None
 
     def encode(self, text: str) -> bytes:
         """Raises `UnicodeEncodeError` if a new line has a character that the encoding lacks."""

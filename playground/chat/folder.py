@@ -33,7 +33,7 @@ class Folder:
             return None
         except OSError as error:
             raise AgentError(f"{path} can't be read: {error.strerror}.") from None
-        return Source.decode(path, data) or Source(data, BYTES, data.decode(BYTES))
+        return Source.of_file(path, data) or Source(data, BYTES, data.decode(BYTES))
 
     def write(self, change: Change) -> None:
         """Writes all of a change to files as `read` gave them, or raises `AgentError`."""

@@ -4,35 +4,13 @@ import codecs
 import re
 from pathlib import PurePosixPath
 
-from charset_normalizer import from_bytes
-
+from agent.workspace.code_pages import CODE_PAGES, fits, guessed_encoding
 from playground import limits
 
 BOM = "\ufeff"
 # These codecs keep a byte order mark as a character, so it is saved as it came.
 # UTF-32's mark begins with UTF-16's, so it is looked for first.
 UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-# The encodings that a guess is made among, by Python's own name for each.
-CODE_PAGES = {
-    "cp1252": "Western European",
-    "cp1250": "Central European",
-    "iso8859-2": "Central European",
-    "cp1251": "Cyrillic",
-    "koi8-r": "Cyrillic",
-    "cp866": "Cyrillic, DOS",
-    "cp1253": "Greek",
-    "cp1254": "Turkish",
-    "cp1255": "Hebrew",
-    "cp1256": "Arabic",
-    "cp1257": "Baltic",
-    "cp1258": "Vietnamese",
-    "cp874": "Thai",
-    "cp932": "Japanese, Shift JIS",
-    "euc_jp": "Japanese",
-    "gb18030": "Simplified Chinese",
-    "big5": "Traditional Chinese",
-    "cp949": "Korean",
-}
 # The encodings that a person may choose.
 OFFERED = {
     "utf-8": "Unicode",
@@ -68,8 +46,7 @@ def encoding_of(path: str, data: bytes) -> str:
     stated = marked or declared(path, data[:DECLARED_WITHIN].decode("latin-1")) or "utf-8"
     if fits(data, stated):
         return stated
-    guess = None if b"\0" in data else from_bytes(data, cp_isolation=list(CODE_PAGES)).best()
-    return codecs.lookup(guess.encoding).name if guess and fits(data, guess.encoding) else ""
+    return guessed_encoding(data)
 
 
 def declared(path: str, text: str) -> str:
@@ -90,15 +67,6 @@ def declaring_utf8(path: str, text: str) -> str:
     if not found or declared(path, text) == "utf-8":
         return text
     return f"{text[: found.start('name')]}utf-8{text[found.end('name') :]}"
-
-
-def fits(data: bytes, encoding: str) -> bool:
-    """Returns whether `data` is text in this encoding, and would be saved as the same bytes."""
-    try:
-        text = data.decode(encoding)
-        return "\0" not in text and text.encode(encoding) == data
-    except UnicodeError:
-        return False
 
 
 def _declaration(path: str, text: str) -> re.Match[str] | None:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from agent import AgentError, Project, Result, apply, limits
 from agent.workspace.diff import file_diff
 from agent.workspace.source import Source
-from tests.agent.scripted import PRICES, RIGHT, TESTS, run
+from tests.agent.scripted import PRICES, RIGHT, TESTS, run, talk
 
 
 def write(root, files):
@@ -170,6 +170,14 @@ def test_a_src_layout_with_unittest_tests_and_windows_line_endings(tmp_path):
     assert (result.status, source.read_bytes()) == ("passed", files["src/prices.py"].encode())
     apply(project, result)
     assert source.read_bytes() == files["src/prices.py"].replace("e + c", "e * c").encode()
+
+
+def test_a_text_in_an_old_code_page_is_edited_and_keeps_its_other_bytes(tmp_path):
+    old = "Книги выдаются читателям библиотеки.\r\nСрок выдачи: 21 день.\r\n".encode("cp1251")
+    project = Project.from_folder(write(tmp_path, {"NOTES.txt": old}))
+    call = "replace", {"path": "NOTES.txt", "old": "21 день", "new": "14 дней"}
+    apply(project, talk(project, "Make it 14 days", call).result)
+    assert (tmp_path / "NOTES.txt").read_bytes() == old[:-10] + "14 дней.\r\n".encode("cp1251")
 
 
 def test_a_reply_that_the_files_encoding_cannot_hold_is_rejected(tmp_path):
