@@ -62,9 +62,14 @@ def test_drafts_never_change_the_tokens(engine, sampling):
     vocab = engine.model.sizes.vocab
     job = Job(random_tokens(100, vocab), 120, sampling, drafts=False)
     plain = tokens_of(run(engine, job))
-    passes = run(engine, replace(job, drafts=True, prediction=edited(plain, vocab, every=25)))
+    drafted = replace(job, drafts=True, prediction=edited(plain, vocab, every=25))
+    passes = [step for step in run(engine, drafted) if step.tokens]
     assert tokens_of(passes) == plain
-    assert sum(bool(step.tokens) for step in passes) < len(plain) / 2
+    if len(set(plain)) > 1:
+        assert len(passes) < len(plain) / 2
+    else:  # every place then matches in full, so the copy stays at the prediction's first change
+        drafting = Drafting(engine.pass_costs, None, engine.branch_until)
+        assert len(passes) == len(list(drafted_passes(drafted, plain, drafting))) < len(plain)
 
 
 @pytest.mark.parametrize("with_prediction", [True, False])
