@@ -81,7 +81,6 @@ WORKSPACE_BYTES = 100 * MIB
 IMPORTED_FILE_BYTES = 20 * MIB  # an import skips a larger file
 EDITABLE_BYTES = 4 * MIB  # a larger file is kept, and not opened
 WORKSPACE_JSON_BYTES = 32 * MIB  # of one request: a file's text, or the listing of a folder
-RUNS_LISTED = 200
 
 # An import. These count what it goes on to skip, such as .git and .venv.
 UPLOAD_BYTES = 256 * MIB

@@ -7,6 +7,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_safe
 
+from agent.limits import MAX_TASK_CHARACTERS
 from playground import limits
 from playground.accounts.guests import remember_visitor
 from playground.workspaces.examples import examples
@@ -20,6 +21,7 @@ def playground(request: HttpRequest) -> HttpResponse:
     given = {
         "csrfCookie": settings.CSRF_COOKIE_NAME,
         "uploadBytes": limits.UPLOAD_BYTES,
+        "taskCharacters": MAX_TASK_CHARACTERS,
         "runnable": RUNNABLE,
         "examples": {
             name: {"kind": example.kind, "summary": example.summary, "task": example.task}

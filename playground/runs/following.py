@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import ParamSpec, TypeVar, cast
 
 from channels.db import database_sync_to_async
@@ -47,6 +48,10 @@ def start(
         validate(task, options.test_command, dict.fromkeys(contents, ""))
     run_id = store.create(owner, task, contents, options, workspace)
     deliver(run_id)
+    if workspace:
+        # The run goes on if its workspace was deleted meanwhile, and then there is nobody to tell.
+        with suppress(WorkspaceError, OperationalError), workspaces.changing_runs(workspace):
+            pass
     return run_id
 
 

@@ -26,13 +26,18 @@ class Run(models.Model):
     may_delete = models.BooleanField(db_default=False)
     outside_model = models.BooleanField(db_default=False)  # whether its starter may use the owner's
     continues = models.UUIDField(null=True)  # no foreign key: the earlier run may be deleted first
+    conversation = models.UUIDField(null=True)  # the first of the runs that it continues, if any
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
     outcome = models.CharField(max_length=32, blank=True)  # the ending's `status` or `code`
     evidence = models.CharField(max_length=32, blank=True, db_default="")  # the ending's
     size = models.BigIntegerField(default=0)  # the bytes of its files
     last_seq = models.IntegerField(default=-1)
     cancel_asked = models.BooleanField(default=False)
-    decisions = models.JSONField(default=dict)  # by path: "accepted" or "rejected", in the page
+    moved = models.JSONField(db_default={})  # by each moved file's new path, its old one
+    decisions = models.JSONField(default=dict)  # made in the page: see `changes.Decisions`
+    # By the id of an earlier run that has been decided on since this one began, its decisions then.
+    earlier_decisions = models.JSONField(db_default={})
+    undone = models.BooleanField(db_default=False)  # whether its user went back to before it
     # Times are the database's own, so the clocks of several machines need not agree.
     created = models.DateTimeField()
     started = models.DateTimeField(null=True)
@@ -42,17 +47,21 @@ class Run(models.Model):
     def __str__(self) -> str:
         return self.id.hex
 
+    @property
+    def conversation_id(self) -> uuid.UUID:
+        first: uuid.UUID = self.conversation or self.id
+        return first
+
+    def given_contents(self) -> dict[str, bytes]:
+        return {path: bytes(data) for path, data in self.files.values_list("path", "content")}
+
     def given_files(self) -> dict[str, str | bytes]:
         """Texts, but for a workspace's files that are binary or in another encoding."""
-        return {file.path: _text_if_utf8(bytes(file.content)) for file in self.files.all()}
+        return {path: _text_if_utf8(data) for path, data in self.given_contents().items()}
 
     def ending(self) -> dict[str, Any]:
         """Returns the latest frame, which is `done` or `error` once the run has ended."""
         return dict(json.loads(self.frames.get(seq=self.last_seq).body))
-
-    def changed_paths(self) -> list[str]:
-        ending = self.ending()
-        return [*ending.get("files", ()), *ending.get("deleted", ())]
 
 
 def _text_if_utf8(content: bytes) -> str | bytes:

@@ -51,12 +51,14 @@ def create(
         message = f"{limits.QUEUED_RUNS:,} runs are waiting already. Try again later."
         raise RunRefusedError("queue_full", message)
     run_id = uuid.uuid4()
+    earlier = Run.objects.filter(id=options.continues, owner=owner).first()
     run = Run.objects.create(
         id=run_id,
         owner=owner,
         workspace=workspace,
         task=task,
         **asdict(options),
+        conversation=earlier and earlier.conversation_id,
         size=sum(map(len, files.values())),
         created=Now(),
     )
@@ -92,6 +94,12 @@ def is_wanted(run_id: str) -> bool:
 def append(run_id: str, bodies: Sequence[Body]) -> None:
     """Number and store the frames, unless the run has ended."""
     _write_each(Run.objects.filter(id=run_id, state=State.RUNNING), bodies)
+
+
+def keep_moves(run_id: str, moved: Mapping[str, str]) -> None:
+    """Stores which files the run moved. Its ending has those only as deleted and new."""
+    if moved:
+        Run.objects.filter(id=run_id).update(moved=moved)
 
 
 @transaction.atomic

@@ -71,4 +71,5 @@ def _attempt(run: Run, recorder: Recorder, watch: RunWatch) -> Body:
             permissions=Permissions(run.edit_tests, run.may_delete),
             earlier=earlier_turns(run),
         )
+    store.keep_moves(run.id.hex, result.moved)
     return frames.ending(result)

@@ -11,6 +11,7 @@ class Workspace(models.Model):
     name = models.TextField()
     example = models.CharField(max_length=32, blank=True)  # the one that it was made from
     revision = models.IntegerField(default=0)  # counts every change, so a tab can ask cheaply
+    runs_revision = models.IntegerField(db_default=0)  # counts its runs, and decisions on them
     updated = models.DateTimeField(auto_now=True)
 
     def __str__(self) -> str:

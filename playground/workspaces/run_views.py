@@ -1,25 +1,36 @@
-"""The page's routes for a workspace's past runs. Their frames come from `follow` on /ws/v1/."""
+"""The page's routes for a workspace's runs. Their frames come from `follow` on /ws/v1/."""
 
 import uuid
-from typing import Literal
+from dataclasses import asdict
+from typing import Any, Literal
 
-from django.db import transaction
-from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from playground import limits
-from playground.api.strict import Strict
+from playground.api.strict import Items, Strict
+from playground.runs import reviewing
+from playground.runs.changes import changes_of, decode
 from playground.runs.models import Run
 from playground.runs.sandbox_state import sandbox_problem
-from playground.workspaces import encodings, store, text
+from playground.workspaces import encodings, store
 from playground.workspaces.endpoint import Endpoint
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.views import Json
+from playground.workspaces.views import Json, describe
+
+LISTED = ("task", "outcome", "evidence", "created", "last_seq", "decisions", "undone")
 
 
-class Decision(Strict):
+class Verdict(Strict):
     path: str
-    decision: Literal["accepted", "rejected"]
+    decision: Literal["accepted", "rejected", "undone"]
+    keys: Items[str] | None = None  # of hunks. Without them, all of the file's
+
+
+class Revival(Strict):
+    path: str
+
+
+class Return(Strict):
+    discard_edits: bool = False
 
 
 class SandboxState(Endpoint):
@@ -29,42 +40,59 @@ class SandboxState(Endpoint):
 
 class Runs(Endpoint):
     def get(self, request: HttpRequest) -> Json:
-        fields = ("id", "task", "outcome", "evidence", "created", "last_seq", "decisions")
-        latest = self.workspace.runs.order_by("-created").values(*fields)[: limits.RUNS_LISTED]
-        return {"runs": [{**run, "id": run["id"].hex} for run in latest]}
+        """Lists the turns of every conversation, the newest first."""
+        rows = self.workspace.runs.order_by("-created").values("id", "conversation", *LISTED)
+        runs = [
+            run | {"id": run["id"].hex, "conversation": (run["conversation"] or run["id"]).hex}
+            for run in rows
+        ]
+        return {"revision": self.workspace.runs_revision, "runs": runs}
 
 
-class OneRun(Endpoint):
+class RunEndpoint(Endpoint):
+    def find(self, name: str) -> Run:
+        try:
+            run: Run = self.workspace.runs.get(id=uuid.UUID(name))
+        except (ValueError, Run.DoesNotExist):
+            raise WorkspaceError("no_such_run", "This workspace has no run with this id.") from None
+        return run
+
+
+class OneRun(RunEndpoint):
     def get(self, request: HttpRequest, run: str) -> Json:
-        """Returns a file as the run found it, which tells its changes from those typed since."""
-        path, found = request.GET.get("path", ""), _find(self.workspace.runs, run)
+        """Returns the run's change by file and hunk, or with `path`, a file as the run found it."""
+        found = self.find(run)
+        answer: dict[str, Any] = {"decisions": found.decisions}
+        if (path := request.GET.get("path")) is None:
+            changes = [asdict(change) | {"keys": change.keys} for change in changes_of(found)]
+            return answer | {"changes": changes}
         file = None if "\0" in path else found.files.filter(path=path).first()
-        base = self._decode(path, bytes(file.content)) if file else ""
-        return {"text": base, "decisions": found.decisions}
+        return answer | {"text": decode(path, bytes(file.content)) if file else ""}
 
     def patch(self, request: HttpRequest, run: str) -> Json:
-        """Records a decision. An accepted change is in the file, so it can't become rejected."""
-        made = self.read(Decision)
-        with transaction.atomic():
-            found = _find(self.workspace.runs.select_for_update(), run)
-            if made.path not in found.changed_paths():
-                raise WorkspaceError("no_such_file", "This run did not change that file.")
-            if found.decisions.get(made.path) != "accepted":
-                found.decisions[made.path] = made.decision
-                found.save(update_fields=["decisions"])
-        store.touch(self.workspace)
+        found, verdict = self.find(run), self.read(Verdict)
+        reviewing.decide(found, verdict.path, verdict.keys, verdict.decision)
         return {"decisions": found.decisions}
 
-    def _decode(self, path: str, content: bytes) -> str:
-        """Reads a file as the agent does if it is UTF-8, and else as the workspace does."""
-        kept = self.workspace.files.filter(path=path).values_list("encoding", flat=True).first()
-        declared = encodings.declared(path, content.decode("latin-1"))
-        fitting = (one for one in ("utf-8", declared, kept) if one and encodings.fits(content, one))
-        return text.decode(content, next(fitting, "latin-1"))
+    def post(self, request: HttpRequest, run: str) -> Json:
+        """Brings back a file that the run deleted, with the bytes that it had."""
+        found = self.find(run)
+        path = reviewing.find_change(found, self.read(Revival).path).path
+        if not (file := found.files.filter(path=path).first()):
+            raise WorkspaceError("no_such_file", "This run was not given that file.")
+        content = bytes(file.content)
+        store.add(
+            self.workspace, [store.NewFile(path, content, encodings.encoding_of(path, content))]
+        )
+        return describe(self.workspace)
 
 
-def _find(runs: QuerySet, name: str) -> Run:
-    try:
-        return runs.get(id=uuid.UUID(name))
-    except (ValueError, Run.DoesNotExist):
-        raise WorkspaceError("no_such_run", "This workspace has no run with this id.") from None
+class GoingBack(RunEndpoint):
+    def get(self, request: HttpRequest, run: str) -> Json:
+        """Lists the files that are not as they were when the run began."""
+        then, now = self.find(run).given_contents(), self.workspace.contents()
+        return {"paths": sorted(p for p in then.keys() | now.keys() if then.get(p) != now.get(p))}
+
+    def post(self, request: HttpRequest, run: str) -> Json:
+        reviewing.go_back(self.find(run), discard_edits=self.read(Return).discard_edits)
+        return describe(self.workspace)

@@ -1,12 +1,12 @@
 """Every change to a workspace. Each is one transaction that holds the workspace's row."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from django.db import transaction
-from django.db.models import Sum
+from django.db.models import F, Sum
 
 from playground import limits
 from playground.runs.validation import first_path_problem
@@ -109,10 +109,35 @@ def add_file(workspace: Workspace, path: str, new: str) -> None:
     add(workspace, [NewFile(path, content, encoding)])
 
 
-def touch(workspace: Workspace) -> None:
-    """Counts a change to something other than the files, so that every open tab hears of it."""
+@contextmanager
+def changing_runs(workspace: Workspace) -> Iterator[None]:
+    """Holds the workspace while its runs change, and counts that, so that every tab hears of it."""
     with _changing(workspace):
-        pass
+        yield
+        Workspace.objects.filter(id=workspace.id).update(runs_revision=F("runs_revision") + 1)
+
+
+def restore(workspace: Workspace, contents: Mapping[str, bytes]) -> None:
+    """Makes the workspace hold exactly these files. Those that are so already are left alone."""
+    with _changing(workspace):
+        present = workspace.contents()
+        files = {file.path: file for file in workspace.files.defer("content")}
+        workspace.files.filter(id__in=[files[p].id for p in present if p not in contents]).delete()
+        missing = []
+        for path, content in contents.items():
+            if path not in present:
+                missing.append(NewFile(path, content, encodings.encoding_of(path, content)))
+            elif present[path] != content:
+                kept = files[path].encoding
+                guess = encodings.encoding_of(path, content)
+                is_kept = guess != "utf-8" and kept and encodings.fits(content, kept)
+                workspace.files.filter(path=path).update(
+                    content=content,
+                    size=len(content),
+                    encoding=kept if is_kept else guess,
+                    version=F("version") + 1,
+                )
+        _add(workspace, missing)
 
 
 def move(workspace: Workspace, old: str, new: str) -> None:

@@ -15,6 +15,7 @@ _one = [
     path("patch", transfer_views.Patch.as_view()),
     path("runs", run_views.Runs.as_view()),
     path("runs/<run>", run_views.OneRun.as_view()),
+    path("runs/<run>/back", run_views.GoingBack.as_view()),
 ]
 urlpatterns = [
     path("workspaces/", views.Workspaces.as_view()),

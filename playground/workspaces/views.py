@@ -58,6 +58,7 @@ def describe(workspace: Workspace) -> Json:
         "name": workspace.name,
         "example": workspace.example,
         "revision": workspace.revision,
+        "runs_revision": workspace.runs_revision,
         "files": list(workspace.files.order_by("id").values(*FILE_FIELDS)),
     }
 

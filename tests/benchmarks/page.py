@@ -4,7 +4,7 @@
 
 The page and its files come from the real server. The model's replies are replayed text, from
 page_feed.py, and someone types in a 5,000-line file all the while. Exits with 1 if text is lost or
-a task blocks the page for over 50 ms.
+a task blocks the page for over 50 ms, or if a conversation of 200 turns takes a second to open.
 """
 
 import argparse
@@ -21,12 +21,14 @@ from pathlib import Path
 from playwright.sync_api import expect
 from websockets.sync.server import serve
 
-from tests.benchmarks.page_feed import Feed, source_lines
+from tests.benchmarks.page_feed import Feed, conversation, source_lines
 from tests.playground.chromium import chromium
 from tests.playground.page.driver import Person
+from tests.playground.page.scripted_agent import scripted_agent
 from tests.playground.stack import running_stack
 
 LINES, FILES = 5000, 500
+TURNS, OPENINGS = 200, 5
 KEY_INTERVAL_MS = 100
 TRACED = ["disabled-by-default-devtools.timeline"]
 TYPED = "the quick brown fox "
@@ -46,6 +48,14 @@ PROBE = """(port) => {
             port2.postMessage(0);
         }), true);
     }
+}"""
+# The time from the navigation's start to the frame after the last turn's change is on the page.
+OPENED = """(turns) => {
+    window.opened = new Promise((resolve) => requestAnimationFrame(function look() {
+        const last = `#panes:not([inert]) .turn:nth-child(${turns}) .hunk`;
+        const isOpen = document.querySelector(last);
+        requestAnimationFrame(isOpen ? () => resolve(performance.now()) : look);
+    }));
 }"""
 LINES_OF = """(nodes, rows) => nodes.map(
     (node) => [...node.querySelectorAll(rows)].map((row) => row.textContent).join("\\n"))"""
@@ -174,6 +184,24 @@ def measure_size(person, workspace):
     return measurement.report("The tree, tabs, the finder and typing, with no stream") and all_keys
 
 
+def measure_conversation(person):
+    """The turns are stored on the real server, so this page has no feed in its place."""
+    text = "\n".join(source_lines()[:300])
+    workspace = person.workspace({"a.py": text})
+    with scripted_agent(person.stack) as agent:
+        agent.converse(workspace, conversation(text, TURNS))
+    tab = person.open(workspace=workspace)
+    tab.page.add_init_script(f"({OPENED})({TURNS})")
+    seconds = []
+    for _ in range(OPENINGS):
+        tab.page.reload()
+        seconds.append(tab.page.evaluate("opened") / 1000)
+    tab.page.close()
+    times = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
+    print(f"A conversation of {TURNS} turns opens, with the whole page: {times}", flush=True)
+    return max(seconds) < 1
+
+
 def measure_stream(person, workspace, feed, kind, seconds):
     start, is_whole = STREAMS[kind]
     tab = open_big_file(person, workspace)
@@ -195,6 +223,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rate", type=int, default=10_000, choices=[2000, 10_000, 20_000])
     parser.add_argument("--seconds", type=int, default=10)
+    parser.add_argument("--only", choices=["conversation"], help="leave out the other parts")
     options = parser.parse_args()
     feed = Feed(options.rate, options.seconds)
     with (
@@ -207,11 +236,13 @@ def main():
         print(f"Chromium {browser.version}")
         # The policy would keep the page from the feed, which has a port of its own.
         context = browser.new_context(viewport={"width": 1440, "height": 860}, bypass_csp=True)
-        context.add_init_script(f"({PROBE})({server.socket.getsockname()[1]})")
         person = Person(stack, context)
-        workspace = person.workspace(project())
-        good = [measure_size(person, workspace)]
-        good += [measure_stream(person, workspace, feed, kind, options.seconds) for kind in STREAMS]
+        good = [measure_conversation(person)]
+        if not options.only:
+            context.add_init_script(f"({PROBE})({server.socket.getsockname()[1]})")
+            workspace = person.workspace(project())
+            good.append(measure_size(person, workspace))
+            good += [measure_stream(person, workspace, feed, k, options.seconds) for k in STREAMS]
     for complaint in person.complaints:
         print(complaint)
     sys.exit(0 if all(good) and not person.complaints else 1)

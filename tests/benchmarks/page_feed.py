@@ -8,6 +8,7 @@ from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from agent.events import Result, Step, Writing
+from agent.workspace.diff import file_diff
 from playground.runs import frames
 from tests.playground.stack import MODEL, ROOT
 
@@ -66,6 +67,21 @@ class Feed:
                 yield from frames.progress(_steps(attempt, "".join(tokens[end - TRY_TOKENS : end])))
         self.seconds = time.monotonic() - began
         yield frames.ending(Result("failed", "The text has ended.", tokens=len(tokens)))
+
+
+def conversation(text, turns):
+    """Each turn's task, events and result: four tries, and a change to three places in `text`."""
+    lines = text.split("\n")
+    replies = ["\n".join(lines[start : start + 40]) for start in range(0, 160, 40)]
+    events = [
+        event
+        for attempt, reply in enumerate(replies, 1)
+        for event in (Writing(attempt, "a.py", reply, TRY_TOKENS), *_steps(attempt, reply))
+    ]
+    new = "\n".join(f"{line}  # new" if at % 100 == 50 else line for at, line in enumerate(lines))
+    diff = file_diff("a.py", text.encode(), new.encode())
+    result = Result("passed", "Done.", diff, {"a.py": new}, len(replies), evidence="review")
+    return [(f"Change a.py in way number {n}, and say why.", events, result) for n in range(turns)]
 
 
 def _steps(attempt, reply):

@@ -17,8 +17,8 @@ def arriving(browser):
     """Fails its test on a script error, a policy violation or a request to another host."""
 
     @contextmanager
-    def arrive(stack):
-        with browser.new_context(viewport={"width": 1400, "height": 860}) as context:
+    def arrive(stack, width=1400, height=860):
+        with browser.new_context(viewport={"width": width, "height": height}) as context:
             person = Person(stack, context)
             yield person
         assert person.complaints == []

@@ -33,11 +33,12 @@ def test_a_first_visit_is_one_click_from_a_mended_bug(person):
     tab.type("\n# typed meanwhile")
 
     expect(tab.at(".result h3")).to_have_text("Solved")
-    expect(tab.at("#rate-source")).to_have_text(re.compile(r"^Agent, \d+ tr"))
+    expect(tab.at("#rate-source")).to_have_text(re.compile(r"^Agent, \d+ repl"))
     expect(tab.at("#rate")).to_have_text(RATE)
     expect(tab.at(".totals")).to_contain_text(tab.at("#rate").text_content())
     expect(tab.at(".entry summary b")).to_contain_text(["Inspect", "Plan", "Try 1"])
-    expect(tab.at(".clock")).to_contain_text(re.compile(r"Writing [\d.]+ m?s.*Tests [\d.]+ m?s"))
+    expect(tab.at(".clock")).to_contain_text(re.compile(r"Writing [\d.]+ m?s.*Testing [\d.]+ m?s"))
+    tab.at(".steps > summary").click()
     last_try = tab.at(".entry").last
     last_try.locator("summary").click()
     expect(last_try.locator("ins").first).to_be_visible()
@@ -75,9 +76,8 @@ def test_a_result_is_decided_file_by_file_and_reopened(person):
     person.call("DELETE", f"{tab.workspace}/files", {"path": "test_calc.py"})
     person.call("DELETE", f"{tab.workspace}/files", {"path": "test_area.py"})
     tab.button("Run agent").click()
-    expect(tab.at(".result h3")).to_have_text("No tests")
+    expect(tab.at(".result h3")).to_have_text(["Solved", "No tests"])
     tab.reload()
-    tab.page.get_by_label("Runs").select_option(index=1)
     expect(tab.at(".decision > span")).to_have_text(["Rejected", "Accepted"])
 
 

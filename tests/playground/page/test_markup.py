@@ -27,12 +27,14 @@ def test_names_files_and_output_stay_text(person):
     tab.press("Escape")
 
     person.call("PATCH", f"{tab.workspace}/", {"name": MARKUP})
-    for task, place in (("", ".entry"), (f"Mend the test. {MARKUP}", ".task")):
+    tab.page.get_by_label("Task").press_sequentially("@img")
+    assert_only_text(tab, "#mentions")
+    for task, place in (("", ".entry"), (f"Mend the test. {MARKUP}", ".turn + .turn .task")):
         tab.page.get_by_label("Task").fill(task)
         tab.button("Run agent").click()
         assert_only_text(tab, place)
         tab.at("#stop-agent").dispatch_event("click")
-        expect(tab.at(".result")).to_be_visible()
+        expect(tab.at(".turn:last-child .result")).to_be_visible()
     tab.at("#switch").click()
     assert_only_text(tab, "#workspace-name", "#workspace-list")
 

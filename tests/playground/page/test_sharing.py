@@ -24,8 +24,8 @@ def stack(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def finish_run(stack):
-    with scripted_agent(stack) as finish:
-        yield finish
+    with scripted_agent(stack) as agent:
+        yield agent.finish
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def page(arriving, stack):
 
 def start_run(tab):
     tab.button("Run agent").dblclick()
-    expect(tab.at("#past-runs")).to_contain_text("Running")
+    expect(tab.at(".doing")).to_be_visible()
 
 
 def append(tab, line, text):
@@ -170,7 +170,7 @@ def test_a_collision_with_the_agent_is_decided_alone_and_for_every_tab(person, f
     expect(tab.at("#toasts")).to_contain_text("wait.py is still running")
     for one in (tab, other):
         one.expect_text(f"one = 17\ntwo = 20\nthree = 30\n{added}")
-        expect(one.at(".decision")).to_have_text("Accepted")
+        expect(one.at(".decision span")).to_have_text("Accepted")
     expect(tab.at("#console-summary")).to_have_text("Running wait.py…")
     assert (len(tab.frames("run")), tab.frames("cancel")) == (1, [])
     [run] = person.call("GET", f"{tab.workspace}/runs")["runs"]
@@ -327,10 +327,10 @@ class Session:
         lines.insert(self.chance.randrange(len(lines)), added[2])
         expect(tab.at(".doing")).to_be_visible()
         finish_run({"a.py": "\n".join(lines)})
-        tab.button("Accept").dispatch_event("click")
+        tab.at(".change header .primary").dispatch_event("click")
         self.written.update(added)
         self.own[tab].update(added)
-        self.settle(until=tab.at(".decision .accepted").is_visible)
+        self.settle(until=tab.at(".turn:last-child header .accepted").is_visible)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -340,7 +340,7 @@ def test_no_line_is_lost_unless_its_owner_chose_that(person, finish_run, seed):
     for leaving in itertools.cycle(["reload", "close", None]):
         base = session.settle()
         session.tabs[1].button("Run agent").dispatch_event("click")
-        expect(session.tabs[1].at("#past-runs")).to_contain_text("Running")
+        expect(session.tabs[1].at(".doing")).to_be_visible()
         session.drift_apart(leaving)
         session.settle()
         session.accept_the_agents(session.tabs[session.chance.randrange(2)], base, finish_run)

@@ -49,9 +49,12 @@ def use(stack):
     with guest.client(stack) as client:
         client.ask({"type": "complete", "prefix": "import", "max_tokens": 4})
         frames = client.ask({"type": "run", "workspace": name})
+        follow_up = client.ask({"type": "run", "workspace": name, "continues": frames[0]["run"]})
     run = f"{route}/runs/{frames[0]['run']}"
     assert guest.ask(stack, "PATCH", run, path="calc.py", decision="accepted").status == 200
-    routes = ["/workspaces/", f"{route}/", f"{route}/runs", f"{run}?path=calc.py"]
+    back = f"{route}/runs/{follow_up[0]['run']}/back"
+    assert guest.ask(stack, "POST", back, discard_edits=False).status == 200
+    routes = ["/workspaces/", f"{route}/", f"{route}/runs", run, f"{run}?path=calc.py"]
     routes += [f"{route}/files/{file['id']}" for file in files]
     asked = {"input": QUESTION, "max_output_tokens": 4}
     routes.append(

@@ -66,7 +66,7 @@ def test_one_visitor_reaches_nothing_of_anothers(visitor, stack):
     other = Visitor(stack)
     own = other.workspace({"a.py": ""})
 
-    reads = ["", "zip", "patch", "runs", f"runs/{run}?path=calc.py"]
+    reads = ["", "zip", "patch", "runs", f"runs/{run}", f"runs/{run}/back"]
     asks = [
         *[("GET", f"{workspace}/{rest}", None) for rest in reads],
         ("GET", file, None),
@@ -79,6 +79,9 @@ def test_one_visitor_reaches_nothing_of_anothers(visitor, stack):
         ("POST", f"{workspace}/import", {"files": []}),
         ("GET", file.replace(workspace, own), None),
         ("GET", f"{own}/runs/{run}?path=calc.py", None),
+        ("POST", f"{own}/runs/{run}", {"path": "calc.py"}),
+        ("POST", f"{own}/runs/{run}/back", {"discard_edits": True}),
+        ("POST", f"{workspace}/runs/{run}/back", {"discard_edits": True}),
     ]
     assert [other.send(*ask)[0] for ask in asks] == [404] * len(asks)
     assert [one["id"] for one in other.call("GET", "")["workspaces"]] == [own]

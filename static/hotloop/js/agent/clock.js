@@ -1,13 +1,13 @@
-// Where a run's time went, as one bar.
+// What a turn's time bought: a bar of where it went, and the tries that were thrown away.
 
 import { element, setText } from "../ui/dom.js";
-import { duration } from "../ui/format.js";
+import { count, duration, rate, whole } from "../ui/format.js";
 import { oncePerFrame } from "../ui/pacing.js";
 
 const PARTS = {
-  writing: "Writing",
   reading: "Reading",
-  tests: "Tests",
+  writing: "Writing",
+  tests: "Testing",
   queue: "Queue",
   other: "Other",
 };
@@ -29,6 +29,7 @@ export class Clock {
     const label = element("li", { className: part, title: HINTS[part] }, `${name} `, time);
     return { part, time, label, slice: element("i", part) };
   });
+  #totals = element("p", "totals");
   #paint = oncePerFrame(() => this.#draw());
 
   root = element(
@@ -36,7 +37,26 @@ export class Clock {
     { className: "clock", role: "group", ariaLabel: "Where the time went", hidden: true },
     element("div", "clock-bar", ...this.#views.map(({ slice }) => slice)),
     element("ul", "", ...this.#views.map(({ label }) => label)),
+    this.#totals,
   );
+
+  /** Adds the run's `stats`, if it has any, and its tries as `Tries.settle` counts them. */
+  end(stats, { made, thrown, ahead }) {
+    if (!stats) return;
+    const { elapsed_ms, output_tokens, tokens_per_second } = stats;
+    this.#ms.other += Math.max(0, elapsed_ms - this.#total); // what no step was sent for
+    this.#paint();
+    const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
+    const lost = thrown.length + ahead;
+    const untested = ahead ? ` (${whole(ahead)} written ahead, and not needed)` : "";
+    const fate = lost ? `${whole(lost)} thrown away${untested}` : "none thrown away";
+    const parts = [
+      duration(elapsed_ms),
+      output_tokens && count(output_tokens, "token") + speed,
+      made && `${count(made + ahead, "try", "tries")}, ${fate}`,
+    ];
+    setText(this.#totals, parts.filter(Boolean).join(" · "));
+  }
 
   add({ phase, elapsed_ms: ms, stats }) {
     let left = ms;
@@ -52,9 +72,13 @@ export class Clock {
     this.#paint();
   }
 
+  get #total() {
+    return Object.values(this.#ms).reduce((a, b) => a + b);
+  }
+
   #draw() {
-    const total = Object.values(this.#ms).reduce((a, b) => a + b);
-    this.root.hidden = false;
+    const total = this.#total;
+    this.root.hidden = !total;
     for (const { part, time, label, slice } of this.#views) {
       label.hidden = slice.hidden = this.#ms[part] <= LEAST_SHARE * total;
       slice.style.flexGrow = this.#ms[part];

@@ -12,6 +12,7 @@ class Entry {
   #label = element("b");
   #title = element("span", "entry-title");
   #time = element("small");
+  #speed = element("small", "speed");
   #ms = 0;
   #waiting = []; // functions that each give a part of the body
   #paint = oncePerFrame(() => this.#draw());
@@ -19,7 +20,8 @@ class Entry {
   body = element("div", "entry-body");
 
   constructor(label, title) {
-    const summary = element("summary", "", this.#label, this.#title, this.#time);
+    const figures = element("span", "entry-figures", this.#speed, this.#time);
+    const summary = element("summary", "", this.#label, this.#title, figures);
     summary.onclick = () => (this.#wasChosen = true);
     this.root = element(
       "details",
@@ -51,6 +53,11 @@ class Entry {
     if (ms) setText(this.#time, duration(this.#ms));
   }
 
+  /** Shows how fast the model wrote the reply that this came from. */
+  showSpeed(tokensPerSecond) {
+    if (tokensPerSecond) setText(this.#speed, rate(tokensPerSecond));
+  }
+
   include(part) {
     this.#waiting.push(part);
     this.#paint();
@@ -65,8 +72,9 @@ const CHECKS = ["inspect", "run", "test", "review"]; // the phases whose steps p
 
 /** A step that is no part of a try. */
 export class StepEntry extends Entry {
-  constructor({ phase, summary, details, ok, elapsed_ms }) {
-    super(phase.charAt(0).toUpperCase() + phase.slice(1), summary);
+  constructor({ phase, summary, details, ok, tokens_per_second, elapsed_ms }) {
+    super(phase === "revise" ? "Note" : phase.charAt(0).toUpperCase() + phase.slice(1), summary);
+    this.showSpeed(tokens_per_second);
     const [good, bad] = CHECKS.includes(phase) ? ["good", "bad"] : ["plain", "void"];
     this.mark(ok ? good : bad, elapsed_ms);
     this.root.classList.toggle("bare", !details.length);
@@ -78,7 +86,6 @@ export class StepEntry extends Entry {
 
 /** One reply of the model: as it is written, then its diff, then its tests. */
 export class TryEntry extends Entry {
-  #place;
   #reply = "";
   #feed = null;
   #view = element("div", "code reply");
@@ -86,7 +93,7 @@ export class TryEntry extends Entry {
   constructor(label, attempt, place) {
     super(label, place);
     this.attempt = attempt;
-    this.#place = place;
+    this.place = place;
     this.mark("busy");
     this.include(() => this.#showReply());
   }
@@ -98,10 +105,10 @@ export class TryEntry extends Entry {
 
   edited({ ok, summary, diff, tokens, tokens_per_second, elapsed_ms }) {
     this.mark(ok ? "plain" : "void", elapsed_ms);
-    const speed = tokens_per_second ? ` at ${rate(tokens_per_second)}` : "";
+    this.showSpeed(tokens_per_second);
     // A step without tokens is another way to fit the same reply into the file.
-    const note = () => element("p", "note", tokens ? count(tokens, "token") + speed : summary);
-    if (!ok || !this.#place) this.retitle(summary);
+    const note = () => element("p", "note", tokens ? count(tokens, "token") : summary);
+    if (!ok || !this.place) this.retitle(summary);
     if (!diff) return this.include(note);
     this.#feed?.discard();
     this.#reply = "";
@@ -112,6 +119,10 @@ export class TryEntry extends Entry {
   tested({ ok, summary, details, elapsed_ms }) {
     this.mark(ok ? "good" : "bad", elapsed_ms);
     this.include(() => [element("p", ok ? "good" : "bad", summary), listOf(details, "ul")]);
+  }
+
+  throwAway() {
+    this.root.classList.add("thrown");
   }
 
   #showReply() {

@@ -1,153 +1,239 @@
-// The agent's pane: starts and stops runs, and shows the latest or a past one.
+// The agent's pane: one conversation of the workspace, and the field that adds a turn to it.
 
-import { call, given } from "../server/http.js";
+import { Refusal, given } from "../server/http.js";
 import { byId, element, setText, submitOnEnter, swap } from "../ui/dom.js";
-import { moment } from "../ui/format.js";
+import { count, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
+import { oneAtATime } from "../ui/once.js";
 import { Follower } from "../ui/pacing.js";
-import { keepField } from "../ui/storage.js";
-import { reporting } from "../ui/toasts.js";
-import { Result, outcomeOf } from "./result.js";
-import { Watch } from "./watch.js";
+import { keepField, recall, remember } from "../ui/storage.js";
+import { reporting, toast } from "../ui/toasts.js";
+import { Decider } from "./deciding.js";
+import { goBack } from "./going_back.js";
+import { offerFiles } from "./mentions.js";
+import { Runs } from "./runs.js";
+import { trustIn } from "./trust.js";
+import { Turn, steered, wordsOf } from "./turn.js";
 
-const TASK_SHOWN = 40; // characters, in the list of runs
+const OPEN_TURNS = 3; // the latest of a conversation that is opened
+const TITLE_CHARACTERS = 60;
+const PLACEHOLDERS = {
+  first: "Ask for a change, or about the project. @ names a file. Left empty: make the tests pass.",
+  next: "Follow up. @ names a file.",
+  running: "Add a correction, and the agent starts over with it.",
+};
 
 export class AgentPanel {
   #parts;
-  #runs = []; // the newest first
-  #watches = new Set();
-  #results = new WeakMap(); // by run, once it has ended
-  #shown = null;
-  #isStarting = false;
+  #runs;
+  #turns = []; // of the conversation in sight
+  #started = null; // the turn that this page started last, which is made before its run is listed
+  #conversation = null; // its id, or null for one that has not begun
+  #choice; // a conversation that was picked, and the run that was the newest then
+  #field = byId("task");
+  #setField;
   #follower = new Follower(byId("run-box"), byId("run-view"));
 
-  /** `parts` has the `workspace`, `editor`, `socket`, `status`, `speed` and `onAccepted`. */
+  /** `parts` has the `workspace`, `editor`, `socket`, `status`, `speed` and `onFilesChanged`. */
   constructor(parts) {
-    const { workspace, socket, status } = parts;
-    this.#parts = parts;
+    const { workspace, editor, socket, status } = parts;
+    const runs = (this.#runs = new Runs(workspace));
+    this.#parts = {
+      ...parts,
+      runs,
+      decider: new Decider({ workspace, editor, runs }),
+      onChange: () => this.#show(),
+      onGoBack: (turn) => this.#goBack(turn),
+    };
+    this.#choice = recall(`${workspace.id}.conversation`);
     this.#follower.following = false; // the introduction is read from its top
     const example = given.examples[workspace.example];
-    keepField(byId("task"), `${workspace.id}.task`, example?.task);
+    this.#setField = keepField(this.#field, `${workspace.id}.task`, example?.task);
     if (example) {
       setText(byId("intro-title"), example.kind);
       setText(byId("intro-text"), example.summary);
     }
-    submitOnEnter(byId("task"));
-    byId("task-form").onsubmit = (event) => (event.preventDefault(), this.#start());
-    byId("stop-agent").onclick = () => this.#running?.stop();
-    byId("past-runs").onchange = ({ target }) => {
-      this.#show(this.#watch(this.#runs.find(({ id }) => id === target.value)));
-    };
+    this.#listenToControls();
+    runs.on("change", () => this.#show());
     status.on("change", () => this.#showControls());
     socket.on("change", () => socket.state === "open" && this.catchUp());
-    // Another tab may have started a run, or decided on one.
+    workspace.on("revision", () => runs.isBehind && this.catchUp());
     document.addEventListener("visibilitychange", () => document.hidden || this.catchUp());
-    workspace.on("revision", () => this.#results.get(this.#shown?.run)?.isOpen && this.catchUp());
   }
 
   focus() {
     showPane("agent");
-    byId("task").focus();
+    this.#field.focus();
   }
 
   /** Learns of the workspace's runs, and follows those that it had lost. */
   async catchUp() {
-    const { runs } = await call("GET", this.#parts.workspace.route("runs")).catch(() => ({}));
-    for (const run of runs?.toReversed() ?? []) {
-      const known = this.#runs.find(({ id }) => id === run.id);
-      const { last_seq, outcome, evidence } = run;
-      if (known) {
-        Object.assign(known, { last_seq }, !known.outcome && { outcome, evidence });
-        if (this.#results.has(known)) this.#results.get(known).takeDecisions(run.decisions);
-        else known.decisions = run.decisions;
-      } else if (!this.#running || this.#running.run.id) {
-        this.#runs.unshift(run);
-      }
+    await this.#runs.load().catch((error) => error.name === "Refusal" || Promise.reject(error));
+    for (const turn of this.#turns) turn.resume();
+  }
+
+  /** Asks for something on the person's behalf. While the agent works, it only fills the field. */
+  ask(task) {
+    if (this.#running) {
+      this.#setField([this.#field.value.trim(), task].filter(Boolean).join("\n\n"));
+      this.#showControls();
+      toast("The agent is at work. Send this now to steer it, or wait until it has finished.");
+    } else {
+      this.#send(task);
     }
-    for (const watch of this.#watches) if (watch.isCutOff) watch.follow();
-    const [latest] = this.#runs;
-    if (latest && (!this.#shown || (!latest.outcome && !this.#running)))
-      this.#show(this.#watch(latest));
-    this.#showControls();
+    this.focus();
   }
 
-  /** The run that Stop means: the one in sight, or else any that goes on. */
   get #running() {
-    return [this.#shown, ...this.#watches].find((watch) => watch && !watch.run.outcome);
+    return this.#turns.findLast((turn) => turn.isRunning);
   }
 
-  #start = reporting(async () => {
-    if (this.#running || this.#isStarting || byId("run-agent").disabled) return;
-    const { workspace } = this.#parts;
-    this.#isStarting = true;
-    await workspace.flush().finally(() => (this.#isStarting = false));
-    const watch = this.#newWatch({ task: byId("task").value, last_seq: -1, decisions: {} });
-    watch.start(workspace.id);
-    this.#show(watch);
-    showPane("agent");
-  });
-
-  #watch(run) {
-    let watch = [...this.#watches].find((one) => one.run === run);
-    if (!watch) (watch = this.#newWatch(run)).follow();
-    return watch;
+  #listenToControls() {
+    offerFiles(this.#field, byId("mentions"), this.#parts.workspace);
+    submitOnEnter(this.#field);
+    this.#field.addEventListener("input", () => this.#showControls());
+    byId("task-form").onsubmit = (event) => {
+      event.preventDefault();
+      const typed = this.#field.value;
+      // A stray Enter in a conversation shouldn't start work. The button says what it does.
+      if (typed.trim() || (!this.#running && (event.submitter || !this.#turns.length))) {
+        this.#send(typed, () => this.#clearField(typed));
+      }
+    };
+    byId("stop-agent").onclick = () => this.#running?.stop();
+    byId("conversations").onchange = ({ target }) => this.#choose(target.value || null);
+    byId("new-conversation").onclick = () => (this.#choose(null), this.focus());
+    byId("review-next").onclick = () => {
+      const turn = this.#turns.findLast(({ review }) => review?.waiting);
+      turn.unfold(true);
+      turn.review.focusNext();
+    };
   }
 
-  #newWatch(run) {
-    const onStart = () => (this.#runs.unshift(run), this.#showControls());
-    const watch = new Watch(run, {
-      ...this.#parts,
-      onStart,
-      onEnd: (frame) => this.#ended(watch, frame),
-    });
-    this.#watches.add(watch);
-    return watch;
+  /** Starts a turn. One that is running is stopped first, and its task is taken over. */
+  #send = reporting(
+    oneAtATime(async (words, onStart) => {
+      const { workspace, status } = this.#parts;
+      if (status.sandboxProblem) return;
+      const [running, turns] = [this.#running, this.#turns];
+      checkLength(running ? steered(running.run, words) : words);
+      await workspace.flush();
+      await running?.stop();
+      const previous = turns.at(-1)?.run;
+      const task = running?.run.outcome === "cancelled" ? steered(running.run, words) : words;
+      const run = { task, conversation: previous?.conversation, last_seq: -1, decisions: {} };
+      const turn = (this.#started = new Turn(run, previous, this.#parts));
+      const continues = turns.findLast(({ isRunning }) => !isRunning)?.run.id;
+      await this.#runs.add(run, turn.start({ workspace: workspace.id, continues }));
+      onStart?.();
+      for (const earlier of turns) earlier.foldSteps();
+      this.#follower.following = true;
+      this.#show();
+    }),
+  );
+
+  /** Takes what was sent out of the field, and leaves what has been typed there since. */
+  #clearField(sent) {
+    if (this.#field.value.startsWith(sent)) this.#setField(this.#field.value.slice(sent.length));
   }
 
-  #ended(watch, frame) {
-    const result = new Result(watch.run, frame, this.#parts);
-    this.#results.set(watch.run, result);
-    if (result.hasChanges || frame.status === "answered") watch.timeline.fold();
-    if (frame.type === "done" && frame.status !== "cancelled") watch.timeline.dropReply();
-    watch.timeline.end(result.root);
-    setText(byId("announcer"), `${result.title}. ${frame.message}`);
+  #goBack = reporting(
+    oneAtATime(async ({ run }) => {
+      const areFilesChanged = await goBack(run, this.#parts);
+      if (areFilesChanged === null) return;
+      if (!this.#field.value.trim()) this.#setField(run.task);
+      if (areFilesChanged) this.#parts.onFilesChanged();
+      setText(byId("announcer"), `Went back to before: ${wordsOf(run.task)}`);
+      this.focus();
+    }),
+  );
+
+  #choose(conversation) {
+    this.#choice = { conversation, newest: this.#runs.all.at(-1)?.id };
+    remember(`${this.#parts.workspace.id}.conversation`, this.#choice);
+    this.#show();
+  }
+
+  /** Shows the newest run's conversation, unless another has been picked since that run began. */
+  #show() {
+    const newest = this.#runs.all.at(-1);
+    const isChosen = newest && this.#choice?.newest === newest.id;
+    const conversation = isChosen ? this.#choice.conversation : (newest?.conversation ?? null);
+    const runs = this.#runs.of(conversation);
+    const known = new Map([this.#started, ...this.#turns].map((turn) => [turn?.run, turn]));
+    const turns = runs.map((run, at) => known.get(run) ?? this.#newTurn(runs, at));
+    const isLonger = this.#turns.every((turn, at) => turn === turns[at]);
+    if (!isLonger) byId("run-view").replaceChildren();
+    byId("run-view").append(...turns.slice(isLonger ? this.#turns.length : 0).map((t) => t.root));
+    if (conversation !== this.#conversation) this.#follower.following = turns.length > 0;
+    [this.#conversation, this.#turns] = [conversation, turns];
+    byId("intro").hidden = turns.length > 0;
+    const isBusy = Boolean(this.#running);
+    for (const turn of turns) turn.update(isBusy);
+    this.#showConversations();
+    this.#showWaiting();
     this.#showControls();
   }
 
-  #show(watch) {
-    // A run that has ended can be read again from the server, so only one is held.
-    if (this.#shown?.hasEnded && this.#shown !== watch) this.#watches.delete(this.#shown);
-    this.#shown = watch;
-    this.#follower.following = true;
-    byId("intro").hidden = true;
-    byId("run-view").replaceChildren(watch.timeline.root);
-    byId("run-clock").replaceChildren(watch.timeline.clock.root);
-    this.#showControls();
+  #newTurn(runs, at) {
+    const turn = new Turn(runs[at], runs[at - 1], this.#parts);
+    if (turn.isRunning || (at >= runs.length - OPEN_TURNS && !turn.run.undone)) turn.unfold(true);
+    return turn;
+  }
+
+  #showConversations() {
+    const list = byId("conversations");
+    const all = Map.groupBy(this.#runs.all.toReversed(), (run) => run.conversation);
+    const options = [...all].map(([value, runs]) => element("option", { value }, describe(runs)));
+    if (!this.#turns.length) options.unshift(element("option", { value: "" }, "New conversation"));
+    if (options.map((one) => one.textContent).join("") !== list.textContent) {
+      list.replaceChildren(...options);
+    }
+    const value = this.#turns.length ? this.#conversation : "";
+    if (list.value !== value) list.value = value;
+    byId("conversation-bar").hidden = !all.size;
+    byId("new-conversation").disabled = !this.#turns.length;
   }
 
   #showControls() {
-    const [start, stop, list] = ["run-agent", "stop-agent", "past-runs"].map(byId);
-    start.disabled = Boolean(this.#parts.status.sandboxProblem);
-    const outside = this.#parts.status.outsideModel;
-    byId("outside-model").hidden = !outside;
-    if (outside) setText(byId("outside-name"), `${outside.name} at ${outside.host}`);
-    if (this.#running) swap(stop, start);
+    const [start, steer, stop] = ["run-agent", "steer-agent", "stop-agent"].map(byId);
+    const { sandboxProblem, outsideModel } = this.#parts.status;
+    const isRunning = Boolean(this.#running);
+    start.disabled = Boolean(sandboxProblem);
+    if (isRunning) swap(stop, start);
     else swap(start, stop);
-    byId("agent-tab").classList.toggle("working", Boolean(this.#running));
-    const labels = this.#runs.map(describe);
-    if (labels.join("") !== list.textContent) {
-      list.replaceChildren(
-        ...labels.map((label, at) => element("option", { value: this.#runs[at].id }, label)),
-      );
-    }
-    const id = this.#shown?.run.id ?? "";
-    if (list.value !== id) list.value = id;
-    list.hidden = !labels.length;
+    const isSteering = isRunning && Boolean(this.#field.value.trim());
+    if (!isSteering && document.activeElement === steer) this.#field.focus();
+    steer.hidden = !isSteering;
+    const stage = isRunning ? "running" : this.#turns.length ? "next" : "first";
+    this.#field.placeholder = PLACEHOLDERS[stage];
+    byId("agent-tab").classList.toggle("working", isRunning);
+    byId("outside-model").hidden = !outsideModel;
+    if (outsideModel) setText(byId("outside-name"), `${outsideModel.name} at ${outsideModel.host}`);
+  }
+
+  /** A long change pushes its result's title out of sight, so the title is repeated here. */
+  #showWaiting() {
+    const turns = this.#turns.filter(({ review }) => review?.waiting);
+    const changes = turns.reduce((sum, { review }) => sum + review.waiting, 0);
+    const trust = turns.length === 1 && trustIn(turns[0].run.outcome, turns[0].run.evidence);
+    byId("waiting").hidden = !changes;
+    byId("waiting-trust").className = trust ? trust.tone : "";
+    setText(byId("waiting-trust"), trust ? `${trust.title} ·` : "");
+    setText(byId("waiting-count"), `${count(changes, "change")} to review`);
   }
 }
 
-function describe({ outcome, evidence, task, created }, at, runs) {
-  const state = outcome ? (outcomeOf(outcome, evidence)?.[0] ?? "Failed") : "Running";
-  const brief = task.length > TASK_SHOWN ? `${task.slice(0, TASK_SHOWN)}…` : task;
-  return [`Run ${runs.length - at}`, state, brief, moment(created)].filter(Boolean).join(" · ");
+function checkLength(task) {
+  const [length, most] = [[...task].length, given.taskCharacters];
+  if (length <= most) return;
+  const message = `This request has ${whole(length)} characters, and the limit is ${whole(most)}.`;
+  throw new Refusal("too_large", `${message} Put long text in a file, and name that with @.`);
+}
+
+/** `runs` are those of one conversation, the newest first. */
+function describe(runs) {
+  const words = wordsOf(runs.at(-1).task).split("\n")[0];
+  const title = words.length > TITLE_CHARACTERS ? `${words.slice(0, TITLE_CHARACTERS)}…` : words;
+  return `${title} · ${count(runs.length, "turn")}`;
 }

@@ -5,6 +5,8 @@ import { count } from "../ui/format.js";
 import { Rows } from "../ui/lines.js";
 import { Clock } from "./clock.js";
 import { StepEntry, TryEntry } from "./entries.js";
+import { Tries } from "./tries.js";
+import { bringsChange } from "./trust.js";
 
 const WORKING = "Working…";
 const TESTING = "Running the tests…";
@@ -13,8 +15,12 @@ const READING = "The model is reading…";
 const NEXT = { inspect: "Planning…", plan: READING, edit: TESTING, test: READING };
 
 export class Timeline {
-  clock = new Clock();
+  #clock = new Clock();
+  #tries = new Tries();
+  #count = 0; // of the entries
+  #summary = element("summary", "", "Steps");
   #entries = new Rows(element("div", "entries"));
+  #steps = element("details", { className: "steps", open: true }, this.#summary);
   #doing = element("p", "doing", "Starting…");
   #hasTask;
   #reply = null; // the entry of the reply that no step has followed yet
@@ -23,8 +29,9 @@ export class Timeline {
 
   constructor(task) {
     this.#hasTask = Boolean(task.trim());
-    const heading = element("p", "task", task.trim() || "Make the tests pass");
-    this.root = element("div", "timeline", heading, this.#entries.root, this.#doing);
+    this.#steps.append(this.#entries.root);
+    this.root = element("div", "timeline", this.#steps, this.#doing, this.#clock.root);
+    this.#showCount(0);
   }
 
   take(frame) {
@@ -32,6 +39,7 @@ export class Timeline {
       const first = this.#hasTask ? WORKING : TESTING;
       this.say(frame.position ? `Waiting behind ${count(frame.position, "run")}…` : first);
     } else if (frame.type === "delta") {
+      this.#tries.sawReply(frame.attempt);
       this.#replyFor(frame.attempt, frame.place).write(frame.text);
       this.say("The model is writing…");
     } else if (frame.type === "step") {
@@ -43,24 +51,38 @@ export class Timeline {
     setText(this.#doing, doing);
   }
 
-  end(result) {
+  /** Takes the run's ending. */
+  end(frame) {
+    this.#doing.remove();
     this.#reply?.mark("void");
-    this.#doing.replaceWith(result);
+    if (this.#reply && frame.type === "done" && frame.status !== "cancelled") {
+      this.#reply.root.remove(); // no step followed it, and the result says the same
+      this.#showCount(-1);
+    }
+    const tries = this.#tries.settle(bringsChange(frame.status) ? frame.diff : "", frame);
+    for (const entry of tries.thrown) entry.throwAway();
+    this.#clock.end(frame.stats, tries);
   }
 
-  /** Closes what was opened for watching, when the result says the same. */
+  /** Puts the steps away behind their count. */
   fold() {
+    this.#steps.open = false;
+    this.#foldEntries();
+  }
+
+  #foldEntries() {
     for (const entry of this.#unfolded.splice(0)) entry.unfold(false);
   }
 
-  /** Removes the last reply, if no step followed it, when the result says the same. */
-  dropReply() {
-    this.#reply?.root.remove();
+  #showCount(more) {
+    this.#count += more;
+    this.#steps.hidden = !this.#count;
+    setText(this.#summary, count(this.#count, "step"));
   }
 
   #step(step) {
     const { phase, ok, attempt } = step;
-    this.clock.add(step);
+    this.#clock.add(step);
     const next = phase === "edit" && !ok ? READING : NEXT[phase];
     this.say((!this.#hasTask && next) || WORKING);
     const isOfTry = this.#try?.attempt === attempt;
@@ -73,11 +95,12 @@ export class Timeline {
     } else {
       this.#add(new StepEntry(step), this.#reply?.attempt <= attempt);
     }
+    this.#tries.sawStep(step, this.#try);
   }
 
   #replyFor(attempt, place) {
     if (this.#reply?.attempt !== attempt) {
-      if (this.#try && !this.#hasTask) this.fold();
+      if (this.#try && !this.#hasTask) this.#foldEntries();
       const entry = new TryEntry(this.#hasTask ? "Reply" : `Try ${attempt}`, attempt, place);
       if (this.#hasTask) this.#try?.unfold(false);
       this.#add(entry, Boolean(this.#reply));
@@ -93,7 +116,9 @@ export class Timeline {
       this.#reply = null;
     } else {
       this.#entries.add(entry.root);
+      this.#showCount(1);
     }
+    if (!this.#steps.open) return;
     this.#unfolded.push(entry);
     entry.unfold(true);
   }

@@ -1,5 +1,6 @@
 // Follows one run on /ws/v1/, through lost connections, and feeds its timeline and the speed panel.
 
+import { Refusal } from "../server/http.js";
 import { isEnding } from "../server/socket.js";
 import { count } from "../ui/format.js";
 import { Timeline } from "./timeline.js";
@@ -8,23 +9,27 @@ import { Timeline } from "./timeline.js";
 export class Watch {
   /** Whether it waits for the connection to come back. */
   isCutOff = false;
-  hasEnded = false;
   #parts;
   #request = null;
   #seq = -1;
   #gauge = null;
   #replies = []; // the stats of each
   #stopAsked = false;
+  #starting = null; // settles the promise of `start`
 
-  /** `parts` has the `socket`, the `speed` panel, and the listeners `onStart` and `onEnd`. */
+  /** `parts` has the `socket`, the listener `onEnd`, and the `speed` panel or null. */
   constructor(run, parts) {
     this.run = run;
     this.#parts = parts;
     this.timeline = new Timeline(run.task);
   }
 
-  start(workspace) {
-    this.#open({ type: "run", task: this.run.task, workspace, may_delete: true });
+  /** Resolves once the run has its id, and is refused if it doesn't begin. */
+  start(fields) {
+    return new Promise((resolve, reject) => {
+      this.#starting = { resolve, reject };
+      this.#open({ type: "run", task: this.run.task, may_delete: true, ...fields });
+    });
   }
 
   follow() {
@@ -48,9 +53,10 @@ export class Watch {
     this.#seq = frame.seq;
     if (frame.type === "queued" && !this.run.id) {
       Object.assign(this.run, { id: frame.run, created: new Date().toISOString() });
-      this.#parts.onStart();
+      this.run.conversation ??= frame.run;
+      this.#starting.resolve();
     }
-    this.#measure(frame);
+    if (this.#parts.speed) this.#measure(frame);
     this.timeline.take(frame);
   }
 
@@ -72,17 +78,18 @@ export class Watch {
 
   #end(frame) {
     this.#endGauge();
-    if (frame.code === "offline" && this.run.id) {
+    if (!this.run.id) return this.#starting.reject(new Refusal(frame.code, frame.message));
+    if (frame.code === "offline") {
       this.isCutOff = true;
-      this.timeline.say("Reconnecting. The run goes on meanwhile…");
+      this.timeline.say(this.run.outcome ? "Reconnecting…" : "Reconnecting. The run goes on…");
       return;
     }
-    this.hasEnded = true;
     if (frame.stats?.tokens_per_second) {
-      const label = `Agent, ${count(frame.stats.attempts, "try", "tries")}`;
-      this.#parts.speed.showTotal(label, { ...averages(this.#replies), ...frame.stats });
+      const label = `Agent, ${count(frame.stats.attempts, "reply", "replies")}`;
+      this.#parts.speed?.showTotal(label, { ...averages(this.#replies), ...frame.stats });
     }
     Object.assign(this.run, { outcome: frame.status ?? frame.code, evidence: frame.evidence });
+    this.timeline.end(frame);
     this.#parts.onEnd(frame);
   }
 }

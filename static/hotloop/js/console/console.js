@@ -6,9 +6,11 @@ import { duration, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { keepField } from "../ui/storage.js";
 import { reporting, toast } from "../ui/toasts.js";
-import { Output } from "./output.js";
+import { Output, plainText } from "./output.js";
 
 const LOST = { type: "error", message: "The connection was lost, which stopped the program." };
+
+const TRACEBACK_CHARACTERS = 1200; // the end of a program's output, which Fix this quotes
 
 /** A message's first line, with the next one if the first only leads up to it. */
 function headline(message) {
@@ -24,8 +26,11 @@ export class Console {
   #socket = null;
   #script = null; // the path of the program that is running
   #marked = [];
+  #onFix;
 
-  constructor(workspace, editor, status) {
+  /** `onFix` gets the task for the agent when Fix this is pressed. */
+  constructor({ workspace, editor, status, onFix }) {
+    this.#onFix = onFix;
     this.#workspace = workspace;
     this.#editor = editor;
     this.#status = status;
@@ -66,16 +71,23 @@ export class Console {
     this.#script = job.script;
     const socket = new WebSocket(socketUrl(`/ws/workspaces/${this.#workspace.id}/execute`));
     this.#socket = socket;
+    let tail = "";
     const take = (frame) => {
       if (this.#socket !== socket) return;
-      if (frame.type === "output") this.#output.push(frame.text);
-      else this.#ended(frame);
+      if (frame.type === "output") {
+        this.#output.push(frame.text);
+        tail = (tail + frame.text).slice(-TRACEBACK_CHARACTERS);
+      } else {
+        this.#ended(frame);
+        if (job.script && frame.exit_code && !frame.reason) this.#offerFix(job, tail);
+      }
     };
     socket.onopen = () => socket.send(JSON.stringify(job));
     socket.onmessage = ({ data }) => take(JSON.parse(data));
     socket.onclose = () => take(LOST);
     this.#output.clear();
     this.#showFailures([]);
+    byId("fix-program").hidden = true;
     this.#show("running", title);
   });
 
@@ -101,6 +113,17 @@ export class Console {
     const summary = tally ? `${tally} in ${time}` : `No tests were found by ${runner}.${advice}`;
     this.#showFailures(failures);
     this.#show(passed ? "good" : "bad", reason ? `${reason} ${tally}` : summary);
+  }
+
+  /** Offers to hand a program that failed to the agent, with the end of what it printed. */
+  #offerFix({ script, arguments: words }, tail) {
+    const isCut = tail.length === TRACEBACK_CHARACTERS;
+    const printed = plainText(isCut ? tail.slice(tail.indexOf("\n") + 1) : tail).trim();
+    if (!printed) return;
+    const command = `${script} ${words}`.trim();
+    const task = `Running ${command} ends in this error. Fix its cause.\n\n${printed}`;
+    byId("fix-program").onclick = () => this.#onFix(task);
+    byId("fix-program").hidden = false;
   }
 
   #show(state, text) {
@@ -133,7 +156,10 @@ export class Console {
         element("b", "", test.split("::").slice(1).join("::") || test),
         link,
       );
-      return element("li", "", head, element("p", { title: message }, headline(message)));
+      const task = `Make the failing test ${test} pass.`;
+      const fix = button("Fix this", () => this.#onFix(task), "fix");
+      fix.ariaDescription = test;
+      return element("li", "", head, fix, element("p", { title: message }, headline(message)));
     });
     byId("failures").replaceChildren(...rows);
     byId("failures").hidden = !rows.length;

@@ -80,6 +80,12 @@ export class Output {
   }
 }
 
+/** What a terminal would show of some output, without its colours and other control codes. */
+export function plainText(output) {
+  const shown = (line) => erased(lastState(line).replace(ESCAPES, ""));
+  return output.split("\n").map(shown).join("\n").replace(/[^\P{Cc}\n\t]/gu, "");
+}
+
 /** A progress bar draws over itself. This is its last state, from the return that began it. */
 function lastState(line) {
   const states = line.split("\r");

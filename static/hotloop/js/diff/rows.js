@@ -9,6 +9,11 @@ const KINDS = { " ": "same", "+": "added", "-": "removed" };
 /** The changes from one text to another. `first` is the number of their first line. */
 export function rowsBetween(before, after, first = 1) {
   const [old, fresh] = [before, after].map((text) => (text ? text.split("\n") : []));
+  return nearChanges(allRows(old, fresh, first));
+}
+
+/** The changes from one list of lines to another, with every unchanged line too. */
+export function allRows(old, fresh, first) {
   const rows = [];
   let [row, number] = [0, first];
   const same = (end) => {
@@ -20,7 +25,7 @@ export function rowsBetween(before, after, first = 1) {
     for (const text of hunk.lines) rows.push({ kind: "added", text, number: number++ });
   }
   same(old.length);
-  return nearChanges(rows);
+  return rows;
 }
 
 /** Leaves out the unchanged rows that are far from any change. */

@@ -12,13 +12,7 @@ export function setUpFinder(workspace, editor) {
   let chosen = 0;
 
   function search() {
-    const query = field.value.toLowerCase().replaceAll(" ", "");
-    found = [...workspace.files.values()]
-      .map((file) => ({ file, rank: rank(file.path.toLowerCase(), query) }))
-      .filter((one) => one.rank)
-      .sort((a, b) => a.rank - b.rank || a.file.path.length - b.file.path.length)
-      .slice(0, MOST_SHOWN)
-      .map((one) => one.file);
+    found = findFiles(workspace, field.value, MOST_SHOWN);
     list.replaceChildren(...found.map(option));
     byId("finder-empty").hidden = found.length > 0;
     choose(0);
@@ -53,6 +47,17 @@ export function setUpFinder(workspace, editor) {
     dialog.showModal();
     search();
   });
+}
+
+/** The files whose paths best fit some letters. */
+export function findFiles(workspace, letters, most) {
+  const query = letters.toLowerCase().replaceAll(" ", "");
+  return [...workspace.files.values()]
+    .map((file) => ({ file, rank: rank(file.path.toLowerCase(), query) }))
+    .filter((one) => one.rank)
+    .sort((a, b) => a.rank - b.rank || a.file.path.length - b.file.path.length)
+    .slice(0, most)
+    .map((one) => one.file);
 }
 
 /** Lower is better, and 0 is no match. */

@@ -163,7 +163,7 @@ export class Workspace extends Emitter {
     return buffer;
   }
 
-  #take({ name, revision, files }) {
+  #take({ name, revision, runs_revision, files }) {
     if (revision <= this.#revision) return; // answers may overtake each other
     const isSame =
       name === this.name &&
@@ -171,6 +171,7 @@ export class Workspace extends Emitter {
       files.every(({ id, path }) => this.files.get(id)?.path === path);
     this.name = name;
     this.#revision = revision;
+    this.runsRevision = runs_revision;
     this.files = new Map(files.map((file) => [file.id, file]));
     this.#byPath = new Map(files.map((file) => [file.path, file]));
     for (const buffer of this.buffers) {
