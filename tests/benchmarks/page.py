@@ -57,6 +57,7 @@ OPENED = """(turns) => {
         requestAnimationFrame(isOpen ? () => resolve(performance.now()) : look);
     }));
 }"""
+ASKED = "performance.getEntries().find(({ name }) => name.endsWith('/runs')).startTime"
 LINES_OF = """(nodes, rows) => nodes.map(
     (node) => [...node.querySelectorAll(rows)].map((row) => row.textContent).join("\\n"))"""
 
@@ -192,13 +193,15 @@ def measure_conversation(person):
         agent.converse(workspace, conversation(text, TURNS))
     tab = person.open(workspace=workspace)
     tab.page.add_init_script(f"({OPENED})({TURNS})")
-    seconds = []
+    seconds, own = [], []
     for _ in range(OPENINGS):
         tab.page.reload()
         seconds.append(tab.page.evaluate("opened") / 1000)
+        own.append(seconds[-1] - tab.page.evaluate(ASKED) / 1000)
     tab.page.close()
-    times = f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s"
-    print(f"A conversation of {TURNS} turns opens, with the whole page: {times}", flush=True)
+    print(f"A conversation of {TURNS} turns opens")
+    for since, times in (("the reload", seconds), ("the page's request for it", own)):
+        print(f"  from {since}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s")
     return max(seconds) < 1
 
 

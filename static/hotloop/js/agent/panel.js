@@ -207,6 +207,7 @@ export class AgentPanel {
     steer.hidden = !isSteering;
     const stage = isRunning ? "running" : this.#turns.length ? "next" : "first";
     this.#field.placeholder = PLACEHOLDERS[stage];
+    byId("task-form").dataset.stage = stage;
     byId("agent-tab").classList.toggle("working", isRunning);
     byId("outside-model").hidden = !outsideModel;
     if (outsideModel) setText(byId("outside-name"), `${outsideModel.name} at ${outsideModel.host}`);

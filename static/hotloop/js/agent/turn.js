@@ -72,7 +72,9 @@ export class Turn {
   unfold(isOpen) {
     this.#body.hidden = !isOpen;
     this.#line.ariaExpanded = isOpen;
-    if (isOpen && !this.#watch) this.#newWatch().follow();
+    if (!isOpen || this.#watch) return;
+    this.#newWatch().follow();
+    this.#loadChange(); // beside the frames, if the run has ended already
   }
 
   foldSteps() {
@@ -119,9 +121,13 @@ export class Turn {
     return this.#watch;
   }
 
+  #loadChange() {
+    if (bringsChange(this.run.outcome)) this.review ??= new Review(this.run, this.#parts);
+  }
+
   #end(frame) {
     const { status, message } = frame;
-    if (bringsChange(status)) this.review = new Review(this.run, this.#parts);
+    this.#loadChange();
     if (this.review || status === "answered") this.foldSteps();
     this.#body.append(resultView(frame, this.review?.root));
     const { title } = trustIn(this.run.outcome, this.run.evidence);

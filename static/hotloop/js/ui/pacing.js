@@ -90,7 +90,7 @@ export class Follower {
     });
     // Opening a row makes it grow too, and the reader wants to stay with that row.
     box.addEventListener("click", ({ target }) => {
-      if (target.closest("summary")) this.following = false;
+      if (target.closest("summary, [aria-expanded]")) this.following = false;
     });
     const observer = new ResizeObserver(() => {
       if (!this.following) return;
