@@ -9,6 +9,7 @@ Greedy, every draft is right: that says nothing about real text, but is the tran
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -61,6 +62,7 @@ def write_checkpoint(folder, sizes, tokenizer):
     config.save_pretrained(folder)
     for path in Path(tokenizer).glob("tokenizer*.json"):
         shutil.copy(path, folder)
+    os.sync()  # or the database's commits would wait for these gigabytes to reach the disk
 
 
 def stream(socket, **fields):
