@@ -7,7 +7,9 @@ from functools import lru_cache
 OPENERS, CLOSERS = "([{", ")]}"
 LOOKBEHIND = 8  # the most characters before a literal that decide whether it is one
 _BOUNDARIES = f"{OPENERS}{CLOSERS},\n"  # no literal's opener has one, so code before one is settled
+_UNSETTLED = 32  # characters, which is longer than any literal's opener in real code
 _PLAIN = re.compile(r"[\w ]{4}")  # a character that ends such a run opens and closes nothing
+_RULER = re.compile(r"([-=*_~.+])\1{3}")  # nor does one that draws a line on
 
 
 class Brackets:
@@ -48,7 +50,7 @@ class Scanner:
         code = ""
         for character in text:
             self._text += character
-            is_plain = _PLAIN.fullmatch(self._text[-4:])
+            is_plain = _PLAIN.fullmatch(self._text[-4:]) or _RULER.fullmatch(self._text[-4:])
             if not self.literal if is_plain else self._match_again():
                 code += character
                 self._settled = len(self._text) if character in _BOUNDARIES else self._settled
@@ -70,7 +72,15 @@ class Scanner:
         """Returns whether the last character is code."""
         last = self._at_end(self._text)
         self.literal = last if last and _is_open(last) else None
+        if len(self._text) - self._settled > 2 * _UNSETTLED:
+            self._settle_before(len(self._text) - _UNSETTLED)
         return not last
+
+    def _settle_before(self, horizon: int) -> None:
+        """Keeps a long stretch without brackets from being matched again at each character."""
+        found = self._literals.finditer(self._text, self._settled)
+        reaching = next((literal for literal in found if literal.end() >= horizon), None)
+        self._settled = min(reaching.start(), horizon) if reaching else horizon
 
     def _at_end(self, text: str) -> re.Match[str] | None:
         last = deque(self._literals.finditer(text, self._settled), maxlen=1)
