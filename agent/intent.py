@@ -69,6 +69,8 @@ _EXAMPLES = {
     "Document the options in USAGE.md, as cli.py defines them": _reading("chore"),
 }
 _OF_TESTS = re.compile(r"test|\b(?:ci|build|suite|pipeline|specs?)\b", re.IGNORECASE)
+# A fenced block is pasted code or output, and so can allow nothing.
+_QUOTED = re.compile(r"^(`{3,}).*?(?:^\1`*[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _KINDS = {
     "question": "A question, so nothing will be changed.",
     "bug": "A bug to fix.",
@@ -105,7 +107,7 @@ def read_task(
     policy = replace(policy, protected=(*policy.protected, *protected))
     if not text:
         return Task(policy=policy)
-    mentions_tests = "test" in text.lower()
+    mentions_tests = "test" in _QUOTED.sub("", text).lower()
     kind: Kind = "chore" if intent.kind == "new_tests" else intent.kind
     kind = "bug" if kind == "failing_tests" and not _OF_TESTS.search(text) else kind
     policy = replace(

@@ -63,7 +63,7 @@ class Task:
             name = path.rpartition("/")[2]
             for key in {name, name.partition(".")[0] if name[0].isupper() else name}:  # README
                 by_name.setdefault(key, []).append(path)
-        found = []
+        found = [path for path in version.files if " " in path and path in self.text]
         for word in (word.removeprefix("./") for word in spelt):
             paths = by_name.get(word.rpartition("/")[2], ())
             found += [path for path in paths if f"/{word}" in f"/{path}"][:1]

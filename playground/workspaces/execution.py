@@ -20,6 +20,8 @@ from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.sandboxes import Copy, sandboxes
 
+Listener = Callable[[str], None]  # of output, as it is written
+
 
 class Job(Strict):
     script: str | None = None  # without one, the tests
@@ -28,7 +30,7 @@ class Job(Strict):
 
 
 def execute(
-    owner: str, name: str, job: Job, stop: threading.Event, on_output: Callable[[str], None]
+    owner: str, name: str, job: Job, stop: threading.Event, on_output: Listener
 ) -> dict[str, Any]:
     """Runs the job and returns its report. It blocks until the run has ended."""
     workspace = store.find(owner, name)
@@ -37,19 +39,23 @@ def execute(
     try:
         with sandboxes.place_for(owner):
             files = workspace.contents()
-            with sandboxes.copy_of(name, files) as copy, copy.sandbox.streaming_to(on_output):
+            with sandboxes.copy_of(name, files) as copy:
                 if job.script is None:
-                    return _run_tests(copy, files, stop)
-                return _run_program(copy, job.script, job, stop)
+                    return _run_tests(copy, files, stop, on_output)
+                return _run_program(copy, job.script, job, stop, on_output)
     except SandboxError as error:
         raise WorkspaceError(error.code, str(error)) from None
 
 
-def _run_program(copy: Copy, path: str, job: Job, stop: threading.Event) -> dict[str, Any]:
+def _run_program(
+    copy: Copy, path: str, job: Job, stop: threading.Event, on_output: Listener
+) -> dict[str, Any]:
     sandbox, arguments, stdin = copy.sandbox, _words(job.arguments), job.input.encode()
     paths = sandbox.paths(copy.changes)
     if path.endswith(".py") or path not in paths:  # the sandbox refuses a file that isn't there
-        report = sandbox.run_script(path, copy.changes, arguments=arguments, stdin=stdin, stop=stop)
+        report = sandbox.run_script(
+            path, copy.changes, arguments=arguments, stdin=stdin, stop=stop, on_output=on_output
+        )
     elif not (language := programs.language_of(path, paths)):
         kinds = ", ".join(sorted(programs.RUNNABLE))
         raise WorkspaceError("invalid_request", f"{path} can't be run. Run takes {kinds} files.")
@@ -58,7 +64,9 @@ def _run_program(copy: Copy, path: str, job: Job, stop: threading.Event) -> dict
         raise WorkspaceError("no_toolchain", f"{message} Its owner can install that.")
     else:
         line = programs.shell_line(language, path, arguments)
-        report = sandbox.run_command(line, {**copy.changes, programs.INPUT_FILE: stdin}, stop=stop)
+        report = sandbox.run_command(
+            line, {**copy.changes, programs.INPUT_FILE: stdin}, stop=stop, on_output=on_output
+        )
     return {"reason": report.reason, "seconds": report.seconds, "exit_code": report.exit_code}
 
 
@@ -69,10 +77,12 @@ def _words(arguments: str) -> list[str]:
         raise WorkspaceError("invalid_request", f"The arguments can't be read. {error}.") from None
 
 
-def _run_tests(copy: Copy, files: dict[str, bytes], stop: threading.Event) -> dict[str, Any]:
+def _run_tests(
+    copy: Copy, files: dict[str, bytes], stop: threading.Event, on_output: Listener
+) -> dict[str, Any]:
     sources = {path: found for path, data in files.items() if (found := Source.decode(path, data))}
     runner = find_runner(Version(sources, frozenset(files)))
-    report = runner.run(copy.sandbox, copy.changes, stop=stop)
+    report = runner.run(copy.sandbox, copy.changes, stop=stop, on_output=on_output)
     failures = [(error.path or runner.name, error.failure) for error in report.collection_errors]
     failures += [(result.id, result.failure) for result in report.failures if result.failure]
     counts = Counter(str(result.outcome) for result in report.results.values())

@@ -2,53 +2,22 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from django.conf import settings
 
-from agent.sandbox import CommandReport, Sandbox, ScriptReport, TestReport
+from agent.sandbox import Sandbox
 from agent.sandbox.shell.toolchains import toolchains
 from playground import limits
 from playground.workspaces.errors import WorkspaceError
-
-
-class StreamingSandbox(Sandbox):
-    """A sandbox that passes on all output as it is written, whichever test runner is using it."""
-
-    _listener: Callable[[str], None] | None = None
-
-    @contextmanager
-    def streaming_to(self, listener: Callable[[str], None]) -> Iterator[None]:
-        self._listener = listener
-        try:
-            yield
-        finally:
-            self._listener = None
-
-    def run_tests(self, *given: Any, **options: Any) -> TestReport:
-        return super().run_tests(*given, **self._streamed(options))
-
-    def run_script(self, *given: Any, **options: Any) -> ScriptReport:
-        return super().run_script(*given, **self._streamed(options))
-
-    def run_command(self, *given: Any, **options: Any) -> CommandReport:
-        return super().run_command(*given, **self._streamed(options))
-
-    def _streamed(self, options: dict[str, Any]) -> dict[str, Any]:
-        def on_output(text: str) -> None:
-            for listener in filter(None, [options.get("on_output"), self._listener]):
-                listener(text)
-
-        return options | {"on_output": on_output}
 
 
 class Copy:
     """A workspace's files in a sandbox. Later edits go to it as changes."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        self.sandbox = StreamingSandbox(
+        self.sandbox = Sandbox(
             files,
             python=settings.HOTLOOP.sandbox_python,
             surroundings=toolchains(files, owners_project=False),

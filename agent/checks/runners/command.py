@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -70,11 +70,18 @@ class Command:
         record_lines: bool = False,
         timeout: float | None = None,
         stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
     ) -> TestReport:
         run = Run(sandbox, changes, sandbox.paths(changes), tests or None)
         pieces: list[str] = []
+
+        def take(text: str) -> None:
+            pieces.append(text)
+            if on_output:
+                on_output(text)
+
         done = sandbox.run_command(
-            self.line(run), changes, timeout=timeout, stop=stop, on_output=pieces.append
+            self.line(run), changes, timeout=timeout, stop=stop, on_output=take
         )
         run.output = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", "".join(pieces))
         self._require_programs(run, done)

@@ -1,7 +1,7 @@
 """What every test runner offers, and the runner for pytest."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,6 +30,7 @@ class Runner(Protocol):
         record_lines: bool = False,
         timeout: float | None = None,
         stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
     ) -> TestReport:
         """Runs the tests. `tests` narrows the report to those ids, files or folders.
 
@@ -53,6 +54,7 @@ class Pytest:
         record_lines: bool = False,
         timeout: float | None = None,
         stop: threading.Event | None = None,
+        on_output: Callable[[str], None] | None = None,
     ) -> TestReport:
         return sandbox.run_tests(
             changes,
@@ -61,4 +63,5 @@ class Pytest:
             record_lines=record_lines,
             timeout=timeout,
             stop=stop,
+            on_output=on_output,
         )

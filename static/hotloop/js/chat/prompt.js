@@ -1,7 +1,7 @@
 // Fits a question, the code that it is about and the earlier turns into what the model holds.
 
 import { languageOf } from "../editor/highlight.js";
-import { count, lineSpan, whole } from "../ui/format.js";
+import { count, fenced, lineSpan, whole } from "../ui/format.js";
 
 const CODE_SHARE = 0.8; // of the room that the question leaves
 
@@ -65,8 +65,6 @@ function quote({ path, lines, first, focus, isSelection }, room, notes) {
   if (isCut)
     notes.push(`The model saw only ${span} of ${path}. All ${whole(lines.length)} don't fit.`);
   const text = lines.slice(start, end).join("\n").trimEnd();
-  let fence = "```";
-  while (text.includes(fence)) fence += "`";
   const heading = isCut || isSelection ? `From ${path}, ${span}:` : `This is ${path}:`;
-  return `${heading}\n\n${fence}${languageOf(path)}\n${text}\n${fence}\n\n`;
+  return `${heading}\n\n${fenced(text, languageOf(path))}\n\n`;
 }

@@ -2,7 +2,7 @@
 
 import { given, socketUrl } from "../server/http.js";
 import { button, byId, element, setText } from "../ui/dom.js";
-import { duration, whole } from "../ui/format.js";
+import { duration, fenced, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { keepField } from "../ui/storage.js";
 import { reporting, toast } from "../ui/toasts.js";
@@ -121,7 +121,7 @@ export class Console {
     const printed = plainText(isCut ? tail.slice(tail.indexOf("\n") + 1) : tail).trim();
     if (!printed) return;
     const command = `${script} ${words}`.trim();
-    const task = `Running ${command} ends in this error. Fix its cause.\n\n${printed}`;
+    const task = `Running ${command} ends in this error. Fix its cause.\n\n${fenced(printed)}`;
     byId("fix-program").onclick = () => this.#onFix(task);
     byId("fix-program").hidden = false;
   }

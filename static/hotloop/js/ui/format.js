@@ -28,3 +28,10 @@ export const lineSpan = (start, end) =>
 export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 export const folderOf = (path) => path.slice(0, path.lastIndexOf("/") + 1);
+
+/** A Markdown code block that nothing in the text can close. */
+export function fenced(text, language = "") {
+  let fence = "```";
+  while (text.includes(fence)) fence += "`";
+  return `${fence}${language}\n${text}\n${fence}`;
+}
