@@ -40,7 +40,7 @@ def converse(work: Work) -> NoReturn:
 
 def _begin(work: Work) -> Conversation:
     calls = mechanical_calls(work)
-    if not calls and work.task.kind in ("bug", "feature", "chore"):
+    if not calls and work.task.kind != "question":
         find_scope(work)
     conversation = Conversation(work)
     for call in calls:

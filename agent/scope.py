@@ -4,6 +4,7 @@ Among tools, a small model pads its plan with needless steps. Asked only this, i
 """
 
 import posixpath
+from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -29,6 +30,9 @@ class Scope(BaseModel):
 def find_scope(work: Work) -> None:
     """Sets the run's `scope` and `reason`. They only guide the first plan."""
     version, task, room = work.version, work.task, limits.OPENING_CHARACTERS
+    if task.trusts_tests:
+        failures = showing.tests(work.first.outcome)
+        task = replace(task, text=f"{task.text or 'Make the tests pass.'}\n{failures}")
     ranked = related_files(version, task)
     homes = _homes(work, ranked)
     if task.only_tests and (tests := _test_files(work, [*homes.values(), *ranked])):
@@ -42,7 +46,7 @@ def find_scope(work: Work) -> None:
             "follow_up", earlier=[t.task for t in work.earlier[-1:]], task=task.text
         ),
         homes=homes,
-        is_bug=task.kind == "bug",
+        is_bug=task.kind == "bug" or task.trusts_tests,
     )
     try:
         scope = work.model.ask_json([Message("user", question)], Scope, "where to work")
@@ -72,11 +76,12 @@ def _weighed(work: Work, guesses: list[str], homes: dict[str, str]) -> list[str]
 
 def _may_be_new(work: Work, path: str) -> bool:
     is_folder = any(other.startswith(f"{path}/") for other in work.version.files)
-    return work.task.kind != "bug" and not is_folder
+    return work.task.kind not in ("bug", "failing_tests") and not is_folder
 
 
 def _allowed(work: Work, paths: list[str]) -> list[str]:
     policy = work.task.policy
+    paths = [path for path in paths if not (work.task.trusts_tests and is_test(path))]
     return [path for path in dict.fromkeys(paths) if not policy.path_problem(path, work.version)]
 
 
@@ -94,6 +99,7 @@ def _homes(work: Work, ranked: list[str]) -> dict[str, str]:
         if not is_test(path)
         for found in definitions(path, work.version.text(path))
         if (name := found.name.rpartition(".")[2]) in work.task.code_names
+        or (found.kind == "class" and name in work.task.names)
     }
 
 

@@ -55,6 +55,11 @@ class Task:
     def words(self) -> frozenset[str]:
         return words_of(self.text)
 
+    @property
+    def trusts_tests(self) -> bool:
+        """Whether the tests are to pass as they are, so that the fault must be in the code."""
+        return self.kind == "failing_tests" and not self.policy.edit_tests
+
     def named_files(self, version: Version) -> list[str]:
         """Returns the files that it names by the end of their path. Of several, the shortest."""
         spelt = re.findall(r"[\w./-]*\w", self.text.replace("\\", "/"))

@@ -9,6 +9,7 @@ from typing import Any
 
 from agent import limits
 from agent.tools import DESCRIPTIONS
+from agent.tools.files import stays
 from agent.tools.work import Work
 from agent.workspace.code.definitions import definitions
 from agent.workspace.version import is_test
@@ -48,7 +49,12 @@ def choices(work: Work, *, strict: bool) -> tuple[Tool, ...]:
 def _narrowed(name: str, narrowing: Narrowing) -> Tool:
     schema = _SCHEMAS[name]
     properties = {key: own for key, own in (schema["properties"] | narrowing).items() if own}
-    return Tool(name, parameters=json.dumps(schema | {"properties": properties}))
+    required = [*schema.get("required", ())]
+    required += [
+        key for key, own in properties.items() if own.get("minItems") and key not in required
+    ]
+    narrowed = schema | {"properties": properties, "required": required}
+    return Tool(name, parameters=json.dumps(narrowed))
 
 
 def _one_of(paths: list[str]) -> Schema:
@@ -58,7 +64,7 @@ def _one_of(paths: list[str]) -> Schema:
 def _writable(work: Work) -> list[str]:
     policy, version = work.task.policy, work.version
     paths = (path for path in version.files if path not in work.dead_ends)
-    if work.dead_ends:  # the cause of a bug is being sought
+    if work.dead_ends or work.task.trusts_tests:  # the cause of a bug is being sought
         paths = (path for path in paths if not is_test(path))
     return [path for path in paths if not policy.path_problem(path, version)]
 
@@ -106,6 +112,7 @@ def _for_step(work: Work, tool: str, path: str) -> Narrowing:
     if tool == "move":
         tops = [d.name for d in definitions(path, work.version.text(path)) if "." not in d.name]
         names = {"type": "array", "items": {"enum": tops}, "maxItems": len(tops)} if tops else {}
+        names |= {"minItems": 1} if names and stays(work, path) else {}
         return here | {"to": _NEW_PATH, "names": names}
     if tool == "rename":
         return {"old": _NAME, "new": _NAME}

@@ -5,6 +5,7 @@ from agent.errors import AgentError
 from agent.tools import showing
 from agent.tools.work import PlannedStep, Work
 from agent.workspace.code import moving
+from agent.workspace.code.definitions import definitions
 from agent.workspace.code.modules import importers_of
 from agent.workspace.code.rename import rename as rename_in
 from agent.workspace.version import Version, is_test
@@ -43,7 +44,16 @@ def move(work: Work, path: str, to: str, names: list[str] = []) -> str:  # noqa:
         names = list(dict.fromkeys(names))
         version = moving.move_definitions(work.version, path, names, to)
         return _make(work, version, "move", f"Moved {', '.join(names)} from {path} to {to}.")
+    if stays(work, path):
+        raise AgentError(f"The plan goes on to edit {path}. Give the `names` that are to leave it.")
     return _make(work, moving.move_file(work.version, path, to), "move", f"Moved {path} to {to}.")
+
+
+def stays(work: Work, path: str) -> bool:
+    """Returns whether the task names a part of the file, and the plan still edits the rest."""
+    is_edited = any(step.tool == "edit" and step.path == path for step in work.steps)
+    names = (found.name for found in definitions(path, work.version.text(path)))
+    return is_edited and not work.task.names.isdisjoint(names)
 
 
 def delete(work: Work, path: str) -> str:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent import Permissions, Turn, limits
+from agent import Permissions, Project, Turn, limits
 from inference.events import Failed
 from tests.agent.scripted import ANSWER, FILES, PRICES, RIGHT, TESTS, edit, plan, talk
 
@@ -163,6 +163,32 @@ def test_a_function_moves_with_its_importers():
     assert result.status == "passed"
     assert "def net" not in result.changes["prices.py"]
     assert "from items import net" in result.changes["test_prices.py"]
+
+
+def test_a_file_that_the_plan_goes_on_to_edit_gives_up_only_a_named_definition():
+    steps = plan(("move", "prices.py"), "prices.py")
+    whole = ("move", {"path": "prices.py", "to": "items.py"})
+    done = talk(PLAIN, "Move net to items.py", steps, whole, permissions=DELETING)
+    assert (done.result.status, done.result.diff) == ("incomplete", "")
+    assert "Give the `names`" in told(done)
+    (move,) = (tool for tool in done.model.turns[1].narrowed_tools if tool.name == "move")
+    assert "names" in json.loads(move.parameters)["required"]
+
+
+def test_a_class_that_the_task_names_in_plain_words_leads_to_its_file():
+    files = {**PLAIN, "shop.py": "class Basket:\n    pass\n"}
+    done = talk(files, "Give Basket a size", intent={"files": ["baskets.py"]})
+    assert "`Basket` is in shop.py" in done.model.requests[1].prompt.messages[0].content
+    assert planned(done.model.turns[0])["edit"] == {"enum": ["shop.py"]}
+
+
+def test_tests_that_are_to_pass_under_another_runner_lead_to_the_code_and_not_to_themselves():
+    project = Project.from_files(
+        FILES, test_command="python -c 'import test_prices as t; t.test_net()'"
+    )
+    done = talk(project, "", intent={"files": ["test_prices.py", "prices.py"]})
+    assert "Find the cause" in done.model.requests[0].prompt.messages[0].content
+    assert planned(done.model.turns[0])["edit"] == {"enum": ["prices.py"]}
 
 
 def test_of_several_tries_the_one_that_breaks_nothing_is_kept():
