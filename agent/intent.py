@@ -71,6 +71,7 @@ _EXAMPLES = {
 _OF_TESTS = re.compile(r"test|\b(?:ci|build|suite|pipeline|specs?)\b", re.IGNORECASE)
 # A fenced block is pasted code or output, and so can allow nothing.
 _QUOTED = re.compile(r"^(`{3,}).*?(?:^\1`*[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
+_OF_REMOVING = re.compile(r"\b(?:remove|delete|drop|get rid of|take out|swap)\b", re.IGNORECASE)
 _KINDS = {
     "question": "A question, so nothing will be changed.",
     "bug": "A bug to fix.",
@@ -107,7 +108,8 @@ def read_task(
     policy = replace(policy, protected=(*policy.protected, *protected))
     if not text:
         return Task(policy=policy)
-    mentions_tests = "test" in _QUOTED.sub("", text).lower()
+    own_words = _QUOTED.sub("", text)
+    mentions_tests = "test" in own_words.lower()
     kind: Kind = "chore" if intent.kind == "new_tests" else intent.kind
     kind = "bug" if kind == "failing_tests" and not _OF_TESTS.search(text) else kind
     policy = replace(
@@ -119,7 +121,9 @@ def read_task(
     details += ["Existing tests may change"] * policy.edit_tests
     journal.step("plan", _KINDS[kind], details)
     only_tests = intent.kind == "new_tests" and mentions_tests
-    return Task(text, kind, intent.removes_code, policy, _pairs(intent, text), only_tests)
+    must_remove = intent.removes_code and bool(_OF_REMOVING.search(own_words))
+    pairs = _pairs(intent, text)
+    return Task(text, kind, intent.removes_code, policy, pairs, only_tests, must_remove)
 
 
 def _pairs(intent: Intent, text: str) -> tuple[tuple[str, str], ...]:

@@ -3,7 +3,6 @@
 Among tools, a small model pads its plan with needless steps. Asked only this, it seldom does.
 """
 
-import posixpath
 from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -110,12 +109,4 @@ def _test_files(work: Work, subjects: list[str]) -> list[str]:
     subject = next((path for path in subjects if not is_test(path)), None)
     if not subject:
         return []
-    return _allowed(work, [path] if (path := test_file_for(work, subject)) else _new(work, subject))
-
-
-def _new(work: Work, subject: str) -> list[str]:
-    """Returns a path for a Python module's first tests, beside the others."""
-    others = [path for path in work.version.files if is_test(path) and path.endswith(".py")]
-    folder = posixpath.dirname(others[0] if others else subject)
-    name = f"test_{posixpath.basename(subject)}"
-    return [posixpath.join(folder, name)] if subject.endswith(".py") else []
+    return _allowed(work, [path] if (path := test_file_for(work, subject)) else [])

@@ -33,6 +33,7 @@ class Task:
     policy: Policy = field(default_factory=Policy)
     renamed_or_moved: tuple[tuple[str, str], ...] = ()  # a name or a path, and its new one
     only_tests: bool = False  # all that it asks for is new tests
+    must_remove: bool = False  # it plainly says to take something out, so adding is not enough
 
     @cached_property
     def names(self) -> frozenset[str]:

@@ -22,7 +22,11 @@ _SCHEMAS: dict[str, Schema] = {tool.name: json.loads(tool.parameters) for tool i
 _NEW_PATH = {"type": "string", "pattern": r"^[\w.][\w.@+-]*(/[\w.@+-]+)*$", "maxLength": 200}
 _NAME = {"type": "string", "pattern": r"^[\w$]+(\.[\w$]+)?$", "maxLength": 100}
 # One line, since a small model otherwise writes the code here, without the file before it.
-_SENTENCES = {"type": "string", "pattern": r"^[^\n]+$", "maxLength": limits.INSTRUCTION_CHARACTERS}
+_SENTENCES = {
+    "type": "string",
+    "pattern": r"^[^\n\t]+$",
+    "maxLength": limits.INSTRUCTION_CHARACTERS,
+}
 _ACCOUNT = {"type": "string", "minLength": 1, "maxLength": limits.ACCOUNT_CHARACTERS}
 
 

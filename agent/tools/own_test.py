@@ -4,6 +4,7 @@ The model's test is as fallible as its change. So the first try never sees it, n
 a feature. It is left out, with a word to the user, if the change doesn't pass it.
 """
 
+import posixpath
 from dataclasses import dataclass
 
 from agent.checks.outcome import Trial
@@ -39,7 +40,7 @@ def write_own_test(work: Work) -> None:
     context = [showing.file(subject, showing.clip(work.version.text(subject)))]
     rewriter = Rewriter(work.model, work.task, work.version, path, INSTRUCTION, context)
     try:
-        version = rewriter.rewrite("addition", temperature=0.0)
+        version = rewriter.rewrite(rewriter.forms(adds_only=True)[0], temperature=0.0)
         if problem := work.problem(version):
             raise RejectedReply(f"isn't allowed. {problem.removesuffix('.')}")
     except RejectedReply as reason:
@@ -69,7 +70,7 @@ def run_own_test(work: Work, trial: Trial) -> OwnVerdict | None:
 
 
 def test_file_for(work: Work, subject: str) -> str | None:
-    """Returns the test file that has most to do with a source file."""
+    """Returns the test file that has most to do with a source file, or else a new one's path."""
     stem, _, suffix = subject.rpartition("/")[2].partition(".")
     failing = {failure.path for failure in work.first.outcome.failures}
     tests = [
@@ -78,4 +79,13 @@ def test_file_for(work: Work, subject: str) -> str | None:
         if is_test(path) and path.endswith(suffix) and path not in failing
         if stem in work.version.text(path) and not work.task.policy.path_problem(path, work.version)
     ]
-    return max(tests, key=lambda path: len(words_of(path) & words_of(stem)), default=None)
+    nearest = max(tests, key=lambda path: len(words_of(path) & words_of(stem)), default=None)
+    return nearest or _first_test_file(work, subject)
+
+
+def _first_test_file(work: Work, subject: str) -> str | None:
+    """Returns a path for a Python module's first tests, beside the others."""
+    others = [path for path in work.version.files if is_test(path) and path.endswith(".py")]
+    folder = posixpath.dirname(others[0] if others else subject)
+    path = posixpath.join(folder, f"test_{posixpath.basename(subject)}")
+    return path if subject.endswith(".py") else None

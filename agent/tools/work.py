@@ -142,13 +142,13 @@ class Work:
         return [line[: limits.FAILURE_CHARACTERS] for line in lines]
 
     def lacks_removal(self, version: Version) -> bool:
-        """Returns whether the task asks to take something out, and every old line remains."""
+        """Returns whether the task asks to take something out, and every old word remains."""
         old = self.project.version
         lost = (
-            Counter(old.text(path).splitlines()) - Counter(version.text(path).splitlines())
+            Counter(old.text(path).split()) - Counter(version.text(path).split())
             for path in version.edited
         )
-        return self.task.may_remove and not version.deleted and not any(lost)
+        return self.task.must_remove and not version.deleted and not any(lost)
 
     def _problem(self, version: Version, renamed_tests: dict[str, str]) -> str | None:
         for path in version.differences(self.version):

@@ -271,6 +271,14 @@ def test_a_feature_first_gets_a_test_that_fails_and_that_chooses_among_tries():
     assert not any("test_cap" in rewrite.instruction for rewrite in done.model.rewrites)
 
 
+def test_a_module_without_tests_gets_a_file_for_the_agents_own():
+    files, code = {**GREEN, "tax.py": "def tax():\n    return 1\n"}, "def tax():\n    return 2\n"
+    test = "from tax import tax\n\n\ndef test_tax():\n    assert tax() == 2\n"
+    calls, intent = (plan("tax.py"), edit("tax.py")), {"kind": "feature"}
+    result = talk(files, "Double the tax", *calls, edits=[test, code], intent=intent).result
+    assert (result.evidence, result.changes) == ("own_test", {"tax.py": code, "test_tax.py": test})
+
+
 def test_an_own_test_that_never_passes_is_left_out_and_mentioned():
     edits = [CAP_TEST.replace("100", "1"), CAPPED]
     result = talk(GREEN, "Cap it at 100", *EDIT, edits=edits, intent={"kind": "feature"}).result
@@ -309,6 +317,12 @@ def test_a_change_that_only_adds_is_tried_again_if_the_task_removes(second, stat
     assert "removed nothing" in done.model.rewrites[1].instruction
     assert done.result.status == status
     assert ("only adds" in done.result.message) == (status == "unverified")
+
+
+def test_a_removal_that_the_users_words_do_not_bear_out_is_not_pressed_for():
+    intent, edits = {"removes_code": True}, [f"{MENDED}LIMIT = 9\n"]
+    done = talk(GREEN, "Add LIMIT", *EDIT, edits=edits, intent=intent)
+    assert (done.result.status, len(done.model.rewrites)) == ("passed", 1)
 
 
 def test_later_tries_at_a_bug_get_its_test_in_place_of_the_diagnosis():
