@@ -91,12 +91,12 @@ def test_an_owners_workspaces_share_one_limit(monkeypatch):
     file = first.files.get().id
     for grow in (
         lambda: workspace("user-ada", content=b"x"),
-        lambda: workspaces.save(first, file, 1, "x" * 61, as_utf8=False),
+        lambda: workspaces.save(first, file, 1, "x" * 61, as_utf8=False, newline="\n"),
     ):
         with pytest.raises(WorkspaceError, match="Your workspaces may hold"):
             grow()
     assert (left(Workspace), first.contents()) == (["user-ada", "user-bob"], {"a.py": b"x" * 60})
-    assert workspaces.save(first, file, 1, "x" * 59, as_utf8=False).size == 59
+    assert workspaces.save(first, file, 1, "x" * 59, as_utf8=False, newline="\n").size == 59
 
 
 def test_a_deleted_users_work_is_not_left_for_the_next_of_that_name(ada):
