@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from agent import limits, prompts
+from agent.task import DEFAULT_TASK
 from agent.tools import showing
 from agent.tools.work import Work
 from agent.workspace.relevance import first_files, project_map, related_files
@@ -59,6 +60,6 @@ class Conversation:
             tests=showing.tests(work.first.outcome) if work.first.outcome.failures else "",
             progress=showing.clip("\n".join(progress).strip(), 2 * room),
             reason=work.reason,
-            task=work.task.text or "Make the tests pass.",
+            task=work.task.text or DEFAULT_TASK,
         )
         return [Message("system", prompts.render("system")), Message("user", opening)]

@@ -13,7 +13,7 @@ from agent.events import Turn
 from agent.journal import Journal
 from agent.models.asking import Model
 from agent.policy import Permissions, Policy
-from agent.task import Kind, Task
+from agent.task import DEFAULT_TASK, Kind, Task
 from agent.workspace.version import Version
 from inference.request import Message
 
@@ -97,7 +97,7 @@ def read_task(
     messages = [Message("system", prompts.render("intent"))]
     for words, answer in _EXAMPLES.items():
         messages += [Message("user", words), Message("assistant", answer)]
-    now = text or "Make the tests pass."
+    now = text or DEFAULT_TASK
     request = prompts.render("follow_up", earlier=[turn.task for turn in earlier], task=now)
     intent = model.ask_json([*messages, Message("user", request)], Intent, "what the task asks")
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agent import limits, prompts
 from agent.errors import PromptTooLong
+from agent.task import DEFAULT_TASK
 from agent.tools import showing
 from agent.tools.own_test import test_file_for
 from agent.tools.work import Work
@@ -31,7 +32,7 @@ def find_scope(work: Work) -> None:
     version, task, room = work.version, work.task, limits.OPENING_CHARACTERS
     if task.trusts_tests:
         failures = showing.tests(work.first.outcome)
-        task = replace(task, text=f"{task.text or 'Make the tests pass.'}\n{failures}")
+        task = replace(task, text=f"{task.text or DEFAULT_TASK}\n{failures}")
     ranked = related_files(version, task)
     homes = _homes(work, ranked)
     if task.only_tests and (tests := _test_files(work, [*homes.values(), *ranked])):

@@ -12,6 +12,8 @@ from agent.workspace.version import Version
 
 Kind = Literal["question", "bug", "feature", "chore", "failing_tests"]
 
+DEFAULT_TASK = "Make the tests pass."  # what the model is told of a task without a text
+
 _PATH = re.compile(r"(?<![\w/.-])(?:\./)?([\w-][\w./-]*\.[A-Za-z]\w{0,4})\b")
 _PLAIN = frozenset(
     "add all and are bug but can code does fail fails file fix for from function has have into its "  # noqa: SIM905

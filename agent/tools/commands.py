@@ -48,9 +48,9 @@ def _with_written(version: Version, written: Mapping[str, bytes | None]) -> Vers
         if data is None and path in version:
             version = version.without(path)
         elif data is not None and (path in version or (is_new and not ignored.match_file(path))):
-            is_small = len(data) <= limits.EDITABLE_TEXT_BYTES or path in version
+            if len(data) > limits.EDITABLE_TEXT_BYTES and path not in version:
+                continue
             old_encoding = version.source(path).encoding
-            source = Source.decode(path, data) or Source.decode(path, data, old_encoding)
-            if is_small and source:
+            if source := Source.decode(path, data) or Source.decode(path, data, old_encoding):
                 version = version.with_text(path, source.text)
     return version
