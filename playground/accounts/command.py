@@ -5,7 +5,7 @@ import sys
 from django.contrib.auth.models import User
 from django.db import DatabaseError
 
-from playground.accounts.keys import NAME, KeyRefusedError, create_key
+from playground.accounts.keys import NAME, KeyRefusedError, after_revoking, create_key
 from playground.accounts.models import ApiKey
 from playground.errors import SetupError
 
@@ -41,7 +41,7 @@ def _revoke(name: str, user: User | None) -> None:
             f"There is no key named {name}. `hotloop key list` shows the names, and a user's key "
             "needs --user."
         )
-    _say(f"Revoked the key {name}.")
+    _say(f"Revoked the key {name}. {after_revoking()}".strip())
 
 
 def _list() -> None:

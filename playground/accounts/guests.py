@@ -13,6 +13,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import DatabaseError, transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
@@ -25,6 +26,7 @@ from playground.workspaces.models import Workspace
 COOKIE = "hotloop_guest"
 TOKEN = re.compile(r"[0-9a-f]{64}")
 NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cookie
+OWNED = {Workspace: "workspace", Run: "run", StoredResponse: "stored response"}  # by a name
 
 
 def guest_of(cookies: Mapping[str, str]) -> str | None:
@@ -57,10 +59,19 @@ def remember_visitor(request: HttpRequest, response: HttpResponse) -> None:
 
 @transaction.atomic
 def adopt(request: HttpRequest, user: User, **_: Any) -> None:
-    """At each sign-in, the browser's guest hands over what it has. Its sockets then close."""
+    """At each sign-in, the browser's guest hands over what it has. Its sockets then close.
+
+    The page opens an example for a guest with no workspace. A user who has their own isn't
+    given that, unless the guest has used it.
+    """
     if guest := guest_of(request.COOKIES):
-        for model in (Workspace, Run, StoredResponse):
-            model.objects.filter(owner=guest).update(owner=owner_of(user.username))
+        owner = owner_of(user.username)
+        handed = {model: model.objects.filter(owner=guest) for model in OWNED}
+        if Workspace.objects.filter(owner=owner).exists():
+            unused = ~Q(example="") & Q(revision=0, runs=None)
+            handed[Workspace] = handed[Workspace].exclude(unused)
+        for rows in handed.values():
+            rows.update(owner=owner)
         now = timezone.now()
         Guest.objects.update_or_create(
             {"expires": now + limits.GUEST_AGE, "signed_in": now}, owner=guest

@@ -3,6 +3,7 @@
 import re
 import secrets
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 
@@ -36,3 +37,17 @@ def create_key(name: str, user: User | None, *, staff: bool = False) -> str:
             f"There is a key named {name} already. Revoke it first, or pick another name."
         ) from None
     return secret
+
+
+def after_revoking() -> str:
+    """Says where a program with a revoked key is still served, and is empty if nowhere."""
+    if settings.HOTLOOP.guests:
+        reason = "Guests are on, so no program needs a key. One"
+    elif not settings.HOTLOOP.public_origin:
+        reason = "On the server's own machine no program needs a key. One there"
+    else:
+        return ""
+    return (
+        f"{reason} that sends a revoked key is still answered, as if it had sent none: "
+        "it no longer reaches that key's workspaces, runs or stored responses."
+    )

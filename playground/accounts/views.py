@@ -18,10 +18,13 @@ from django.views.decorators.http import require_http_methods
 from playground import limits
 from playground.accounts.forms import InvitationForm, JoinForm
 from playground.accounts.invitations import invitation_for, invite, open_invitations
-from playground.accounts.keys import KeyRefusedError, create_key
+from playground.accounts.keys import KeyRefusedError, after_revoking, create_key
+from playground.accounts.notices import clear_notice, leave_notice, read_notice
 from playground.accounts.throttle import THROTTLED
 
-Shown = dict[str, Any]
+Notice = dict[str, str]
+
+PASSWORD_CHANGED = "Your password is changed, and your other browsers are signed out."
 
 page_with_a_form = require_http_methods(["GET", "HEAD", "POST"])
 
@@ -58,34 +61,47 @@ def join(request: HttpRequest, token: str) -> HttpResponse:
 @never_cache
 @login_required
 def account(request: HttpRequest) -> HttpResponse:
-    """A new key or link is in the answer to its own form, and so is never stored to be shown."""
-    shown: Shown = {}
-    if act := ACTIONS.get(request.POST.get("action", "")):
-        shown = act(request)
+    action = request.POST.get("action", "")
+    password_form = _password_form(request, request.POST if action == "password" else None)
+    if password_form.is_valid():
+        update_session_auth_hash(request, password_form.save())
+        return _show(request, {"password_news": PASSWORD_CHANGED})
+    if act := ACTIONS.get(action):
+        return _show(request, act(request))
     page = {
+        "after_revoking": after_revoking(),
         "keys": request.user.keys.order_by("created"),
         "invitations": open_invitations() if request.user.is_staff else None,
         "invitation_days": limits.INVITATION_AGE.days,
         "name_characters": limits.NAME_CHARACTERS,
-        "password_form": _password_form(request, None),
+        "password_form": password_form,
     }
-    return render(request, "accounts/account.html", page | shown)
+    response = render(request, "accounts/account.html", page | read_notice(request))
+    clear_notice(request, response)
+    return response
 
 
-def _create_key(request: HttpRequest) -> Shown:
+def _show(request: HttpRequest, notice: Notice) -> HttpResponse:
+    response = redirect(request.path)
+    leave_notice(request, response, notice)
+    return response
+
+
+def _create_key(request: HttpRequest) -> Notice:
     name = request.POST.get("name", "").strip()
     try:
         return {"new_key": create_key(name, request.user)}
     except KeyRefusedError as error:
-        return {"key_problem": str(error), "key_name": name}
+        return {"key_problem": str(error), "key_name": name[: limits.NAME_CHARACTERS]}
 
 
-def _revoke_key(request: HttpRequest) -> Shown:
-    request.user.keys.filter(id=_row(request)).delete()
+def _revoke_key(request: HttpRequest) -> Notice:
+    if not request.user.keys.filter(id=_row(request)).delete()[0]:
+        return {"key_problem": "You have no such key. It may have been revoked already."}
     return {"key_news": "The key is revoked."}
 
 
-def _invite(request: HttpRequest) -> Shown:
+def _invite(request: HttpRequest) -> Notice:
     _require_staff(request)
     if not (form := InvitationForm(request.POST)).is_valid():
         return {"invitation_problem": form.errors["note"][0]}
@@ -94,17 +110,11 @@ def _invite(request: HttpRequest) -> Shown:
     return {"new_link": f"{origin}{path}" if origin else request.build_absolute_uri(path)}
 
 
-def _withdraw(request: HttpRequest) -> Shown:
+def _withdraw(request: HttpRequest) -> Notice:
     _require_staff(request)
-    open_invitations().filter(id=_row(request)).delete()
+    if not open_invitations().filter(id=_row(request)).delete()[0]:
+        return {"invitation_problem": "That invitation was over already. It may have been used."}
     return {"invitation_news": "The invitation is withdrawn."}
-
-
-def _change_password(request: HttpRequest) -> Shown:
-    if not (form := _password_form(request, request.POST)).is_valid():
-        return {"password_form": form}
-    update_session_auth_hash(request, form.save())
-    return {"password_news": "Your password is changed, and your other browsers are signed out."}
 
 
 def _password_form(request: HttpRequest, given: Any) -> SetPasswordForm:
@@ -131,5 +141,4 @@ ACTIONS = {
     "revoke_key": _revoke_key,
     "invite": _invite,
     "withdraw": _withdraw,
-    "password": _change_password,
 }

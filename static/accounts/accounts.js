@@ -1,6 +1,7 @@
 // The account pages take the playground's theme, and can copy a new key or link.
 
 import { recall } from "../hotloop/js/ui/storage.js";
+import "./resending.js";
 
 const theme = recall("theme");
 if (theme) document.documentElement.dataset.theme = theme;

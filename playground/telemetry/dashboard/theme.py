@@ -31,6 +31,7 @@ UNFOLD = {
     "SITE_HEADER": "Hotloop",
     "SITE_ICON": "/static/hotloop/loop.svg",
     "SITE_FAVICONS": [{"rel": "icon", "href": "/static/hotloop/loop.svg"}],
+    "SCRIPTS": ["/static/accounts/resending.js"],
     "COLORS": {"base": _shades(BASE), "primary": _shades(PRIMARY)},
     "SIDEBAR": {
         "navigation": [

@@ -6,7 +6,7 @@ import socket
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.accounts.people import PASSWORD
+from tests.playground.accounts.people import NEW_PASSWORD, PASSWORD
 from tests.playground.accounts.proxy import https_proxy
 from tests.playground.page.conftest import arriving, browser, person  # noqa: F401
 from tests.playground.stack import PATIENCE, hotloop, running_stack
@@ -17,7 +17,6 @@ ASK = """(frame) => new Promise((resolve) => {
   socket.onmessage = ({ data }) => resolve(JSON.parse(data).code);
 })"""
 FOLLOW = {"type": "follow", "id": 1, "run": "none"}
-NEW_PASSWORD = dict.fromkeys(["new_password1", "new_password2"], "another horse battery")
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +60,8 @@ def test_from_the_printed_link_to_a_teammates_key(public, new_browser):
     send(owner, "Invite", note="<b>Bob</b>")
     expect(owner.locator("#invitations .listed b")).to_have_text("<b>Bob</b>")
     link = owner.input_value("#secret")
+    assert owner.reload().request.method == "GET"
+    expect(owner.locator("#invitations .listed")).to_have_count(1)
 
     friend.goto("/")
     assert friend.url == f"{public.origin}/login"
@@ -92,8 +93,9 @@ def test_from_the_printed_link_to_a_teammates_key(public, new_browser):
     expect(friend.locator("#saving")).to_have_text("Not saved")
     send(account, "Sign in", username="bob", password="wrong")
     expect(account.get_by_role("alert")).to_contain_text("correct username and password")
-    send(account, "Sign in", password=NEW_PASSWORD["new_password1"])
-    assert account.url == f"{public.origin}/"
+    assert account.reload().request.method == "GET"
+    send(account, "Sign in", username="bob", password=NEW_PASSWORD["new_password1"])
+    assert account.url.partition("?")[0] == f"{public.origin}/"
     expect(friend.locator("#status")).to_have_text("Worker down")
     expect(friend.locator("#saving")).to_have_text("Saved")
     stored = b"".join(row["content"] for row in public.query("SELECT content FROM workspaces_file"))
@@ -123,3 +125,16 @@ def test_a_guests_workspace_follows_them_and_their_open_tab_goes_on(person, stac
     expect(tab.page.get_by_text(re.compile("already pass")).first).to_be_visible()
     runs = stack.query("SELECT workspace_id FROM runs_run WHERE owner = 'user-carol'")
     assert runs == [{"workspace_id": workspace["id"]}]
+
+    # Signing out and in again leads to the workspace that was open last, though another is newer.
+    last_used = tab.workspace
+    tab.page.goto(f"{stack.url}/account")
+    send(tab.page, "Sign out")
+    as_guest = person.open()
+    assert as_guest.workspace != last_used
+    as_guest.page.close()
+    person.workspace({"newer.py": ""})
+    tab.page.goto(hotloop("admin", "carol", "--data-dir", stack.data).stdout.strip())
+    tab.page.goto("about:blank")
+    assert person.open().workspace == last_used
+    assert len(stack.query("SELECT id FROM workspaces_workspace WHERE owner = 'user-carol'")) == 2

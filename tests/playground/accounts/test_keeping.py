@@ -3,10 +3,12 @@
 from datetime import timedelta
 
 import pytest
+from django.contrib.auth.models import User
 from django.utils import timezone
 
 from playground import limits
 from playground.accounts.expiry import expire
+from playground.accounts.guests import COOKIE, adopt, guest_of
 from playground.accounts.models import Guest
 from playground.api.models import StoredResponse
 from playground.api.openai.responses import store as responses
@@ -97,6 +99,37 @@ def test_an_owners_workspaces_share_one_limit(monkeypatch):
             grow()
     assert (left(Workspace), first.contents()) == (["user-ada", "user-bob"], {"a.py": b"x" * 60})
     assert workspaces.save(first, file, 1, "x" * 59, as_utf8=False, newline="\n").size == 59
+
+
+@pytest.mark.parametrize("has_own", [True, False])
+def test_a_user_with_workspaces_is_not_handed_an_unused_example(ada, rf, has_own):
+    rf.cookies[COOKIE] = "0" * 64
+    guest = guest_of((request := rf.get("/")).COOKIES)
+    if has_own:
+        workspace("user-ada")
+    workspaces.create(guest, "made", [])
+    made = {name: workspaces.create(guest, name, [], "bug") for name in ("edited", "run", "unused")}
+    workspaces.add(made["edited"], [NewFile("a.py", b"")])
+    run(guest)
+    Run.objects.update(workspace=made["run"])
+    adopt(request, ada)
+    stayed = Workspace.objects.exclude(owner="user-ada").values_list("name", flat=True)
+    assert list(stayed) == ["unused"] * has_own
+
+
+def test_the_pages_that_delete_users_list_their_work(ada, client):
+    client.force_login(User.objects.create_superuser("root"))
+    for owner in ("user-ada", "user-ada", "user-bob"):
+        workspace(owner)
+    run("user-ada")
+    response("user-ada", "a")
+    several = {"action": "delete_selected", "_selected_action": ada.id}
+    for page in (
+        client.get(f"/admin/auth/user/{ada.id}/delete/"),
+        client.post("/admin/auth/user/", several),
+    ):
+        for line in ("Their 2 workspaces,", "Their 1 run,", "Their 1 stored response,"):
+            assert line in page.text
 
 
 def test_a_deleted_users_work_is_not_left_for_the_next_of_that_name(ada):

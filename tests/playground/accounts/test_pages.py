@@ -1,6 +1,7 @@
 """Signing in, joining, and a user's own page."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -11,10 +12,11 @@ from django.utils import timezone
 from playground import limits
 from playground.accounts import credentials
 from playground.accounts.access import client_address
+from playground.accounts.command import key_command
 from playground.accounts.invitations import invite
 from playground.accounts.keys import create_key
-from playground.accounts.models import Invitation, SignInAttempt, digest_of, owner_of
-from tests.playground.accounts.people import PASSWORD, joining
+from playground.accounts.models import ApiKey, Invitation, SignInAttempt, digest_of, owner_of
+from tests.playground.accounts.people import NEW_PASSWORD, PASSWORD, joining
 
 
 def sign_in(password, name="ada", address="here", path="/login"):
@@ -26,6 +28,11 @@ def sign_in(password, name="ada", address="here", path="/login"):
 
 def is_signed_in(client):
     return bool(credentials._users([client.cookies["hotloop_session"].value]))
+
+
+def act(client, action, **fields):
+    """The page that follows one of the account's forms."""
+    return client.post("/account", {"action": action, **fields}, follow=True).text
 
 
 @pytest.fixture
@@ -79,8 +86,67 @@ def test_no_form_works_without_its_token(ada):
         assert client.post(path, {"action": "create_key", "name": "a"}).status_code == 403
 
 
+@pytest.mark.parametrize(
+    ("path", "way_on"),
+    [("/login", "/"), ("/logout", "/account"), ("/account", ""), ("/admin/login/", "")],
+)
+def test_a_form_from_before_another_tabs_sign_in_offers_a_way_on(ada, path, way_on):
+    client = Client(enforce_csrf_checks=True)
+    token = client.get("/login").context["csrf_token"]
+    form = {"username": "ada", "password": PASSWORD, "csrfmiddlewaretoken": str(token)}
+    assert client.post("/login", form).status_code == 302
+    page = client.post(path, form).text
+    assert "You are now signed in as <b>ada</b>" in page
+    assert f'<a href="{way_on}">' in page
+
+
+@pytest.mark.parametrize(
+    ("form", "notice"),
+    [
+        ({"action": "create_key", "name": "laptop"}, 'value="hl_'),
+        ({"action": "create_key", "name": "ü" * 5000}, "letters, digits"),
+        ({"action": "revoke_key", "id": 1}, "The key is revoked"),
+        ({"action": "invite", "note": "Bob"}, "/join/"),
+        ({"action": "withdraw", "id": 1}, "over already"),
+        ({"action": "password", "old_password": PASSWORD, **NEW_PASSWORD}, "password is changed"),
+    ],
+)
+def test_a_form_leads_to_a_page_that_a_reload_only_reads(ada, signed_in, form, notice):
+    ApiKey.objects.create(id=1, user=ada, name="old")
+    answer = signed_in.post("/account", form)
+    assert (answer.status_code, answer.url) == (302, "/account")
+    assert len(answer.cookies["hotloop_notice"].value) < 4000  # or a browser would drop it
+    assert all(key.startswith("_auth") for key in signed_in.session.keys())  # noqa: SIM118
+    assert [notice in signed_in.get("/account").text for _ in range(2)] == [True, False]
+
+
+def test_a_new_key_is_not_shown_to_the_browsers_next_user(signed_in):
+    signed_in.post("/account", {"action": "create_key", "name": "laptop"})
+    signed_in.force_login(User.objects.create_user("bob"))
+    assert "hl_" not in signed_in.get("/account").text
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({}, "own machine no program needs a key"),
+        ({"public_origin": "http://testserver", "guests": True}, "Guests are on"),
+        ({"public_origin": "http://testserver"}, ""),
+    ],
+)
+def test_revoking_says_where_the_key_will_seem_to_work(
+    ada, signed_in, settings, capsys, config, reason
+):
+    settings.HOTLOOP = replace(settings.HOTLOOP, **config)
+    for user in (ada, None):
+        create_key("laptop", user)
+    key_command("revoke", "laptop", None, staff=False)
+    for said in (act(signed_in, "revoke_key", id=ada.keys.get().id), capsys.readouterr().err):
+        assert (reason in said, "still answered" in said) == (True, bool(reason))
+
+
 def test_an_invitation_survives_mistakes_and_makes_one_ordinary_user(signed_in):
-    page = signed_in.post("/account", {"action": "invite", "note": "Bob"}).text
+    page = act(signed_in, "invite", note="Bob")
     path = re.search(r'value="http://testserver(/join/\S+)"', page)[1]
     assert path not in signed_in.get("/account").text
     for form, cause in (
@@ -112,12 +178,13 @@ def test_a_user_can_neither_invite_nor_touch_anothers_key(ada, client):
     create_key("laptop", ada)
     assert client.get("/account").url == "/login?next=/account"
     client.force_login(User.objects.create_user("bob"))
-    assert client.post("/account", {"action": "invite", "note": "Eve"}).status_code == 403
+    refused = client.post("/account", {"action": "invite", "note": "Eve"})
+    assert (refused.status_code, 'href="/account"' in refused.text) == (403, True)
     for row in (ada.keys.get().id, "x", "9" * 40):
-        assert "laptop</b>" not in client.post("/account", {"action": "revoke_key", "id": row}).text
+        assert "no such key" in act(client, "revoke_key", id=row)
     assert ada.keys.exists()
-    assert "hl_" in client.post("/account", {"action": "create_key", "name": "laptop"}).text
-    again = client.post("/account", {"action": "create_key", "name": "laptop"}).text
+    assert "hl_" in act(client, "create_key", name="laptop")
+    again = act(client, "create_key", name="laptop")
     assert ("hl_" in again, "named laptop already" in again) == (False, True)
 
 

@@ -13,16 +13,20 @@ const LEAVING_MS = 5000;
 
 const addressOf = (id) => `/?workspace=${id}`;
 
-/** The one in the address, else the last one used, else the first example. */
+/**
+ * The one in the address, else the last one used, else the first example. This browser's last one
+ * comes before this account's, since a guest's work follows them when they sign in.
+ */
 export async function findWorkspace() {
   const asked = new URLSearchParams(location.search).get("workspace");
   let found = await describe(asked);
   if (asked && !found)
     toast("You have no workspace at that address, so this is another.", "problem");
-  found ??= await describe(recall("workspace"));
+  const lastUsed = ["workspace", `workspace:${given.account}`];
+  for (const id of new Set(lastUsed.map(recall))) found ??= await describe(id);
   found ??= await describe((await call("GET", "")).workspaces[0]?.id);
   found ??= await call("POST", "", { example: Object.keys(given.examples)[0] });
-  remember("workspace", found.id);
+  for (const name of lastUsed) remember(name, found.id);
   history.replaceState(null, "", addressOf(found.id));
   return new Workspace(found);
 }
