@@ -13,6 +13,7 @@ from playground.accounts.access import is_own_page
 from playground.accounts.allowances import allowances
 from playground.accounts.credentials import Credential, endings
 from playground.accounts.visitors import Visitor, identify, keys_in
+from playground.telemetry.recording.user_agents import user_agent
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = headers_of(scope)
+        user_agent.set(headers.get("user-agent", ""))
         peer = scope["client"][0] if scope.get("client") else None
         try:  # a static file is the same for all, so it needn't wait for the database
             visitor = await identify(peer, {} if scope["path"].startswith("/static/") else headers)

@@ -1,8 +1,10 @@
 """One HTTP request's answer: a JSON object, a stream of server-sent events, or an error."""
 
 import asyncio
+import itertools
 import json
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -27,10 +29,13 @@ Translate = Callable[[Delta], list[Json]]
 NOTHING = Delta("", ())  # its translation keeps a silent stream alive
 # Another site's page needs a key, and without one it can read only the refusal.
 HEADERS = {"access-control-allow-origin": "*", "cache-control": "no-store"}
+ID_HEADERS = ("x-request-id", "request-id")  # where OpenAI's clients look, and Anthropic's
 
 
 class Exchange:
     def __init__(self, visitor: Visitor, send: Send, error_body: ErrorBody) -> None:
+        # The dashboard finds a request by any id that has this one in it.
+        self.id = uuid.uuid4().hex
         self.owner = visitor.owner or ""  # a stranger gets only a refusal
         self.worker = WorkerInfo("")  # one with the model that serves the request
         self.streaming = False
@@ -39,6 +44,12 @@ class Exchange:
         self._error_body = error_body
         self._writing = asyncio.Lock()
         self._last_write = time.monotonic()
+        self._replies = itertools.count()
+        self._parts = itertools.count()
+
+    def new_part_id(self) -> str:
+        """Returns an id for a tool call or another part of a reply, without its prefix."""
+        return f"{self.id}{next(self._parts):x}"
 
     def charge(self) -> None:
         """Counts one request against the user's limit, and raises if that is spent."""
@@ -52,7 +63,8 @@ class Exchange:
         With `translate`, each piece is also streamed, as the events that it returns.
         """
         self.charge()
-        request = replace(request, model=await self._choose_model(request.model))
+        request_id = f"{self.id}-{number}" if (number := next(self._replies)) else self.id
+        request = replace(request, id=request_id, model=await self._choose_model(request.model))
         keeping_alive = asyncio.create_task(self._keep_alive(translate)) if translate else None
         deltas = []
         try:
@@ -130,7 +142,8 @@ class Exchange:
             self._last_write = time.monotonic()
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
-        pairs = [(name.encode(), value.encode()) for name, value in (HEADERS | headers).items()]
+        headers = HEADERS | dict.fromkeys(ID_HEADERS, self.id) | headers
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": pairs})
 
 

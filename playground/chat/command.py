@@ -41,7 +41,7 @@ def chat(config: Config, options: AgentOptions, folder: str) -> int:
         raise SetupError("hotloop chat needs a terminal. In a script, use hotloop fix --task.")
     stop_on_signals(lambda *_: sys.exit(INTERRUPTED))
     try:
-        with LocalAgent(config, options) as agent:
+        with LocalAgent(config, options, "chat") as agent:
             Terminal(config, agent, root).talk()
     except AgentError as error:
         raise SetupError(str(error)) from None

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -84,6 +85,7 @@ class Conversation:
         self._agent = agent
         self._folder = folder
         self._front = front
+        self._id = uuid.uuid4()  # by which the dashboard joins its turns
         self._exchanges: list[_Exchange] = []
         self._known: dict[str, int] = {}  # a hash of each file, as the last turn left it
 
@@ -130,7 +132,7 @@ class Conversation:
                 raise AgentError(CANCELLED.message)
             project = self._read(task)
             earlier = [exchange.as_turn() for exchange in self._exchanges[-limits.EARLIER_TURNS :]]
-            result = self._agent.run(project, task, self._front, cancel, earlier)
+            result = self._agent.run(project, task, self._front, cancel, earlier, self._id)
         change = Change.of(project, result) if result.brings_change else None
         self._exchanges.append(exchange := _Exchange(task, result, change))
         self._front.report(result)
@@ -194,6 +196,7 @@ class Conversation:
 
     def _forget(self, cancel: threading.Event) -> None:
         self._exchanges.clear()
+        self._id = uuid.uuid4()
         self._front.say("The conversation starts again. The files stay as they are.")
 
     def _write(self, change: Change) -> Change:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Self
+from uuid import UUID
 
 from agent import Budget, ModelClient, Permissions, Project, Result, Turn, run_agent
 from agent.sandbox import self_test
@@ -21,7 +22,7 @@ from playground.launcher.redis_server import redis_problem
 from playground.launcher.supervisor import POLL_SECONDS
 from playground.outside_model import OutsideModel
 from playground.runs.outside import with_outside_model
-from playground.telemetry.recording.command import recorded
+from playground.telemetry.recording.command import Command, LocalRun, recorded
 
 CANCELLED = Result("cancelled", "The run was cancelled.")
 
@@ -29,8 +30,9 @@ CANCELLED = Result("cancelled", "The run was cancelled.")
 class LocalAgent:
     """Its methods raise `AgentError` or `SetupError`, with a message for the user."""
 
-    def __init__(self, config: Config, options: AgentOptions) -> None:
+    def __init__(self, config: Config, options: AgentOptions, command: Command = "fix") -> None:
         self._config = config
+        self._command = command
         self._options = options
         self._permissions = Permissions(
             options.edit_tests, may_delete=True, protected=tuple(options.protect)
@@ -76,9 +78,10 @@ class LocalAgent:
         display: Display,
         cancel: threading.Event,
         earlier: Sequence[Turn] = (),
+        conversation: UUID | None = None,
     ) -> Result:
         """Works on a project that `prepare` has seen. Several threads need `reserved` for this."""
-        run = partial(
+        start = partial(
             run_agent,
             project,
             task=task,
@@ -87,6 +90,7 @@ class LocalAgent:
             permissions=self._permissions,
             earlier=earlier,
         )
+        run = LocalRun(start, self._command, conversation)
         try:
             with self._model(display, cancel) as model, _environment_kept():
                 return recorded(self._config, run, model, display.show)

@@ -50,6 +50,7 @@ def start(worker_id: str) -> None:
             engine=worker.engine,
             device=worker.device + (f", {worker.ranks} of them" if worker.ranks > 1 else ""),
             dtype=worker.dtype,
+            kv_dtype=worker.kv_dtype,
             read_ceiling=worker.read_ceiling,
         )
     threading.Thread(target=Measurement(benchmark.id, worker).run, daemon=True).start()

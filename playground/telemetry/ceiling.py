@@ -21,6 +21,12 @@ class Projection:
     cards: int
     split: Literal["tensor", "layers"]
     exchange_us: float  # that the cards take to agree, or to hand over
+    held_bits: float | None = None  # of a weight in memory, where that is not `bits`
+
+    @property
+    def is_mixture(self) -> bool:
+        """A token skips a dense model's embedding too, but that is never half of the model."""
+        return self.total >= 2 * self.active
 
     @property
     def weight_bytes(self) -> float:
@@ -56,7 +62,8 @@ class Projection:
     def bytes_per_card(self) -> float:
         """All the experts must be held, though few are read."""
         share = self._share_of_heads if self.split == "tensor" else 1 / self.cards
-        return self.total * GIGA * self.bits / 8 / self.cards + self.cache_bytes * share
+        weights = self.total * GIGA * (self.held_bits or self.bits) / 8
+        return weights / self.cards + self.cache_bytes * share
 
     @property
     def fits(self) -> bool | None:

@@ -26,6 +26,9 @@ class RequestRecord(models.Model):
     ending = models.CharField(max_length=32)
     error = models.CharField(max_length=64, blank=True)  # the code: a message can quote the prompt
     accepted = models.BooleanField(null=True)
+    client = models.TextField(blank=True, default="", db_default="")  # the program that sent it
+    tool_calls = models.IntegerField(null=True)  # in the reply, if it was offered tools
+    tool = models.TextField(blank=True, default="", db_default="")  # the first that it called
 
     # The request's `stats`.
     model = models.TextField(blank=True)
@@ -47,6 +50,10 @@ class RequestRecord(models.Model):
     accepted_draft_tokens = models.IntegerField(null=True)
     rejected_draft_tokens = models.IntegerField(null=True)
     prompt_cut = models.BooleanField(null=True)
+    kv_dtype = models.TextField(blank=True, default="", db_default="")
+    experts = models.IntegerField(null=True)  # this and the next two are of one layer of a mixture
+    experts_per_token = models.IntegerField(null=True)
+    experts_per_pass = models.FloatField(null=True)
 
     class Meta:
         indexes = (
@@ -74,12 +81,14 @@ class RunRecord(models.Model):
     run_id = models.UUIDField(unique=True)
     ended = models.DateTimeField(db_index=True)
     elapsed_ms = models.FloatField()
-    front = models.CharField(max_length=32)  # server or fix
+    front = models.CharField(max_length=32)  # server, or the command: fix, chat or acp
+    conversation = models.UUIDField(null=True, db_index=True)  # the id that its turns share
     owner = models.TextField()
     status = models.CharField(max_length=32)  # the ending's `status` or `code`
     model = models.TextField(blank=True)
     engine = models.TextField(blank=True)
     attempts = models.IntegerField(default=0)
+    tool_calls = models.IntegerField(null=True)  # that the model made
     output_tokens = models.IntegerField(default=0)
     queue_ms = models.FloatField(default=0)
     prefill_ms = models.FloatField(default=0)
@@ -103,6 +112,7 @@ class Benchmark(models.Model):
     engine = models.TextField()
     device = models.TextField()
     dtype = models.TextField()
+    kv_dtype = models.TextField(blank=True, default="", db_default="")
     read_ceiling = models.FloatField()  # bytes a second
     requests_done = models.IntegerField(default=0)
     results = models.JSONField(default=dict)  # by workload, the median of each figure

@@ -12,7 +12,7 @@ from playground.telemetry.dashboard.export import export_requests, export_runs
 from playground.telemetry.dashboard.live import LiveConsumer, live
 from playground.telemetry.dashboard.page import for_staff
 from playground.telemetry.dashboard.requests import request_list, request_page
-from playground.telemetry.dashboard.runs import run_list, run_page
+from playground.telemetry.dashboard.runs import conversation_page, run_list, run_page
 from playground.telemetry.metrics import metrics
 from playground.telemetry.sign_in import sign_in
 
@@ -25,6 +25,7 @@ STAFF_PAGES = (
     ("runs/", run_list, "runs"),
     ("runs.csv", export_runs, "runs_csv"),
     ("runs/<uuid:run_id>/", run_page, "run"),
+    ("conversations/<uuid:conversation>/", conversation_page, "conversation"),
     ("benchmarks/", benchmarks, "benchmarks"),
     ("ceiling/", calculator, "ceiling"),
 )

@@ -1,4 +1,12 @@
-// Fills the calculator in from a known model or card.
+// Fills the calculator in from a known model or card, and says when its figures are out of date.
+
+export function watchCalculator(form) {
+  const asked = () => String(new URLSearchParams(new FormData(form)));
+  const answered = document.getElementById("precisions") && asked();
+  const compare = () => (document.getElementById("outdated").hidden = !answered || asked() === answered);
+  for (const type of ["input", "change"]) form.addEventListener(type, compare);
+  addEventListener("pageshow", compare);
+}
 
 export function offerPresets(menu) {
   const presets = JSON.parse(document.getElementById("presets").textContent)[menu.dataset.presets];
@@ -9,6 +17,7 @@ export function offerPresets(menu) {
 
   for (const name of Object.keys(presets)) menu.add(new Option(name, name));
   showMatch();
+  addEventListener("pageshow", showMatch);
   menu.form.addEventListener("input", ({ target }) => target.matches("input") && showMatch());
   menu.addEventListener("change", () => {
     for (const [field, value] of Object.entries(presets[menu.value] ?? {})) fields[field].value = value;

@@ -1,6 +1,6 @@
 // Wakes whichever parts this page has.
 
-import { offerPresets } from "./calculator.js";
+import { offerPresets, watchCalculator } from "./calculator.js";
 import { watchFilters } from "./filters.js";
 import { localiseTimes } from "./format.js";
 import { watchLive } from "./live.js";
@@ -11,9 +11,15 @@ const parts = {
   ".filters": watchFilters,
   ".plot:has(canvas)": drawPlot,
   "#pulse": watchLive,
+  ".calculator": watchCalculator,
   "[data-presets]": offerPresets,
   "[data-refresh]": refreshWhileRunning,
 };
+
+// Back can bring a page with its forms as they were left, and its figures as they were sent.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) document.querySelectorAll(".dash form").forEach((form) => form.reset());
+});
 
 localiseTimes(document);
 for (const [selector, wake] of Object.entries(parts)) {

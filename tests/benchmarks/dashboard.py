@@ -28,6 +28,7 @@ REPEATS = 3
 SECONDS = 22 * 3600
 STRETCH = 50_000
 REQUESTS_A_RUN = 50
+TURNS = 4
 USERS = [f"guest-{number:032x}" for number in range(1000)]
 
 
@@ -45,6 +46,11 @@ def fill(count):
             "front": ["websocket", "openai", "infill", "lsp", "agent"],
             "model": ["small", "large"],
             "engine": ["torch", "monokernel"],
+            "kv_dtype": ["bfloat16", "fp8"],
+            "client": ["browser", "claude-cli", "codex_exec", "opencode", "OpenAI/Python", "curl"],
+            "tool": ["", "", "", "read", "edit", "bash"],
+            "tool_calls": [0, 1, 2],
+            "experts_per_pass": [8, 12, 20],
             "worker": [f"box-{number}" for number in range(8)],
             "ending": ["stop", "length", "cancelled", "left"],
         }
@@ -63,6 +69,7 @@ def fill(count):
     runs = RunRecord.objects.bulk_create(
         RunRecord(
             run_id=uuid.uuid4(),
+            conversation=uuid.UUID(int=first // REQUESTS_A_RUN // TURNS),
             ended=datetime.fromtimestamp(start + first * gap, UTC),
             elapsed_ms=4000,
             owner=USERS[first // REQUESTS_A_RUN % len(USERS)],
@@ -142,7 +149,8 @@ def main():
         paths = [
             *("", "charts/", "charts/?by=owner", "charts/?model=small&kind=chat"),
             *("requests/", "requests/?sort=queue_ms&page=9999", f"requests/{request_id}/"),
-            *("runs/", f"runs/{run_id}/", "benchmarks/", "ceiling/"),
+            *("runs/", f"runs/{run_id}/", f"conversations/{uuid.UUID(int=0)}/"),
+            *("benchmarks/", "ceiling/"),
         ]
         with running_stack(folder, "--only=web") as stack:
             session = sign_in(stack)

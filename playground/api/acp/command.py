@@ -25,7 +25,7 @@ def acp(config: Config, options: AgentOptions) -> int:
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise SetupError("hotloop acp is for an editor to start. In a terminal, use hotloop chat.")
     try:
-        agent = LocalAgent(config, options)
+        agent = LocalAgent(config, options, "acp")
     except AgentError as error:
         raise SetupError(str(error)) from None
     with agent:

@@ -19,21 +19,14 @@ from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.models import Block, RequestRecord, Totals
 
 TEXTS = (
-    "front",
-    "kind",
-    "owner",
-    "worker",
-    "ending",
-    "error",
-    "model",
-    "engine",
-    "device",
-    "dtype",
+    *("front", "client", "kind", "owner", "worker", "ending", "error", "tool"),
+    *("model", "engine", "device", "dtype", "kv_dtype"),
 )
 FIGURES = (
     *("queue_ms", "first_token_ms", "decode_ms", "tokens_per_second", "bandwidth_share", "passes"),
     *("prompt_tokens", "cached_tokens", "output_tokens", "accepted", "paused_ms"),
     *("accepted_draft_tokens", "rejected_draft_tokens", "elapsed_ms", "ranks"),
+    *("tool_calls", "experts_per_pass"),
 )
 TYPES = {"id": "<i8", "ended": "<f8"} | dict.fromkeys(FIGURES, "<f4") | dict.fromkeys(TEXTS, "<u2")
 *_starts, ROW_BYTES = accumulate((np.dtype(kind).itemsize for kind in TYPES.values()), initial=0)

@@ -15,6 +15,7 @@ from playground.telemetry.analysis.figures import (
     CACHE_HITS,
     CEILING,
     CONTEXT,
+    EXPERTS,
     FIRST_TOKEN,
     PASSES,
     PROMPT,
@@ -30,9 +31,15 @@ from playground.telemetry.analysis.figures import (
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.analysis.units import show
 
-SETUP = {"model": "model", "engine": "engine", "dtype": "precision", "device": "device"}
+SETUP = {
+    "model": "model",
+    "engine": "engine",
+    "dtype": "weights' precision",
+    "kv_dtype": "KV cache's precision",
+    "device": "device",
+}
 # What makes work alike, each with the size under which it makes no difference.
-PASS_WORK = {"context": 256, "width": 1}
+PASS_WORK = {"context": 256, "width": 1, "experts_per_pass": 1}
 PROMPT_WORK = {"uncached_tokens": 4, "prompt_tokens": 256}
 DEVICE = "Look for another program on the device, or for throttling."
 TRANSPORT = (
@@ -81,7 +88,10 @@ def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
         yield f"Contexts are longer, {context} tokens, so passes/s went {passes}."
     if more_work and wider:
         yield f"Each pass checked more tokens, {width}, so passes/s went {passes}."
-    if unexplained is None and not (longer or wider):
+    experts = EXPERTS.shift(before, after)
+    if more_experts := experts.ratio >= thresholds.SLOWER:
+        yield f"Each pass read more of a layer's experts, {experts}, so passes/s went {passes}."
+    if unexplained is None and not (longer or wider or more_experts):
         unexplained = passes.worsening
     if (unexplained or 0) >= thresholds.CONTRIBUTES:
         yield (
@@ -97,9 +107,17 @@ def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
 
 def _setup_changes(before: Table, after: Table) -> Iterator[str]:
     for column, noun in SETUP.items():
-        was, now = _commonest(before, column), _commonest(after, column)
-        if was and now and was != now:
+        earlier, later = _shares(before, column), _shares(after, column)
+        was, now = next(iter(earlier), ""), next(iter(later), "")
+        if not (was and now) or was == now:
+            continue
+        if min(earlier[was], later[now]) >= thresholds.NEARLY_ALL:
             yield f"The {noun} changed from {was} to {now}."
+        elif later[now] - earlier.get(now, 0) >= thresholds.SHIFTED:
+            yield (
+                f"The {noun} was {now} for {later[now]:.0%} of them, "
+                f"and for {earlier.get(now, 0):.0%} before."
+            )
     if (ranks := RANKS.shift(before, after)).ratio != 1:
         yield f"The devices that share a request went {ranks}."
 
@@ -124,8 +142,10 @@ def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:
             )
 
 
-def _commonest(table: Table, column: str) -> str | None:
-    return next(iter(table.tally(column)), None)
+def _shares(table: Table, column: str) -> dict[str, float]:
+    """Each text's share of the requests that have one, the largest first."""
+    counts = table.tally(column)
+    return {text: count / sum(counts.values()) for text, count in counts.items()}
 
 
 def _like_for_like(

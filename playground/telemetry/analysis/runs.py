@@ -27,6 +27,8 @@ class RunSummary:
     tokens: float | None
     elapsed_ms: float | None
     spent_tokens: int  # in all the judged runs
+    conversations: int
+    tool_calls: int
     elapsed_mean: float  # this and the next are milliseconds, over all the runs
     part_means: dict[str, float]
 
@@ -46,6 +48,9 @@ def summarise(runs: QuerySet) -> RunSummary:
     means = {name: sum(group[name] for group in groups) / count for name in times}
     judged = [group for group in groups if group["status"] not in UNJUDGED]
     solved = runs.filter(status=SOLVED).values_list("attempts", "output_tokens", "elapsed_ms")
+    totals = runs.aggregate(
+        conversations=Count("conversation", distinct=True), tool_calls=Sum("tool_calls", default=0)
+    )
     columns = np.array(list(solved), float).reshape(-1, 3).T
     tries, tokens, elapsed_ms = (percentiles(column, [50])[0] for column in columns)
     return RunSummary(
@@ -58,4 +63,5 @@ def summarise(runs: QuerySet) -> RunSummary:
         spent_tokens=sum(group["sent"] for group in judged),
         elapsed_mean=means.pop("elapsed"),
         part_means=means,
+        **totals,
     )

@@ -1,7 +1,7 @@
-"""What got slower, and when. Each kind of request is judged apart, so a new mix is no slowdown."""
+"""What got slower, and when. Kinds and models are judged apart, so a new mix is no slowdown."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,6 +18,7 @@ from playground.telemetry.analysis.figures import (
     Figure,
     Shift,
 )
+from playground.telemetry.analysis.lineages import Lineages
 from playground.telemetry.analysis.table import Column, Table
 
 WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
@@ -41,6 +42,7 @@ class Slowdown:
 
     kind: str
     by_agent: bool
+    model: str  # empty if the model changed, or there was none
     shift: Shift
     causes: tuple[str, ...]
     first: float  # of the requests before it
@@ -56,10 +58,12 @@ class Findings:
     compared: bool  # whether any kind had enough requests to tell
 
 
-def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
-    """Those of the chosen requests that lasted past `start`. Any request can make others wait."""
-    found, compared = [], False
-    for kind, by_agent, group in _groups(chosen):
+def find_slowdowns(
+    chosen: Table, everything: Table, start: float, running: Collection[str] = ()
+) -> Findings:
+    """Those of the chosen requests that lasted past `start`. `running` has the workers' ids."""
+    found, compared, lineages = [], False, Lineages(everything, running)
+    for kind, by_agent, group in _groups(chosen, lineages):
         for figure in WATCHED:
             series = group.having(figure.column)
             compared |= len(series) >= 2 * thresholds.COMPARED_REQUESTS
@@ -71,9 +75,14 @@ def find_slowdowns(chosen: Table, everything: Table, start: float) -> Findings:
 
 
 def _told(step: Step, everything: Table) -> Slowdown:
-    why = explain(step.shift.figure, step.before, step.after, everything)
+    """Any request to the same model can make others wait."""
+    models = list(step.before.tally("model") | step.after.tally("model"))
+    model = models[0] if len(models) == 1 else ""
+    rivals = everything.where(model=model) if model else everything
+    why = explain(step.shift.figure, step.before, step.after, rivals)
     first, (since, last) = step.before["ended"][0].item(), step.after["ended"][[0, -1]].tolist()
-    return Slowdown(step.kind, step.by_agent, step.shift, why, first, since, last, step.until)
+    times = (first, since, last, step.until)
+    return Slowdown(step.kind, step.by_agent, model, step.shift, why, *times)
 
 
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
@@ -103,12 +112,13 @@ def _in_order(found: list[Step]) -> list[Step]:
     return [places[place] for place in sorted(places)]
 
 
-def _groups(table: Table) -> Iterator[tuple[str, bool, Table]]:
-    by_agent = table.matches("front", "agent")
+def _groups(table: Table, lineages: Lineages) -> Iterator[tuple[str, bool, Table]]:
+    groups = 2 * lineages.of(table) + table.matches("front", "agent")
     for kind in sorted(table.tally("kind").keys() - {"benchmark"}):
-        of_kind = table.matches("kind", kind)
-        yield kind, False, table.take(_sample(np.flatnonzero(of_kind & ~by_agent)))
-        yield kind, True, table.take(_sample(np.flatnonzero(of_kind & by_agent)))
+        rows = np.flatnonzero(table.matches("kind", kind))
+        of_kind = groups[rows]
+        for group in np.flatnonzero(np.bincount(of_kind)):
+            yield kind, bool(group % 2), table.take(_sample(rows[of_kind == group]))
 
 
 def _sample(rows: Column) -> Column:

@@ -7,4 +7,6 @@ CONTRIBUTES = 1.08  # times, for one of its causes
 TAIL_REQUESTS = 200  # the fewest on either side, to compare their slowest 5%
 TAIL_SLOWER = 1.5
 MOST = 0.5  # a share beyond which one worker or user is named
+NEARLY_ALL = 0.9  # of the requests, before and after, for one set-up to have replaced another
+SHIFTED = 0.2  # of the requests, for a new mix of set-ups to be named
 LISTED_SLOWDOWNS = 5

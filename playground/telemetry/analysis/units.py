@@ -1,12 +1,17 @@
 """How a figure is written. static/dashboard/format.js writes a chart's in the same way."""
 
-from typing import Literal
+from typing import Any, Literal
 
 Unit = Literal["number", "count", "ms", "share", "bytes"]
 
 UNKNOWN = "\N{EN DASH}"
 DURATIONS = ((7_200_000, 3_600_000, "h"), (120_000, 60_000, "min"), (1000, 1000, "s"), (0, 1, "ms"))
 SIZES = ((1e12, 1e12, "TB"), (1e9, 1e9, "GB"), (1e6, 1e6, "MB"), (0, 1e3, "kB"))
+
+
+def is_over_ceiling(share: Any) -> Any:
+    """Whether a share, or each of an array of them, is written as more than 100%."""
+    return share > 1.005
 
 
 def show(value: float | None, unit: Unit = "number") -> str:

@@ -43,14 +43,16 @@ def benchmarks(request: HttpRequest) -> HttpResponse:
         requests=benchmark.REQUESTS,
         workloads=WORKLOADS,
         columns=[title for _, _, title, _ in COLUMNS],
+        highest_share=max(
+            (b.results.get("short", {}).get("bandwidth_share") or 0 for b in listed), default=0
+        ),
         rows=[_row(each, listed[number + 1 :]) for number, each in enumerate(listed)],
     )
 
 
 def _row(result: Benchmark, older: list[Benchmark]) -> dict[str, Any]:
-    """Its changes are from the last result of the same model on the same device."""
-    key = (result.suite, result.model, result.device)
-    earlier = next((b for b in older if b.results and (b.suite, b.model, b.device) == key), None)
+    """Its changes are from the last result of the same model, precision and device."""
+    earlier = next((b for b in older if b.results and _subject(b) == _subject(result)), None)
     cells = []
     for workload, figure, _, unit in COLUMNS if result.results else ():
         now = result.results.get(workload, {}).get(figure)
@@ -65,3 +67,8 @@ def _row(result: Benchmark, older: list[Benchmark]) -> dict[str, Any]:
         cells.append(cell)
     spreads = [each["spread"] for each in result.results.values() if each["spread"] is not None]
     return {"result": result, "cells": cells, "spread": max(spreads, default=None)}
+
+
+def _subject(result: Benchmark) -> tuple[object, ...]:
+    """A result that doesn't name its KV cache counts as having the usual one."""
+    return result.suite, result.model, result.device, result.dtype, result.kv_dtype == "fp8"

@@ -1,7 +1,7 @@
 """The ceiling calculator's page. Its figures are projections, and it says so."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -14,15 +14,31 @@ from playground.telemetry.dashboard.waterfall import Piece
 
 CACHE_SIZES = ("layers", "kv_heads", "head_dim")
 SHAPE = ("active", "total", *CACHE_SIZES)
+
+
+class Model(NamedTuple):
+    """Bits are those of a weight as a pass reads it, and as memory holds it, on average."""
+
+    shape: tuple[float, ...]
+    int8_bits: tuple[float, float]
+    int4_bits: tuple[float, float]
+
+
+UNKNOWN_MODEL = Model((), (8, 8), (5, 5))
 MODELS = {
-    "Qwen2.5-1.5B": (1.54, 1.54, 28, 2, 128),
-    "Granite 3.3 2B": (2.53, 2.53, 40, 8, 64),
-    "Qwen2.5-7B": (7.07, 7.62, 28, 4, 128),
-    "Llama 3.1 70B": (69.5, 70.6, 80, 8, 128),
-    "Granite 3.1 1B-A400M, mixture of experts": (0.429, 1.33, 24, 8, 64),
-    "Qwen3-30B-A3B, mixture of experts": (3.04, 30.5, 48, 4, 128),
-    "Mixtral 8x7B, mixture of experts": (12.7, 46.7, 32, 8, 128),
+    "Qwen2.5-1.5B": Model((1.54, 1.54, 28, 2, 128), (8.02, 10.44), (5.23, 7.65)),
+    "Granite 3.3 2B": Model((2.53, 2.53, 40, 8, 64), (8.01, 8.65), (4.99, 5.62)),
+    "Qwen2.5-7B": Model((7.07, 7.62, 28, 4, 128), (8.01, 8.58), (5.0, 5.79)),
+    "Llama 3.1 70B": Model((69.5, 70.6, 80, 8, 128), (8.0, 8.12), (4.89, 5.06)),
+    "Granite 3.1 1B-A400M, mixture of experts": Model(
+        (0.429, 1.33, 24, 8, 64), (8.05, 8.65), (4.76, 5.02)
+    ),
+    "Qwen3-30B-A3B, mixture of experts": Model(
+        (3.04, 30.5, 48, 4, 128), (8.05, 8.11), (4.68, 4.41)
+    ),
+    "Mixtral 8x7B, mixture of experts": Model((12.7, 46.7, 32, 8, 128), (8.01, 8.03), (4.29, 4.29)),
 }
+CACHE_BITS = {"bfloat16": 16, "fp8": 8}
 CARDS = {  # the maker's peak GB/s, and GB
     "RTX 4090": (1008, 24),
     "RTX 5090": (1792, 32),
@@ -81,7 +97,7 @@ def calculator(request: HttpRequest) -> HttpResponse:
     }
     cards = measured | {f"{name}, the maker's peak": sizes for name, sizes in CARDS.items()}
     presets = {
-        "model": {name: dict(zip(SHAPE, sizes, strict=True)) for name, sizes in MODELS.items()},
+        "model": {name: dict(zip(SHAPE, m.shape, strict=True)) for name, m in MODELS.items()},
         "card": {name: {"bandwidth": rate, "memory": size} for name, (rate, size) in cards.items()},
     }
     results = _results(Projection(**form.cleaned_data)) if form.is_valid() else {}
@@ -103,6 +119,7 @@ def _results(given: Projection) -> dict[str, Any]:
         "projection": given,
         "parts": [Piece(part, ms, ms / given.pass_ms) for part, ms in times.items()],
         "by_cards": [replace(given, cards=n) for n in sorted({*CARD_COUNTS, given.cards})],
+        **_precisions(given),
         "plot": Plot(
             "projection",
             "Projected ceiling against context",
@@ -113,3 +130,18 @@ def _results(given: Projection) -> dict[str, Any]:
             "tokens",
         ),
     }
+
+
+def _precisions(given: Projection) -> dict[str, Any]:
+    """The same model and cards in each precision that Hotloop has."""
+    shape = tuple(getattr(given, name) for name in SHAPE)
+    name = next((name for name, model in MODELS.items() if model.shape == shape), "")
+    model = MODELS.get(name, UNKNOWN_MODEL)
+    weights = {"bfloat16": (16, 16), "int8": model.int8_bits, "int4": model.int4_bits}
+    caches = CACHE_BITS if given.layers else {"": 0}
+    rows = [
+        (dtype, kv_dtype, replace(given, bits=bits, held_bits=held_bits, kv_bits=kv_bits))
+        for dtype, (bits, held_bits) in weights.items()
+        for kv_dtype, kv_bits in caches.items()
+    ]
+    return {"known_model": name, "by_precision": rows}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from django.http import HttpRequest, HttpResponse
 
 from playground import limits
@@ -13,10 +14,13 @@ from playground.telemetry.dashboard.plots import plots
 from playground.telemetry.dashboard.selection import REQUEST_FILTERS, Selection, read_choice
 from playground.telemetry.dashboard.summary import summary
 
-GROUPINGS = ("kind", "model", "engine", "worker", "front", "owner")
+GROUPINGS = (
+    *("kind", "model", "engine", "dtype", "kv_dtype", "worker"),
+    *("front", "client", "tool", "owner"),
+)
 COMPARED = (
-    *(figures.SPEED, figures.PASSES, figures.TOKENS_PER_PASS, figures.SHARE),
-    *(figures.FIRST_TOKEN, figures.QUEUE, figures.CACHE_HITS, figures.FAILURES),
+    *(figures.SPEED, figures.TOKENS_PER_PASS, figures.PASSES, figures.CEILING, figures.SHARE),
+    *(figures.FIRST_TOKEN, figures.QUEUE, figures.PROMPT, figures.CACHE_HITS, figures.FAILURES),
 )
 
 
@@ -35,6 +39,7 @@ def charts(request: HttpRequest) -> HttpResponse:
         groupings={name: REQUEST_FILTERS[name] for name in GROUPINGS},
         compared=COMPARED,
         groups=_groups(requests.current, by, selection),
+        unlisted=max(0, len(requests.current.tally(by)) - limits.LISTED_GROUPS),
     )
 
 
@@ -42,6 +47,7 @@ def _groups(table: Table, by: str, selection: Selection) -> list[dict[str, Any]]
     rows = []
     for label in list(table.tally(by))[: limits.LISTED_GROUPS]:
         group = table.where(**{by: label})
-        cells = [show(len(group), "count"), *(show(f.of(group), f.unit) for f in COMPARED)]
+        counts = (len(group), float(np.nansum(group["tool_calls"], dtype=np.float64)))
+        cells = [show(n, "count") for n in counts] + [show(f.of(group), f.unit) for f in COMPARED]
         rows.append({"label": label, "query": selection.query(**{by: label}), "cells": cells})
     return rows

@@ -25,11 +25,12 @@ REQUEST_COLUMNS = (
     "request_id,ended,elapsed_ms,front,kind,owner,run_id,worker,ending,error,accepted,model,engine,"
     "device,dtype,ranks,queue_ms,first_token_ms,decode_ms,paused_ms,tokens_per_second,"
     "bandwidth_share,passes,prompt_tokens,cached_tokens,output_tokens,accepted_draft_tokens,"
-    "rejected_draft_tokens,prompt_cut,reasoning_tokens"
+    "rejected_draft_tokens,prompt_cut,reasoning_tokens,client,tool_calls,tool,kv_dtype,experts,"
+    "experts_per_token,experts_per_pass"
 )
 RUN_COLUMNS = (
     "run_id,ended,elapsed_ms,front,owner,status,model,engine,attempts,output_tokens,queue_ms,"
-    "prefill_ms,decode_ms,tests_ms"
+    "prefill_ms,decode_ms,tests_ms,conversation,tool_calls"
 )
 
 

@@ -14,11 +14,17 @@ View = Callable[..., HttpResponse]
 
 
 class PageError(Exception):
-    """Its message is shown in place of the page."""
+    """Its message is shown in place of the page. `cure` is a link's text and its query string."""
 
-    def __init__(self, message: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
+    def __init__(
+        self,
+        message: str,
+        status: int = HTTPStatus.BAD_REQUEST,
+        cure: tuple[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.cure = cure
 
 
 def page(request: HttpRequest, template: str, title: str, **given: Any) -> HttpResponse:
@@ -34,7 +40,7 @@ def for_staff(view: View) -> View:
                 raise PageError("This address has a NUL character in it.")
             return view(request, **parts)
         except PageError as error:
-            response = page(request, "refusal", "Nothing to show", reason=str(error))
+            response = page(request, "refusal", "Nothing to show", error=error)
             response.status_code = error.status
             return response
 

@@ -1,5 +1,6 @@
 """Each chart's points, as static/dashboard/plots.js draws them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -29,6 +30,7 @@ RANKS = {
 }
 ENDING_TONES = dict(zip(Ending.values, ("good", "second", "faint", "third", "bad"), strict=True))
 ERROR_TONES = ("bad", "main", "third", "second", "faint")
+NAME_TONES = ("main", "second", "third", "good", "limit")
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,19 @@ class Timeline:
         )
         return [series for series in every if any(series.values)]
 
+    def commonest(self, column: str) -> list[Series]:
+        """Stacks for the texts that occur most, and one for all the others."""
+        tallies = [Counter(bucket.tally(column)) for bucket in self.buckets]
+        overall: Counter[str] = Counter()
+        for tally in tallies:
+            overall.update(tally)
+        named = [
+            Series(text, [tally.pop(text, 0) for tally in tallies], tone)
+            for (text, _), tone in zip(overall.most_common(), NAME_TONES, strict=False)
+        ]
+        others = Series("Others", [tally.total() for tally in tallies], "faint")
+        return [*named, others] if any(others.values) else named
+
 
 def plots(table: Table, end: float) -> list[Plot]:
     time = Timeline(table, end)
@@ -110,6 +125,10 @@ def plots(table: Table, end: float) -> list[Plot]:
     endings = time.stacks("ending", ((e, label, ENDING_TONES[e]) for e, label in Ending.choices))
     codes = enumerate(table.tally("error"))
     errors = time.stacks("error", ((c, c, ERROR_TONES[n % len(ERROR_TONES)]) for n, c in codes))
+    note = "In each layer of a mixture. Drafted tokens bring their own"
+    has_experts = not np.isnan(table[figures.EXPERTS.column]).all()
+    experts = [time.spread(figures.EXPERTS, note, (50, 95))] if has_experts else []
+    clients, tools = time.commonest("client"), time.commonest("tool")
     return [
         time.spread(
             figures.SPEED, "What a user sees: passes/s times tokens per pass", (50, 95, 99, 5)
@@ -128,6 +147,9 @@ def plots(table: Table, end: float) -> list[Plot]:
         ),
         time.plot("requests", "Requests", "By how they ended", "count", endings),
         time.plot("errors", "Errors", "By code", "count", errors),
+        time.plot("clients", "Clients", "Requests, by their User-Agent", "count", clients),
+        time.plot("tools", "Tool calls", "Replies, by the first tool called", "count", tools),
+        *experts,
     ]
 
 

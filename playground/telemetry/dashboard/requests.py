@@ -1,18 +1,17 @@
 """The list of requests, and each one's own page."""
 
 from datetime import timedelta
-from http import HTTPStatus
 from typing import Any
 
 import numpy as np
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from playground import limits
 from playground.telemetry.analysis import blocks, figures
 from playground.telemetry.analysis.slowdowns import explain
-from playground.telemetry.dashboard.page import PageError, page
+from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.paging import one_page
+from playground.telemetry.dashboard.search import not_recorded, page_of, replies_to
 from playground.telemetry.dashboard.selection import REQUEST_FILTERS, Selection, read_choice
 from playground.telemetry.dashboard.waterfall import parts_of_request
 from playground.telemetry.models import RequestRecord, RunRecord
@@ -37,7 +36,7 @@ TICK = 1e-5  # seconds: stored times are no finer
 
 def request_list(request: HttpRequest) -> HttpResponse:
     if wanted := request.GET.get("id", "").strip():
-        return redirect("dashboard:request", _find(wanted).request_id)
+        return page_of(wanted)
     selection = Selection.read(request.GET, REQUEST_FILTERS)
     sort = read_choice(request.GET, "sort", ORDERS)
     requests = selection.requests()
@@ -59,12 +58,14 @@ def request_list(request: HttpRequest) -> HttpResponse:
 
 
 def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
-    record = _find(request_id)
+    record = RequestRecord.objects.filter(request_id=request_id).first()
+    if record is None:
+        raise not_recorded("request", request_id)
     ended = record.ended.timestamp()
     recent = blocks.load(ended - limits.PEER_AGE.total_seconds(), ended + TICK)
     is_own = recent["id"] == record.id
     own = recent.take(is_own)
-    peers = recent.take(~is_own).where(kind=record.kind, front=record.front)
+    peers = recent.take(~is_own).where(kind=record.kind, front=record.front, model=record.model)
     peers = peers.take(slice(-limits.PEERS, None))
     if len(peers) < limits.FEWEST_PEERS:
         peers = peers.take(slice(0))
@@ -76,26 +77,17 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
         record=record,
         parts=parts_of_request(record),
         peers=len(peers),
+        peers_share=figures.SHARE.of(peers),
         shifts=shifts,
         slowdowns=[
             (shift, explain(shift.figure, peers, own, recent))
             for shift in shifts
             if shift.figure in JUDGED and shift.is_worse
         ],
+        choices=replies_to(request_id.partition("-")[0]),
         has_run=RunRecord.objects.filter(run_id=record.run_id).exists(),
         **_waited_for(record),
     )
-
-
-def _find(request_id: str) -> RequestRecord:
-    record: RequestRecord | None = RequestRecord.objects.filter(request_id=request_id).first()
-    if record is None:
-        raise PageError(
-            f"No request {request_id} is recorded. It may not have ended yet, or may be older "
-            "than records are kept.",
-            HTTPStatus.NOT_FOUND,
-        )
-    return record
 
 
 def _waited_for(record: RequestRecord) -> dict[str, Any]:

@@ -1,19 +1,22 @@
-"""The agent's pages: all its runs, and one run's waterfall."""
+"""The agent's pages: all its runs, one conversation's turns, and one run's waterfall."""
 
-from http import HTTPStatus
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 
 from playground.telemetry.analysis.runs import summarise
-from playground.telemetry.dashboard.page import PageError, page
+from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.paging import one_page
+from playground.telemetry.dashboard.search import not_recorded
 from playground.telemetry.dashboard.selection import RUN_FILTERS, Selection, read_choice
 from playground.telemetry.dashboard.waterfall import parts_of_run, rows_of_run, split
 from playground.telemetry.models import RequestRecord, RunRecord
 
-ORDERS = {"ended": "Latest", "elapsed_ms": "Longest", "attempts": "Most tries"}
+ORDERS = {"ended": "Latest", "elapsed_ms": "Longest", "attempts": "Most replies"}
 
 
 def run_list(request: HttpRequest) -> HttpResponse:
@@ -39,22 +42,53 @@ def run_list(request: HttpRequest) -> HttpResponse:
         sort=sort,
         orders=ORDERS,
         listed=listed,
-        runs=[(run, parts_of_run(run)) for run in listed],
+        runs=_rows(listed),
+    )
+
+
+def conversation_page(request: HttpRequest, conversation: UUID) -> HttpResponse:
+    turns = RunRecord.objects.filter(conversation=conversation).defer("spans").order_by("ended")
+    listed = one_page(request, turns)
+    if not (count := listed.paginator.count):
+        raise not_recorded("conversation", conversation.hex)
+    totals = summarise(turns.order_by())
+    times = {part: ms * count for part, ms in totals.part_means.items()}
+    return page(
+        request,
+        "conversation",
+        f"Conversation {conversation.hex[:8]}",
+        elapsed_ms=totals.elapsed_mean * count,
+        tool_calls=totals.tool_calls,
+        parts=split(totals.elapsed_mean * count, times),
+        listed=listed,
+        runs=_rows(listed),
     )
 
 
 def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
     run = RunRecord.objects.filter(run_id=run_id).first()
     if run is None:
-        problem = f"No run {run_id.hex} is recorded. It may not have ended yet."
-        raise PageError(problem, HTTPStatus.NOT_FOUND)
+        raise not_recorded("run", run_id.hex)
+    [row] = _rows([run])
     return page(
         request,
         "run",
         f"Run {run_id.hex[:8]}",
-        run=run,
-        parts=parts_of_run(run),
+        **row,
         rows=rows_of_run(run),
         ticks=[run.elapsed_ms * quarter / 4 for quarter in range(5)],
         records=RequestRecord.objects.filter(run_id=run_id).order_by("ended"),
     )
+
+
+def _rows(listed: Iterable[RunRecord]) -> list[dict[str, Any]]:
+    """Each run with its parts, and its place among the recorded turns of its conversation."""
+    runs = list(listed)
+    related = RunRecord.objects.filter(conversation__in={run.conversation for run in runs})
+    turns = defaultdict(list)
+    for conversation, key in related.order_by("ended").values_list("conversation", "id"):
+        turns[conversation].append(key)
+    places = {key: (n, len(keys)) for keys in turns.values() for n, key in enumerate(keys, 1)}
+    return [
+        {"run": run, "parts": parts_of_run(run), "turn": places.get(run.id, (1, 1))} for run in runs
+    ]

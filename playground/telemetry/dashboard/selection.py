@@ -28,13 +28,23 @@ YEARS = range(1970, 3000)
 REQUEST_FILTERS = {
     "model": "Model",
     "engine": "Engine",
+    "dtype": "Weights",
+    "kv_dtype": "KV cache",
     "kind": "Kind",
     "owner": "User",
     "front": "Front",
+    "client": "Client",
+    "tool": "Tool",
     "worker": "Worker",
     "ending": "Ending",
 }
-RUN_FILTERS = {"model": "Model", "engine": "Engine", "owner": "User", "status": "Status"}
+RUN_FILTERS = {
+    "model": "Model",
+    "engine": "Engine",
+    "owner": "User",
+    "front": "Front",
+    "status": "Status",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,7 @@ class Selection:
             start = _moment(query["from"])
             end = _moment(query["to"]) if query.get("to") else timezone.now()
             if start >= end:
-                raise PageError("The period must begin before it ends.")
+                raise _backwards(cls(end, start, "", filters), has_end=bool(query.get("to")))
             return cls(start, end, "", filters)
         period = query.get("period") or DEFAULT_PERIOD
         if period not in PERIODS:
@@ -114,6 +124,13 @@ def read_choice(query: Mapping[str, str], name: str, choices: Iterable[str]) -> 
     if (chosen := query.get(name) or known[0]) not in known:
         raise PageError(f"{name} can't be {chosen!r}. Choose from {', '.join(known)}.")
     return chosen
+
+
+def _backwards(swapped: Selection, *, has_end: bool) -> PageError:
+    if not has_end:
+        return PageError("From is in the future. A period must begin before it ends, which is now.")
+    cure = ("Swap the two times", swapped.query()) if swapped.start < swapped.end else None
+    return PageError("From is not before To, and a period must begin before it ends.", cure=cure)
 
 
 def _moment(text: str) -> datetime:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from playground.telemetry import fleet
 from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import (
     FAILURES,
@@ -17,8 +18,10 @@ from playground.telemetry.analysis.figures import (
 )
 from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns
 from playground.telemetry.analysis.table import Table
-from playground.telemetry.analysis.units import show
+from playground.telemetry.analysis.units import is_over_ceiling, show
 from playground.telemetry.dashboard.selection import Requests, Selection
+
+MIXED = {"model": "models", "dtype": "precisions of weights", "kv_dtype": "precisions of KV cache"}
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,14 @@ class Tile:
 
 def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
     """For summary.html."""
-    findings = find_slowdowns(requests.both, requests.unfiltered, selection.start.timestamp())
+    start, running = selection.start.timestamp(), {worker.id for worker in fleet.ready_workers()}
+    findings = find_slowdowns(requests.both, requests.unfiltered, start, running)
+    mixed = {noun: len(requests.current.tally(column)) for column, noun in MIXED.items()}
     return {
         "count": len(requests.current),
         "tiles": _tiles(requests.current, requests.previous),
+        "mixed": [f"{count} {noun}" for noun, count in mixed.items() if count > 1],
+        "over_ceiling": int(is_over_ceiling(requests.current[SHARE.column]).sum()),
         "findings": findings,
         "slowdowns": [(slow, _queries(slow, selection)) for slow in findings.slowdowns],
         "needed": 2 * thresholds.COMPARED_REQUESTS,
@@ -56,9 +63,8 @@ def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
     first, since, last = (
         datetime.fromtimestamp(moment, UTC) for moment in (slow.first, slow.since, slow.last)
     )
-    filters = (
-        selection.filters | {"kind": slow.kind} | ({"front": "agent"} if slow.by_agent else {})
-    )
+    own = {"kind": slow.kind, "model": slow.model, "front": "agent" if slow.by_agent else ""}
+    filters = selection.filters | {name: text for name, text in own.items() if text}
     last += timedelta(seconds=1)
     around = Selection(max(first, since - 3 * (last - since)), last, "", filters)
     during = Selection(since, last, "", filters)

@@ -8,6 +8,8 @@ from playground.telemetry.analysis.runs import PARTS
 from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.recording.observations import Span
 
+TITLES = {"prefill": "Reading", "decode": "Writing", "tests": "Testing", "cache": "KV cache"}
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -15,6 +17,10 @@ class Piece:
     ms: float
     share: float
     start: float = 0  # as a share too
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.part) or self.part.capitalize()
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ def parts_of_run(run: RunRecord) -> list[Piece]:
 
 
 def rows_of_run(run: RunRecord) -> list[Row]:
-    """One for each try, after one for what came before the first."""
+    """One for each reply, after one for what came before the first."""
     spans = sorted((Span(*span) for span in run.spans), key=lambda span: span.attempt)
     whole = run.elapsed_ms or 1
     return [

@@ -12,7 +12,7 @@ from playground import limits
 from playground.telemetry.recording.observations import ObservedRequest
 from playground.telemetry.recording.writer import writer
 
-SETUP = ("model", "engine", "device", "dtype")
+SETUP = ("model", "engine", "device", "dtype", "kv_dtype")
 
 
 class RecordingClient(AsyncClient):

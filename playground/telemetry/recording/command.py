@@ -1,7 +1,9 @@
-"""Records a run of `hotloop fix`, which may have no server, and then keeps nothing."""
+"""Records a run of `hotloop fix`, `chat` or `acp`. Where no server has run, nothing is kept."""
 
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from agent.events import Event, Result
 from agent.models.client import ModelClient
@@ -10,15 +12,24 @@ from playground.telemetry.recording.observations import Observation
 from playground.telemetry.recording.runs import RunWatch
 from playground.telemetry.recording.writer import Writer
 
+Command = Literal["fix", "chat", "acp"]
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    start: Callable[..., Result]  # takes the model's client, and `emit`
+    command: Command
+    conversation: uuid.UUID | None  # that it is a turn of
+
 
 def recorded(
-    config: Config, run: Callable[..., Result], client: ModelClient, emit: Callable[[Event], None]
+    config: Config, run: LocalRun, client: ModelClient, emit: Callable[[Event], None]
 ) -> Result:
-    """Calls `run`. It is recorded if it asks the model, and a server has used the data folder."""
+    """Starts `run`. It is recorded if it asks the model, and a server has used the data folder."""
     # Beside our SQLite file, a DATABASE_URL is most likely that of the project being fixed.
     is_ours = bool(config.database_url) != config.folder.database.exists()
     if not (is_ours and config.folder.address.exists()):
-        return run(client, emit=emit)
+        return run.start(client, emit=emit)
 
     def save(batch: Sequence[Observation]) -> None:
         import django  # late, and on the writer's thread, because it takes half a second
@@ -30,13 +41,13 @@ def recorded(
         store.save(batch)
 
     writer = Writer(config.redis_url, save)
-    watch = RunWatch(writer, uuid.uuid4(), "local", "fix")
+    watch = RunWatch(writer, uuid.uuid4(), "local", run.command)
     status = "run_failed"
     try:
-        result = run(watch.client(client), emit=watch.emit(emit))
+        result = run.start(watch.client(client), emit=watch.emit(emit))
         status = status if result.status == "error" else result.status
         return result
     finally:
         if watch.requests:
-            watch.finish(status)
+            watch.finish(status, run.conversation)
         writer.close()

@@ -18,6 +18,8 @@ class ObservedRequest:
     front: str
     kind: str
     run_id: UUID | None
+    user_agent: str = ""
+    tools: dict[int, str] | None = None  # by its place, each call's name, if tools were offered
     began: float = field(default_factory=time.monotonic)
     tokens: int = 0  # that have arrived, which is all that a failed request tells
     last: Done | Failed | None = None
@@ -51,6 +53,8 @@ class ObservedRun:
     engine: str = ""
     attempts: int = 0
     output_tokens: int = 0
+    tool_calls: int = 0
+    conversation: UUID | None = None  # without it, the stored run says
     spans: tuple[Span, ...] = ()
 
 

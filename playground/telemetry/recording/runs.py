@@ -45,7 +45,8 @@ class RunWatch:
 
         return emit
 
-    def finish(self, status: str) -> None:
+    def finish(self, status: str, conversation: UUID | None = None) -> None:
+        """A server's run needs no `conversation`, since its own row has that."""
         spans = list(self._spans)
         for attempt, seen in enumerate(self.requests, 1):
             spans += self._spans_of(seen, attempt)
@@ -64,6 +65,8 @@ class RunWatch:
                 engine=served.engine if served else "",
                 attempts=len(self.requests),
                 output_tokens=sum(seen.tokens for seen in self.requests),
+                tool_calls=sum(len(seen.tools or ()) for seen in self.requests),
+                conversation=conversation,
                 spans=tuple(
                     Span(span.part, span.attempt, round(span.start_ms, 1), round(span.ms, 1))
                     for span in spans

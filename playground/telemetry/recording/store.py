@@ -1,5 +1,6 @@
 """Turns observations into rows. A batch and its totals are one transaction, so both count once."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -10,6 +11,7 @@ from django.db import Error, connection, transaction
 from agent.models.openai_replies import ENGINE as OUTSIDE
 from inference.events import Done, Failed
 from playground import limits
+from playground.runs.models import Run
 from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
 from playground.telemetry.recording.counters import counted
 from playground.telemetry.recording.observations import (
@@ -19,9 +21,11 @@ from playground.telemetry.recording.observations import (
     ObservedRun,
     Part,
 )
+from playground.telemetry.recording.user_agents import client_name
 
 COLUMNS = frozenset(field.name for field in RequestRecord._meta.fields)  # noqa: SLF001
 IDS_IN_A_QUERY = 500
+TOOL_NAME = re.compile(r"[!-~]{1,128}")  # an outside model may call anything
 UNKNOWN_OUTSIDE = (
     *("queue_ms", "paused_ms", "passes", "ranks", "cached_tokens"),
     *("accepted_draft_tokens", "rejected_draft_tokens"),
@@ -71,12 +75,16 @@ def _record(seen: ObservedRequest) -> RequestRecord:
             figures |= {"prompt_tokens": None, "cached_tokens": None, "ending": Ending.STOP}
     elif isinstance(seen.last, Failed):
         figures |= {"ending": Ending.ERROR, "error": seen.last.code}
+    if seen.tools is not None:
+        name = TOOL_NAME.match(next(iter(seen.tools.values()), ""))
+        figures |= {"tool_calls": len(seen.tools), "tool": name[0] if name else ""}
     return RequestRecord(
         request_id=seen.id,
         ended=seen.ended,
         elapsed_ms=seen.elapsed_ms,
         front=seen.front,
         kind=seen.kind,
+        client=client_name(seen.user_agent),
         owner=seen.owner,
         run_id=seen.run_id,
         worker=seen.last.worker if seen.last else "",
@@ -97,5 +105,7 @@ def _add_run(run: ObservedRun) -> bool:
         f"{part}_ms": sum(span.ms for span in run.spans if span.part == part)
         for part in get_args(Part)
     }
-    _, is_new = RunRecord.objects.get_or_create(run_id=run.run_id, defaults=asdict(run) | parts)
+    stored = Run.objects.filter(id=run.run_id).values_list("conversation", flat=True)
+    known = {"conversation": run.conversation or stored.first() or run.run_id}
+    _, is_new = RunRecord.objects.get_or_create(asdict(run) | parts | known, run_id=run.run_id)
     return bool(is_new)

@@ -13,10 +13,11 @@ from uuid import UUID
 from redis import RedisError
 
 from inference.events import Delta, Done, Event, Failed
-from inference.request import Request
+from inference.request import Chat, Request
 from playground import limits
 from playground.telemetry.recording import pulse
 from playground.telemetry.recording.observations import Feedback, Observation, ObservedRequest
+from playground.telemetry.recording.user_agents import user_agent
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +41,17 @@ class Writer:
         kind = "benchmark" if request.front == "benchmark" else type(request.prompt).__name__
         kind = "count" if request.count_only else kind
         seen = ObservedRequest(request.id, request.owner, request.front, kind.lower(), run_id)
+        seen.user_agent = user_agent.get()[: limits.ID_CHARACTERS]
+        if isinstance(request.prompt, Chat) and request.prompt.tools and not request.count_only:
+            seen.tools = {}
         self._open.setdefault(request.id, seen)
         return seen
 
     def see(self, seen: ObservedRequest, event: Event) -> None:
         if isinstance(event, Delta):
             seen.tokens += len(event.token_ids)
+            if event.calls and seen.tools is not None:
+                seen.tools |= {call.index: call.name for call in event.calls if call.name}
             self._arrivals.append((time.time(), len(event.token_ids)))
             self._wake()
         elif isinstance(event, Done | Failed):

@@ -2,12 +2,13 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from django import template
 from django.utils.html import format_html, json_script
 
 from playground.telemetry.analysis.runs import SOLVED, UNJUDGED
-from playground.telemetry.analysis.units import show
+from playground.telemetry.analysis.units import is_over_ceiling, show
 from playground.telemetry.dashboard.plots import Plot
 from playground.telemetry.models import Ending
 
@@ -31,6 +32,18 @@ def when(moment: datetime | float) -> str:
 def percent(share: float) -> str:
     """For a style."""
     return f"{share:.3%}"
+
+
+@register.filter
+def over_ceiling(share: float | None) -> bool:
+    return bool(is_over_ceiling(share or 0))
+
+
+@register.filter
+def precision(served: Any) -> str:
+    """Of a worker, a request or a benchmark."""
+    cache = f", {served.kv_dtype} KV cache" if served.kv_dtype else ""
+    return f"{served.dtype}{cache}"
 
 
 @register.filter

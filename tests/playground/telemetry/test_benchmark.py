@@ -33,6 +33,8 @@ def link(settings, redis_url):
 def test_a_result_is_compared_with_the_last_of_its_model_and_coloured_beyond_the_noise(staff):
     kept(100)
     kept(5, model="another")
+    kept(5, dtype="int4")
+    kept(5, kv_dtype="fp8")
     kept(5, suite=SUITE - 1)
     kept(problem="It failed.")
     kept(80)

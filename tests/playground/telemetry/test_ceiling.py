@@ -1,11 +1,15 @@
 """The calculator, against sums done by hand and against the engines' own count of bytes."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from inference.bench.shapes import SHAPES
+from inference.bench.shapes import SHAPES, shape
+from inference.models.architecture import Experts
+from inference.models.formats.kv import FP8_CACHE
 from inference.models.precision import Precision
-from playground.telemetry.dashboard.calculator import MODELS
+from playground.telemetry.dashboard.calculator import MODELS, SHAPE
 
 # 2 GB of weights, and 0.5 GB of KV cache, on a card that reads 1,000 GB/s.
 DENSE = {"active": 1, "bits": 16, "context": 31250, "layers": 10, "kv_heads": 4, "head_dim": 100}
@@ -50,18 +54,40 @@ def test_a_bad_field_is_marked_and_nothing_is_projected(staff, bad):
     assert [field.name for field in fields if field.errors] == list(bad)
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"),
-    [
-        ("Qwen2.5-1.5B", "qwen2.5-1.5b"),
-        ("Qwen2.5-7B", "qwen2.5-7b"),
-        ("Granite 3.3 2B", "granite-3.3-2b"),
-        ("Qwen3-30B-A3B, mixture of experts", "qwen3-30b-a3b"),
-    ],
-)
-def test_a_known_model_has_the_sizes_that_the_engines_count(name, shape):
-    sizes = SHAPES[shape]
+KNOWN = {
+    "Qwen2.5-1.5B": SHAPES["qwen2.5-1.5b"],
+    "Granite 3.3 2B": SHAPES["granite-3.3-2b"],
+    "Qwen2.5-7B": SHAPES["qwen2.5-7b"],
+    "Llama 3.1 70B": shape((8192, 28672, 80), (64, 8, 128), 128256),
+    "Granite 3.1 1B-A400M, mixture of experts": shape(
+        (1024, 512, 24), (16, 8, 64), 49155, layer={"experts": Experts(32, 8)}, tied_embeddings=True
+    ),
+    "Qwen3-30B-A3B, mixture of experts": SHAPES["qwen3-30b-a3b"],
+    "Mixtral 8x7B, mixture of experts": shape(
+        (4096, 14336, 32), (32, 8, 128), 32000, layer={"experts": Experts(8, 2)}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_known_model_has_the_sizes_that_the_engines_count_in_each_precision(staff, name):
+    sizes, dtype = KNOWN[name], torch.bfloat16
     billions = (float(f"{n / 1e9:.3g}") for n in (sizes.streamed_parameters, sizes.parameters))
-    assert MODELS[name] == (*billions, len(sizes.layers), sizes.kv_heads, sizes.head_dim)
-    int4_bits = 8 * Precision.int4(torch.bfloat16, sizes).streamed_bytes(sizes)
-    assert round(int4_bits / sizes.streamed_parameters) == 5  # as the form's hint says
+    assert MODELS[name].shape == (*billions, len(sizes.layers), sizes.kv_heads, sizes.head_dim)
+    page = calculate(staff, **dict(zip(SHAPE, MODELS[name].shape, strict=True)))
+    assert ("only its own experts" in page.text) == ("experts" in name)
+    exact = [
+        replace(weights, cache=cache)
+        for weights in (
+            Precision.floats(dtype),
+            Precision.int8(dtype),
+            Precision.int4(dtype, sizes),
+        )
+        for cache in (weights.cache, FP8_CACHE)
+    ]
+    for (*names, shown), precision in zip(page.context["by_precision"], exact, strict=True):
+        assert names == [precision.name, precision.cache.name]
+        cache = precision.cache_bytes(sizes, DENSE["context"])
+        read, held = precision.streamed_bytes(sizes), precision.stored_bytes(sizes)
+        wanted = pytest.approx((1e12 / (read + cache), held + cache), rel=0.005)
+        assert (shown.tokens_per_second, shown.bytes_per_card) == wanted

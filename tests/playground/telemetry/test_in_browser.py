@@ -19,6 +19,16 @@ LIVE = "/ws/admin/live/"
 DRAWN = """name => Chart.getChart(document.querySelector(`#${name} canvas`)).data.datasets
     .map(series => [series.label, series.data.map(point => point.y).filter(y => y !== null)])"""
 
+CALLING = {
+    "messages": [{"role": "user", "content": "Count to 3."}],
+    "tools": [{"type": "function", "function": {"name": "ping"}}],
+    "tool_choice": "required",
+    "parallel_tool_calls": False,
+    "max_tokens": 24,
+    "temperature": 0,
+    "n": 2,
+}
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
@@ -57,6 +67,11 @@ def metric(stack, name):
     return float(found[1]) if found else 0
 
 
+def post(page, stack, route, body):
+    headers = {"User-Agent": "opencode/1.19.5 runtime/bun"}
+    return page.request.post(f"{stack.url}/v1/{route}", data=body, headers=headers)
+
+
 def stored(stack, condition="TRUE"):
     return stack.query(f"SELECT * FROM telemetry_requestrecord WHERE {condition} ORDER BY id")
 
@@ -66,7 +81,7 @@ def test_the_printed_link_leads_to_a_dashboard_with_no_figures_yet(page):
     expect(page.locator("#workers")).to_contain_text(re.compile(rf"ready.*{MODEL}.*B/s", re.DOTALL))
     expect(page.locator("#summary .value")).to_have_text(["\N{EN DASH}"] * 6)
     visit(page, "Charts")
-    expect(page.locator(".plot .empty")).to_have_text(["No data yet"] * 12)
+    expect(page.locator(".plot .empty")).to_have_text(["No data yet"] * 14)
     for title in ("Requests", "Agent", "Benchmarks"):
         visit(page, title)
         expect(page.locator(".dash")).to_contain_text("No data yet")
@@ -100,7 +115,11 @@ def test_real_requests_show_their_true_figures_everywhere(page, stack, api):
     assert drawn(page, "errors")["prompt_too_long"][0] == 1
     with page.expect_navigation():
         page.get_by_label("Kind").select_option("completion")
+    page.go_back()
+    expect(page.get_by_label("Kind")).to_have_value("")
+    page.go_forward()
     expect(page.locator("#errors .empty")).to_have_text("None in this period")
+    page.wait_for_load_state()
     for name in ("tokens_per_second", "first_token_ms", "queue_ms"):
         points = [drawn(page, name)[label][0] for label in ("Median", "p95", "p99")]
         assert points == pytest.approx(np.percentile(column[name], [50, 95, 99]), rel=1e-5)
@@ -124,6 +143,10 @@ def test_dragging_across_a_chart_zooms_in_and_times_are_local(page):
     canvas = page.locator("#tokens_per_second canvas")
     canvas.drag_to(canvas, source_position={"x": 80, "y": 50}, target_position={"x": 200, "y": 50})
     page.wait_for_url(re.compile("from="))
+    page.wait_for_load_state()
+    page.get_by_label("From", exact=True).fill("2998-01-01T09:00:01")
+    problem = page.get_by_label("To", exact=True).evaluate("field => field.validationMessage")
+    assert "To is before From" in problem
     page.get_by_label("From", exact=True).fill("2020-01-01T09:00:01")
     with page.expect_navigation():
         page.get_by_role("button", name="Show").click()
@@ -191,12 +214,32 @@ def test_benchmark_now_measures_the_worker(page, stack):
     assert [row["passes"] < row["output_tokens"] for row in rows] == [False] * 6 + [True] * 3
 
 
+def test_an_outside_agents_request_is_found_by_the_id_that_it_got(page, stack):
+    own = post(page, stack, "chat/completions", CALLING).headers["x-request-id"]
+    wait_for(lambda: stored(stack, f"request_id = '{own}-1'"), "both choices' records")
+    visit(page, "Requests")
+    page.get_by_role("searchbox", name="by its id").fill(own)
+    page.keyboard.press("Enter")
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"opencode\s+Tool calls1, to ping"))
+    replies_found = len(stored(stack, "client = 'opencode' AND tool = 'ping'"))
+    assert replies_found == 2
+
+
 def test_the_calculator_fills_in_known_models_and_cards(page):
     visit(page, "Ceiling calculator")
     page.get_by_label("known model").select_option("Qwen2.5-1.5B")
     page.get_by_label("known card").select_option("H100 SXM, the maker's peak")
     expect(page.locator("#ceiling .value")).to_have_text(show(3350 / (3.08 + 2048 * 28672e-9)))
     expect(page.locator("#projection canvas")).to_be_visible()
+    page.get_by_label("Bits a weight").fill("8")
+    expect(page.locator("#outdated")).to_be_visible()
+    with page.expect_navigation():
+        page.get_by_label("known card").select_option("H200, the maker's peak")
+    page.go_back()
+    expect(page.locator("#ceiling .value")).to_have_text(show(3350 / (3.08 + 2048 * 28672e-9)))
+    expect(page.get_by_label("known card")).to_have_value("H100 SXM, the maker's peak")
+    expect(page.get_by_label("Bits a weight")).to_have_value("16")
+    expect(page.locator("#outdated")).to_be_hidden()
 
 
 def test_only_staff_keep_the_live_socket_and_only_staff_keys_get_metrics(page, stack):

@@ -1,6 +1,7 @@
 """Who gets in, what an address may ask for, and what becomes of users' text."""
 
 import csv
+import html
 import io
 import re
 import uuid
@@ -19,9 +20,10 @@ from playground.config import Config
 from playground.errors import SetupError
 from playground.telemetry import sign_in, tasks
 from playground.telemetry.dashboard.live import snapshot
-from playground.telemetry.models import RequestRecord, RunRecord
+from playground.telemetry.models import Benchmark, RequestRecord, RunRecord
 from playground.telemetry.urls import STAFF_PAGES
 from tests.playground.telemetry.made_up import requests, store
+from tests.playground.telemetry.test_benchmark import kept
 
 pytestmark = pytest.mark.django_db
 
@@ -93,7 +95,8 @@ def test_a_link_that_is_altered_old_or_no_longer_staffs_signs_nobody_in(link, mo
         ("model=%00", "NUL character"),
         ("from=yesterday", "is not a time"),
         ("from=0001-01-01", "is not a time"),
-        ("from=2026-02-01&to=2026-01-01", "must begin before it ends"),
+        ("from=2026-02-01&to=2026-01-01", "From is not before To"),
+        ("from=2999-01-01", "From is in the future"),
     ],
 )
 def test_a_bad_address_is_explained(staff, query, message):
@@ -117,9 +120,55 @@ def test_odd_periods_and_records_without_figures_still_give_a_page(staff, query)
 
 
 def test_what_is_not_recorded_is_a_404_that_says_so(staff):
-    for route in ("/admin/requests/?id=none", f"/admin/runs/{uuid.uuid4()}/"):
-        response = staff.get(route)
+    for route in ("requests/?id=none", "requests/?id={}", "runs/{}/", "conversations/{}/"):
+        response = staff.get(f"/admin/{route.format(uuid.uuid4())}")
         assert (response.status_code, "is recorded" in response.text) == (404, True)
+
+
+def test_times_in_the_wrong_order_can_be_swapped(staff):
+    refusal = staff.get("/admin/charts/?from=2026-02-01&to=2026-01-01&kind=chat").text
+    query = html.unescape(re.search(r'href="(\S+)">Swap', refusal)[1])
+    chosen = staff.get(f"/admin/charts/{query}").context["selection"]
+    assert (chosen.start.month, chosen.end.month, chosen.filters) == (1, 2, {"kind": "chat"})
+
+
+@pytest.mark.parametrize("share", [1.004, 1.3])
+def test_a_share_above_the_ceiling_is_explained_wherever_it_shows(staff, hour_ago, share):
+    store(requests(1, hour_ago, bandwidth_share=share))
+    kept(100)
+    Benchmark.objects.update(results={"short": {"bandwidth_share": share, "spread": 0}})
+    own = f"/admin/requests/{RequestRecord.objects.get().request_id}/"
+    for route in ("/admin/", "/admin/charts/", "/admin/benchmarks/", own):
+        assert ("A share above 100%" in staff.get(route).text) == (share == 1.3), route
+
+
+def test_an_id_is_found_under_any_prefix_and_among_several_choices(staff, hour_ago):
+    store(requests(2, hour_ago))
+    own, second = RequestRecord.objects.order_by("id").values_list("request_id", flat=True)
+    RequestRecord.objects.filter(request_id=second).update(request_id=f"{own}-1")
+    for wanted in (f"chatcmpl-{own}", f'"resp_{own.upper()}",', f"fc_{own}1f", uuid.UUID(own)):
+        page = staff.get("/admin/requests/", {"id": wanted}, follow=True)
+        assert page.context["record"].request_id == own
+    assert f'href="/admin/requests/{own}-1/"' in page.text
+
+
+@pytest.mark.parametrize("by", ["client", "tool", "dtype", "kv_dtype"])
+def test_clients_tools_and_precisions_are_filters_and_groups(staff, hour_ago, by):
+    store(requests(28, hour_ago, tool_calls=2, **{by: [*"aabcdefg" * 3, *"aaaa"]}))
+    shown = staff.get(f"/admin/charts/?by={by}").context
+    assert (shown["groups"][0]["label"], shown["groups"][0]["cells"][:2]) == ("a", ["10", "20"])
+    for plot in (plot for plot in shown["plots"] if plot.name == f"{by}s"):
+        totals = {series.label: sum(series.values) for series in plot.series}
+        assert (totals["a"], totals["Others"], sum(totals.values())) == (10, 6, 28)
+    rows = csv.DictReader(io.StringIO(exported(staff.get(f"/admin/requests.csv?{by}=b"))))
+    assert [row[by] for row in rows] == ["b"] * 3
+
+
+def test_a_mixtures_request_shows_its_experts(staff, hour_ago):
+    store(requests(1, hour_ago, experts=128, experts_per_token=8, experts_per_pass=19.5))
+    page = staff.get(f"/admin/requests/{RequestRecord.objects.get().request_id}/").text
+    assert "reads 8 of a layer's 128, and a pass read 19.5" in page
+    assert "Experts read in a pass" in staff.get("/admin/charts/").text
 
 
 def test_the_live_view_says_when_redis_is_away():
@@ -129,7 +178,8 @@ def test_the_live_view_says_when_redis_is_away():
 def test_users_text_stays_text_in_a_page(staff, hour_ago):
     markup = "</script><img src=x>"
     store(requests(30, hour_ago), requests(30, hour_ago + 30, slowness=3, queue=500, model=markup))
-    RequestRecord.objects.filter(model=markup).update(owner=markup, worker=markup, error=markup)
+    named = dict.fromkeys(("owner", "worker", "error", "client", "tool"), markup)
+    RequestRecord.objects.filter(model=markup).update(tool_calls=1, **named)
     record, ended = RequestRecord.objects.last(), run(markup, owner=markup, model=markup)
     for route in (*LISTS, f"/admin/requests/{record.request_id}/", f"/admin/runs/{ended.run_id}/"):
         page = staff.get(route).text
@@ -191,15 +241,15 @@ def test_the_agents_figures_count_only_runs_that_had_a_chance(staff):
     assert exported(staff.get("/admin/runs.csv?status=passed")).count('"passed"') == 3
 
 
-@pytest.mark.parametrize(("days", "kept"), [("", 1), ("50", 2), ("0", 3)])
-def test_the_upkeep_keeps_records_for_the_chosen_days(settings, monkeypatch, hour_ago, days, kept):
+@pytest.mark.parametrize(("days", "left"), [("", 1), ("50", 2), ("0", 3)])
+def test_the_upkeep_keeps_records_for_the_chosen_days(settings, monkeypatch, hour_ago, days, left):
     monkeypatch.setenv("HOTLOOP_RETENTION_DAYS", days)
     settings.HOTLOOP = Config.from_environment()
     store(requests(3, hour_ago, gap=-40 * 86400))
     for record in RequestRecord.objects.all():
         run("passed", ended=record.ended)
     tasks.upkeep()
-    assert RequestRecord.objects.count() == RunRecord.objects.count() == kept
+    assert RequestRecord.objects.count() == RunRecord.objects.count() == left
 
 
 @pytest.mark.parametrize("days", ["-1", "a week", "1.5", "9" * 20])

@@ -9,8 +9,8 @@ import pytest
 from django.db import OperationalError
 from prometheus_client.parser import text_string_to_metric_families
 
-from inference.events import Delta, Done, Failed, Stats
-from inference.request import Completion, Request
+from inference.events import CallDelta, Delta, Done, Failed, Stats
+from inference.request import Chat, Completion, Request, Tool
 from inference.status import WorkerInfo
 from inference.worker.link import Link
 from playground.runs import store as runs
@@ -21,6 +21,7 @@ from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.recording import client, store
 from playground.telemetry.recording import runs as recording_runs
 from playground.telemetry.recording.observations import Feedback
+from playground.telemetry.recording.user_agents import client_name
 from playground.telemetry.recording.writer import Writer
 
 STATS = Stats(2.0, 30.0, 200.0, 3, 0.5, 10, 4, 5, "e", "d", "m", "t", 4, 2, 1, True, 20.0, 7.0)
@@ -112,6 +113,42 @@ def test_a_failure_keeps_its_code_its_workers_model_and_the_tokens_so_far(record
 
 def test_a_request_that_is_refused_is_recorded(recorded):
     assert recorded(lambda *_: asyncio.sleep(0), max_tokens=-1).error == "invalid_request"
+
+
+@pytest.mark.parametrize(
+    ("tools", "pieces", "kept"),
+    [
+        ((), [], (None, "")),
+        ((Tool("read"),), [], (0, "")),
+        ((Tool("read"),), [(0, "{", "read"), (0, SECRET), (1, "{}", "edit")], (2, "read")),
+        ((Tool("read"),), [(0, "{}", "re\0ad\ud800")], (1, "re")),
+    ],
+)
+def test_a_replys_tool_calls_are_counted_without_their_arguments(writer, tools, pieces, kept):
+    seen = writer.begin(request(prompt=Chat((), tools)))
+    for piece in pieces:
+        writer.see(seen, Delta("", (1,), calls=(CallDelta(*piece),)))
+    writer.see(seen, Done("tool_calls", STATS))
+    writer.flush()
+    record = RequestRecord.objects.get()
+    assert ((record.tool_calls, record.tool), "secret" in str(vars(record))) == (kept, False)
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        ("claude-cli/2.1.358 (external, cli)", "claude-cli"),
+        ("codex_exec/0.177.3 (Debian 12; x86_64)", "codex_exec"),
+        ("OpenAI/Python 2.8.1", "OpenAI/Python"),
+        ("tool/v2", "tool"),
+        ("Mozilla/5.0 (X11; Linux x86_64)", "browser"),
+        ("x" * 100, "x" * 40),
+        ("=cmd()", ""),
+        ("", ""),
+    ],
+)
+def test_a_client_is_named_without_its_version_or_its_system(header, name):
+    assert client_name(header) == name
 
 
 def test_the_token_path_never_touches_the_database(writer, django_assert_num_queries):

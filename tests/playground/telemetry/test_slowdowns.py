@@ -16,9 +16,9 @@ CHANGE = START + 300
 SPEED, FIRST, QUEUE = "tokens_per_second", "first_token_ms", "queue_ms"
 
 
-def findings():
+def findings(running=()):
     table = blocks.load(0, np.inf)
-    return find_slowdowns(table, table, START)
+    return find_slowdowns(table, table, START, running)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,62 @@ def test_a_change_is_dated_and_explained(change, expected):
         assert len(slow.causes) == len(phrases), slow.causes
         for phrase, cause in zip(phrases, slow.causes, strict=True):
             assert phrase in cause
+
+
+def two_models(count, start, large_share, **changes):
+    """The large one is four times as slow, and has a worker of its own."""
+    is_large = np.random.default_rng(start).random(count) < large_share
+    model = np.where(is_large, "large", "small")
+    slowness = np.where(is_large, 4, changes.pop("slowness", 1))
+    return requests(count, start, model=model, worker=model, slowness=slowness, **changes)
+
+
+def test_a_new_mix_of_two_models_is_no_slowdown():
+    store(two_models(300, START, 0.1), two_models(300, CHANGE, 0.9))
+    assert (findings().slowdowns, findings().compared) == ([], True)
+
+
+def test_of_two_models_each_is_compared_with_itself(staff):
+    store(two_models(300, START, 0.3), two_models(300, CHANGE, 0.7, slowness=2))
+    slowdowns = findings().slowdowns
+    assert {(slow.model, slow.shift.figure.column) for slow in slowdowns} == {
+        ("small", SPEED),
+        ("small", FIRST),
+    }
+    assert [slow.shift.worsening for slow in slowdowns] == pytest.approx([2, 2], rel=0.15)
+    assert all("Look for another program" in slow.causes[0] for slow in slowdowns)
+    assert "These figures mix 2 models" in staff.get("/admin/charts/?period=all").text
+    first_large = RequestRecord.objects.filter(model="large").first()
+    assert staff.get(f"/admin/requests/{first_large.request_id}/").context["peers"] == 0
+
+
+@pytest.mark.parametrize(("running", "reported"), [(["large"], 2), (["small", "large"], 0)])
+def test_a_model_whose_worker_is_only_idle_was_not_replaced(running, reported):
+    store(two_models(300, START, 0), two_models(300, CHANGE, 1))
+    assert len(findings(running).slowdowns) == reported
+
+
+def test_a_model_that_was_tried_for_a_while_is_a_slowdown_with_an_end():
+    store(requests(300, START), two_models(50, CHANGE, 1), two_models(300, CHANGE + 50, 0))
+    assert {(slow.since, slow.until) for slow in findings().slowdowns} == {(CHANGE, CHANGE + 50)}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ({"kv_dtype": "fp8"}, {"kv_dtype": "bfloat16"}, "KV cache's precision changed from fp8"),
+        (
+            {"dtype": np.resize(["int4", "int4", "int4", "int8"], 300)},
+            {"dtype": np.resize(["int4", "int8", "int8", "int8"], 300)},
+            "precision was int8 for 75% of them, and for 25% before",
+        ),
+        ({"experts_per_pass": 8}, {"experts_per_pass": 20}, "more of a layer's experts, from 8"),
+    ],
+)
+def test_precisions_and_experts_are_causes(before, after, cause):
+    store(requests(300, START, **before), requests(300, CHANGE, slowness=2, **after))
+    [told] = findings().slowdowns[0].causes
+    assert cause in told
 
 
 def test_a_slowdown_that_passed_has_an_end():

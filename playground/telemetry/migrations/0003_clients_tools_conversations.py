@@ -1,0 +1,34 @@
+from django.apps.registry import Apps
+from django.db import migrations, models
+from django.db.models.functions import Coalesce
+
+
+def find_conversations(apps: Apps, _: object) -> None:
+    """A run that is no longer stored, or was never the server's, is a conversation by itself."""
+    runs = apps.get_model("runs", "Run").objects.filter(id=models.OuterRef("run_id"))
+    first = Coalesce(models.Subquery(runs.values("conversation")), "run_id")
+    apps.get_model("telemetry", "RunRecord").objects.update(conversation=first)
+
+
+def text() -> models.TextField:
+    return models.TextField(blank=True, default="", db_default="")
+
+
+class Migration(migrations.Migration):
+    dependencies = [("telemetry", "0002_reasoning_tokens"), ("runs", "0006_conversations")]
+
+    operations = [
+        migrations.AddField("benchmark", "kv_dtype", text()),
+        migrations.AddField("requestrecord", "client", text()),
+        migrations.AddField("requestrecord", "tool", text()),
+        migrations.AddField("requestrecord", "kv_dtype", text()),
+        migrations.AddField("requestrecord", "tool_calls", models.IntegerField(null=True)),
+        migrations.AddField("requestrecord", "experts", models.IntegerField(null=True)),
+        migrations.AddField("requestrecord", "experts_per_token", models.IntegerField(null=True)),
+        migrations.AddField("requestrecord", "experts_per_pass", models.FloatField(null=True)),
+        migrations.AddField("runrecord", "tool_calls", models.IntegerField(null=True)),
+        migrations.AddField(
+            "runrecord", "conversation", models.UUIDField(null=True, db_index=True)
+        ),
+        migrations.RunPython(find_conversations, migrations.RunPython.noop),
+    ]
