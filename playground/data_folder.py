@@ -1,9 +1,9 @@
 """The folder that holds everything an installation writes, and the names inside it."""
 
+import errno
 import fcntl
 import hashlib
 import os
-import secrets
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from urllib.parse import quote
 from playground.errors import SetupError
 
 LONGEST_SOCKET_PATH = 103  # bytes, on macOS; Linux allows 107
+PROBE_BYTES = 64 << 10
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class DataFolder:
     @property
     def database(self) -> Path:
         return self.path / "hotloop.sqlite3"
+
+    @property
+    def secret_key_file(self) -> Path:
+        return self.path / "secret-key"
+
+    @property
+    def _lock(self) -> Path:
+        return self.path / "up.lock"
 
     @property
     def address(self) -> Path:
@@ -65,12 +75,39 @@ class DataFolder:
                 "Choose another with --data-dir."
             ) from error
 
+    def is_full(self) -> bool:
+        """Returns whether a small file fails for want of space, of inodes or of quota."""
+        try:
+            with tempfile.TemporaryFile(dir=self.path) as probe:
+                probe.write(bytes(PROBE_BYTES))
+        except OSError as error:
+            return error.errno in NO_SPACE
+        return False
+
+    def check(self) -> None:
+        """Raises what would keep a server from using the folder, and changes nothing in it."""
+        nearest = next(p for p in (self.path, *self.path.parents) if os.access(p, os.F_OK))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise SetupError(f"Can't write to {self.path}. Choose another with --data-dir.")
+        if DataFolder(nearest).is_full():
+            raise SetupError(f"The disk of the data folder {self.path} is full. Free some space.")
+        logs = map(self.log, ("redis", "celery"))
+        for file in (self.database, self._lock, self.address, *logs):
+            if file.exists() and not (file.is_file() and os.access(file, os.R_OK | os.W_OK)):
+                raise SetupError(f"Can't write to {file}. Make it a file that this user owns.")
+        self.secret_key()
+
     def secret_key(self) -> str:
-        """Django's secret key, made on first use. Once the database has one, this is its copy."""
-        file = self.path / "secret-key"
-        if not file.exists():
-            self.keep_secret_key(secrets.token_urlsafe(48))
-        return file.read_text().strip()
+        """Returns this folder's copy of Django's secret key, or an empty string if it has none."""
+        try:
+            return self.secret_key_file.read_text().strip()
+        except (FileNotFoundError, NotADirectoryError, UnicodeError):
+            return ""
+        except OSError as error:
+            raise SetupError(
+                f"Can't read {self.secret_key_file} ({error.strerror}). "
+                "Delete it, and it is written again from the database."
+            ) from error
 
     def keep_secret_key(self, key: str) -> None:
         self.create()
@@ -79,14 +116,15 @@ class DataFolder:
             draft.write(key)
             draft.flush()
             os.fsync(draft.fileno())
-        Path(draft.name).replace(self.path / "secret-key")
+        Path(draft.name).replace(self.secret_key_file)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one server. The system lets go when this process ends, however."""
         self.create()
-        (self.path / "up.lock").touch(mode=0o600)
-        with (self.path / "up.lock").open("a+") as lock:
+        self.check()
+        self._lock.touch(mode=0o600)
+        with self._lock.open("a+") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -1,16 +1,34 @@
-"""The two kinds of database: PostgreSQL by `DATABASE_URL`, or else SQLite."""
+"""The two kinds of database: PostgreSQL by `DATABASE_URL`, or else SQLite, and how they fail."""
 
 import logging
 import re
+from enum import StrEnum
 from typing import Any
 
 import dj_database_url
+from django.conf import settings
 
 from playground import limits
 from playground.config import Config
 from playground.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+
+class Outage(StrEnum):
+    """Why nothing can be stored. Each value is a `status` of /health."""
+
+    DISK_FULL = "disk_full"
+    LOCKED = "database_locked"
+    DOWN = "database_down"
+
+    @property
+    def cause(self) -> str:
+        return {
+            Outage.DISK_FULL: "The server's disk is full",
+            Outage.LOCKED: "Another program has locked the server's database",
+            Outage.DOWN: "The server's database doesn't answer",
+        }[self]
 
 
 def describe_database(config: Config) -> dict[str, Any]:
@@ -38,7 +56,8 @@ def _postgresql(url: str) -> dict[str, Any]:
         # The URL itself may hold a password.
         raise SetupError(
             "DATABASE_URL must be like postgresql://USER:PASSWORD@HOST/NAME, with special "
-            "characters percent-encoded. Unset it to use SQLite."
+            "characters percent-encoded. If it is left over from another project, unset it to "
+            "use SQLite."
         )
     wait = limits.POSTGRESQL_WAIT
     pool = {"min_size": 1, "max_size": limits.POSTGRESQL_CONNECTIONS, "timeout": wait}
@@ -46,13 +65,17 @@ def _postgresql(url: str) -> dict[str, Any]:
     return parsed | {"OPTIONS": {"connect_timeout": wait, **given, "pool": pool}}
 
 
+def outage_of(error: Exception, config: Config) -> Outage:
+    if "database is locked" in str(error):
+        return Outage.LOCKED
+    if re.search("disk is full|No space left|quota exceeded", str(error)):
+        return Outage.DISK_FULL
+    # With no room for its index, SQLite says only "disk I/O error" or "unable to open".
+    return Outage.DISK_FULL if not config.database_url and config.folder.is_full() else Outage.DOWN
+
+
 def storage_failure(error: Exception) -> dict[str, str]:
     """Logs what the database said, and gives the `code` and `message` that a client may see."""
-    cause = str(error).partition("\n")[0]
-    log.error("The database failed: %s", cause)
-    full = re.search("disk is full|No space left", cause)
-    problem = "The server's disk is full" if full else "The server's database doesn't answer"
-    return {
-        "code": "unavailable",
-        "message": f"{problem}, so nothing was changed. Try again later.",
-    }
+    log.error("The database failed: %s", str(error).partition("\n")[0])
+    cause = outage_of(error, settings.HOTLOOP).cause
+    return {"code": "unavailable", "message": f"{cause}, so nothing was changed. Try again later."}

@@ -106,11 +106,24 @@ RUN_RENEW_INTERVAL = 1.0
 RUN_LEASE = timedelta(seconds=15)  # a worker that is silent for this long is taken for dead
 RUN_DELIVERY = timedelta(seconds=2)  # a task not begun by then, with a thread free, is sent again
 RUN_SWEEP_INTERVAL = 1.0
+RUN_RETRY_INTERVAL = 0.5  # while the database fails
+RUN_SILENCE = 1800  # twice the agent's time limit. A run without an event for so long is stopped,
+RUN_STOPPING = 120  # and one that then does nothing for this long is stuck
+RUN_WORKER_LEASE = timedelta(seconds=10)  # without a heartbeat, after which /health says so,
+RUN_WORKER_MISSED = timedelta(minutes=10)  # until it takes the workers for gone on purpose
+OUTAGE_REPORT_AGE = timedelta(seconds=2)  # a run renews its report at each try
 
 # The database, for each process.
 POSTGRESQL_CONNECTIONS = 16
 POSTGRESQL_WAIT = 5  # seconds, for one of them
 SQLITE_WAIT = 20  # seconds, for its lock
+LOCK_NOTICE = 5  # seconds, after which /health, runs and `doctor` say that it is locked
+DATABASE_STEADY = 5  # seconds that it must have worked, before a run's lease counts as lapsed
+
+# Frozen processes. Times are seconds, and leave out those in which the machine slept.
+LIVENESS_INTERVAL = 1.0  # between heartbeats, and between looks at a process or the database
+STOPPED_SECONDS = 20  # after which a child that was stopped, as by SIGSTOP, is replaced
+SILENT_SECONDS = 90  # and one whose heartbeats have ceased
 
 DRAIN_SECONDS = DRAIN  # that work in flight gets after SIGTERM, as in an inference worker
 

@@ -1,5 +1,6 @@
 """Django's settings, worked out from `Config`."""
 
+import secrets
 import warnings
 from operator import attrgetter
 from pathlib import Path
@@ -15,7 +16,8 @@ HOTLOOP = Config.from_environment()
 
 _assets = Path(__file__).parents[1]
 
-SECRET_KEY = HOTLOOP.folder.secret_key()
+# A new key is kept only by playground.launcher.database, and only if the database has none.
+SECRET_KEY = HOTLOOP.folder.secret_key() or secrets.token_urlsafe(48)
 ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
 ROOT_URLCONF = "playground.urls"
 USE_I18N = False
@@ -102,16 +104,6 @@ WHITENOISE_USE_FINDERS = True
 WHITENOISE_MAX_AGE = 0
 # WhiteNoise reads files synchronously. Django then holds each in memory, which is fine for ours.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous")
-
-# Celery spells a unix socket's URL its own way.
-CELERY_BROKER_URL = HOTLOOP.redis_url
-if CELERY_BROKER_URL.startswith("unix://"):
-    CELERY_BROKER_URL = CELERY_BROKER_URL.replace("unix", "redis+socket", 1).replace(
-        "?db=", "?virtual_host="
-    )
-CELERY_BROKER_CONNECTION_MAX_RETRIES = None
-CELERY_WORKER_CONCURRENCY = limits.RUNS_AT_ONCE
-CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 
 LOGGING = {
     "version": 1,

@@ -15,6 +15,7 @@ from redis import RedisError
 
 from inference import limits
 from inference.errors import InferenceError
+from inference.heartbeat import StallTimer, tell_supervisor
 from inference.status import WorkerInfo, worker_name
 from inference.worker.link import Link, Taker
 from inference.worker.options import Options
@@ -33,6 +34,7 @@ class Worker:
         self._beating = threading.Lock()  # so that an older heartbeat never lands on a newer one
         self._connected = True
         self._deadline = math.inf
+        self._stall = StallTimer()
 
     def drain(self) -> None:
         """Takes no more requests, and stops when the one in hand has ended or had its time."""
@@ -49,6 +51,8 @@ class Worker:
             while not wait([outcome], limits.HEARTBEAT_INTERVAL).done:
                 if time.monotonic() >= self._deadline:
                     return
+                if self._info.state == "ready":  # loading a library can hold every thread for long
+                    tell_supervisor()
                 self._beat()
                 self._end_if_stuck()
             outcome.result()
@@ -110,7 +114,7 @@ class Worker:
     def _end_if_stuck(self) -> None:
         """Heartbeats would keep a pass that never ends, and the whole queue behind it, for ever."""
         claims = self._link.claims
-        if claims and time.monotonic() - self._link.progressed > limits.LONGEST_PASS:
+        if self._stall.seconds(self._link.progressed) > limits.LONGEST_PASS and claims:
             with suppress(RedisError):
                 claims[-1].hand_on(blamed=True)
             problem = f"A pass has taken over {limits.LONGEST_PASS:g} seconds"

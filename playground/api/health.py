@@ -11,6 +11,8 @@ from hotloop import __version__
 from inference.client import WorkerInfo
 from inference.errors import InferenceError
 from playground.api.inference_client import inference_client
+from playground.database_watch import database_watch
+from playground.runs.stream import are_workers_silent
 
 WORKER_FIELDS = (
     "state",
@@ -32,7 +34,7 @@ WORKER_FIELDS = (
 async def health(request: HttpRequest) -> JsonResponse:
     try:
         workers = await inference_client().workers()
-        status = _status(workers)
+        status = await _status(workers)
     except InferenceError:
         workers, status = [], "unavailable"
     body: dict[str, Any] = {"status": status}
@@ -47,9 +49,11 @@ async def health(request: HttpRequest) -> JsonResponse:
     )
 
 
-def _status(workers: list[WorkerInfo]) -> str:
+async def _status(workers: list[WorkerInfo]) -> str:
     if inference_client().draining:
         return "stopping"
-    if any(worker.state == "ready" for worker in workers):
-        return "ok"
-    return "loading" if workers else "no_worker"
+    if outage := database_watch().outage:
+        return outage.value
+    if not any(worker.state == "ready" for worker in workers):
+        return "loading" if workers else "no_worker"
+    return "runs_stalled" if await are_workers_silent() else "ok"

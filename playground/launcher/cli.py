@@ -45,7 +45,8 @@ def _run(words: list[str]) -> int:
     if words and _is_django_command(words[0]):
         from django.core.management import execute_from_command_line
 
-        Config.from_environment().export()
+        (config := Config.from_environment()).export()
+        config.folder.create()
         execute_from_command_line(["hotloop", *words])
         return 0
 

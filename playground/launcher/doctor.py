@@ -1,16 +1,19 @@
 """`hotloop doctor`: what this machine can do, and what to fix. It changes nothing."""
 
 import json
-import os
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+import django
+
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
+from inference.errors import InferenceError
 from playground.config import Config
 from playground.errors import SetupError
 from playground.launcher.database import check_database
@@ -44,9 +47,9 @@ def _examine(config: Config) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.machine()}"
     yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
     yield from _devices()
-    yield _data_folder(config)
-    yield _database(config)
-    yield _redis(config)
+    yield _finding("Data", _data_folder, config)
+    yield _finding("Database", _database, config)
+    yield _finding("Redis", _redis, config)
     yield _sandbox(config)
     yield from _workers(config)
     if config.guests:
@@ -94,31 +97,35 @@ def _devices() -> Iterator[Finding]:
         yield Finding("note", "GPU", text)
 
 
+def _finding(subject: str, check: Callable[[Config], Finding], config: Config) -> Finding:
+    try:
+        return check(config)
+    except SetupError as error:
+        return Finding("fix", subject, str(error))
+
+
 def _data_folder(config: Config) -> Finding:
+    config.folder.check()
     path = config.folder.path
-    nearest = next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        return Finding("fix", "Data", f"Can't write to {path}. Choose another with --data-dir.")
-    free = shutil.disk_usage(nearest).free
+    free = shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
     return Finding("ok" if free > LOW_DISK_BYTES else "note", "Data", f"{path}, {_gib(free)} free")
 
 
 def _database(config: Config) -> Finding:
+    config.export()
+    django.setup()
+    check_database(config)
     if not config.database_url:
         return Finding("ok", "Database", "SQLite, in the data folder.")
-    try:
-        check_database(config)
-    except SetupError as error:
-        return Finding("fix", "Database", str(error))
+    if config.folder.database.exists():
+        text = f"DATABASE_URL is set, so {config.folder.database} is not used."
+        return Finding("note", "Database", text)
     return Finding("ok", "Database", "The PostgreSQL that DATABASE_URL names answers.")
 
 
 def _redis(config: Config) -> Finding:
     if config.external_redis_url:
-        try:
-            require_redis(config)
-        except SetupError as error:
-            return Finding("fix", "Redis", str(error))
+        require_redis(config)
         return Finding("ok", "Redis", "The server that REDIS_URL names answers.")
     if program := find_redis(config.folder.redis_build):
         return Finding("ok", "Redis", str(program))
@@ -137,7 +144,7 @@ def _sandbox(config: Config) -> Finding:
 def _workers(config: Config) -> Iterator[Finding]:
     if redis_problem(config.redis_url):
         return
-    with Client(config.redis_url) as client:
+    with suppress(InferenceError), Client(config.redis_url) as client:
         for worker in client.workers():
             text = f"Loading {worker.model or 'its model'}"
             if worker.state == "ready":

@@ -2,17 +2,19 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from playground.errors import SetupError
 
 FETCH_STEP_SECONDS = 300
+OLDEST_REDIS = 6
 
 INSTALL_COMMANDS = {
     "apt-get": "sudo apt-get install redis-server",
@@ -34,16 +36,26 @@ exec "$here/usr/bin/redis-server" "$@"
 """
 
 
+def is_too_old(version: str) -> bool:
+    return int(version.partition(".")[0]) < OLDEST_REDIS
+
+
 def find_redis(build: Path) -> Path | None:
-    """The server on PATH, else the one fetched into `build` before, if it still runs."""
-    if installed := shutil.which("redis-server") or shutil.which("valkey-server"):
-        return Path(installed)
-    fetched = build / "redis-server"
-    try:
-        _run(fetched, "--version")
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return fetched
+    """The first server that runs, on PATH or fetched into `build` before. An old one is refused."""
+    too_old = None
+    installed = filter(None, map(shutil.which, ("redis-server", "valkey-server")))
+    for program in (*map(Path, installed), build / "redis-server"):
+        with suppress(OSError, subprocess.SubprocessError):
+            version = re.search(r"\bv=(\d[\d.]*)", _run(program, "--version"))
+            if not (version and is_too_old(version[1])):
+                return program
+            too_old = f"{program} is Redis {version[1]}"
+    if too_old:
+        raise SetupError(
+            f"{too_old}, and Hotloop needs Redis {OLDEST_REDIS} or later. "
+            "Install a newer one, or set REDIS_URL to one that is running."
+        )
+    return None
 
 
 def can_fetch_redis() -> bool:
@@ -107,12 +119,12 @@ def _fetch(build: Path) -> None:
         shutil.move(root, build)
 
 
-def _run(*command: str | os.PathLike[str], check: bool = True) -> None:
-    subprocess.run(
+def _run(*command: str | os.PathLike[str], check: bool = True) -> str:
+    return subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=FETCH_STEP_SECONDS,
         check=check,
-    )
+    ).stdout

@@ -1,10 +1,11 @@
-"""A private Redis on a unix socket. Nothing here needs Django."""
+"""A private Redis on a unix socket, and the checks of a shared one. Nothing here needs Django."""
 
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
@@ -13,7 +14,7 @@ from redis.retry import Retry
 from playground.config import Config
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
-from playground.launcher.redis_build import find_or_fetch_redis
+from playground.launcher.redis_build import OLDEST_REDIS, find_or_fetch_redis, is_too_old
 
 START_SECONDS = 30
 PING_SECONDS = 3
@@ -32,32 +33,71 @@ def redis_command(program: Path, folder: DataFolder) -> list[str]:
 
 
 def redis_problem(url: str) -> str | None:
-    """Why the server at `url` can't be used, or None when it answers."""
+    """Why the server at `url` doesn't answer, or None when it does."""
     try:
-        with redis.Redis.from_url(
-            url,
-            socket_connect_timeout=PING_SECONDS,
-            socket_timeout=PING_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        ) as server:
+        with _connect(url) as server:
             server.ping()
-    except (redis.RedisError, ValueError) as error:
+    except (redis.RedisError, ValueError, TypeError) as error:  # the last for an unknown option
         return str(error).rstrip(".")
     return None
 
 
 def require_redis(config: Config) -> None:
-    """Fail unless a Redis that somebody else started answers."""
-    if not (problem := redis_problem(config.redis_url)):
+    """Fail unless a Redis that somebody else started answers, and is of a kind that we can use."""
+    problem = redis_problem(config.redis_url)
+    if not config.external_redis_url:
+        if problem:
+            raise SetupError(
+                f"Hotloop is not running on {config.folder.path}. Start `hotloop up` first, "
+                "give the --data-dir that it uses, or set REDIS_URL."
+            )
         return
-    if config.external_redis_url:
+    advice = "Start it"
+    if not problem:
+        problem = _unsupported_reason(config.redis_url)
+        advice = f"Name a single, writable Redis {OLDEST_REDIS} or later"
+    elif "CERTIFICATE_VERIFY_FAILED" in problem:
+        advice = "To trust a private certificate, add ?ssl_ca_certs=/PATH/ca.pem to the URL"
+    if problem:
         raise SetupError(
             f"Can't use the Redis that REDIS_URL names ({problem}). "
-            "Start it, or unset REDIS_URL to have Hotloop run its own."
+            f"{advice}, or unset REDIS_URL to have Hotloop run its own."
         )
-    raise SetupError(
-        f"Hotloop is not running on {config.folder.path}. Start `hotloop up` first, "
-        "give the --data-dir that it uses, or set REDIS_URL."
+
+
+def _unsupported_reason(url: str) -> str | None:
+    try:
+        with _connect(url) as server:
+            version, mode, role = _describe(server)
+    except redis.RedisError as error:
+        return str(error).rstrip(".")
+    if is_too_old(version):
+        return f"it is Redis {version}"
+    if mode in ("cluster", "sentinel"):
+        return f"it is a Redis {mode.title()}"
+    return "it is a read-only replica" if role in ("slave", "replica") else None
+
+
+def _describe(server: redis.Redis) -> tuple[str, str, str]:
+    """Returns a server's version, mode and role."""
+    try:
+        info: Any = server.info()
+    except redis.ResponseError:  # a shared server may deny INFO. HELLO is for all, from Redis 6
+        words = server.execute_command("HELLO", 2)
+        hello = dict(zip(words[::2], words[1::2], strict=True))
+        return hello["version"], hello["mode"], hello["role"]
+    mode = "cluster" if info.get("cluster_enabled") else info.get("redis_mode", "")
+    return str(info["redis_version"]), mode, info.get("role", "")
+
+
+def _connect(url: str) -> redis.Redis:
+    return redis.Redis.from_url(
+        url,
+        protocol=2,  # which an old server speaks too
+        decode_responses=True,
+        socket_connect_timeout=PING_SECONDS,
+        socket_timeout=PING_SECONDS,
+        retry=Retry(NoBackoff(), 0),
     )
 
 

@@ -1,21 +1,25 @@
-"""Starts child processes, restarts those that die, and makes sure that none outlives us."""
+"""Starts child processes, replaces those that die or freeze, and lets none outlive us."""
 
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from inference.heartbeat import HEARTBEAT_VARIABLE
 from playground import limits
+from playground.launcher.liveness import Liveness
 from playground.launcher.programs import python_environment
 
 RESTART_DELAYS = (0.5, 1, 2, 4, 8, 16, 30)  # seconds; further deaths in a row get the last
 STEADY_SECONDS = 120  # a child that lived this long starts again from the first delay
 STOP_SECONDS = 5  # for a child to end in, beyond what it may take to drain
 POLL_SECONDS = 0.1
+FROZE = -1000  # in place of the exit status of a child that we killed for it
 
 # Every child joins this shell's process group. It waits on a pipe that only we hold, so when we
 # end, even by SIGKILL, it kills the group: the children, theirs, and itself.
@@ -46,15 +50,27 @@ class ProgramEndedError(Exception):
 class Child:
     program: Program
     process: subprocess.Popen[bytes]
+    liveness: Liveness
     started: float = field(default_factory=time.monotonic)
     deaths: int = 0
     restart_at: float | None = None
+    froze: bool = False
+
+    def poll(self) -> int | None:
+        """Returns its exit status once it has ended. If it has frozen, it is killed."""
+        if (status := self.process.poll()) is not None:
+            return FROZE if self.froze else status
+        if self.liveness.is_frozen(self.process.pid):
+            self.froze = True
+            self.process.kill()
+        return None
 
 
 class Supervisor:
     def __init__(self, group: int) -> None:
         self._group = group
         self._children: list[Child] = []
+        self._polling = threading.Lock()
         self._stop_signal = signal.SIGTERM  # which also ends a child that is starting, in silence
         self._patience: float = STOP_SECONDS
 
@@ -63,7 +79,8 @@ class Supervisor:
         if program.log:
             program.log.touch(mode=0o600)
             program.log.write_bytes(b"")
-        self._children.append(Child(program, self._spawn(program)))
+        liveness = Liveness()
+        self._children.append(Child(program, self._spawn(program, liveness), liveness))
         return self._children[-1].process.pid
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
@@ -73,9 +90,10 @@ class Supervisor:
             time.sleep(POLL_SECONDS)
 
     def require_all_alive(self, when: str) -> None:
-        for child in self._children:
-            if (status := child.process.poll()) is not None:
-                raise ProgramEndedError(child.program, status, when)
+        with self._polling:
+            for child in self._children:
+                if (status := child.poll()) is not None:
+                    raise ProgramEndedError(child.program, status, when)
 
     def keep_alive(self) -> None:
         """It never gives up: what one child dies of must not stop the others, and may pass."""
@@ -85,7 +103,7 @@ class Supervisor:
 
     def revive_the_dead(self) -> None:
         for child in self._children:
-            if (status := child.process.poll()) is not None:
+            if (status := child.poll()) is not None:
                 self._revive(child, status)
 
     def stop_for(self, number: int, _: object) -> None:
@@ -101,10 +119,12 @@ class Supervisor:
         """Last started, first stopped, so that no program sees what it needs go away."""
         for child in reversed(self._children):
             child.process.send_signal(self._stop_signal)
+            child.process.send_signal(signal.SIGCONT)  # or one that is stopped would not hear it
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(self._patience)
             child.process.kill()
             child.process.wait()
+            child.liveness.close()
 
     def _revive(self, child: Child, status: int) -> None:
         now = time.monotonic()
@@ -112,15 +132,15 @@ class Supervisor:
             child.deaths = 1 if now - child.started > STEADY_SECONDS else child.deaths + 1
             delay = RESTART_DELAYS[min(child.deaths, len(RESTART_DELAYS)) - 1]
             child.restart_at = now + delay
-            print(
-                f"{child.program.name} {_ending(status)}. Restarting it in {delay} s.",
-                file=sys.stderr,
-            )
+            said = f"{child.program.name} {_ending(status)}. Restarting it in {delay} s."
+            with suppress(OSError):  # our output may go to a disk that is full
+                print(said, file=sys.stderr)
         elif now >= child.restart_at:
-            child.process = self._spawn(child.program)
-            child.started, child.restart_at = now, None
+            child.liveness.reset()
+            child.process = self._spawn(child.program, child.liveness)
+            child.started, child.restart_at, child.froze = now, None, False
 
-    def _spawn(self, program: Program) -> subprocess.Popen[bytes]:
+    def _spawn(self, program: Program, liveness: Liveness) -> subprocess.Popen[bytes]:
         with ExitStack() as files:
             log = files.enter_context(program.log.open("ab")) if program.log else None
             return subprocess.Popen(
@@ -129,8 +149,8 @@ class Supervisor:
                 stdout=log,
                 stderr=log,
                 cwd=program.cwd,
-                env=python_environment(),
-                pass_fds=program.pass_fds,
+                env=python_environment() | {HEARTBEAT_VARIABLE: str(liveness.pipe)},
+                pass_fds=(*program.pass_fds, liveness.pipe),
                 process_group=self._group,
             )
 
@@ -155,6 +175,8 @@ def stop_on_signals(handler: Callable[..., None] = signal.default_int_handler) -
 
 
 def _ending(status: int) -> str:
+    if status == FROZE:
+        return "froze and was killed"
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -1,6 +1,7 @@
 """`hotloop up`: bring every process up in order, say when it is ready, and keep it so."""
 
 import http.client
+import json
 import socket
 import sys
 from collections.abc import Callable, Collection
@@ -89,6 +90,8 @@ def _start(
     if uses_database:
         _say_where_code_goes(config)
         prepare_database(config)
+        if config.database_url and config.folder.database.exists():
+            print(f"DATABASE_URL is set, so {config.folder.database} is not used.", file=sys.stderr)
     if not (listener or config.external_redis_url):
         print("REDIS_URL is not set, so this joins no other machine.", file=sys.stderr)
     _start_redis(config, supervisor)
@@ -158,10 +161,7 @@ def _try_sandbox(config: Config) -> None:
 
 
 def _celery(config: Config) -> Program:
-    quiet = ("--without-gossip", "--without-mingle", "--without-heartbeat")
-    command = python_command(
-        "celery", "--app=playground.celery", "worker", "--pool=threads", "--loglevel=INFO", *quiet
-    )
+    command = python_command("playground.runs.celery_worker")
     # Celery puts the current folder on the path by itself, so it must not be the user's.
     return Program("The Celery worker", command, log=config.folder.log("celery"), cwd=PACKAGE_ROOT)
 
@@ -183,6 +183,7 @@ def _answers(listener: socket.socket, *, needs_a_worker: bool) -> bool:
     with closing(http.client.HTTPConnection(*local_address(listener), timeout=2)) as connection:
         try:
             connection.request("GET", "/health")
-            return connection.getresponse().status == http.HTTPStatus.OK or not needs_a_worker
-        except (OSError, http.client.HTTPException):
+            status = json.load(connection.getresponse())["status"]
+        except (OSError, ValueError, http.client.HTTPException):
             return False
+    return not (needs_a_worker and status in ("loading", "no_worker", "unavailable"))

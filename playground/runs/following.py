@@ -1,5 +1,6 @@
 """The web process's side of runs: start one, find one, read its frames, cancel it."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,6 +9,8 @@ from typing import ParamSpec, TypeVar, cast
 from channels.db import database_sync_to_async
 from django.db import OperationalError
 
+from playground import limits
+from playground.database_watch import database_watch
 from playground.runs import store, stream
 from playground.runs.continuing import files_after
 from playground.runs.errors import RunRefusedError
@@ -85,13 +88,18 @@ def find(owner: str, name: str, after: int) -> str:
     if run.state == State.ENDED and after >= run.last_seq:
         message = f"after must be less than {run.last_seq}, the seq at which this run ended."
         raise RunRefusedError("invalid_request", message)
-    if after > run.last_seq:
+    if after > run.last_seq and not stream.has_frame(run.id.hex, after):
         message = f"after must be at most {run.last_seq}, this run's latest seq."
         raise RunRefusedError("invalid_request", message)
     return str(run.id.hex)
 
 
-cancel = _in_thread(store.cancel)
+async def cancel(run_id: str) -> None:
+    """Asks the run to stop. While the database fails, it keeps trying."""
+    while True:
+        with suppress(OperationalError):
+            return await _in_thread(store.cancel)(run_id)
+        await asyncio.sleep(limits.RUN_RETRY_INTERVAL)
 
 
 async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
@@ -109,7 +117,8 @@ async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
 @_in_thread
 def _stored_frames(run_id: str, after: int) -> list[Frame]:
     try:
-        store.end_abandoned()  # there may be no Celery worker left to notice
+        if database_watch().is_steady:
+            store.end_abandoned()  # there may be no Celery worker left to notice
         return store.read(run_id, after)
     except OperationalError:  # the run outlasts that, so its follower asks again
         return []

@@ -37,6 +37,15 @@ def progress(events: Iterable[Event]) -> Iterator[Body]:
             yield _delta(pieces)
 
 
+def waiting(cause: str, attempt: int) -> Body:
+    summary = f"{cause}. This run goes on when that clears."
+    return _step(Step("revise", summary, ok=False, attempt=attempt)) | {"phase": "wait"}
+
+
+def resumed(attempt: int) -> Body:
+    return waiting("", attempt) | {"summary": "The server can store this run again.", "ok": True}
+
+
 def ending(result: Result) -> Body:
     if result.status == "error":
         return error("run_failed", result.message)

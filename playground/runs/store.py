@@ -23,7 +23,7 @@ from playground.workspaces.models import Workspace
 
 CANCELLED_IN_QUEUE = frames.ending(Result("cancelled", "The run was cancelled before it began."))
 WORKER_DIED = frames.error(
-    "worker_lost", "The Celery worker died during this run. Start the run again."
+    "worker_lost", "The agent's process died or froze during this run. Start the run again."
 )
 
 
@@ -96,10 +96,20 @@ def append(run_id: str, bodies: Sequence[Body]) -> None:
     _write_each(Run.objects.filter(id=run_id, state=State.RUNNING), bodies)
 
 
-def keep_moves(run_id: str, moved: Mapping[str, str]) -> None:
-    """Stores which files the run moved. Its ending has those only as deleted and new."""
+@transaction.atomic
+def append_numbered(run_id: str, numbered: Sequence[Frame]) -> None:
+    """Like `append`, but safe to repeat after a commit whose answer was lost."""
+    for run in Run.objects.filter(id=run_id, state=State.RUNNING).select_for_update():
+        if new := [frame.body for frame in numbered if frame.seq > run.last_seq]:
+            _write(run, new)
+
+
+@transaction.atomic
+def end(run_id: str, ending: Body, moved: Mapping[str, str]) -> None:
+    """Stores the last frame, and which files were moved: it has those only as deleted and new."""
     if moved:
-        Run.objects.filter(id=run_id).update(moved=moved)
+        Run.objects.filter(id=run_id, state=State.RUNNING).update(moved=moved)
+    append(run_id, [ending])
 
 
 @transaction.atomic
@@ -126,7 +136,11 @@ def read(run_id: str, after: int) -> list[Frame]:
     """The next page of stored frames."""
     rows = RunFrame.objects.filter(run_id=run_id, seq__gt=after).order_by("seq")
     page = rows.values_list("seq", "body")[: limits.REPLAY_PAGE_FRAMES]
-    return [Frame(seq, json.loads(body)) for seq, body in page]
+    if stored := [Frame(seq, json.loads(body)) for seq, body in page]:
+        return stored
+    # The reader may have frames that were sent during an outage, and then died with their worker.
+    overtaken = Run.objects.filter(id=run_id, state=State.ENDED, last_seq__lte=after)
+    return [Frame(after + 1, run.ending()) for run in overtaken]
 
 
 def _delete_oldest(owner: str) -> None:

@@ -1,13 +1,14 @@
-"""A run's latest frames on a Redis stream, which spares its followers from polling the database.
+"""What runs keep in Redis: their latest frames, their workers' heartbeat, and word of an outage.
 
-A frame comes here only once it is stored. So whatever Redis loses, the database has, and neither
-function fails when Redis does.
+The frames spare followers from polling the database. A frame comes here once it is stored, or while
+its worker waits to store it. So nothing that Redis loses is lost, and nothing here fails with it.
 """
 
 import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,11 @@ from redis.retry import Retry
 
 from inference.limits import MAX_REDIS_CONNECTIONS
 from playground import limits
+from playground.databases import Outage
 from playground.runs.frames import Frame
+
+WORKER_KEY = "hotloop:runs:worker"  # any Celery worker renews it
+OUTAGE_KEY = "hotloop:runs:outage"
 
 
 def publish(run_id: str, frames: Sequence[Frame]) -> None:
@@ -47,6 +52,43 @@ async def next_frames(run_id: str, after: int) -> list[Frame]:
             break
         frames.append(Frame(seq, json.loads(fields[b"body"])))
     return frames
+
+
+def has_frame(run_id: str, seq: int) -> bool:
+    with suppress(redis.RedisError):
+        return bool(_writer().xrange(_key(run_id), _entry(seq), _entry(seq)))
+    return False
+
+
+def report_outage(outage: Outage) -> None:
+    with suppress(redis.RedisError):
+        _writer().set(OUTAGE_KEY, outage.value, px=limits.OUTAGE_REPORT_AGE)
+
+
+def reported_outage() -> Outage | None:
+    with suppress(redis.RedisError):
+        report: Any = _writer().get(OUTAGE_KEY)
+        return Outage(report.decode()) if report else None
+    return None
+
+
+def announce_worker() -> None:
+    with suppress(redis.RedisError):
+        _writer().set(WORKER_KEY, 1, px=limits.RUN_WORKER_MISSED)
+
+
+def withdraw_worker() -> None:
+    with suppress(redis.RedisError):
+        _writer().delete(WORKER_KEY)
+
+
+async def are_workers_silent() -> bool:
+    """Whether every Celery worker has ceased its heartbeats without having been told to stop."""
+    with suppress(redis.RedisError, TimeoutError):
+        async with asyncio.timeout(limits.RUN_STREAM_TIMEOUT):
+            left = timedelta(milliseconds=await _reader().pttl(WORKER_KEY))
+        return timedelta() < left < limits.RUN_WORKER_MISSED - limits.RUN_WORKER_LEASE
+    return False
 
 
 def _key(run_id: str) -> str:

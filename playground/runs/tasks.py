@@ -1,19 +1,25 @@
-"""A run's Celery task, and the sweep that mends what a dead worker or a lost message leaves."""
+"""A run's Celery task, its worker's heartbeats, and the sweep for lost runs and messages."""
 
 import logging
+import os
 import threading
+import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery import signals
 from celery.worker.state import active_requests
-from django.db import DatabaseError, close_old_connections
+from django import db
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
+from inference.heartbeat import tell_supervisor
 from playground import limits
 from playground.celery import app
-from playground.runs import store
+from playground.database_watch import database_watch
+from playground.runs import store, stream
+from playground.runs.models import Run
 from playground.runs.sandbox_state import sandbox_problem
 from playground.runs.work import work_on
 
@@ -21,22 +27,45 @@ log = logging.getLogger(__name__)
 
 _draining = threading.Event()  # no run begins
 _shutdown = threading.Event()  # those that have begun are stopped
+_unanswered = threading.Event()  # the sweep has sent tasks, and none has begun since
+_deaf = threading.Event()  # and that was still so at the next sweep
+_beating = threading.RLock()
+_stuck: list[Run] = []  # whose threads are lost
 
 
 @app.task(name="hotloop.run", ignore_result=True)
 def run_agent(run_id: str) -> None:
     """Each run sends one of these, but it takes whichever run's turn has come."""
-    if not _draining.is_set() and (run := store.claim_next()):
-        work_on(run, _shutdown)
+    _unanswered.clear()
+    _deaf.clear()
+    with suppress(db.OperationalError):  # the run stays queued, and the sweep sends it again
+        if not _draining.is_set() and (run := store.claim_next()):
+            work_on(run, _shutdown, partial(_make_way, run))
 
 
-def deliver(run_id: str) -> None:
+def deliver(run_id: str) -> bool:
     """Send the run's task. Twice does no harm, and if Redis is down the sweep sends it later."""
+    wait = limits.RUN_STREAM_TIMEOUT
+    options = {"max_retries": 0, "socket_timeout": wait, "socket_connect_timeout": wait}
     with (
         suppress(OperationalError, RedisError),
-        app.connection_for_write(transport_options={"max_retries": 0}) as connection,
+        app.connection_for_write(transport_options=options) as connection,
     ):
         run_agent.apply_async([run_id], connection=connection, retry=False)
+        return True
+    return False
+
+
+def _make_way(run: Run) -> None:
+    """Ends this process once no other run is at work, since only that frees a stuck thread."""
+    log.error("Run %s is stuck. This worker ends as soon as its other runs have.", run)
+    _stuck.append(run)
+    for _ in range(2):  # a run may begin just before the draining does
+        while len(active_requests) > len(_stuck):
+            time.sleep(limits.RUN_SWEEP_INTERVAL)
+        _draining.set()
+    time.sleep(2 * limits.RECORD_INTERVAL)  # in which the speed records are stored
+    os._exit(1)
 
 
 @signals.worker_init.connect
@@ -45,8 +74,9 @@ def _try_sandbox(**_: Any) -> None:
 
 
 @signals.worker_ready.connect
-def _start_sweeping(sender: Any, **_: Any) -> None:
-    threading.Thread(target=_sweep, args=[sender.pool.limit], daemon=True).start()
+def _start_threads(sender: Any, **_: Any) -> None:
+    threading.Thread(target=_keep_sweeping, args=[sender.pool.limit], daemon=True).start()
+    threading.Thread(target=_keep_beating, daemon=True).start()
 
 
 @signals.worker_shutting_down.connect
@@ -57,13 +87,40 @@ def _stop_runs(sig: str = "", **_: Any) -> None:
     timer.start()
 
 
-def _sweep(threads: int) -> None:
+@signals.worker_shutdown.connect
+def _leave(**_: Any) -> None:
+    _beating.acquire()  # for good, so that no heartbeat follows
+    stream.withdraw_worker()
+
+
+def _keep_beating() -> None:
+    """A worker that takes no task while runs wait falls silent, as a frozen one does."""
+    while True:
+        if not _deaf.is_set():
+            tell_supervisor()
+            with _beating:
+                stream.announce_worker()
+        time.sleep(limits.LIVENESS_INTERVAL)
+
+
+def _keep_sweeping(threads: int) -> None:
+    watch = database_watch()
     while not _draining.wait(limits.RUN_SWEEP_INTERVAL):
-        try:
-            store.end_abandoned()
+        overdue = []
+        with suppress(db.Error):  # the watch logs an outage
+            if watch.is_steady:
+                store.end_abandoned()
             # A run that waits while a thread is idle has lost its message, with Redis or a worker.
-            for run_id in store.overdue(max(0, threads - len(active_requests))):
-                deliver(run_id)
-        except DatabaseError as error:
-            log.warning("The sweep of runs can't use the database: %s", error)
-        close_old_connections()
+            overdue = [] if watch.outage else store.overdue(max(0, threads - len(active_requests)))
+        _deliver_again(overdue)
+        db.close_old_connections()
+    _deaf.clear()
+
+
+def _deliver_again(run_ids: list[str]) -> None:
+    if _unanswered.is_set():
+        _deaf.set()
+    _unanswered.set()
+    if not (run_ids and all(map(deliver, run_ids))):
+        _unanswered.clear()
+        _deaf.clear()

@@ -19,12 +19,15 @@ def test_doctor_describes_the_machine_and_the_running_worker(stack):
 
 
 def test_doctor_says_what_to_fix(tmp_path):
-    (tmp_path / "file").touch()
+    whole = (ROOT / "tests/playground/stored/0.1.0/hotloop.sqlite3").read_bytes()
+    (tmp_path / "hotloop.sqlite3").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "up.lock").mkdir()
     absent = f"unix://{tmp_path}/absent.sock"
-    result = hotloop("doctor", "--data-dir", tmp_path / "file" / "data", REDIS_URL=absent)
+    result = hotloop("doctor", "--data-dir", tmp_path, REDIS_URL=absent, DATABASE_URL="")
     assert result.returncode == 1
     fixes = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("fix")]
-    assert fixes == ["Data", "Redis"]
+    assert fixes == ["Data", "Database", "Redis"]
+    assert not (tmp_path / "secret-key").exists()
 
 
 def test_a_second_worker_joins_and_leaves(stack):

@@ -1,4 +1,4 @@
-"""Each kind of process is killed in mid-work, and the disk fills. test_run_faults.py has Celery."""
+"""Processes die or freeze in mid-work, and the disk fills. test_run_faults.py has Celery."""
 
 import shutil
 import signal
@@ -9,9 +9,10 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
+from agent.polling import polling
 from tests.playground.browsing import Guest
 from tests.playground.databases import sqlite_only
-from tests.playground.projects import PASSING, follow, run_on
+from tests.playground.projects import PASSING, STUCK, follow, run_on
 from tests.playground.stack import ENDLESS, PATIENCE, running_stack, text_of, wait_for
 
 LONG = {**ENDLESS, "max_tokens": 150, "temperature": 0}
@@ -24,21 +25,22 @@ def victim(tmp_path_factory):
     assert "Traceback" not in running.output, running.output
 
 
-def kill_and_recover(stack, word):
+def kill_and_recover(stack, word, ending=signal.SIGKILL):
     killed = stack.child(word)
-    killed.kill()
+    killed.send_signal(ending)
     wait_for(lambda: stack.child(word) not in (None, killed), f"a new {word}")
     wait_for(lambda: stack.get("/health").status == 200, "health")
 
 
-def test_the_workers_successor_finishes_its_reply_and_its_queue(victim):
+def test_a_frozen_workers_successor_finishes_its_reply_and_its_queue(victim):
     with victim.client() as client:
         whole = text_of(client.ask(LONG))
         client.send(LONG, id="writing")
         begun = client.until_writing("writing")
         client.send(LONG, id="queued", max_tokens=5)
         queued = [client.next("queued")]
-        kill_and_recover(victim, "inference.worker")
+        kill_and_recover(victim, "inference.worker", signal.SIGSTOP)
+        assert "The inference worker froze and was killed" in victim.output
         replies = client.finish("writing", begun)
         assert (text_of(replies), replies[-1]["stats"]["output_tokens"]) == (whole, 150)
         assert whole.startswith(text_of(client.finish("queued", queued)) or "nothing")
@@ -117,21 +119,39 @@ def test_sigterm_lets_work_finish_and_takes_no_more(victim):
 
 @sqlite_only
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap makes the small disk")
-def test_a_save_on_a_full_disk_is_refused_and_spoils_nothing(tmp_path):
+def test_a_full_disk_is_named_to_a_run_and_a_save_and_spoils_nothing(tmp_path):
     disk = ("--size", str(16 << 20), "--tmpfs", str(tmp_path / "data"))
     wrapper = ("bwrap", "--die-with-parent", "--dev-bind", "/", "/", *disk)
     guest, big = Guest(), "x = 1\n" * 200_000
-    with running_stack(tmp_path, "--only=web", wrapper=wrapper) as stack:
+    with running_stack(tmp_path, "--only", "web", "runs", wrapper=wrapper) as stack:
         route = guest.new_file(stack, "x = 0\n")
         [inside] = psutil.Process(stack.process.pid).children()
         filler = Path(f"/proc/{inside.pid}/root{stack.data}/filler")
-        filler.write_bytes(bytes(shutil.disk_usage(filler.parent).free - 300_000))
+        log = filler.with_name("celery.log")
 
-        refused = guest.ask(stack, "PUT", route, text=big, version=1)
+        def fill():
+            """Again and again, since SQLite gives its own log's space back."""
+            with suppress(OSError), filler.open("ab") as file:
+                file.write(bytes(16 << 20))
+
+        with stack.client() as client:
+            client.send(run_on(STUCK), id="asked")
+            frames = [client.next("asked")]
+            wait_for(lambda: "began" in log.read_text(), "the run")
+            with polling(fill, 0.05):
+                frames.append(client.next("asked"))
+                wait_for(lambda: stack.get("/health").json()["status"] == "disk_full", "/health")
+                refused = guest.ask(stack, "PUT", route, text=big, version=1)
+            client.send({"type": "cancel", "id": "asked"})
+            filler.unlink()
+            frames = client.finish("asked", frames)
+            assert client.ask(follow(frames[0]["run"])) == frames
+        assert "disk is full" in frames[1]["summary"]
+        assert frames[-1]["status"] == "cancelled"
         assert refused.status == 503
         assert "disk is full" in refused.json()["message"]
-        assert guest.read(stack, route) == "x = 0\n"
 
-        filler.unlink()
+        wait_for(lambda: stack.get("/health").json()["status"] == "no_worker", "it to clear")
+        assert guest.read(stack, route) == "x = 0\n"
         assert guest.ask(stack, "PUT", route, text=big, version=1).status == 200
         assert guest.read(stack, route) == big

@@ -9,6 +9,7 @@ from django.core.management import call_command
 
 from playground import limits
 from playground.accounts.guests import COOKIE
+from playground.celery import celery_settings
 from playground.data_folder import DataFolder
 from playground.runs import store
 from playground.runs.errors import RunRefusedError
@@ -137,7 +138,8 @@ def test_a_run_that_is_delivered_again_runs_once(stack, api):
     folder = DataFolder(stack.data)
 
     def deliver(run_id):
-        with Celery(broker=f"redis+socket://{folder.redis_socket}", set_as_current=False) as app:
+        with Celery(set_as_current=False) as app:
+            app.conf.update(celery_settings(folder.redis_url))
             task = app.send_task("hotloop.run", [run_id])
         wait_for(lambda: f"{task.id}] succeeded" in folder.log("celery").read_text(), "the task")
 

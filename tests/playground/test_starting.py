@@ -1,25 +1,30 @@
 """What `hotloop up` leaves in its folder, and what it says when it can't start."""
 
 import json
+import os
 import shutil
 import socket
+import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
-from celery import Celery
+from django.conf import settings
 from django.core.management import call_command
 from huggingface_hub import snapshot_download
 
 from playground import limits
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
+from playground.launcher.database import check_database
 from playground.launcher.redis_build import find_or_fetch_redis
 from playground.launcher.redis_server import private_redis, redis_problem
 from playground.runs import sandbox_state
 from tests.playground.databases import query, sqlite_only
-from tests.playground.stack import MODEL, hotloop, wait_for
+from tests.playground.stack import MODEL, ROOT, hotloop
 
+RELEASED = ROOT / "tests/playground/stored/0.1.0"
 CHECKPOINT = ["*.json", "model.safetensors"]
 
 
@@ -53,26 +58,79 @@ def test_sqlite_is_in_wal_mode(stack):
     assert stack.query("PRAGMA journal_mode") == [{"journal_mode": "wal"}]
 
 
-def test_a_database_from_a_newer_version_is_left_alone(tmp_path):
+def test_django_finds_nothing_wrong():
+    call_command("check", fail_level="WARNING")
+
+
+def test_an_emptied_secret_key_is_restored_and_a_newer_database_is_refused(tmp_path, stack):
+    folder = DataFolder(tmp_path)
     assert hotloop("key", "list", "--data-dir", tmp_path).returncode == 0
+    key = folder.secret_key()
+    assert key not in ("", DataFolder(stack.data).secret_key())
+
+    folder.secret_key_file.write_text("")
+    result = hotloop("key", "list", "--data-dir", tmp_path)
+    assert (result.returncode, folder.secret_key()) == (0, key)
+    assert f"{folder.secret_key_file} holds no key" in result.stderr
+
     columns = "django_migrations (app, name, applied)"
     query(tmp_path, f"INSERT INTO {columns} VALUES ('runs', '9999_future', CURRENT_TIMESTAMP)")
     assert refusal(tmp_path).startswith("A newer Hotloop has upgraded this database (runs.9999")
 
 
-def test_celery_answers_on_the_private_redis(stack):
-    with Celery(broker=f"redis+socket://{DataFolder(stack.data).redis_socket}") as app:
-        [answer] = wait_for(lambda: app.control.ping(limit=1), "Celery")
-    assert list(answer.values()) == [{"ok": "pong"}]
+def cut(share):
+    return lambda file: os.truncate(file, int(file.stat().st_size * share))
 
 
-def test_django_finds_nothing_wrong():
-    call_command("check", fail_level="WARNING")
+def overwrite_a_page(file):
+    with file.open("r+b") as opened:
+        opened.seek(-4096, os.SEEK_END)
+        opened.write(b"\xff" * 4096)
 
 
-def test_the_secret_key_lasts_and_differs_between_folders(tmp_path):
-    keys = [DataFolder(tmp_path / name).secret_key() for name in ("a", "a", "b")]
-    assert keys[0] == keys[1] != keys[2]
+def migrate_further(file):
+    row = "(NULL, 'runs', '9999_future', CURRENT_TIMESTAMP)"
+    query(file.parent, f"INSERT INTO django_migrations VALUES {row}")
+
+
+def lock(file):
+    database = sqlite3.connect(file)
+    database.execute("BEGIN IMMEDIATE")
+    return database
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (cut(0.5), "malformed.*Restore it"),
+        (cut(0), "the file is empty"),
+        (overwrite_a_page, "(damaged|malformed).*Restore it"),
+        (migrate_further, "A newer Hotloop"),
+        (lock, "is locked.*Close the program"),
+    ],
+)
+def test_doctors_check_finds_what_is_wrong_with_a_database(
+    tmp_path, monkeypatch, django_db_blocker, spoil, said
+):
+    monkeypatch.setattr(limits, "LOCK_NOTICE", 0)
+    folder = DataFolder(shutil.copytree(RELEASED, tmp_path / "data"))
+    config = replace(settings.HOTLOOP, folder=folder)
+    with django_db_blocker.unblock():
+        check_database(config)
+        assert folder.database.read_bytes() == (RELEASED / folder.database.name).read_bytes()
+        holder = spoil(folder.database)
+        with pytest.raises(SetupError, match=said):
+            check_database(config)
+    if holder:
+        holder.close()
+
+
+@pytest.mark.parametrize("name", ["secret-key", "up.lock", "celery.log", "hotloop.sqlite3"])
+def test_a_file_of_the_data_folder_that_cannot_be_used_is_named(tmp_path, name):
+    (tmp_path / name).mkdir()
+    with pytest.raises(SetupError, match=name), DataFolder(tmp_path).claimed():
+        pass
 
 
 def test_a_busy_port_is_found_before_the_model(tmp_path):
@@ -112,6 +170,8 @@ def test_a_second_server_on_one_folder_leaves_the_first_alone(stack, api):
 def test_a_data_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     assert refusal(tmp_path / "file" / "data").startswith("Can't write to the data folder")
+    with pytest.raises(SetupError, match="Can't write to"):
+        DataFolder(tmp_path / "file" / "data").check()
 
 
 def test_a_data_folder_in_a_home_that_does_not_exist():

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from playground.launcher import supervisor
-from playground.launcher.redis_server import redis_problem
 from playground.launcher.supervisor import Program, ProgramEndedError, supervised
 from tests.playground.stack import ENDLESS, PATIENCE, is_alive, running_stack, wait_for
 
@@ -24,16 +23,6 @@ def test_no_process_outlives_the_launcher(tmp_path, ending):
         assert stack.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
         wait_for(lambda: not any(map(is_alive, processes)), "every process to end")
     assert "Traceback" not in stack.output
-
-
-def test_a_redis_that_it_was_given_is_used_and_left_running(tmp_path, redis_url):
-    with running_stack(tmp_path, "--host=localhost", REDIS_URL=redis_url) as stack:
-        with stack.client() as client:
-            client.assert_works_and_is_quiet()
-        assert stack.child("-server") is None
-        # It may hold a password, and anyone can read a command line.
-        assert not any(redis_url in " ".join(child.cmdline()) for child in stack.descendants())
-    assert redis_problem(redis_url) is None
 
 
 def test_a_child_that_keeps_dying_is_restarted_ever_later_and_never_given_up(

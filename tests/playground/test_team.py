@@ -4,10 +4,14 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
+from django.conf import settings
 
 from playground.data_folder import DataFolder
+from playground.errors import SetupError
+from playground.launcher.database import check_database
 from playground.launcher.redis_server import private_redis
 from tests.playground.browsing import Guest
 from tests.playground.databases import postgresql, query
@@ -101,13 +105,30 @@ def test_while_postgresql_is_down_saves_say_so_and_completions_go_on(machines):
         refused = guest.ask(stack, "PUT", route, text="x = 1\n", version=1)
         with stack.client() as client:
             client.assert_works_and_is_quiet()
+        wait_for(lambda: stack.get("/health").json()["status"] == "database_down", "/health")
     finally:
         postgresql().start()
     assert (refused.status, refused.json()["code"]) == (503, "unavailable")
     wait_for(lambda: guest.ask(stack, "GET", route).status == 200, "the database")
     assert guest.read(stack, route) == "x = 0\n"
+    wait_for(lambda: stack.get("/health").status == 200, "health")
     with stack.client() as client:
         assert client.ask(run_on(PASSING))[-1]["status"] == "already_passing"
+
+
+def test_another_projects_database_is_named_and_left_alone(tmp_path, django_db_blocker):
+    url = postgresql().database(tmp_path)
+    config = replace(settings.HOTLOOP, database_url=url)
+    with django_db_blocker.unblock():
+        check_database(config)
+        query(None, "CREATE TABLE django_migrations (app text, name text)", url=url)
+        query(None, "INSERT INTO django_migrations VALUES ('shop', '0001_initial')", url=url)
+        query(None, "CREATE TABLE shop_order (id integer)", url=url)
+        with pytest.raises(SetupError, match="DATABASE_URL names another program's") as refusal:
+            check_database(config)
+    result = hotloop("up", "--port=0", "--data-dir", tmp_path, DATABASE_URL=url)
+    assert (result.returncode, result.stderr) == (1, f"{refusal.value}\n")
+    assert len(query(None, "SELECT 1 FROM pg_tables WHERE schemaname = 'public'", url=url)) == 2
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,9 @@ import { call } from "./http.js";
 const POLL_MS = 2000;
 const QUEUE_FULL_MS = 15_000;
 
+// These leave completions and chats working.
+const BESIDE_MODEL = ["disk_full", "database_locked", "database_down", "runs_stalled"];
+
 const FACES = {
   connecting: ["Connecting", ""],
   ok: ["Ready", ""],
@@ -19,6 +22,19 @@ const FACES = {
     "No inference worker is running, and Hotloop's terminal says why. You can still edit and run code.",
   ],
   unavailable: ["Redis down", "Nothing can be generated until it is back. Your files are safe."],
+  disk_full: [
+    "Disk full",
+    "The server's disk is full. This browser holds your changes, and runs wait, until it has room.",
+  ],
+  database_locked: [
+    "Database locked",
+    "Another program has locked it. This browser holds your changes, and runs wait, until it is free.",
+  ],
+  database_down: [
+    "Database down",
+    "It isn't answering. This browser holds your changes, and runs wait, until it is back.",
+  ],
+  runs_stalled: ["Agent restarting", "It stopped answering. New runs wait for it, and the rest works."],
   offline: [
     "Reconnecting",
     "The server isn't answering. Keep typing: this browser holds your changes until it is back.",
@@ -59,7 +75,8 @@ export class Status extends Emitter {
   }
 
   get canGenerate() {
-    return this.#socket.state === "open" && this.#health === "ok";
+    const hasModel = this.#health === "ok" || (BESIDE_MODEL.includes(this.#health) && !!this.worker);
+    return this.#socket.state === "open" && hasModel;
   }
 
   get isQueueFull() {
