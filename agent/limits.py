@@ -9,6 +9,7 @@ SECONDS = 900.0
 MAX_TASK_CHARACTERS = 20_000
 MAX_FILES = 50_000
 MAX_BYTES = 1 << 30
+FOLDER_DEPTH = 128  # a folder inside more folders than this is left out
 DATA_BYTES = 200 << 20  # a larger file, or a larger folder without Python, is left out
 DATA_FOLDER_FILES = 10_000  # as is a folder without Python that has more files
 EDITABLE_CODE_BYTES = 2 << 20  # a larger file is copied for the tests, and never edited

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from agent import syntax
+from agent import limits, syntax
 from agent.edits.fragment import Fragment
 from agent.errors import RejectedReply
 from agent.task import Task
@@ -38,7 +38,9 @@ def elision(old: str, new: str) -> str | None:
     """The first new line that says something like "the rest is unchanged"."""
     before = set(map(str.strip, old.split("\n")))
     added = (line for line in map(str.strip, new.split("\n")) if line not in before)
-    return next(filter(_ELISION.search, added), None)
+    # The search is quadratic in a line's length, and so long a line is data or minified code.
+    short = (line for line in added if len(line) <= limits.LINE_CHARACTERS)
+    return next(filter(_ELISION.search, short), None)
 
 
 def check_code(old: Fragment, new: Fragment, task: Task) -> None:

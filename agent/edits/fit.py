@@ -1,7 +1,8 @@
 """Turns each kind of reply into new texts for the file, or raises `RejectedReply`."""
 
 import re
-from difflib import SequenceMatcher
+
+from rapidfuzz.distance import Indel
 
 from agent import limits, syntax
 from agent.edits import checks, splice, words
@@ -80,7 +81,7 @@ def fit_line(text: str, part: Part, number: int, reply: str, given: str = "") ->
     lines = [line, *words.partly_changed(old, line)] if old else []
     ways = [(range(at, at + 1), new) for new in lines]
     if not given:
-        alike = SequenceMatcher(None, old.strip(), line.strip()).ratio() >= limits.ALIKE
+        alike = Indel.normalized_similarity(old.strip(), line.strip()) >= limits.ALIKE
         ways.insert(len(ways) * alike, (range(at, at), line))
 
     original, texts, reasons = part.of(text), [], []

@@ -1,10 +1,12 @@
 """Compares two versions of a line word by word, since a mistake is often one word."""
 
 import re
-from difflib import SequenceMatcher
 from itertools import accumulate
 
+from rapidfuzz.distance import Indel
+
 from agent import limits
+from agent.workspace.source import compare
 
 # With the space before it. An operator of several characters is one word.
 _WORD = re.compile(r"\s*(?:\w+|(?:\*\*|//|<<|>>|[-+*/%&|^<>=!:])=?|\S)")
@@ -30,9 +32,8 @@ def partly_changed(old: str, new: str) -> list[str]:
     before, after = _words(old), _words(new)
     first = _shared(before, after)
     changes = [(first, first + 1, first, first + 1)] if 0 < first < len(after) else []
-    matcher = SequenceMatcher(None, before, after, autojunk=False)
-    if first or matcher.ratio() >= limits.ALIKE:
-        changes += [code[1:] for code in matcher.get_opcodes() if code[0] != "equal"]
+    if first or Indel.normalized_similarity(before, after) >= limits.ALIKE:
+        changes += [code[1:] for code in compare(before, after) if code[0] != "equal"]
     comment = old[len("".join(before)) :]
     lines = ("".join([*before[:a], *after[c:d], *before[b:], comment]) for a, b, c, d in changes)
     return [line for line in dict.fromkeys(lines) if line not in (old, new)][: limits.PARTIAL_LINES]

@@ -44,6 +44,8 @@ def _with_written(version: Version, written: Mapping[str, bytes | None]) -> Vers
     """Takes what a command did to text files, apart from new ones that git would ignore."""
     ignored = GitIgnoreSpec.from_lines(version.text(".gitignore").splitlines())
     for path, data in written.items():
+        if path.count("/") > limits.FOLDER_DEPTH:
+            continue
         is_new = path not in version and path not in version.paths - version.deleted
         if data is None and path in version:
             version = version.without(path)

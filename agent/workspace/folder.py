@@ -168,7 +168,13 @@ class _Walk:
         return sizes
 
     def _entries(self, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Yields the folders, files and links in a folder."""
+        """Yields the folders, files and links in a folder, or none if it lies too deep."""
+        if folder.count("/") > limits.FOLDER_DEPTH:
+            self.too_large.append(folder)
+            self.notes.append(
+                f"Left out what lies more than {limits.FOLDER_DEPTH} folders deep in {folder[:60]}…"
+            )
+            return
         with os.scandir(self.root / folder) as found:
             entries = sorted(found, key=lambda entry: entry.name)
         for entry in entries:

@@ -4,10 +4,10 @@ import codecs
 import io
 import tokenize
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Self
 
 from agent.workspace.code_pages import guessed_encoding
+from agent.workspace.matching import matching_blocks
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Source:
             if tag == "equal":
                 pieces += raw[start:end]
             else:
-                ending = _ending(raw[start : start + 1]) or _ending(raw[:start][-2:]) or b"\n"
+                ending = _ending(raw[max(start - 2, 0) : start + 1]) or b"\n"
                 pieces.append("".join(new[first:last]).encode(self.encoding).replace(b"\n", ending))
         return b"".join(pieces)
 
@@ -67,19 +67,23 @@ def common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
 
 
 def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
-    """difflib's opcodes. Only the part that differs is searched, so a long file costs little."""
+    """Returns the steps from `old` to `new`, each with its range in the one and in the other.
+
+    A step is `equal`, `insert`, `delete` or `replace`, and no two changes follow each other.
+    """
     head, tail = common_ends(old, new)
     old_end, new_end = len(old) - tail, len(new) - tail
-    matcher = SequenceMatcher(None, old[head:old_end], new[head:new_end])
-    opcodes = [
-        ("equal", 0, head, 0, head),
-        *(
-            (tag, head + start, head + end, head + first, head + last)
-            for tag, start, end, first, last in matcher.get_opcodes()
-        ),
-        ("equal", old_end, len(old), new_end, len(new)),
-    ]
-    return [code for code in opcodes if code[1] < code[2] or code[3] < code[4]]
+    inner = matching_blocks(old[head:old_end], new[head:new_end])
+    blocks = [(0, 0, head), *((head + a, head + b, size) for a, b, size in inner)]
+    steps, start, first = [], 0, 0
+    for end, last, size in [*blocks, (old_end, new_end, tail)]:
+        if start < end or first < last:
+            tag = "insert" if start == end else "delete" if first == last else "replace"
+            steps.append((tag, start, end, first, last))
+        start, first = end + size, last + size
+        if size:
+            steps.append(("equal", end, start, last, first))
+    return steps
 
 
 def _ending(lines: list[bytes]) -> bytes:

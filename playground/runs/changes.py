@@ -49,11 +49,14 @@ class FileChange:
 
     def text_with(self, keys: Sequence[str]) -> str:
         """Returns the file's text with only these parts of the change."""
-        lines = self.base.split("\n")
-        for hunk in reversed(self.hunks):
-            if hunk.key in keys:
-                lines[hunk.start : hunk.end] = hunk.lines
-        return "\n".join(lines)
+        old, wanted = self.base.split("\n"), set(keys)
+        lines: list[str] = []
+        reached = 0
+        for hunk in self.hunks:
+            if hunk.key in wanted:
+                lines += [*old[reached : hunk.start], *hunk.lines]
+                reached = hunk.end
+        return "\n".join(lines + old[reached:])
 
 
 def changes_of(run: Run) -> list[FileChange]:

@@ -28,7 +28,9 @@ def decide(
             raise WorkspaceError("changed", "This turn has been taken back. Ask for it again.")
         settled = change.keys_that_are("accepted", run.decisions) if verdict == "rejected" else []
         decision: Decision = "accepted" if verdict == "accepted" else "rejected"
-        more = {key: decision for key in keys or change.keys if key not in settled}
+        more = dict.fromkeys(keys or change.keys, decision)
+        for key in settled:
+            more.pop(key, None)
         _keep_for_going_back(run)
         run.decisions = with_decisions(run.decisions, change, more)
         run.save(update_fields=["decisions"])

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent import AgentError, Project, Result, apply, limits
+from agent.workspace import matching
 from agent.workspace.diff import file_diff
-from agent.workspace.source import Source
+from agent.workspace.source import Source, compare
 from tests.agent.scripted import PRICES, RIGHT, TESTS, run, talk
 
 
@@ -79,6 +80,16 @@ def test_a_large_data_folder_is_left_out_and_a_large_project_is_refused(tmp_path
         Project.from_folder(tmp_path)
 
 
+def test_a_folder_that_is_too_deep_is_left_out_and_named(tmp_path):
+    deep = Path("a/" * 600)
+    for folder in [*reversed(deep.parents), deep]:
+        (tmp_path / folder).mkdir(exist_ok=True)
+    kept = "a/" * limits.FOLDER_DEPTH + "kept.py"
+    project = Project.from_folder(write(tmp_path, {kept: "", deep / "deep.py": ""}))
+    assert project.version.paths == {kept}
+    assert "more than 128 folders deep in a/a/" in project.notes[0]
+
+
 def test_the_nearest_environment_runs_the_tests(tmp_path, monkeypatch):
     def environment(path):
         write(tmp_path, {f"{path}/pyvenv.cfg": "", f"{path}/bin/python": ""})
@@ -135,6 +146,38 @@ def test_git_applies_any_diff(tmp_path_factory, before, after):
         git(folder, "apply", stdin=diff.encode())
     assert (folder / 'a"b').read_text() == after
     assert Source.decode("a", (before or "").encode()).encode(after) == after.encode()
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.text("abcdefg", max_size=30), st.text("abcdefg", max_size=30), st.integers(1, 31))
+def test_the_steps_lead_from_old_to_new_however_they_are_cut(old, new, piece):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matching, "PIECE", piece)
+        steps = compare(list(old), list(new))
+    assert "".join(old[start:end] for _, start, end, _, _ in steps) == old
+    assert "".join(new[first:last] for *_, first, last in steps) == new
+    assert all(old[a:b] == new[c:d] for tag, a, b, c, d in steps if tag == "equal")
+
+
+def test_an_addition_is_not_split_at_lines_that_it_shares_with_the_old_text():
+    steps = compare(list("1a_b2"), list("3ax_y_b4"))
+    assert [step for step in steps if step[0] == "insert"] == [("insert", 2, 2, 2, 5)]
+
+
+@pytest.mark.parametrize("kinds", [10_000, 50])
+def test_a_long_crlf_file_is_compared_in_pieces_and_only_its_changes_show(monkeypatch, kinds):
+    """The work is the number of pairs of lines that are searched, which pieces keep linear."""
+    search, pairs = matching._search, []
+    monkeypatch.setattr(matching, "PIECE", 500)
+    monkeypatch.setattr(
+        matching, "_search", lambda a, b: pairs.append(len(a) * len(b)) or search(a, b)
+    )
+    old = [f"x = {number % kinds}" for number in range(10_000)]
+    new = [f"{line}  # new" if number % 20 == 7 else line for number, line in enumerate(old)]
+    before, after = ("\r\n".join(lines).encode() for lines in (old, new))
+    assert Source.decode("a.py", before).encode("\n".join(new)) == after
+    assert 0 < sum(pairs) <= 2 * 500 * len(old)
+    assert file_diff("a.py", before, after).count("\n-") == 500
 
 
 def test_nothing_is_written_over_a_file_that_changed(tmp_path):
