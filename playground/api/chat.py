@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from inference.limits import MAX_TOOL_CALLS, MAX_TOOLS
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolCall, ToolChoice
-from playground.api.reading import json_text, worded
+from playground.api.reading import at_most, json_text, worded
 from playground.api.strict import Items, Lenient, Strict
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -48,7 +49,7 @@ class NamedTool(Strict):
 
 class AllowedTools(Strict):
     mode: Literal["auto", "required"]
-    tools: Annotated[Items[NamedTool], Field(min_length=1)]
+    tools: Annotated[Items[NamedTool], Field(min_length=1), at_most(MAX_TOOLS, "allowed tools")]
 
 
 class AllowedChoice(Strict):
@@ -99,7 +100,7 @@ class ChatMessage(Strict):
     role: Literal["system", "user", "assistant", "tool"]
     content: str | None = None
     reasoning: str | None = None
-    tool_calls: Items[FunctionCall] | None = None
+    tool_calls: Annotated[Items[FunctionCall], at_most(MAX_TOOL_CALLS, "tool calls")] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
@@ -119,7 +120,7 @@ class ChatMessage(Strict):
 
 
 class ChatFields(Strict):
-    tools: Items[FunctionTool] | None = None
+    tools: Annotated[Items[FunctionTool], at_most(MAX_TOOLS, "tools")] | None = None
     tool_choice: Annotated[
         ToolChoice | NamedTool | AllowedChoice | None,
         worded(

@@ -1,14 +1,34 @@
 """Reads a client's JSON into a model, or says in a sentence what is wrong with it."""
 
+import asyncio
 import json
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 from pydantic_core import ErrorDetails
 
 from inference.errors import InferenceError
+from playground.api.json_size import JsonSize
 
 Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
+Reply = Callable[[], Awaitable[None]]  # answers an HTTP request whose body has been read
+
+LARGEST = JsonSize(nodes=300_000, values=1_000_000)  # of a frame or a body
+# What is within both of these is parsed on the event loop, in a few milliseconds.
+QUICK, QUICK_LENGTH = JsonSize(nodes=2000, values=10_000), 1 << 20
+MOST_FIELDS = 50_000  # of one object, where each that is unknown becomes an error
+LISTED_PROBLEMS = 1000  # with more, the first can't be had without listing them all
+
+_parser = ThreadPoolExecutor(1, "parser")  # one text at a time, which bounds the memory
 
 PROBLEMS = {
     "missing": "is required",
@@ -39,10 +59,25 @@ class UnreadableError(InferenceError):
         self.field = field
 
 
+class TooManyPartsError(UnreadableError):
+    """The text was not parsed, as that would take too much memory."""
+
+
+async def without_blocking(read: Callable[[], T], text: str | bytes) -> T:
+    """Calls a function that parses `text`: in a thread, if that could hold up others."""
+    if len(text) <= QUICK_LENGTH and QUICK.holds(text):
+        return read()
+    return await asyncio.get_running_loop().run_in_executor(_parser, read)
+
+
 def read_object(text: str | bytes, noun: str) -> dict[str, Any]:
     """`noun` is what the client calls the text: a frame, or a body."""
     try:
-        fields = json.loads(text, parse_float=_number)
+        if isinstance(text, bytes):
+            text = text.decode(json.detect_encoding(text), "surrogatepass")
+        if not LARGEST.holds(text):
+            raise TooManyPartsError(f"This {noun} has too many parts. The limits are {LARGEST}.")
+        fields = json.loads(text, parse_float=_number, object_hook=_object)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise UnreadableError(f"This {noun} is not JSON. {error}.") from None
     except RecursionError:
@@ -58,9 +93,27 @@ def read_model(kind: type[Model], fields: dict[str, Any]) -> Model:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
+        if (count := error.error_count()) > LISTED_PROBLEMS:
+            raise UnreadableError(f"{count:,} fields are unknown or wrong.") from None
         # The first few: a misspelt field is both unknown and missing.
         problems = error.errors(include_url=False, include_input=False)[:3]
     raise UnreadableError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
+
+
+def at_most(most: int, things: str) -> BeforeValidator:
+    """Returns a validator that counts a list's items before any of them is built."""
+
+    def check(items: object) -> object:
+        if isinstance(items, list):
+            check_count(len(items), most, things)
+        return items
+
+    return BeforeValidator(check)
+
+
+def check_count(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise ValueError(f"This request has {count:,} {things}, and the limit is {most:,}.")
 
 
 def worded(sentence: str) -> WrapValidator:
@@ -81,6 +134,14 @@ def json_text(value: dict[str, Any]) -> str:
         return json.dumps(value, ensure_ascii=False)
     except RecursionError:
         raise UnreadableError("A schema or a call's arguments are nested too deeply.") from None
+
+
+def _object(fields: dict[str, Any]) -> dict[str, Any]:
+    """Being Python, this also lets other threads run between two objects."""
+    if len(fields) > MOST_FIELDS:
+        message = f"An object has {len(fields):,} fields, and the limit is {MOST_FIELDS:,}."
+        raise TooManyPartsError(message)
+    return fields
 
 
 def _number(text: str) -> float:

@@ -16,14 +16,16 @@ from playground.api.anthropic import messages
 from playground.api.errors import INTERNAL_ERROR
 from playground.api.exchange import ErrorBody, Exchange, Json
 from playground.api.infill.route import infill
+from playground.api.lengths import body_length, read_body
 from playground.api.openai import completions
 from playground.api.openai import errors as openai_errors
 from playground.api.openai.responses import routes as responses
-from playground.api.reading import read_object
+from playground.api.reading import Reply, read_object, without_blocking
 
 log = logging.getLogger(__name__)
 
-POSTS: dict[str, Callable[[Exchange, Json], Awaitable[None]]] = {
+# These only read the body and build its request, so they may run in a thread.
+POSTS: dict[str, Callable[[Exchange, Json], Reply]] = {
     "/v1/completions": completions.completions,
     "/v1/chat/completions": completions.chat_completions,
     "/v1/responses": responses.create,
@@ -39,8 +41,11 @@ COLLECTIONS: dict[str, dict[str, Callable[[Exchange, str], Awaitable[None]]]] = 
 
 
 async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-    body = await _read_body(receive)
     exchange = Exchange(scope["visitor"], send, _error_form(scope["path"]))
+    if not scope["owner"] or body_length(scope) > limits.BODY_BYTES:
+        await _answer(scope, None, exchange)  # a refusal, for which no body is read
+        return
+    body = await read_body(receive)
     answering = asyncio.create_task(_answer(scope, body, exchange))
     try:
         await receive()  # the disconnect, which also follows a whole answer
@@ -55,17 +60,6 @@ def _error_form(path: str) -> ErrorBody:
     if path.startswith("/v1/responses"):
         return openai_errors.response_error_body
     return openai_errors.error_body
-
-
-async def _read_body(receive: Receive) -> bytes | None:
-    """None for one that is too large."""
-    body, more = bytearray(), True
-    while more:
-        message = await receive()
-        more = message.get("more_body", False)
-        if len(body) <= limits.BODY_BYTES:
-            body += message.get("body", b"")
-    return bytes(body) if len(body) <= limits.BODY_BYTES else None
 
 
 async def _answer(scope: Scope, body: bytes | None, exchange: Exchange) -> None:
@@ -103,6 +97,8 @@ async def _route(scope: Scope, body: bytes | None, exchange: Exchange) -> None:
         message = f"This body is larger than the limit of {limits.BODY_BYTES:,} bytes."
         raise InferenceError("body_too_large", message)
     elif path in POSTS:
-        await POSTS[path](exchange, read_object(body, "body"))
+        read = POSTS[path]
+        reply = await without_blocking(lambda: read(exchange, read_object(body, "body")), body)
+        await reply()
     else:
         await COLLECTIONS[collection][method](exchange, path[len(collection) + 1 :])

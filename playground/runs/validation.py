@@ -47,13 +47,13 @@ def _field_problems(name: str, text: str, most: int) -> Iterator[str]:
 
 
 def _path_problems(path: str, files: Collection[str]) -> Iterator[str]:
+    if (size := len(path.encode(errors="replace"))) > limits.PATH_BYTES:
+        yield f"has {size:,} bytes, and the limit is {limits.PATH_BYTES:,}."
     if not is_inside(path):
         yield (
             "is not a plain relative path like pkg/a.py. It may have no empty part, no part named "
             "., .. or .git, no backslash and no unprintable character."
         )
-    if (size := len(path.encode())) > limits.PATH_BYTES:
-        yield f"has {size:,} bytes, and the limit is {limits.PATH_BYTES:,}."
     parts = path.split("/")
     if any(len(part.encode()) > limits.NAME_BYTES for part in parts):
         yield f"has a name of more than {limits.NAME_BYTES} bytes in it."

@@ -16,16 +16,32 @@ from daphne.ws_protocol import WebSocketProtocol
 from twisted.internet import reactor
 
 from playground import limits
+from playground.accounts.gate import Receive, Scope, Send
 from playground.api.inference_client import inference_client
 from playground.asgi import application
-from playground.server.requests import BoundedFactory
+from playground.server.requests import BoundedFactory, body_first
 from playground.server.sockets import BoundedProtocol
 
 STOP_POLL_SECONDS = 0.1
+# While a thread parses, the event loop waits this long after each system call. Python's is 5 ms.
+SWITCH_SECONDS = 0.001
 GOING_AWAY = {"type": "websocket.close", "code": 1000, "reason": "This server is stopping."}
 
 
+async def with_stored_body(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] != "http":
+        await application(scope, receive, send)
+        return
+    with scope.pop("body") as body:
+        await application(scope, body_first(body, receive), send)
+
+
 class PacingServer(Server):
+    def create_application(self, protocol: Any, scope: Scope) -> Any:
+        if scope["type"] == "http":
+            scope["body"] = protocol.body
+        return super().create_application(protocol, scope)
+
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
         """A piece of a body, or a frame marked `paced`, waits for the client to read."""
         if message.get("paced") or message.get("more_body"):
@@ -72,7 +88,7 @@ def serve(listener: socket.socket) -> None:
         loop.add_signal_handler(signal.SIGINT, server.stop_soon, 0)
 
     server = PacingServer(
-        application,
+        with_stored_body,
         endpoints=["adopted"],
         ready_callable=listen,
         signal_handlers=False,
@@ -81,6 +97,7 @@ def serve(listener: socket.socket) -> None:
         websocket_max_frame_size=limits.FATAL_FRAME_BYTES,
     )
     server.endpoints = []  # it insists on one, but its own `fd:` endpoint takes only IPv4
+    sys.setswitchinterval(SWITCH_SECONDS)
     gc.collect()
     gc.freeze()  # or each full collection would walk all of Django, while every socket waits
     server.run()

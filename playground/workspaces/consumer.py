@@ -17,6 +17,7 @@ from django.db import connection
 
 from playground import limits
 from playground.accounts.gate import Receive, Scope, Send
+from playground.api.websocket.parsing import too_large
 from playground.workspaces.endpoint import parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.execution import Job, execute
@@ -42,19 +43,22 @@ class ExecutionConsumer(AsyncWebsocketConsumer):
             if self.relay:
                 self.relay.cancel()
 
-    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+    async def websocket_receive(self, message: dict[str, Any]) -> None:
         if self.relay:
             self.stop.set()
             return
         ending: Future[dict[str, Any]] = Future()
         # A thread of its own: a long job must not take one of the few that the database shares.
-        threading.Thread(target=self._work, args=[text_data or "", ending], daemon=True).start()
+        threading.Thread(target=self._work, args=[message, ending], daemon=True).start()
         self.relay = asyncio.create_task(self._relay(ending))
 
-    def _work(self, message: str, ending: Future[dict[str, Any]]) -> None:
+    def _work(self, message: dict[str, Any], ending: Future[dict[str, Any]]) -> None:
         owner, workspace = self.scope["owner"], self.scope["url_route"]["kwargs"]["workspace"]
         try:
-            report = execute(owner, workspace, parse(Job, message), self.stop, self.output.append)
+            if size := message.get("size"):  # the server has kept only its ends
+                raise WorkspaceError("too_large", too_large(size))
+            job = parse(Job, message.get("text", ""))
+            report = execute(owner, workspace, job, self.stop, self.output.append)
             ending.set_result({"type": "done", **report})
         except WorkspaceError as error:
             ending.set_result({"type": "error", "code": error.code, "message": str(error)})

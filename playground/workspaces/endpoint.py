@@ -10,6 +10,8 @@ from django.views import View
 from pydantic import StringConstraints, ValidationError
 
 from playground import limits
+from playground.api.json_size import JsonSize
+from playground.api.reading import LARGEST, LISTED_PROBLEMS
 from playground.api.strict import Strict
 from playground.databases import storage_failure
 from playground.workspaces import store
@@ -46,18 +48,26 @@ class Endpoint(View):
         return response
 
     def read(self, shape: type[Shape]) -> Shape:
-        """The body's first line, which is JSON. An upload's files follow it."""
-        line = self.request.readline(limits.WORKSPACE_JSON_BYTES + 1)
+        return parse(shape, self.first_line())
+
+    def first_line(self) -> bytes:
+        """Returns the body's first line, which is JSON. An upload's files follow it."""
+        line: bytes = self.request.readline(limits.WORKSPACE_JSON_BYTES + 1)
         if len(line) > limits.WORKSPACE_JSON_BYTES:
             most = limits.WORKSPACE_JSON_BYTES // limits.MIB
             raise WorkspaceError("too_large", f"This request is over the limit of {most} MiB.")
-        return parse(shape, line)
+        return line
 
 
-def parse(shape: type[Shape], text: str | bytes) -> Shape:
+def parse(shape: type[Shape], text: str | bytes, largest: JsonSize = LARGEST) -> Shape:
+    if not largest.holds(text):
+        message = f"This request has too many parts. The limits are {largest}."
+        raise WorkspaceError("too_large", message)
     try:
         return shape.model_validate_json(text)
     except ValidationError as error:
-        problem = error.errors()[0]
+        if (count := error.error_count()) > LISTED_PROBLEMS:
+            raise WorkspaceError("invalid_request", f"{count:,} fields are unknown.") from None
+        problem = error.errors(include_input=False)[0]
         field = ".".join(map(str, problem["loc"]))[:100] or "The request"
         raise WorkspaceError("invalid_request", f"{field}: {problem['msg']}.") from None

@@ -5,17 +5,15 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-from playground import limits
-from playground.workspaces import encodings
+from playground.workspaces import encodings, zip_directory
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.sifting import Entry, Skipped, sift
-from playground.workspaces.store import NewFile
+from playground.workspaces.sifting import Entry, Sifted, Skipped, sift
+from playground.workspaces.store import NewFile, check_storage
 
-ENCRYPTED, UTF8_NAME = 0x1, 0x800  # a zip entry's flags
+ENCRYPTED = 0x1  # a zip entry's flag
 # Python bounds what these two unpack to, and not what bzip2 and LZMA do.
 METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
@@ -27,18 +25,9 @@ class Upload:
     folder: str
 
 
-def check_length(size: int) -> None:
-    if size > limits.UPLOAD_BYTES:
-        message = (
-            f"This upload has {size / limits.MIB:,.0f} MiB, and the limit is "
-            f"{limits.UPLOAD_BYTES // limits.MIB} MiB. Leave out .git and environments."
-        )
-        raise WorkspaceError("too_large", message)
-
-
-def read_files(body: IO[bytes], entries: list[Entry], *, unwrap: bool) -> Upload:
+def read_files(owner: str, body: IO[bytes], entries: list[Entry], *, unwrap: bool) -> Upload:
     """`body` holds the contents of only those entries that `sift` keeps, in its order."""
-    sifted = sift(entries, unwrap=unwrap)
+    sifted = _sift_for(owner, entries, unwrap=unwrap)
     files = []
     for path, index in sifted.kept.items():
         content = body.read(entries[index].size)
@@ -48,21 +37,31 @@ def read_files(body: IO[bytes], entries: list[Entry], *, unwrap: bool) -> Upload
     return Upload(files, sifted.skipped, sifted.folder)
 
 
-def read_zip(body: IO[bytes]) -> Upload:
+def read_zip(owner: str, body: IO[bytes]) -> Upload:
     with tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(body, copy)
         try:
+            entries = zip_directory.entries(copy)
+            sifted = _sift_for(owner, entries, unwrap=True)
             with zipfile.ZipFile(copy) as archive:
-                return _unpack(archive)
+                return _unpack(archive, entries, sifted)
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OSError, NotImplementedError):
             message = "This is not a zip, or it is damaged. Pack the files again."
             raise WorkspaceError("bad_archive", message) from None
 
 
-def _unpack(archive: zipfile.ZipFile) -> Upload:
-    members = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
-    entries = [Entry(_name(info), info.file_size, stat.S_ISLNK(_mode(info))) for info in members]
-    sifted = sift(entries, unwrap=True)  # by the stated sizes, before anything is unpacked
+def _sift_for(owner: str, entries: list[Entry], *, unwrap: bool) -> Sifted:
+    """Sifts by the stated sizes, and refuses what the owner has no room for, before any is read."""
+    sifted = sift(entries, unwrap=unwrap)
+    size = sum(entries[index].size for index in sifted.kept.values())
+    check_storage(owner, size, grows=size > 0)
+    return sifted
+
+
+def _unpack(archive: zipfile.ZipFile, entries: list[Entry], sifted: Sifted) -> Upload:
+    members = [info for info in archive.infolist() if not info.orig_filename.endswith(("/", "\\"))]
+    if [info.file_size for info in members] != [entry.size for entry in entries]:
+        raise zipfile.BadZipFile  # it would unpack to more than was counted
     files = [_member(archive, path, members[index]) for path, index in sifted.kept.items()]
     return Upload(files, sifted.skipped, sifted.folder)
 
@@ -75,17 +74,5 @@ def _member(archive: zipfile.ZipFile, path: str, info: zipfile.ZipInfo) -> NewFi
         raise WorkspaceError("bad_archive", message)
     with archive.open(info) as member:
         content = member.read(info.file_size + 1)  # past its end, where its checksum is checked
-    is_executable = bool(_mode(info) & stat.S_IXUSR)
+    is_executable = bool(info.external_attr >> 16 & stat.S_IXUSR)
     return NewFile(path, content, encodings.encoding_of(path, content), is_executable)
-
-
-def _name(info: zipfile.ZipInfo) -> str:
-    """macOS writes names in UTF-8 without saying so."""
-    if not info.flag_bits & UTF8_NAME:
-        with suppress(UnicodeError):
-            return info.filename.encode("cp437").decode()
-    return info.filename
-
-
-def _mode(info: zipfile.ZipInfo) -> int:
-    return info.external_attr >> 16

@@ -5,6 +5,7 @@ import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from playground import limits
 from playground.workspaces.errors import WorkspaceError
@@ -30,7 +31,7 @@ ENVIRONMENT_MARK = re.compile(r"(.+)/(?:pyvenv\.cfg|conda-meta/history)")
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     name: str  # as the archive or the browser spells it
     size: int
@@ -51,21 +52,25 @@ class Sifted:
     folder: str  # the enclosing folder that was taken off, if there was one
 
 
+def too_many_entries() -> WorkspaceError:
+    message = f"This has more than {limits.UPLOAD_ENTRIES:,} files, which is the limit."
+    return WorkspaceError("too_large", f"{message} Leave out .git and environments.")
+
+
 def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
-    if len(entries) > limits.UPLOAD_ENTRIES:
-        message = f"This has {len(entries):,} files, and the limit is {limits.UPLOAD_ENTRIES:,}."
-        raise WorkspaceError("too_large", f"{message} Leave out .git and environments.")
-    paths = [_plain(entry.name) for entry in entries]
-    environments = {mark[1] for path in paths if (mark := ENVIRONMENT_MARK.fullmatch(path))}
+    marks = (_plain(entry.name) for entry in entries if entry.name.endswith(("cfg", "history")))
+    environments = {mark[1] for path in marks if (mark := ENVIRONMENT_MARK.fullmatch(path))}
     kept: dict[str, int] = {}
     skipped = Counter[tuple[str, str]]()
-    for index, (path, entry) in enumerate(zip(paths, entries, strict=True)):
+    for index, entry in enumerate(entries):
+        path = _plain(entry.name)
         if why := _clutter(path, environments) or _unfit(path, entry):
             skipped[why] += 1
             continue
         if path in kept:
             skipped[path, "an earlier file of the same name"] += 1
         kept[path] = index
+        check_size(len(kept), 0)
     check_size(len(kept), sum(entries[index].size for index in kept.values()))
     left_out = [path for path, why in skipped if why != SKIPPED["__MACOSX"]]
     folder = _enclosing_folder([*kept, *left_out]) if unwrap else ""
@@ -92,7 +97,8 @@ def _plain(name: str) -> str:
 
 def _clutter(path: str, environments: set[str]) -> tuple[str, str] | None:
     """The outermost part of the path that is no part of a project, and why."""
-    for part in re.finditer(r"[^/]+", path):
+    # No workspace takes a deeper path, even once its enclosing folders are off.
+    for part in islice(re.finditer(r"[^/]+", path), 2 * limits.PATH_PARTS):
         is_environment = environments and path[: part.end()] in environments
         if reason := SKIPPED[".venv"] if is_environment else SKIPPED.get(part[0]):
             return path[: part.end() + 1], reason

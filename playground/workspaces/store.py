@@ -40,9 +40,7 @@ def find_file(workspace: Workspace, number: int) -> File:
 
 @transaction.atomic
 def create(owner: str, name: str, files: Sequence[NewFile], example: str = "") -> Workspace:
-    if Workspace.objects.filter(owner=owner).count() >= limits.WORKSPACES:
-        message = f"You have {limits.WORKSPACES} workspaces, which is the limit. Delete one."
-        raise WorkspaceError("too_large", message)
+    check_workspace_count(owner)
     workspace = Workspace.objects.create(owner=owner, name=name, example=example)
     _add(workspace, files)
     Original.objects.bulk_create(
@@ -73,7 +71,8 @@ def save(
         raise WorkspaceError("invalid_request", f"{file.path} can't be edited.")
     if file.version != version:
         raise _changed_elsewhere(file)
-    old, new, encoding = bytes(file.content).decode(file.encoding), text.with_lf(new), file.encoding
+    check_editable(file.path, new := text.with_lf(new))
+    old, encoding = bytes(file.content).decode(file.encoding), file.encoding
     declared = encodings.declared(file.path, new)
     if as_utf8:
         new, encoding = encodings.declaring_utf8(file.path, new), "utf-8"
@@ -100,6 +99,7 @@ def reopen(workspace: Workspace, number: int, encoding: str) -> None:
 
 def add_file(workspace: Workspace, path: str, new: str) -> None:
     """Adds a text as a new file, in the encoding that it declares or else in UTF-8."""
+    check_editable(path, new)
     encoding = encodings.declared(path, new) or "utf-8"
     try:
         content = new.encode(encoding)
@@ -143,6 +143,8 @@ def restore(workspace: Workspace, contents: Mapping[str, bytes]) -> None:
 def move(workspace: Workspace, old: str, new: str) -> None:
     """Renames a file, or a folder with all that is in it."""
     with _changing(workspace):
+        if problem := first_path_problem([new]):  # before it is repeated in every file's path
+            raise WorkspaceError("bad_path", problem)
         moved = _at(workspace, old)
         for file in moved:
             file.path = new + file.path.removeprefix(old)
@@ -156,9 +158,15 @@ def remove(workspace: Workspace, path: str) -> None:
         workspace.files.filter(id__in=[file.id for file in _at(workspace, path)]).delete()
 
 
+def check_workspace_count(owner: str) -> None:
+    if Workspace.objects.filter(owner=owner).count() >= limits.WORKSPACES:
+        message = f"You have {limits.WORKSPACES} workspaces, which is the limit. Delete one."
+        raise WorkspaceError("too_large", message)
+
+
 def check_size(files: int, size: int) -> None:
     if files > limits.WORKSPACE_FILES:
-        message = f"That makes {files:,} files, and a workspace holds {limits.WORKSPACE_FILES:,}."
+        message = f"That makes too many files: a workspace holds {limits.WORKSPACE_FILES:,}."
         raise WorkspaceError("too_large", f"{message} Leave out data and build folders.")
     if size > limits.WORKSPACE_BYTES:
         message = (
@@ -168,7 +176,8 @@ def check_size(files: int, size: int) -> None:
         raise WorkspaceError("too_large", message)
 
 
-def check_editable(path: str, content: bytes) -> None:
+def check_editable(path: str, content: bytes | str) -> None:
+    """A text is checked by its characters, of which each will take at least a byte."""
     if len(content) > limits.EDITABLE_BYTES:
         most = limits.EDITABLE_BYTES // limits.MIB
         raise WorkspaceError("too_large", f"{path} is over the editor's limit of {most} MiB.")
@@ -198,7 +207,7 @@ def _update(workspace: Workspace, file: File, content: bytes, encoding: str) -> 
         if not unchanged.update(**fields, version=file.version + 1):
             raise _changed_elsewhere(file)
         check_size(0, _size(workspace))
-        _check_storage(workspace.owner, 0, grows=len(content) > file.size)
+        check_storage(workspace.owner, 0, grows=len(content) > file.size)
     file.version += 1
     file.content, file.size, file.encoding = content, len(content), encoding
     return file
@@ -207,14 +216,14 @@ def _update(workspace: Workspace, file: File, content: bytes, encoding: str) -> 
 def _add(workspace: Workspace, files: Sequence[NewFile]) -> None:
     added = sum(len(file.content) for file in files)
     check_size(workspace.files.count() + len(files), _size(workspace) + added)
-    _check_storage(workspace.owner, added, grows=added > 0)
+    check_storage(workspace.owner, added, grows=added > 0)
     _check_paths(workspace, [file.path for file in files])
     File.objects.bulk_create(
         File(workspace=workspace, size=len(file.content), **vars(file)) for file in files
     )
 
 
-def _check_storage(owner: str, added: int, *, grows: bool) -> None:
+def check_storage(owner: str, added: int, *, grows: bool) -> None:
     """One who is over the limit, as a guest's workspaces can put them, may still cut files down."""
     own = File.objects.filter(workspace__owner=owner)
     if grows and own.aggregate(total=Sum("size", default=0))["total"] + added > limits.STORED_BYTES:
@@ -226,7 +235,8 @@ def _check_storage(owner: str, added: int, *, grows: bool) -> None:
 def _at(workspace: Workspace, path: str) -> list[File]:
     # Compared here, because SQLite's LIKE takes Pkg/ for pkg/.
     files = workspace.files.only("path", "workspace")
-    if found := [file for file in files if f"{file.path}/".startswith(f"{path}/")]:
+    folder = f"{path}/"
+    if found := [file for file in files if f"{file.path}/".startswith(folder)]:
         return found
     raise WorkspaceError("no_such_file", "This file or folder is no longer there.")
 

@@ -8,35 +8,43 @@ from django.utils.http import content_disposition_header
 from pydantic import Field
 
 from playground import limits
+from playground.api.json_size import JsonSize
 from playground.api.strict import Items, Strict
 from playground.workspaces import exporting, importing, store
-from playground.workspaces.endpoint import Endpoint
+from playground.workspaces.endpoint import Endpoint, parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.importing import Upload
-from playground.workspaces.sifting import Entry, Skipped, sift
+from playground.workspaces.sifting import Entry, Skipped, sift, too_many_entries
 from playground.workspaces.views import Json, describe
+
+# Each file is a list and a string, within the listing's object, its one field's name, and its list.
+LARGEST_LISTING = JsonSize(nodes=2 * limits.UPLOAD_ENTRIES + 3, values=2 * limits.UPLOAD_ENTRIES)
 
 
 class Listing(Strict):
     files: Items[tuple[str, Annotated[int, Field(ge=0)]]]  # each one's path and size
 
-    def entries(self) -> list[Entry]:
-        return [Entry(path, size) for path, size in self.files]
+
+def _entries(line: bytes) -> list[Entry]:
+    if not LARGEST_LISTING.holds(line):
+        raise too_many_entries()
+    return [Entry(path, size) for path, size in parse(Listing, line, LARGEST_LISTING).files]
 
 
 class Sifting(Endpoint):
     def post(self, request: HttpRequest) -> Json:
         """Which files of a folder to send, so that its .venv never leaves the browser."""
-        return {"wanted": list(sift(self.read(Listing).entries(), unwrap=False).kept.values())}
+        return {"wanted": list(sift(_entries(self.first_line()), unwrap=False).kept.values())}
 
 
 class Import(Endpoint):
     def post(self, request: HttpRequest) -> Json:
-        importing.check_length(int(request.META.get("CONTENT_LENGTH") or 0))
+        store.check_workspace_count(self.owner)
         if request.content_type == "application/zip":
-            upload = importing.read_zip(request)
+            upload = importing.read_zip(self.owner, request)
         else:
-            upload = importing.read_files(request, self.read(Listing).entries(), unwrap=True)
+            entries = _entries(self.first_line())
+            upload = importing.read_files(self.owner, request, entries, unwrap=True)
         if not upload.files:
             why = "".join(f" Skipped {one.path}: {one.reason}." for one in upload.skipped[:3])
             raise WorkspaceError("invalid_request", f"There is no file to import.{why}")
@@ -49,7 +57,9 @@ class Import(Endpoint):
 class AddFiles(Endpoint):
     def post(self, request: HttpRequest) -> Json:
         """A file that the workspace already has is left as it is."""
-        upload = importing.read_files(request, self.read(Listing).entries(), unwrap=False)
+        upload = importing.read_files(
+            self.owner, request, _entries(self.first_line()), unwrap=False
+        )
         taken = set(self.workspace.files.values_list("path", flat=True))
         new = [file for file in upload.files if file.path not in taken]
         twins = sorted(taken.intersection(file.path for file in upload.files))

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from inference.limits import WHOLE_CONTEXT
+from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolChoice
 from playground.api.anthropic.blocks import Text, Turn
 from playground.api.bodies import Body, supported, text_as_list
-from playground.api.reading import json_text, read_model, worded
+from playground.api.reading import at_most, json_text, read_model, worded
 from playground.api.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {"container": [], "mcp_servers": [[]]}
@@ -91,7 +91,7 @@ class ContextSettings(Strict):
 
 
 class MessagesBody(Body):
-    messages: Items[Turn]
+    messages: Annotated[Items[Turn], at_most(MAX_MESSAGES, "messages")]
     system: Annotated[Items[Text], text_as_list("text")] = Field(default_factory=list)
     max_tokens: int | None = WHOLE_CONTEXT
     stop: Annotated[Items[str] | None, Field(alias="stop_sequences")] = None

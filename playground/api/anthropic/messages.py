@@ -3,12 +3,15 @@
 import json
 import uuid
 from dataclasses import replace
+from functools import partial
 
 from inference.events import Done
+from inference.request import Request
 from playground.api.anthropic.blocks import signature_of
 from playground.api.anthropic.bodies import MessagesBody, read_body
 from playground.api.exchange import Exchange, Json
 from playground.api.parts import Part, PartWriter
+from playground.api.reading import Reply
 
 FRONT = "anthropic"
 DELTAS = {
@@ -18,12 +21,19 @@ DELTAS = {
 }
 
 
-async def create(exchange: Exchange, fields: Json) -> None:
+def create(exchange: Exchange, fields: Json) -> Reply:
     body = read_body(fields)
-    request, writer = (
-        body.request(body.chat(), exchange.owner, FRONT),
-        MessageWriter(exchange, body),
-    )
+    return partial(_write, exchange, body, body.request(body.chat(), exchange.owner, FRONT))
+
+
+def count_tokens(exchange: Exchange, fields: Json) -> Reply:
+    body = read_body(fields)
+    request = body.request(body.chat(), exchange.owner, FRONT)
+    return partial(_count, exchange, replace(request, count_only=True))
+
+
+async def _write(exchange: Exchange, body: MessagesBody, request: Request) -> None:
+    writer = MessageWriter(exchange, body)
     whole, done = await exchange.generate(request, writer.write if body.stream else None)
     if body.stream:
         await exchange.events(writer.close_reply(done))
@@ -33,9 +43,7 @@ async def create(exchange: Exchange, fields: Json) -> None:
         await exchange.reply(writer.message(done))
 
 
-async def count_tokens(exchange: Exchange, fields: Json) -> None:
-    body = read_body(fields)
-    request = replace(body.request(body.chat(), exchange.owner, FRONT), count_only=True)
+async def _count(exchange: Exchange, request: Request) -> None:
     _, done = await exchange.generate(request)
     await exchange.reply({"input_tokens": done.stats.prompt_tokens})
 

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from inference.events import Delta, Done
+from inference.limits import MAX_CONTEXT_FILES
 from inference.request import Completion, SourceFile
 from playground import limits
 from playground.api.bodies import Body, in_our_terms
 from playground.api.exchange import Exchange
-from playground.api.reading import read_model
+from playground.api.reading import Reply, at_most, read_model
 from playground.api.strict import Items, Lenient
 
 
@@ -24,7 +25,9 @@ class InfillBody(Body):
 
     input_prefix: str
     input_suffix: str = ""
-    input_extra: Items[Chunk] = Field(default_factory=list)
+    input_extra: Annotated[Items[Chunk], at_most(MAX_CONTEXT_FILES, "context files")] = Field(
+        default_factory=list
+    )
     prompt: str = ""  # the cursor's line, up to the cursor
     max_tokens: Annotated[int | None, Field(ge=0, validation_alias="n_predict")] = None
     n_indent: int = 0
@@ -42,8 +45,11 @@ class InfillBody(Body):
         )
 
 
-async def infill(exchange: Exchange, fields: dict[str, Any]) -> None:
-    body = read_model(InfillBody, in_our_terms(fields))
+def infill(exchange: Exchange, fields: dict[str, Any]) -> Reply:
+    return partial(_fill, exchange, read_model(InfillBody, in_our_terms(fields)))
+
+
+async def _fill(exchange: Exchange, body: InfillBody) -> None:
     completion, results = body.completion(), []
 
     for index in range(body.n_cmpl):

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from inference.limits import WHOLE_CONTEXT
+from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Completion, Prompt, Raw
 from playground import limits
 from playground.api.bodies import Body, in_our_terms, supported, without_nulls
 from playground.api.chat import ChatFields, ChatMessage
-from playground.api.reading import UnreadableError, read_model
+from playground.api.reading import UnreadableError, at_most, read_model
 from playground.api.strict import Items, Strict
 
 # What we can't do, with the values that ask for none of it. Null always does.
@@ -172,7 +172,7 @@ class SentMessage(ChatMessage):
 
 
 class ChatBody(OpenAiBody, ChatFields):
-    messages: Items[SentMessage]
+    messages: Annotated[Items[SentMessage], at_most(MAX_MESSAGES, "messages")]
 
     def prompts(self) -> list[Prompt]:
         return [self.chat(self.messages)]

@@ -13,18 +13,18 @@ from inference.validation import validate
 from playground.api.chat import new_call_id
 from playground.api.exchange import NOTHING, Exchange
 from playground.api.openai.bodies import ChatBody, CompletionBody, read_chat, read_completion
-from playground.api.reading import UnreadableError
+from playground.api.reading import Reply, UnreadableError
 from playground.api.running_models import running_models
 
 STARTED = int(time.time())
 
 
-async def completions(exchange: Exchange, fields: dict[str, Any]) -> None:
-    await Answer(exchange, read_completion(fields)).send()
+def completions(exchange: Exchange, fields: dict[str, Any]) -> Reply:
+    return Answer(exchange, read_completion(fields)).send
 
 
-async def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> None:
-    await Answer(exchange, read_chat(fields)).send()
+def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> Reply:
+    return Answer(exchange, read_chat(fields)).send
 
 
 async def models(exchange: Exchange, name: str) -> None:
@@ -55,10 +55,11 @@ class Answer:
         self._created = int(time.time())
         self._endings: list[Done] = []
         self._choices_begun = 0
+        self._to_serve = list(self._requests())
 
     async def send(self) -> None:
         choices = []
-        for index, request in enumerate(list(self._requests())):
+        for index, request in enumerate(self._to_serve):
             translate = partial(self._chunks, index) if self._body.stream else None
             whole, done = await self._exchange.generate(request, translate)
             self._endings.append(done)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from channels.consumer import get_handler_name
@@ -17,16 +18,19 @@ from playground.accounts.credentials import Credential, find_key
 from playground.accounts.gate import Receive, Scope, Send
 from playground.accounts.visitors import UNKNOWN_KEY, Visitor
 from playground.api.inference_client import inference_client
+from playground.api.reading import without_blocking
+from playground.api.websocket.admission import SIGNED_IN
 from playground.api.websocket.frames import (
     AuthFrame,
     CancelFrame,
     FeedbackFrame,
+    Frame,
     FrameId,
     GenerationFrame,
     RequestFrame,
 )
 from playground.api.websocket.generation import Generation
-from playground.api.websocket.parsing import FrameError, parse_frame
+from playground.api.websocket.parsing import FrameError, find_id, parse_frame, too_large
 from playground.api.websocket.replies import reply
 from playground.api.websocket.watch import Watch
 from playground.telemetry.feedback import record_feedback
@@ -57,10 +61,10 @@ class ApiConsumer(AsyncWebsocketConsumer):
         if not self.owner:
             self.tasks.add(asyncio.create_task(self._wait_for_a_key()))
 
-    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+    async def websocket_receive(self, message: dict[str, Any]) -> None:
         self.frames_read += 1
         try:
-            frame = parse_frame(text_data)
+            frame = await self._read(message)
             if isinstance(frame, AuthFrame):
                 await self._authenticate(frame)
             elif not self.owner:
@@ -74,6 +78,15 @@ class ApiConsumer(AsyncWebsocketConsumer):
                 await request.cancel()
         except FrameError as error:
             await self._refuse(error)
+
+    async def _read(self, message: dict[str, Any]) -> Frame:
+        text = message.get("text")
+        if size := message.get("size"):  # the server has kept only its ends
+            frame_id = find_id(message["text"])
+            if not self.owner:
+                raise FrameError("unauthorized", self.scope["refusal"], frame_id)
+            raise FrameError("frame_too_large", too_large(size), frame_id)
+        return await without_blocking(partial(parse_frame, text), text or "")
 
     async def _refuse(self, error: FrameError) -> None:
         # Under an open request's id, this error would pass for that request's ending.
@@ -94,6 +107,7 @@ class ApiConsumer(AsyncWebsocketConsumer):
             self.visitor = self.visitor.with_key(key)
             watch = gate.closed_with(Credential("key", key.digest), self.base_send)
             await self.on_exit.enter_async_context(watch)
+            await self.base_send(SIGNED_IN)
         elif not self.owner:
             raise FrameError("unauthorized", UNKNOWN_KEY, frame.id)
 

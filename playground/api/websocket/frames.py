@@ -1,10 +1,13 @@
 """The frames that a client sends, and the prompts that they stand for."""
 
 from abc import abstractmethod
+from typing import Annotated, Any
 
+from inference.limits import MAX_CONTEXT_FILES, MAX_MESSAGES
 from inference.request import Chat, Completion, Edit, SourceFile
 from playground.api.chat import ChatFields, ChatMessage
 from playground.api.options import Options
+from playground.api.reading import at_most
 from playground.api.strict import FrameId, Items, Strict
 from playground.api.websocket.run_frames import FollowFrame, RunFrame
 
@@ -25,7 +28,9 @@ class CompleteFrame(GenerationFrame):
     prefix: str
     suffix: str | None = None
     path: str | None = None
-    context: Items[ContextFile] | None = None
+    context: Annotated[Items[ContextFile], at_most(MAX_CONTEXT_FILES, "context files")] | None = (
+        None
+    )
 
     def prompt(self) -> Completion:
         context = tuple(SourceFile(file.path, file.text) for file in self.context or ())
@@ -33,10 +38,16 @@ class CompleteFrame(GenerationFrame):
 
 
 class ChatFrame(GenerationFrame, ChatFields):
-    messages: Items[ChatMessage]
+    messages: Annotated[Items[ChatMessage], at_most(MAX_MESSAGES, "messages")]
+
+    _prompt: Chat
+
+    def model_post_init(self, context: Any) -> None:
+        """Builds the prompt where the frame is parsed, which for a long one is in a thread."""
+        self._prompt = self.chat(self.messages)
 
     def prompt(self) -> Chat:
-        return self.chat(self.messages)
+        return self._prompt
 
 
 class EditFrame(GenerationFrame):

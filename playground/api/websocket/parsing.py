@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from playground import limits
-from playground.api.reading import UnreadableError, read_model, read_object
+from playground.api.reading import TooManyPartsError, UnreadableError, read_model, read_object
 from playground.api.websocket.frames import FRAME_TYPES, Frame, FrameId
 
 LARGEST_ID = 2**53 - 1  # JavaScript would round a larger one
@@ -45,14 +45,17 @@ def parse_frame(text: str | None) -> Frame:
         raise FrameError("invalid_request", str(error), frame_id) from None
 
 
+def too_large(size: int) -> str:
+    return f"This frame has {size:,} bytes, and the limit is {limits.FRAME_BYTES:,}."
+
+
 def _json_object(text: str | None) -> dict[str, Any]:
     if text is None:
         raise FrameError("invalid_frame", "This frame is binary. Send JSON in a text frame.")
-    if (size := len(text.encode())) > limits.FRAME_BYTES:
-        message = f"This frame has {size:,} bytes, and the limit is {limits.FRAME_BYTES:,}."
-        raise FrameError("frame_too_large", message, _find_id(text))
     try:
         return read_object(text, "frame")
+    except TooManyPartsError as error:
+        raise FrameError("invalid_request", str(error), find_id(text)) from None
     except UnreadableError as error:
         raise FrameError("invalid_frame", str(error)) from None
 
@@ -63,7 +66,7 @@ def _is_id(value: object) -> bool:
     return type(value) is int and abs(value) <= LARGEST_ID
 
 
-def _find_id(text: str) -> FrameId | None:
+def find_id(text: str) -> FrameId | None:
     """The id near either end of a frame that is too large to parse, so its sender stops waiting."""
     if member := ID_MEMBER.search(text[:4096]) or ID_MEMBER.search(text[-4096:]):
         with suppress(ValueError):

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
+import psutil
 import redis
 
 from inference.engines.protocol import Pass
@@ -175,6 +176,7 @@ def steered_stack(folder, context=CONTEXT):
         redis_url = running.enter_context(private_redis(data))
         listener = running.enter_context(listen("127.0.0.1", 0))
         output = running.enter_context(log.open("w"))
+        processes = []
         for program in (_daphne(listener), _celery(Config.from_environment(str(data)))):
             process = subprocess.Popen(
                 program.command,
@@ -184,10 +186,12 @@ def steered_stack(folder, context=CONTEXT):
                 stdout=output,
                 stderr=output,
             )
+            processes.append(process)
             running.callback(process.wait, PATIENCE)
             running.callback(process.send_signal, signal.SIGINT)
         model = running.enter_context(steered_worker(folder, redis_url, context=context))
         stack = Steered(local_url(listener), data, log, process, model)
+        stack.web = psutil.Process(processes[0].pid)
         wait_for(lambda: stack.get("/health").status == 200, "the worker")
         yield stack
 

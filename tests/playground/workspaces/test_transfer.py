@@ -2,8 +2,10 @@
 
 import codecs
 import stat
+import struct
 import subprocess
 import zipfile
+import zlib
 
 import pytest
 
@@ -157,6 +159,7 @@ def too_much():
         (lambda: zipped({"a\\..\\..\\b.py": ""}), "leads out of the workspace"),
         (lambda: zipped({"C:\\b.py": ""}), "leads out of the workspace"),
         (lambda: zipped({"a/" * 30_000 + "b": ""}), "over 4,096 characters"),
+        (lambda: zipped({"a.py": "", "a/" * 600 + "b": ""}), "the limit is 1,024"),
         (lambda: zipped({"a": "", "a/b": ""}), "which is a file"),
         (lambda: zipped(too_much()), "holds 100 MiB"),
         (lambda: zipped({f"{n}": "" for n in range(limits.WORKSPACE_FILES + 1)}), "holds 10,000"),
@@ -168,6 +171,21 @@ def too_much():
 def test_a_bad_archive_is_refused_whole(visitor, archive, words):
     assert words in visitor.send_zip(archive())["message"]
     assert visitor.call("GET", "")["workspaces"] == []
+
+
+def test_a_zips_names_and_sizes_are_read_in_each_form_that_archivers_write(visitor, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 2)  # so that sizes go in the extra field
+    winrar = zipfile.ZipInfo("_.txt")
+    winrar.extra = struct.pack("<HHBL", 0x7075, 11, 1, zlib.crc32(b"_.txt")) + "я.txt".encode()
+    archive = zipped({winrar: "one", "macXX.txt": "two", "dosY.txt": "three", "ü/": ""})
+    archive = archive.replace(b"macXX", "macé".encode()).replace(b"dosY", b"dos\x82")
+    workspace = visitor.send_zip(b"#!/bin/sh\n" + archive)["workspace"]["id"]
+    monkeypatch.undo()
+    assert visitor.exported(workspace) == {
+        "я.txt": b"one",
+        "macé.txt": b"two",
+        "dosé.txt": b"three",
+    }
 
 
 def test_git_applies_the_patch_to_the_files_as_they_were(visitor, tmp_path):

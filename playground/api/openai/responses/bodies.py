@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from inference.limits import MAX_MESSAGES, MAX_TOOLS
 from inference.request import Chat, Message, ToolChoice
 from playground.api.bodies import Body, supported
 from playground.api.chat import Effort, JsonSchema, PlainFormat, asks_to_reason
 from playground.api.openai.responses.items import Input, Item, full_name
-from playground.api.openai.responses.tools import AnyTool, OfferedTool, flattened
-from playground.api.reading import read_model, worded
+from playground.api.openai.responses.tools import OfferedTool, Tools, flattened
+from playground.api.reading import at_most, read_model, worded
 from playground.api.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {
@@ -49,7 +50,7 @@ class NamedTool(Lenient):
 class AllowedTools(Strict):
     type: Literal["allowed_tools"]
     mode: Literal["auto", "required"]
-    tools: Annotated[Items[NamedTool], Field(min_length=1)]
+    tools: Annotated[Items[NamedTool], Field(min_length=1), at_most(MAX_TOOLS, "allowed tools")]
 
 
 class SchemaFormat(JsonSchema):
@@ -67,12 +68,12 @@ class ReasoningSettings(Strict):
 
 
 class ResponseBody(Body):
-    input: Input = Field(default_factory=list)
+    input: Annotated[Input, at_most(MAX_MESSAGES, "messages")] = Field(default_factory=list)
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
     max_tokens: Annotated[int | None, Field(ge=0, alias="max_output_tokens")] = None
-    tools: Items[AnyTool] = Field(default_factory=list)
+    tools: Tools = Field(default_factory=list)
     tool_choice: Annotated[
         ToolChoice | NamedTool | AllowedTools,
         worded(

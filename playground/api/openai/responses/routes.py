@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from channels.db import database_sync_to_async
@@ -15,6 +16,7 @@ from playground.api.openai.responses import store
 from playground.api.openai.responses.bodies import ResponseBody, read_body
 from playground.api.openai.responses.items import Item
 from playground.api.openai.responses.writer import ResponseWriter
+from playground.api.reading import Reply
 from playground.databases import storage_failure
 
 T = TypeVar("T")
@@ -25,8 +27,11 @@ NO_SUCH_RESPONSE = (
 )
 
 
-async def create(exchange: Exchange, fields: Json) -> None:
-    body = read_body(fields)
+def create(exchange: Exchange, fields: Json) -> Reply:
+    return partial(_respond, exchange, read_body(fields))
+
+
+async def _respond(exchange: Exchange, body: ResponseBody) -> None:
     items = await _earlier_items(exchange, body) + body.input
     request = body.request(body.chat(items), exchange.owner, "responses")
     if request.max_tokens is None:

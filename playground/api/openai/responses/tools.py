@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
+from inference.limits import MAX_REQUEST_CHARACTERS, MAX_TOOLS
 from inference.request import Tool
 from playground.api.chat import Function
 from playground.api.openai.responses.items import full_name
-from playground.api.reading import json_text
+from playground.api.reading import at_most, check_count, json_text
 from playground.api.strict import Items, Lenient, Strict
 
 ONE_STRING = {
@@ -51,7 +52,10 @@ class Namespace(Lenient):
     type: Literal["namespace"]
     name: str
     description: str | None = None
-    tools: Items[Annotated[FunctionTool | CustomTool, Field(discriminator="type")]]
+    tools: Annotated[
+        Items[Annotated[FunctionTool | CustomTool, Field(discriminator="type")]],
+        at_most(MAX_TOOLS, "tools"),
+    ]
 
 
 def _refuse_web_search(tool: Any) -> Any:
@@ -68,6 +72,18 @@ AnyTool = Annotated[
     Field(discriminator="type"),
     BeforeValidator(_refuse_web_search),
 ]
+
+
+def _check_namespaces(tools: list[AnyTool]) -> list[AnyTool]:
+    """Counts what `flattened` would build: each member repeats its namespace's texts."""
+    groups = [tool for tool in tools if isinstance(tool, Namespace)]
+    check_count(len(tools) + sum(len(group.tools) - 1 for group in groups), MAX_TOOLS, "tools")
+    repeated = sum(len(g.tools) * (len(g.name) + len(g.description or "")) for g in groups)
+    check_count(repeated, MAX_REQUEST_CHARACTERS, "characters")
+    return tools
+
+
+Tools = Annotated[Items[AnyTool], at_most(MAX_TOOLS, "tools"), AfterValidator(_check_namespaces)]
 
 
 @dataclass(frozen=True)
