@@ -26,11 +26,13 @@ class LastAdminError(ValidationError):
 
 
 def require_another_admin(leaving: Iterable[User]) -> None:
+    """One who was only made by `hotloop up`, and never came in, doesn't count."""
     admins = set(User.objects.filter(**dict.fromkeys(ADMIN_RIGHTS, True)))
-    if admins and admins <= set(leaving):
+    staying = admins - set(leaving)
+    if staying != admins and not any(a.last_login or a.has_usable_password() for a in staying):
         raise LastAdminError(
-            "Nothing was changed, since nobody would be left to manage users. First give another "
-            "active user both staff status and superuser status."
+            "Nothing was changed, since nobody would be left to manage users. First make another "
+            "user staff and superuser, and see that they can sign in."
         )
 
 

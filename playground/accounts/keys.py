@@ -42,12 +42,9 @@ def create_key(name: str, user: User | None, *, staff: bool = False) -> str:
 def after_revoking() -> str:
     """Says where a program with a revoked key is still served, and is empty if nowhere."""
     if settings.HOTLOOP.guests:
-        reason = "Guests are on, so no program needs a key. One"
+        reason = "Guests are on, so no program needs a key."
     elif not settings.HOTLOOP.public_origin:
-        reason = "On the server's own machine no program needs a key. One there"
+        reason = "On the server's own machine no program needs a key."
     else:
         return ""
-    return (
-        f"{reason} that sends a revoked key is still answered, as if it had sent none: "
-        "it no longer reaches that key's workspaces, runs or stored responses."
-    )
+    return f"{reason} One with a revoked key is still answered, but not as the key's owner."

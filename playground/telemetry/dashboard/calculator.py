@@ -135,8 +135,7 @@ def _results(given: Projection) -> dict[str, Any]:
 def _precisions(given: Projection) -> dict[str, Any]:
     """The same model and cards in each precision that Hotloop has."""
     shape = tuple(getattr(given, name) for name in SHAPE)
-    name = next((name for name, model in MODELS.items() if model.shape == shape), "")
-    model = MODELS.get(name, UNKNOWN_MODEL)
+    model = next((model for model in MODELS.values() if model.shape == shape), UNKNOWN_MODEL)
     weights = {"bfloat16": (16, 16), "int8": model.int8_bits, "int4": model.int4_bits}
     caches = CACHE_BITS if given.layers else {"": 0}
     rows = [
@@ -144,4 +143,4 @@ def _precisions(given: Projection) -> dict[str, Any]:
         for dtype, (bits, held_bits) in weights.items()
         for kv_dtype, kv_bits in caches.items()
     ]
-    return {"known_model": name, "by_precision": rows}
+    return {"is_known": model is not UNKNOWN_MODEL, "by_precision": rows}
