@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -50,7 +51,8 @@ def test_it_names_the_model_and_the_engine_before_the_address(stack):
 
 def test_the_data_is_private(stack):
     for path in (stack.data, *stack.data.iterdir()):
-        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
+        with suppress(FileNotFoundError):  # SQLite's log comes and goes
+            assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
 
 
 @sqlite_only
