@@ -1,8 +1,9 @@
 """What got slower, and when. Kinds and models are judged apart, so a new mix is no slowdown."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -70,16 +71,20 @@ def find_slowdowns(
             for shift, before, after, until in _steps_down(figure, series):
                 if (until or series["ended"][-1]) >= start:
                     found.append(Step(kind, by_agent, shift, before, after, until))
-    listed = [_told(step, everything) for step in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]]
+
+    @cache
+    def rivals(model: str) -> Table:
+        """Any request to the same model can make others wait."""
+        return everything.where(model=model) if model else everything
+
+    listed = [_told(step, rivals) for step in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]]
     return Findings(listed, len(found) - len(listed), compared)
 
 
-def _told(step: Step, everything: Table) -> Slowdown:
-    """Any request to the same model can make others wait."""
+def _told(step: Step, rivals: Callable[[str], Table]) -> Slowdown:
     models = list(step.before.tally("model") | step.after.tally("model"))
     model = models[0] if len(models) == 1 else ""
-    rivals = everything.where(model=model) if model else everything
-    why = explain(step.shift.figure, step.before, step.after, rivals)
+    why = explain(step.shift.figure, step.before, step.after, rivals(model))
     first, (since, last) = step.before["ended"][0].item(), step.after["ended"][[0, -1]].tolist()
     times = (first, since, last, step.until)
     return Slowdown(step.kind, step.by_agent, model, step.shift, why, *times)
@@ -117,14 +122,16 @@ def _groups(table: Table, lineages: Lineages) -> Iterator[tuple[str, bool, Table
     for kind in sorted(table.tally("kind").keys() - {"benchmark"}):
         rows = np.flatnonzero(table.matches("kind", kind))
         of_kind = groups[rows]
-        for group in np.flatnonzero(np.bincount(of_kind)):
-            yield kind, bool(group % 2), table.take(_sample(rows[of_kind == group]))
+        for group in (present := np.flatnonzero(np.bincount(of_kind))):
+            models = np.count_nonzero(present % 2 == group % 2)
+            count = max(thresholds.SAMPLED_REQUESTS // int(models), thresholds.FEWEST_SAMPLED)
+            yield kind, bool(group % 2), table.take(_sample(rows[of_kind == group], count))
 
 
-def _sample(rows: Column) -> Column:
+def _sample(rows: Column, count: int) -> Column:
     """All of the latest, so that a fresh slowdown shows at once, and some of the others."""
-    older = max(0, len(rows) - thresholds.SAMPLED_REQUESTS)
-    step = max(1, -(-older // thresholds.SAMPLED_REQUESTS))
+    older = max(0, len(rows) - count)
+    step = max(1, -(-older // count))
     return np.concatenate([rows[:older:step], rows[older:]])
 
 

@@ -2,6 +2,7 @@
 
 COMPARED_REQUESTS = 10  # the fewest on either side
 SAMPLED_REQUESTS = 2000  # the latest of each kind are all looked at, and as many of the others
+FEWEST_SAMPLED = 500  # for each model, where several share those
 SLOWER = 1.2  # times
 CONTRIBUTES = 1.08  # times, for one of its causes
 TAIL_REQUESTS = 200  # the fewest on either side, to compare their slowest 5%

@@ -10,18 +10,24 @@ def find_conversations(apps: Apps, _: object) -> None:
     apps.get_model("telemetry", "RunRecord").objects.update(conversation=first)
 
 
-def text() -> models.TextField:
-    return models.TextField(blank=True, default="", db_default="")
+def add_text(model: str, name: str) -> migrations.RunSQL:
+    """For such a column, Django's own operation would copy all of a table in SQLite."""
+    field = models.TextField(blank=True, default="", db_default="")
+    return migrations.RunSQL(
+        f"ALTER TABLE telemetry_{model} ADD COLUMN {name} text NOT NULL DEFAULT ''",
+        f"ALTER TABLE telemetry_{model} DROP COLUMN {name}",
+        state_operations=[migrations.AddField(model, name, field)],
+    )
 
 
 class Migration(migrations.Migration):
     dependencies = [("telemetry", "0002_reasoning_tokens"), ("runs", "0006_conversations")]
 
     operations = [
-        migrations.AddField("benchmark", "kv_dtype", text()),
-        migrations.AddField("requestrecord", "client", text()),
-        migrations.AddField("requestrecord", "tool", text()),
-        migrations.AddField("requestrecord", "kv_dtype", text()),
+        add_text("benchmark", "kv_dtype"),
+        add_text("requestrecord", "client"),
+        add_text("requestrecord", "tool"),
+        add_text("requestrecord", "kv_dtype"),
         migrations.AddField("requestrecord", "tool_calls", models.IntegerField(null=True)),
         migrations.AddField("requestrecord", "experts", models.IntegerField(null=True)),
         migrations.AddField("requestrecord", "experts_per_token", models.IntegerField(null=True)),
