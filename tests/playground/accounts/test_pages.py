@@ -105,14 +105,14 @@ def test_a_form_from_before_another_tabs_sign_in_offers_a_way_on(ada, path, way_
     [
         ({"action": "create_key", "name": "laptop"}, 'value="hl_'),
         ({"action": "create_key", "name": "ü" * 5000}, "letters, digits"),
-        ({"action": "revoke_key", "id": 1}, "The key is revoked"),
+        ({"action": "revoke_key", "id": 1000}, "The key is revoked"),
         ({"action": "invite", "note": "Bob"}, "/join/"),
         ({"action": "withdraw", "id": 1}, "over already"),
         ({"action": "password", "old_password": PASSWORD, **NEW_PASSWORD}, "password is changed"),
     ],
 )
 def test_a_form_leads_to_a_page_that_a_reload_only_reads(ada, signed_in, form, notice):
-    ApiKey.objects.create(id=1, user=ada, name="old")
+    ApiKey.objects.create(id=1000, user=ada, name="old")
     answer = signed_in.post("/account", form)
     assert (answer.status_code, answer.url) == (302, "/account")
     assert len(answer.cookies["hotloop_notice"].value) < 4000  # or a browser would drop it
