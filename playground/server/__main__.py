@@ -7,7 +7,9 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from daphne.http_protocol import WebRequest
@@ -23,6 +25,7 @@ from playground.server.requests import BoundedFactory, body_first
 from playground.server.sockets import BoundedProtocol
 
 STOP_POLL_SECONDS = 0.1
+ACCEPTS = 4  # new connections in one turn of the event loop
 # While a thread parses, the event loop waits this long after each system call. Python's is 5 ms.
 SWITCH_SECONDS = 0.001
 GOING_AWAY = {"type": "websocket.close", "code": 1000, "reason": "This server is stopping."}
@@ -70,6 +73,15 @@ class PacingServer(Server):
         ]
 
 
+def accept_a_few(port: Any, accept: Callable[[], None]) -> None:
+    """Leaves the rest of a burst in the kernel's queue.
+
+    Twisted takes ever more at a time, until their handshakes time out and open sockets starve.
+    """
+    port.numberAccepts = ACCEPTS
+    accept()
+
+
 def serve(listener: socket.socket) -> None:
     # Each socket and each open request holds a file, and the usual soft limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -82,7 +94,8 @@ def serve(listener: socket.socket) -> None:
         # Connections inherit this. Without it, a stream's second piece can wait 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         twisted: Any = reactor
-        twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        port = twisted.adoptStreamPort(listener.fileno(), listener.family, server.http_factory)
+        port.doRead = partial(accept_a_few, port, port.doRead)
         loop = asyncio.get_event_loop()
         loop.add_signal_handler(signal.SIGTERM, server.stop_soon, limits.DRAIN_SECONDS)
         loop.add_signal_handler(signal.SIGINT, server.stop_soon, 0)
