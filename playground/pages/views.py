@@ -18,9 +18,7 @@ from playground.workspaces.programs import RUNNABLE
 @never_cache
 @ensure_csrf_cookie
 def playground(request: HttpRequest) -> HttpResponse:
-    account = request.scope["user"]
     given = {
-        "account": account.username if account else "",
         "csrfCookie": settings.CSRF_COOKIE_NAME,
         "uploadBytes": limits.UPLOAD_BYTES,
         "taskCharacters": MAX_TASK_CHARACTERS,
@@ -30,7 +28,7 @@ def playground(request: HttpRequest) -> HttpResponse:
             for name, example in examples().items()
         },
     }
-    context = {"given": given, "examples": examples(), "account": account}
+    context = {"given": given, "examples": examples(), "account": request.scope["user"]}
     response = render(request, "playground.html", context)
     remember_visitor(request, response)
     return response

@@ -10,25 +10,30 @@ import { reporting, toast } from "../ui/toasts.js";
 import { Workspace } from "./workspace.js";
 
 const LEAVING_MS = 5000;
+const REMEMBERED = 50; // workspaces that this browser has opened, the latest first
 
 const addressOf = (id) => `/?workspace=${id}`;
 
-/**
- * The one in the address, else the last one used, else the first example. This browser's last one
- * comes before this account's, since a guest's work follows them when they sign in.
- */
+/** The one in the address, else the last one used, else the first example. */
 export async function findWorkspace() {
   const asked = new URLSearchParams(location.search).get("workspace");
   let found = await describe(asked);
   if (asked && !found)
     toast("You have no workspace at that address, so this is another.", "problem");
-  const lastUsed = ["workspace", `workspace:${given.account}`];
-  for (const id of new Set(lastUsed.map(recall))) found ??= await describe(id);
-  found ??= await describe((await call("GET", "")).workspaces[0]?.id);
+  const recent = [recall("workspace"), ...(recall("earlier-workspaces") ?? [])];
+  found ??= await describe(recent[0]);
+  found ??= await describe(await latestOwn(recent));
   found ??= await call("POST", "", { example: Object.keys(given.examples)[0] });
-  for (const name of lastUsed) remember(name, found.id);
+  remember("workspace", found.id);
+  remember("earlier-workspaces", recent.filter((id) => id && id !== found.id).slice(0, REMEMBERED));
   history.replaceState(null, "", addressOf(found.id));
   return new Workspace(found);
+}
+
+/** Some of `recent` may be another's, who used this browser between a sign-out and a sign-in. */
+async function latestOwn(recent) {
+  const own = (await call("GET", "")).workspaces.map(({ id }) => id);
+  return recent.find((id) => own.includes(id)) ?? own[0];
 }
 
 async function describe(id) {
