@@ -13,7 +13,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import DatabaseError, transaction
-from django.db.models import Q
+from django.db.models import Model, Q
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
@@ -26,7 +26,12 @@ from playground.workspaces.models import Workspace
 COOKIE = "hotloop_guest"
 TOKEN = re.compile(r"[0-9a-f]{64}")
 NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cookie
-OWNED = {Workspace: "workspace", Run: "run", StoredResponse: "stored response"}  # by a name
+# These name their owner, and have no foreign key to a user.
+OWNED: dict[type[Model], str] = {
+    Workspace: "workspace",
+    Run: "run",
+    StoredResponse: "stored response",
+}
 
 
 def guest_of(cookies: Mapping[str, str]) -> str | None:
