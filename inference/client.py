@@ -14,6 +14,7 @@ from redis.asyncio import Redis
 from inference import limits
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed, Queued
+from inference.length import check_length, size
 from inference.request import Request
 from inference.status import WorkerInfo
 from inference.transport import codec, keys, scripts
@@ -68,6 +69,8 @@ class AsyncClient:
         """
         try:
             validate(request)
+            if size(request) > limits.LONG_PROMPT_CHARACTERS:
+                await self._check_length(request)
             async with aclosing(self._exchange(request)) as events:
                 async for event in events:
                     yield event
@@ -95,6 +98,13 @@ class AsyncClient:
 
     async def aclose(self) -> None:
         await self._redis.aclose()
+
+    async def _check_length(self, request: Request) -> None:
+        """Keeps a prompt that no worker has room for out of Redis, which would stall on it."""
+        workers = await self.workers()
+        if workers and all(info.context for info in workers):
+            suited = (info.context for info in workers if request.model in ("", info.model))
+            check_length(request, max(suited, default=limits.WHOLE_CONTEXT))
 
     async def _exchange(self, request: Request) -> AsyncGenerator[Event, None]:
         payload, queues = codec.encode_request(request), keys.queues_through(request)

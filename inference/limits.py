@@ -14,9 +14,23 @@ MAX_TOOL_NAME_CHARACTERS = 256
 MAX_TOOL_CALLS = 16_384  # in all of a chat's messages
 MAX_JSON_DEPTH = 128  # of objects and arrays, in a schema or a call's arguments
 
+# A prompt is refused by its length if it has more characters than this for each token that fits.
+CHARACTERS_PER_TOKEN = 32  # far above any real text's average
+LONG_PROMPT_CHARACTERS = 200_000  # a shorter one is tokenised whole, even if it won't fit
+MAX_COUNTED_TOKENS = 262_144  # of a prompt that is only counted, unless the context is longer
+
 MAX_QUEUED = 1024  # completions that may wait, and as many other requests
 MAX_QUEUED_BY_OWNER = 256  # the same, of one owner
 MOST_DEATHS = 2  # of workers on one request, which is then failed
+
+# How a worker shares its engine.
+QUANTUM = {"cpu": 0.3, "cuda": 0.005}  # seconds for which a completion runs undisturbed
+TIME_SLICE = {"cpu": 5.0, "cuda": 0.25}  # seconds of long work, until it is another owner's turn
+WORK_FOR_REREADING = 3  # a turn lasts at least this many times what it took to restore its cache
+SHARING_OWNERS = 3  # whose chats, edits and agents take turns at once
+LONG_COMPLETIONS = 3  # of one owner that a worker holds. Then that owner's completions wait
+SHORT_PAYLOAD = 16_000  # bytes. A longer request is tokenised on one of these threads:
+PREPARING_THREADS = 8
 
 # The length of a reply, when the request names none.
 COMPLETION_TOKENS = 256

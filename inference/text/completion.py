@@ -5,6 +5,7 @@ and only the prompt's end changes, so the KV cache keeps all the rest.
 """
 
 import re
+import threading
 from collections import deque
 from dataclasses import dataclass
 
@@ -20,7 +21,6 @@ SUFFIX_SHARE = 0.25  # of the room, when neither side of the cursor fits
 FILES_SHARE = 0.25  # of the room, for other files, when the current one could fill it
 SHORTEST_EXCERPT = 64  # tokens of another file that are worth showing without the rest
 CUT_STEPS = 8  # the prefix loses an eighth of the room at a time, which leaves space to type in
-CHARACTERS_PER_TOKEN = 32  # far above any real text's average, so what lies past it can't fit
 USUAL_CHARACTERS_PER_TOKEN = 6  # above nearly all code's
 
 SLASH_COMMENTS = (
@@ -67,6 +67,7 @@ class CompletionFormat:
         self._repository_mark, self._file_mark = map(self._controls.get, file_marks)
         self._memo = TokenMemo(tokenizer)
         self._recent: deque[tuple[str, _Layout]] = deque(maxlen=limits.REMEMBERED_CURSORS)
+        self._lock = threading.Lock()  # of the recent layouts
 
         for_reply = min(limits.COMPLETION_TOKENS, context // 4)
         context = min(context, longest + for_reply)
@@ -78,12 +79,14 @@ class CompletionFormat:
         """The prompt for a completion with LF line endings, and a notice of what it leaves out."""
         place = _Place(owner, completion.path, self._shown(completion.suffix), completion.context)
         prefix = completion.prefix
-        layout = self._recall(place, prefix)
+        with self._lock:
+            layout = self._recall(place, prefix)
         prompt = layout and self._typed_into(layout, prefix)
         if not layout or not prompt:
             layout = self._lay_out(place, prefix)
             prompt = layout.head + self._end(layout, prefix)
-        self._recent.appendleft((prefix, layout))
+        with self._lock:
+            self._recent.appendleft((prefix, layout))
         return prompt, layout.notice
 
     def blank_page(self) -> Tokens:
@@ -160,7 +163,7 @@ class CompletionFormat:
 
     def _before(self, place: _Place, text: str) -> tuple[int, Tokens]:
         """The ids of enough of the text's end to fill the room, and where that end starts."""
-        for density in (USUAL_CHARACTERS_PER_TOKEN, CHARACTERS_PER_TOKEN):
+        for density in (USUAL_CHARACTERS_PER_TOKEN, limits.CHARACTERS_PER_TOKEN):
             # In steps, so that the tokens from an edit nearby can be used again.
             start = max(len(text) // self._room - density, 0) * self._room
             tokens = self._memo.encode(text[start:], place.owner, "prefix", place.path)
@@ -170,7 +173,7 @@ class CompletionFormat:
 
     def _from_start(self, text: str, room: int, *key: str) -> tuple[bool, Tokens]:
         """The ids of enough of the text's start to fill the room, and whether that is all of it."""
-        for density in (USUAL_CHARACTERS_PER_TOKEN, CHARACTERS_PER_TOKEN):
+        for density in (USUAL_CHARACTERS_PER_TOKEN, limits.CHARACTERS_PER_TOKEN):
             reach = max(room, 0) * density
             tokens = self._memo.encode(text[:reach], *key)
             if len(text) <= reach or len(tokens) > room:

@@ -1,6 +1,7 @@
 """Keeps recent files tokenised, so that after an edit only the changed tail is tokenised again."""
 
 import re
+import threading
 from collections import OrderedDict
 
 from inference import limits
@@ -18,24 +19,25 @@ class TokenMemo:
         self._tokenizer = tokenizer
         self._texts: OrderedDict[tuple[str, ...], tuple[str, tuple[int, ...]]] = OrderedDict()
         self._characters = 0
+        self._lock = threading.Lock()
 
     def encode(self, text: str, owner: str, *name: str) -> tuple[int, ...]:
         """The text's ids, worked out from the last text that this owner had under this name."""
         key = (owner, *name)
-        old, tokens = self._forget(key)
+        old, tokens = self._texts.get(key, ("", ()))
         if text != old:
             tokens = self._revise(old, tokens, text)
-        self._texts[key] = text, tokens
-        self._characters += _size(key, text)
-        while self._characters > limits.REMEMBERED_CHARACTERS:
-            self._forget(next(iter(self._texts)))
+        with self._lock:
+            self._forget(key)
+            self._texts[key] = text, tokens
+            self._characters += _size(key, text)
+            while self._characters > limits.REMEMBERED_CHARACTERS:
+                self._forget(next(iter(self._texts)))
         return tokens
 
-    def _forget(self, key: tuple[str, ...]) -> tuple[str, tuple[int, ...]]:
-        if key not in self._texts:
-            return "", ()
-        self._characters -= _size(key, self._texts[key][0])
-        return self._texts.pop(key)
+    def _forget(self, key: tuple[str, ...]) -> None:
+        if key in self._texts:
+            self._characters -= _size(key, self._texts.pop(key)[0])
 
     def _revise(self, old: str, tokens: tuple[int, ...], text: str) -> tuple[int, ...]:
         seam = _LAST_SEAM.match(text, 0, _shared_length(old, text))

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 from inference import limits
 from inference.engines.protocol import Job
 from inference.errors import PromptTooLongError
+from inference.length import MORE_ROOM, check_start
 from inference.models.loading.config import read_family
 from inference.models.loading.generation import read_generation_defaults
 from inference.models.loading.settings import damaged
 from inference.request import Chat, Completion, Edit, Raw, Request, Sampling
 from inference.text.chat import ChatFormat
-from inference.text.completion import CHARACTERS_PER_TOKEN, ENDS_OF_TEXT, CompletionFormat
+from inference.text.completion import ENDS_OF_TEXT, CompletionFormat
 from inference.text.constraint import Constraint
 from inference.text.edit import CodeBlock, EditFormat
 from inference.text.healing import Healer, Healing
@@ -28,7 +30,6 @@ from inference.text.trims.stops import StopStrings
 
 # Checkpoints often declare only some of the tokens with which their model ends a turn.
 TURN_ENDS = (*ENDS_OF_TEXT, "<|im_start|>", "<|im_end|>", "<|eot_id|>", "<|start_of_role|>")
-MORE_ROOM = "start with a longer --context, or with a model that holds more."
 SAMPLING_FIELDS = (
     *("temperature", "top_k", "top_p", "min_p"),
     *("repetition_penalty", "presence_penalty", "frequency_penalty"),
@@ -74,6 +75,8 @@ class Prompter:
         self._code_ends = self.stop_tokens | self.tokenizer.control_ids
 
     def prepare(self, request: Request) -> Prepared:
+        """Any thread may call it, and several at once."""
+        check_start(request, self._context, self.tokenizer.encode_in_pieces)
         if isinstance(request.prompt, Chat):
             return self._prepare_chat(request, request.prompt)
         if isinstance(request.prompt, Edit):
@@ -164,7 +167,7 @@ class Prompter:
         asked = {name: getattr(request, name) for name in SAMPLING_FIELDS}
         chosen = {name: value for name, value in asked.items() if value is not None}
         sampling = replace(defaults, **chosen, seed=request.seed, reply_start=len(prompt))
-        prediction = request.prediction[: self._context * CHARACTERS_PER_TOKEN]
+        pieces = (tokens for _, tokens in self.tokenizer.encode_in_pieces(request.prediction))
         if request.max_tokens is not None:
             length = max(request.max_tokens, 1)  # a job that only warms the cache drops its token
         return Job(
@@ -172,9 +175,7 @@ class Prompter:
             max_tokens=min(length, self._context - len(prompt)),
             sampling=sampling,
             stop_tokens=self.stop_tokens,
-            prediction=tuple(
-                self.tokenizer.encode(prediction)[: self._context] if prediction else ()
-            ),
+            prediction=tuple(islice(chain.from_iterable(pieces), self._context)),
         )
 
 

@@ -8,6 +8,7 @@ token is to ask for it.
 import json
 import re
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ _FROM_BYTE_LEVEL = dict(enumerate(_OTHER_BYTES, start=0x100))
 _HTML_TAGS = ("<code>", "</code>")  # SmolLM3 adds these, and writes HTML with them
 _FIRST_SURROGATE = 0xD800
 _GUARD = "\udbff"  # stands for nothing, and keeps what is on its two sides apart
+_PIECE = 65_536  # characters. Tokenising takes about 200 bytes of memory for each
 _SHORT_TEXT = 256  # characters, which take less time to tokenise than to hand to another thread
 
 
@@ -66,6 +68,12 @@ class Tokenizer:
             return self._inner.encode(text, add_special_tokens=False).ids
         # Unlike `encode`, this skips the offsets and lets other threads run.
         return self._inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def encode_in_pieces(self, text: str) -> Iterator[tuple[int, list[int]]]:
+        """Yields the length and the ids of each piece. Where two meet, a token may be split."""
+        for start in range(0, len(text), _PIECE):
+            piece = text[start : start + _PIECE]
+            yield len(piece), (self.encode_continuation if start else self.encode)(piece)
 
     def encode_continuation(self, text: str) -> list[int]:
         """The ids of plain text that follows other text."""

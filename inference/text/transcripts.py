@@ -6,6 +6,7 @@ dropped. Rendered afresh, that would differ from what the KV cache holds, and be
 
 import hashlib
 import json
+import threading
 from array import array
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,7 @@ class Transcripts:
     def __init__(self) -> None:
         self._kept: OrderedDict[bytes, Transcript] = OrderedDict()
         self._size = 0
+        self._lock = threading.Lock()
 
     def get(self, key: bytes) -> Transcript | None:
         return self._kept.get(key)
@@ -46,11 +48,13 @@ class Transcripts:
     def add(
         self, key: bytes, tokens: Sequence[int], reasoning: int = 0, call_ids: Sequence[str] = ()
     ) -> None:
-        self._forget(key)
-        self._kept[key] = Transcript(array("i", tokens), reasoning, call_ids)
-        self._size += _size(self._kept[key])
-        while self._size > limits.REMEMBERED_TOKENS:
-            self._forget(next(iter(self._kept)))
+        transcript = Transcript(array("i", tokens), reasoning, call_ids)
+        with self._lock:
+            self._forget(key)
+            self._kept[key] = transcript
+            self._size += _size(transcript)
+            while self._size > limits.REMEMBERED_TOKENS:
+                self._forget(next(iter(self._kept)))
 
     def _forget(self, key: bytes) -> None:
         if transcript := self._kept.pop(key, None):

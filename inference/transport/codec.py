@@ -42,7 +42,7 @@ def encode_event(event: Event) -> tuple[bytes, bytes]:
 
 def decode_event(kind: bytes, body: bytes) -> Event:
     if kind == b"withdrawn":  # Redis itself ended it, when it was cancelled in the queue
-        return Done("cancelled", _never_ran(queue_ms=float(body)))
+        return Done("cancelled", unserved_stats(float(body)))
     if kind == b"abandoned":
         return Failed("worker_lost", _abandoned(deaths=int(body)))
     event: Event = _EVENTS[kind].validate_json(body)
@@ -66,7 +66,8 @@ def _abandoned(deaths: int) -> str:
     )
 
 
-def _never_ran(queue_ms: float) -> Stats:
+def unserved_stats(queue_ms: float) -> Stats:
+    """Returns the figures of a request that ended before the model saw it."""
     return Stats(
         queue_ms=round(queue_ms, 3),
         first_token_ms=None,

@@ -6,6 +6,7 @@ Times are milliseconds on Redis's clock, which is the only one that all machines
 | A request's field | Holds |
 |---|---|
 | `payload`, `submitted`, `waited` | The request, when it came, and how long until a worker began |
+| `owner` | Whose it is |
 | `queue`, `owned`, `subject` | Keys |
 | `kept_for`, `kept_until` | The worker that may have its prompt cached, and is let take it first |
 | `claim`, `claimed_until` | The number of the one claim that counts, and that claim's lease |
@@ -72,23 +73,25 @@ local function hand_on(died)
 end
 
 -- The first request that this worker may take now, and whether any is kept for another worker.
--- It drops those of dead clients on the way.
-local function first_for(worker, queue)
-    local place = 0
-    while place < {_LOOK_PAST} do
+-- It passes over those of the skipped owners, and drops those of dead clients on the way.
+local function first_for(worker, queue, skipped)
+    local place, kept = 0, 0
+    while kept < {_LOOK_PAST} do
         local id, score = unpack(redis.call('ZRANGE', queue, place, place, 'WITHSCORES'))
         if not id then break end
-        local alive, kept_for, kept_until = unpack(
-            redis.call('HMGET', '{keys.request("")}' .. id, 'submitted', 'kept_for', 'kept_until'))
+        local alive, owner, kept_for, kept_until = unpack(redis.call(
+            'HMGET', '{keys.request("")}' .. id, 'submitted', 'owner', 'kept_for', 'kept_until'))
         if not alive then
             redis.call('ZREM', queue, id)
-        elseif kept_for and kept_for ~= worker and tonumber(kept_until) > now then
+        elseif skipped and skipped[owner] then
             place = place + 1
+        elseif kept_for and kept_for ~= worker and tonumber(kept_until) > now then
+            place, kept = place + 1, kept + 1
         else
             return id, score
         end
     end
-    return nil, place > 0
+    return nil, kept > 0
 end
 """
 
@@ -118,7 +121,8 @@ local round = latest - latest % {_ROUND} + {_ROUND}
 local last = redis.call(
     'ZREVRANGEBYSCORE', queue, round + {_ROUND - 1}, round, 'WITHSCORES', 'LIMIT', 0, 1)[2]
 
-redis.call('HSET', request, 'payload', ARGV[2], 'subject', subject, 'owned', owned)
+redis.call('HSET', request,
+    'payload', ARGV[2], 'owner', ARGV[3], 'subject', subject, 'owned', owned)
 local worker, wait = unpack(redis.call('HMGET', subject, 'worker', 'wait'))
 if worker and redis.call('EXISTS', '{keys.worker("")}' .. worker) == 1 then
     redis.call('HSET', request, 'kept_for', worker, 'kept_until', now + wait)
@@ -159,18 +163,19 @@ dequeue()
 redis.call('DEL', request, events)
 """
 
-# Takes the worker's id, its model, how long its caches are worth waiting for, and the queues to
-# try. Returns a request's id, payload, waiting time, queue, claim number and events so far. With
-# none to take, it returns whether any is kept for another worker.
+# Takes the worker's id, its model, how long its caches are worth waiting for, a JSON object whose
+# keys are the owners to pass over, and the queues to try. Returns a request's id, owner, payload,
+# waiting time, queue, claim number and events so far. With none to take, it returns whether any is
+# kept for another worker.
 CLAIM = f"""{_PRELUDE}
-local worker, model, kept = ARGV[1], ARGV[2], 0
-for i = 4, #ARGV do
+local worker, model, skipped, kept = ARGV[1], ARGV[2], cjson.decode(ARGV[4]), 0
+for i = 5, #ARGV do
     local queue = ARGV[i]
-    local id, score = first_for(worker, queue)
+    local id, score = first_for(worker, queue, skipped)
     if id then
         local request = '{keys.request("")}' .. id
-        local payload, submitted, waited, subject = unpack(
-            redis.call('HMGET', request, 'payload', 'submitted', 'waited', 'subject'))
+        local owner, payload, submitted, waited, subject = unpack(
+            redis.call('HMGET', request, 'owner', 'payload', 'submitted', 'waited', 'subject'))
         redis.call('ZREM', queue, id)
         local served = math.max(score, redis.call('GET', '{keys.SERVED}' .. queue) or 0)
         redis.call('SET', '{keys.SERVED}' .. queue, served, 'PX', client_lease)
@@ -189,7 +194,7 @@ for i = 4, #ARGV do
             'waited', waited, 'resume_in', resume_in, 'claimed_until', now + worker_lease)
         local claim = redis.call('HINCRBY', request, 'claim', 1)
         local so_far = redis.call('XRANGE', '{keys.events("")}' .. id, '-', '+')
-        return {{id, payload, waited, queue, claim, so_far}}
+        return {{id, owner or '', payload, waited, queue, claim, so_far}}
     end
     if score then kept = 1 end
 end

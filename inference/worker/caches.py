@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -29,7 +29,10 @@ class CachePool:
 
     def __init__(self, caches: Sequence[KVCache]) -> None:
         self._slots = [_Slot(cache) for cache in caches]  # the least recently used first
-        self._reserved: KVCache | None = None
+        self._reserved: Collection[KVCache | None] = ()
+
+    def __len__(self) -> int:
+        return len(self._slots)
 
     @contextmanager
     def borrow(self, request: Request, prompt: Sequence[int], reply: int) -> Iterator[KVCache]:
@@ -54,13 +57,13 @@ class CachePool:
             raise
 
     @contextmanager
-    def reserve(self, cache: KVCache | None) -> Iterator[None]:
-        """Keeps an interrupted request's cache for it, unless there is no other."""
-        self._reserved = cache
+    def reserve(self, caches: Collection[KVCache | None]) -> Iterator[None]:
+        """Keeps the caches of paused requests for them, unless there is no other."""
+        self._reserved = caches
         try:
             yield
         finally:
-            self._reserved = None
+            self._reserved = ()
 
     def _choose(self, request: Request, path: str, prompt: Sequence[int], length: int) -> _Slot:
         owner, longest = request.owner, max(slot.cache.capacity for slot in self._slots)
@@ -68,7 +71,7 @@ class CachePool:
         own = {slot: slot.cache.reusable(prompt) for slot in self._slots if slot.owner == owner}
         best = max(reversed(own), key=own.__getitem__, default=None)
         shared = own[best] if best else 0
-        usable = best and best in roomy and best.cache is not self._reserved
+        usable = best and best in roomy and best.cache not in self._reserved
         if best and usable and _supersedes(best, path, shared):
             chosen = best
         else:
@@ -94,7 +97,7 @@ class CachePool:
         ongoing += [slot for slot in reversed(self._slots) if slot.has_tools][:1]
 
         def need(slot: _Slot) -> tuple[bool, int, bool, bool]:
-            reserved, size = slot.cache is self._reserved, slot.cache.capacity * request.urgent
+            reserved, size = slot.cache in self._reserved, slot.cache.capacity * request.urgent
             return reserved, size, slot in kept, slot in ongoing
 
         return min(roomy, key=need)

@@ -1,9 +1,9 @@
 """One request's work on the engine: in one slice, or in several if it is interrupted."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 from inference.engines.cache import KVCache
@@ -12,19 +12,45 @@ from inference.engines.protocol import Engine, Job, Pass
 from inference.engines.token_set import NO_TOKENS
 from inference.errors import InferenceError
 from inference.events import Done, FinishReason, Stats
+from inference.request import Request
 from inference.text.constraint import Constraint
 from inference.text.grammar import refusal
 from inference.text.matcher import Matcher
-from inference.transport.codec import decode_request
-from inference.validation import validate
+from inference.text.prompter import Prepared
 from inference.worker.link import Claim
 from inference.worker.outbox import Outbox
 from inference.worker.runtime import Runtime
 from inference.worker.steering import Steering
-from inference.worker.turns import Turns
 
-GRAMMAR_WAIT = 0.001  # seconds between looks at the queue, while a grammar compiles
+THREAD_WAIT = 0.001  # seconds between looks at the queue, while another thread works
 GRAMMAR_TIMEOUT = 10.0
+
+# Takes a step's seconds, and whether it only read again what a cache had held. Returns whether the
+# slice is to end.
+AfterStep = Callable[[float, bool], bool]
+
+
+class Clock:
+    """The time that a request has had on this worker, apart from its pauses."""
+
+    def __init__(self) -> None:
+        self._began = time.perf_counter()
+        self._stopped: float | None = None
+        self.paused = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began - self.paused
+
+    def pause(self) -> None:
+        self._stopped = time.perf_counter()
+
+    def resume(self) -> bool:
+        """Returns whether it had been paused."""
+        stopped, self._stopped = self._stopped, None
+        if stopped is not None:
+            self.paused += time.perf_counter() - stopped
+        return stopped is not None
 
 
 class Generation:
@@ -33,19 +59,22 @@ class Generation:
     Sampling depends only on the seed and the position, so slicing doesn't change the text.
     """
 
-    def __init__(self, runtime: Runtime, claim: Claim, outbox: Outbox) -> None:
-        self._began = time.perf_counter()
-        self._paused = 0.0
-        self._runtime, self._claim, self._outbox = runtime, claim, outbox
-        self._request = decode_request(claim.payload)
-        validate(self._request)
-        self._prepared = runtime.prompter.prepare(self._request)
+    def __init__(
+        self,
+        runtime: Runtime,
+        claim: Claim,
+        outbox: Outbox,
+        clock: Clock,
+        request: Request,
+        prepared: Prepared,
+    ) -> None:
+        self._runtime, self._claim, self._outbox, self._clock = runtime, claim, outbox, clock
+        self._request, self._prepared = request, prepared
         self._reply = self._prepared.reply
         self._job = replace(self._prepared.job, drafts=self._request.drafts)
         self._meter = Meter(runtime.weights, runtime.info.read_ceiling)
-        self._turns = Turns()
         self._written: list[int] = []
-        self._cache: KVCache | None = None
+        self.cache: KVCache | None = None  # that its latest slice used
         self._furthest = 0  # the most tokens that a cache has held for it
         self._cached_tokens = self._drafted = self._accepted = 0
         self._first_token_ms: float | None = None
@@ -62,41 +91,29 @@ class Generation:
 
     @property
     def over(self) -> bool:
-        closing = self._claim.link.closing.is_set()
-        return self._reason is not None or not self._outbox.wanted or closing
+        return self._reason is not None
 
     @property
-    def should_yield(self) -> bool:
-        outranked = self._outbox.outranked and not self._claim.urgent
-        draining = self._claim.link.draining.is_set()
-        protected = self._turns.protected and not self._compiling
-        return outranked and not (protected or draining or self.over)
+    def is_compiling(self) -> bool:
+        return self._compiling is not None
 
-    def write_slice(self) -> None:
+    def write_slice(self, after_step: AfterStep) -> None:
         if self._compiling:
-            self._wait_for_grammar(self._compiling)
+            self._wait_for_grammar(self._compiling, after_step)
             return
         job = self._rest_of_job()
         with self._runtime.caches.borrow(self._request, job.prompt, job.max_tokens) as cache:
-            if self._cache is None:
+            if self.cache is None:
                 self._cached_tokens = len(cache.tokens)
-            self._cache = cache
+            self.cache = cache
             with closing(self._engine.generate(job, cache)) as passes:
                 for step in passes:
                     self._claim.link.progressed = time.monotonic()
+                    advances = step.tokens or step.positions > self._furthest
                     self._take(step)
-                    if self.over or self.should_yield:
+                    if after_step(step.seconds, not advances):
                         break
             cache.truncate(len(self._job.prompt) + len(self._written))
-
-    @contextmanager
-    def pause(self) -> Iterator[None]:
-        began = time.perf_counter()
-        with self._runtime.caches.reserve(self._cache):
-            yield
-        seconds = time.perf_counter() - began
-        self._paused += seconds
-        self._turns.waited(seconds)
 
     def finish(self) -> Done | None:
         """None if the worker is stopping, and another must write the rest."""
@@ -107,13 +124,15 @@ class Generation:
         reason, notice = self._reason or "cancelled", self._prepared.notice
         return Done(reason, self._stats(), notice, stop_string=self._reply.stop_string)
 
-    def _wait_for_grammar(self, compiling: Future[Matcher]) -> None:
+    def _wait_for_grammar(self, compiling: Future[Matcher], after_step: AfterStep) -> None:
         """Waits only a moment, and then looks for a cancel or a keystroke."""
-        if wait([compiling], GRAMMAR_WAIT).done:
+        began = time.perf_counter()
+        if wait([compiling], THREAD_WAIT).done:
             self._compiling = None
             self._begin(compiling.result())
-        elif time.perf_counter() - self._began - self._paused < GRAMMAR_TIMEOUT:
+        elif self._clock.elapsed < GRAMMAR_TIMEOUT:
             self._outbox.send()
+            after_step(time.perf_counter() - began, False)
         else:
             compiling.cancel()
             raise refusal(f"compiling took more than {GRAMMAR_TIMEOUT:g} seconds")
@@ -162,10 +181,6 @@ class Generation:
     def _take(self, step: Pass) -> None:
         known = len(self._job.prompt) + len(self._written)
         rereads = step.positions - step.width < self._furthest  # after its cache was taken
-        if step.tokens or step.positions > self._furthest:
-            self._turns.advanced(step.seconds)
-        else:
-            self._turns.waited(step.seconds)
         if not step.tokens:
             self._furthest = max(self._furthest, step.positions)
             self._outbox.add("", ())
@@ -178,8 +193,7 @@ class Generation:
         self._written += step.tokens[:count]  # a pass can overshoot a stop string
         tokens = tuple(self._written[self._reply.retyped + self._outbox.token_count :])
         if tokens and self._first_token_ms is None:
-            seconds = time.perf_counter() - self._began - self._paused
-            self._first_token_ms = round(seconds * 1000, 3)
+            self._first_token_ms = round(self._clock.elapsed * 1000, 3)
         if not self._outbox.token_count:
             self._outbox.retyped = tuple(self._written[: self._reply.retyped])
         self._outbox.add(text, tokens)
@@ -210,7 +224,7 @@ class Generation:
             dtype=info.dtype,
             ranks=info.ranks,
             decode_ms=round(meter.timed_seconds * 1000, 3) or None,
-            paused_ms=round(self._paused * 1000, 3),
+            paused_ms=round(self._clock.paused * 1000, 3),
             accepted_draft_tokens=self._accepted,
             rejected_draft_tokens=self._drafted - self._accepted,
             prompt_cut=bool(self._prepared.notice),

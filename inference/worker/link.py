@@ -1,8 +1,9 @@
 """The worker's end of Redis: heartbeats, taking a request, and reporting on it."""
 
+import json
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ class Claim:
     """A request that this worker has taken."""
 
     id: str
+    owner: str
     number: int  # once the request has been handed on, nothing under this number counts
     payload: bytes
     queue_ms: float
@@ -65,7 +67,7 @@ class Link:
         self._only_urgent_since: float | None = None
         self._model_first: set[str] = set()  # the kinds whose queue for our model has the next turn
         self.taker = taker or Taker()
-        self.claims: tuple[Claim, ...] = ()  # a second one has interrupted the first
+        self.claims: tuple[Claim, ...] = ()  # the last is at work, and the others are paused
         self.progressed = time.monotonic()  # when a request last began, or a pass ended
         self.draining = threading.Event()  # set when the worker takes no more requests
         self.closing = threading.Event()  # set when it gives up those in hand too
@@ -107,40 +109,58 @@ class Link:
         since = self._only_urgent_since or time.monotonic()
         overdue = time.monotonic() - since >= limits.LONGEST_PAUSE
         kinds = keys.QUEUES[::-1] if overdue else keys.QUEUES
-        claim, kept = self._take(kinds, keys.own_queue(self.taker.id))
+        claim, kept = self._take(kinds, (), keys.own_queue(self.taker.id))
         self._only_urgent_since = since if claim and claim.urgent else None
         if not claim:
             wait = limits.KEPT_WAIT if kept else limits.IDLE_WAIT
             self._redis.blpop([keys.doorbell(self.taker.id)], wait)
         return self._holding(claim)
 
-    def next_urgent_request(self) -> AbstractContextManager[Claim | None]:
-        return self._holding(self._take([keys.URGENT])[0])
+    def take(self, *, urgent: bool, not_of: Iterable[str] = ()) -> Claim | None:
+        """Holds the next request of one kind, unless it is of these owners, until `release`."""
+        claim, _ = self._take([keys.URGENT if urgent else keys.OTHERS], not_of)
+        if claim:
+            self.claims = (claim, *self.claims)
+        return claim
 
-    def _take(self, kinds: Sequence[str], *then: str) -> tuple[Claim | None, bool]:
+    def note_running(self, claim: Claim) -> None:
+        self.claims, self.progressed = (*self._others(claim), claim), time.monotonic()
+
+    def release(self, claim: Claim) -> None:
+        self.claims = self._others(claim)
+
+    def _others(self, claim: Claim) -> tuple[Claim, ...]:
+        return tuple(c for c in self.claims if (c.id, c.number) != (claim.id, claim.number))
+
+    def _take(
+        self, kinds: Sequence[str], not_of: Iterable[str], *then: str
+    ) -> tuple[Claim | None, bool]:
         """A claim, or else whether some request is kept for another worker for now."""
         taker, queues = self.taker, []
         for kind in kinds:
             named = keys.for_model(kind, taker.model)
             queues += [named, kind] if kind in self._model_first else [kind, named]
         wait_ms = round(taker.cache_wait * 1000)
-        taken: Any = self._claim(args=[taker.id, taker.model, wait_ms, *queues, *then])
+        skipped = json.dumps(dict.fromkeys(not_of, True))
+        taken: Any = self._claim(args=[taker.id, taker.model, wait_ms, skipped, *queues, *then])
         if isinstance(taken, int):
             return None, bool(taken)
-        name, payload, queue_ms, queue_name, number, entries = taken
+        name, owner, payload, queue_ms, queue_name, number, entries = taken
         queue = queue_name.decode()
         self._model_first = {kind for kind in self._model_first if not queue.startswith(kind)}
         self._model_first |= {queue}.intersection(keys.QUEUES)
         events = (codec.decode_event(*fields) for _, fields in entries)
         sent = tuple(event for event in events if isinstance(event, Delta))
         urgent, request_id = queue.startswith(keys.URGENT), name.decode(errors="replace")
-        return Claim(request_id, number, payload, float(queue_ms), urgent, sent, self), False
+        fields = owner.decode(), number, payload, float(queue_ms), urgent, sent
+        return Claim(request_id, *fields, self), False
 
     @contextmanager
     def _holding(self, claim: Claim | None) -> Iterator[Claim | None]:
-        before, self.progressed = self.claims, time.monotonic()
-        self.claims += (claim,) if claim else ()
+        if claim:
+            self.note_running(claim)
         try:
             yield claim
         finally:
-            self.claims = before
+            if claim:
+                self.release(claim)

@@ -37,6 +37,10 @@ class Outbox:
         self._tokens += tokens
         self.token_count += len(tokens)
 
+    def send_held(self) -> None:
+        if self._tokens:
+            self.send()
+
     def send(self, *then: Event) -> None:
         pending = []
         reasoning, calls = self.take_parts()

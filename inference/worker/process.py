@@ -75,7 +75,7 @@ class Worker:
 
     def _load_and_serve(self) -> None:
         # Importing torch takes seconds, and by now the heartbeats have begun.
-        from inference.worker.serve import serve
+        from inference.worker.scheduler import serve
         from inference.worker.startup import start
 
         runtime = start(self._options, self._info.id, self._announce)

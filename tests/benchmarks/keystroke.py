@@ -29,7 +29,7 @@ from inference.flags import DTYPES
 from inference.request import Completion, Request
 from inference.worker.link import Link
 from inference.worker.options import Options
-from inference.worker.serve import serve
+from inference.worker.scheduler import serve
 from inference.worker.startup import start
 from playground.launcher.redis_server import private_redis
 from tests.benchmarks.whole_stack import PROJECT, TIED, write_checkpoint

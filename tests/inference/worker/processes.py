@@ -10,7 +10,8 @@ ENDLESS = 190_000
 
 
 def request(prompt=CODE, **options):
-    return Request(uuid.uuid4().hex, "owner", prompt, seed=0, **options)
+    """Of one agent, so that none interrupts another."""
+    return Request(uuid.uuid4().hex, "owner", prompt, seed=0, front="agent", **options)
 
 
 def begin_endless_reply(client):

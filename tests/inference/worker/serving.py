@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from inference.events import Delta, Done, Failed
 from inference.request import Raw, Request
 from inference.worker.link import Link
-from inference.worker.serve import serve
+from inference.worker.scheduler import serve
 
 CODE = Raw("def area(radius):\n    return")
 

@@ -1,5 +1,6 @@
 """A keystroke interrupts other work, which then goes on as if nothing had happened."""
 
+import threading
 import time
 from dataclasses import replace
 
@@ -7,8 +8,9 @@ import pytest
 
 from inference import limits
 from inference.engines.torch_engine import TorchEngine
-from inference.request import Chat, Completion, Message
-from inference.worker.turns import Turns
+from inference.request import Chat, Completion, Message, Raw
+from inference.text.prompter import Prompter
+from inference.worker.scheduler import Credit
 from tests.inference.worker.serving import Answer
 
 CHAT = Chat((Message("user", "?" * 300),))  # several chunks of prefill
@@ -41,6 +43,8 @@ class Typist:
 def report_every_pass(monkeypatch):
     monkeypatch.setattr(limits, "DELTA_INTERVAL", 0)
     monkeypatch.setattr(limits, "LONGEST_PAUSE", 3600)
+    monkeypatch.setitem(limits.QUANTUM, "cpu", 3600)
+    monkeypatch.setitem(limits.TIME_SLICE, "cpu", 3600)
 
 
 @pytest.mark.parametrize("options", [{}, SAMPLED, SAMPLED | {"temperature": 0.05}])
@@ -114,16 +118,16 @@ def test_endless_typing_doesnt_starve_the_work(ask, with_caches, monkeypatch, ca
 
 
 def test_work_that_has_waited_long_runs_undisturbed_for_its_share():
-    turns = Turns()
+    credit = Credit()
     for _ in range(3):  # it has run for more than its share between these
-        turns.waited(limits.LONGEST_PAUSE * 0.9)
-        assert not turns.protected
-        turns.advanced(limits.LONGEST_PAUSE)
-    turns.waited(limits.LONGEST_PAUSE)
-    turns.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.9)
-    assert turns.protected
-    turns.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.2)
-    assert not turns.protected
+        credit.waited(limits.LONGEST_PAUSE * 0.9)
+        assert not credit.protected
+        credit.advanced(limits.LONGEST_PAUSE)
+    credit.waited(limits.LONGEST_PAUSE)
+    credit.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.9)
+    assert credit.protected
+    credit.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.2)
+    assert not credit.protected
 
 
 def test_endless_typing_doesnt_keep_a_chat_in_the_queue(ask, monkeypatch):
@@ -137,13 +141,49 @@ def test_endless_typing_doesnt_keep_a_chat_in_the_queue(ask, monkeypatch):
         stream.close()
 
 
-@pytest.mark.parametrize(("front", "interrupted"), [("agent", True), ("websocket", False)])
-def test_only_the_agents_completions_are_interrupted(ask, front, interrupted):
+@pytest.mark.parametrize("prompt", [Completion("?" * 300), Raw("?" * 300)])
+@pytest.mark.parametrize(
+    ("front", "quantum", "interrupted"),
+    [("agent", 3600, True), ("openai", 3600, False), ("openai", 0, True)],
+)
+def test_a_completion_is_interrupted_after_its_quantum_and_the_agents_at_once(
+    ask, monkeypatch, prompt, front, quantum, interrupted
+):
+    alone = ask(prompt, "eve")
+    monkeypatch.setitem(limits.QUANTUM, "cpu", quantum)
     typist = Typist(ask, lambda passes: passes == 1)
-    ask(Completion("?" * 300), alter=typist, front=front)
-    with ask.link.next_urgent_request() as waiting:
-        assert (waiting is None) == interrupted
+    answer = ask(prompt, alter=typist, front=front)
+    assert answer.text == alone.text
+    assert (answer.ending.stats.paused_ms > 0) == interrupted
+    assert (ask.link.take(urgent=True) is None) == interrupted
     typist.streams[0].close()
+
+
+@pytest.mark.parametrize("prompt", [CHAT, Completion("?" * 300)])
+def test_a_keystroke_and_a_cancel_dont_wait_for_a_long_prompt_to_be_tokenised(
+    ask, client, monkeypatch, prompt
+):
+    begun, released, prepare = threading.Event(), threading.Event(), Prompter.prepare
+
+    def held(prompter, request):
+        if request.owner == "ada":
+            begun.set()
+            released.wait()
+        return prepare(prompter, request)
+
+    monkeypatch.setattr(Prompter, "prepare", held)
+    monkeypatch.setitem(limits.QUANTUM, "cpu", 0)
+    long = ask.submit(prompt, prediction="x" * limits.SHORT_PAYLOAD)
+    worker = threading.Thread(target=ask.serve_next)
+    worker.start()
+    try:
+        begun.wait()
+        assert Answer.of(ask.submit(KEY, "typist", max_tokens=2)).tokens
+        client.cancel("0")
+        assert Answer.of(long).ending.finish_reason == "cancelled"
+    finally:
+        released.set()
+        worker.join()
 
 
 def test_a_cancel_reaches_paused_work(ask, client):

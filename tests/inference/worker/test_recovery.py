@@ -79,7 +79,7 @@ def test_sigterm_lets_the_reply_end_and_leaves_the_queue(start_endless, own_redi
     client.cancel(request_id)
     assert last(running).worker
     assert (worker.wait(), worker.stderr.read()) == (0, "")
-    assert server.zcard(keys.URGENT) == 1
+    assert server.zcard(keys.OTHERS) == 1
     waiting.close()
 
 
