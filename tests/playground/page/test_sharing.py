@@ -80,8 +80,14 @@ def test_no_order_of_edits_undos_choices_and_lost_answers_loses_a_word(page):
 
 def test_undo_takes_back_only_this_tabs_typing_and_the_cursor_stays_in_it(person):
     mine, other = person.open({"a.py": "one = 1\ntwo = 2"}), person.open()
-    append(mine, 1, "0")
-    append(mine, 2, "0")
+    mine.page.evaluate(  # with no timer between the two, as on a busy machine
+        """() => [1, 2].forEach((line) => {
+            const editor = ace.edit("editor");
+            editor.focus();
+            editor.gotoLine(line, Infinity);
+            editor.onTextInput("0");
+        })"""
+    )
     other.expect_text("one = 10\ntwo = 20")
     append(other, 1, "#")
     append(other, 2, "\nlast")

@@ -6,6 +6,7 @@ import { count, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { recall, remember } from "../ui/storage.js";
 import { reporting, toast } from "../ui/toasts.js";
+import { endUndoStepsAtJumps } from "./history.js";
 import { insertCode } from "./insertion.js";
 import { flash } from "./rewrite.js";
 
@@ -36,6 +37,7 @@ export class Editor extends Emitter {
       enableKeyboardAccessibility: true, // Escape leaves the editor, which otherwise keeps Tab
     });
     this.ace.commands.removeCommands(["showSettingsMenu", "openCommandPalette"]);
+    endUndoStepsAtJumps(this.ace);
     this.ace.renderer.setScrollMargin(8, 8);
     this.ace.renderer.setPadding(10);
     this.ace.on("changeSelection", () => this.#showPosition());

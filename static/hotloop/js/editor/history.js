@@ -81,6 +81,16 @@ export class History extends ace.UndoManager {
   }
 }
 
+/** Ace joins keys into one undo step by its timers alone, even if the cursor has jumped between. */
+export function endUndoStepsAtJumps(editor) {
+  const place = () => Object.values(editor.getCursorPosition()).join();
+  let left = null;
+  editor.commands.on("afterExec", () => (left = place()));
+  editor.commands.on("exec", () => {
+    if (place() !== left) editor.session.markUndoGroup();
+  });
+}
+
 /** Yields each of Ace's groups of deltas as a step, from the top of their stack down. */
 function* stepsOf(text, groups, isUndo) {
   const copy = new Document(text);
