@@ -4,10 +4,14 @@ import re
 from collections import deque
 from functools import lru_cache
 
+from inference.text.trims.syntax import FIRST_CHARACTERS
+
 OPENERS, CLOSERS = "([{", ")]}"
 LOOKBEHIND = 8  # the most characters before a literal that decide whether it is one
 _BOUNDARIES = f"{OPENERS}{CLOSERS},\n"  # no literal's opener has one, so code before one is settled
 _UNSETTLED = 32  # characters, which is longer than any literal's opener in real code
+_MAY_OPEN = re.compile(FIRST_CHARACTERS)
+_BRACKET = re.compile(f"[{re.escape(OPENERS + CLOSERS)}]")
 _PLAIN = re.compile(r"[\w ]{4}")  # a character that ends such a run opens and closes nothing
 _RULER = re.compile(r"([-=*_~.+])\1{3}")  # nor does one that draws a line on
 
@@ -20,12 +24,12 @@ class Brackets:
         self.unmatched = ""  # the closers of brackets that it didn't see open
 
     def read(self, text: str) -> "Brackets":
-        for character in text:
+        for character in _BRACKET.findall(text):
             if character in OPENERS:
                 self.depth += 1
-            elif character in CLOSERS and self.depth:
+            elif self.depth:
                 self.depth -= 1
-            elif character in CLOSERS:
+            else:
                 self.unmatched += character
         return self
 
@@ -47,6 +51,10 @@ class Scanner:
 
     def read(self, text: str) -> str:
         """Adds the text, and returns its characters that are code."""
+        if not (_MAY_OPEN.search(text) or _MAY_OPEN.search(self._text, self._settled)):
+            self._text += text
+            self._settled = len(self._text)
+            return text
         code = ""
         for character in text:
             self._text += character

@@ -8,6 +8,7 @@ from inference.text.trims.brackets import CLOSERS, Brackets, Scanner
 from inference.text.trims.cursor import Cursor, indent
 
 _GAP = re.compile(r"\s*\n")
+_UNEVENTFUL = re.compile(f"[^\n{re.escape(CLOSERS)}]+")
 _WORD = re.compile(r"\w")
 _GLUED = re.compile(r"\w+|[(\[]")  # to a name before it
 
@@ -60,7 +61,13 @@ class SuffixTrim:
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
-        for at, character in enumerate(text):
+        at = 0
+        while at < len(text):
+            if run := self._uneventful(text, at):
+                self._read(run)
+                at += len(run)
+                continue
+            character = text[at]
             if not self._brackets.depth:
                 if self._closes_twice(character):
                     self.ended = True
@@ -73,6 +80,7 @@ class SuffixTrim:
                     self.ended = True
                     return text[:at] + self._gap_before_suffix(text[at:])
             self._read(character)
+            at += 1
         return text
 
     def flush(self) -> str:
@@ -82,14 +90,22 @@ class SuffixTrim:
         text = self.feed("\n")
         return text if self.ended else (text + self._held)[:-1]
 
-    def _read(self, character: str) -> None:
-        self._brackets.read(self._scanner.read(character))
+    def _uneventful(self, text: str, at: int) -> str:
+        """Returns the characters from here on that can't end the completion, to be read at once."""
+        if self._endings or self._literal or not self._previous:
+            return ""
+        run = _UNEVENTFUL.match(text, at)
+        return run[0] if run else ""
+
+    def _read(self, text: str) -> None:
+        """Takes a line break alone, or text that has none."""
+        self._brackets.read(self._scanner.read(text))
         if not self._scanner.literal:
             self._literal = None
         elif self._literal:
-            self._literal.brackets.read(character)
-        self._line = "" if character == "\n" else self._line + character
-        self._previous = character
+            self._literal.brackets.read(text)
+        self._line = "" if text == "\n" else self._line + text
+        self._previous = text[-1]
 
     def _closes_twice(self, character: str) -> bool:
         if character not in CLOSERS:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+FIRST_CHARACTERS = r"""["'`#/;\\-]"""  # of every literal
+
 
 @dataclass(frozen=True)
 class Literal:
@@ -110,4 +112,4 @@ def _pattern(language: str) -> re.Pattern[str]:
         f"(?P<open{n}>{literal.opener}){literal.body}(?P<close{n}>{literal.closer})?"
         for n, literal in enumerate(_BY_SUFFIXES.get(language, _UNKNOWN))
     )
-    return re.compile(rf"""(?=["'`#/;\\-])(?:{choices})""", re.DOTALL)
+    return re.compile(f"(?={FIRST_CHARACTERS})(?:{choices})", re.DOTALL)
