@@ -31,7 +31,7 @@ class Stats:
     rejected_draft_tokens: int = 0
     prompt_cut: bool = False  # `Done.notice` says what the model didn't see
     decode_ms: float | None = None  # the time of the passes after the first
-    paused_ms: float = 0  # while completions interrupted it. No other figure includes this
+    paused_ms: float = 0  # while others had the worker. No other figure includes this
     reasoning_tokens: int = 0  # of the output tokens
 
 

@@ -9,14 +9,18 @@ engine's time from the host's. Then it starts `hotloop up`, alone and with other
 
 import argparse
 import gc
+import http.client
 import json
 import random
 import tempfile
 import threading
 import time
 import uuid
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -43,16 +47,7 @@ REPLY_TOKENS = 8
 PAUSE = (0.02, 0.04)  # seconds between a reply and the next key
 CLOCK_SLACK = 1e-4  # seconds: the worker starts its clock a little after ours
 ESSAY = [{"role": "user", "content": SOURCE[:3000]}]
-OTHER_WORK = {
-    "alone": None,
-    "while an agent runs": {"type": "run", "files": PROJECT},
-    "while a chat is written without a break": {
-        "type": "chat",
-        "messages": ESSAY,
-        "temperature": 100,
-        "max_tokens": 4000,
-    },
-}
+LONG_PROMPT_TOKENS, OVERSIZED_CHARACTERS = 30_000, 3_990_000
 
 
 class TimedEngine:
@@ -131,28 +126,77 @@ def at_the_websocket(socket, keys):
         }
 
 
-@contextmanager
-def repeating(stack, frame):
-    """Sends the frame on a socket of its own, and again whenever its work ends."""
-    over, endings = threading.Event(), []
-
-    def repeat(client):
-        while frame and not over.is_set():
-            client.send(frame, id="other")
-            endings.append(client.finish("other")[-1])
-
+def over_a_socket(make_frame, stack, over):
+    """Sends a frame on a socket of its own, and the next whenever its work ends."""
+    endings = []
     with stack.client() as client:
-        thread = threading.Thread(target=repeat, args=[client], daemon=True)
-        thread.start()
-        yield
-        over.set()
-        while thread.is_alive():
-            client.send({"type": "cancel", "id": "other"})
-            thread.join(1)
-    if frame:
-        written = sum((ending.get("stats") or {}).get("output_tokens", 0) for ending in endings)
-        errors = {ending["message"] for ending in endings if ending["type"] == "error"}
-        print(f"  The other work wrote {written:,} tokens in {len(endings)} replies.", *errors)
+        while not over.is_set():
+            client.send(make_frame(), id="other")
+            reply = {"type": "queued"}
+            while reply["type"] not in ("done", "error"):
+                if over.is_set():
+                    client.send({"type": "cancel", "id": "other"})
+                with suppress(TimeoutError):
+                    reply = json.loads(client.socket.recv(1))
+            endings.append(reply)
+            over.wait(1 if reply["type"] == "error" else 0)
+    written = sum((ending.get("stats") or {}).get("output_tokens", 0) for ending in endings)
+    errors = {ending["code"] for ending in endings if ending["type"] == "error"}
+    print(f"  Other work wrote {written:,} tokens in {len(endings)} replies.", *errors)
+
+
+def raw_completions(stack, over):
+    body = {"prompt": "Once", "max_tokens": 4000, "temperature": 100, "stream": True}
+    pieces = 0
+    while not over.is_set():
+        with closing(http.client.HTTPConnection(stack.address)) as connection:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/v1/completions", json.dumps(body), headers)
+            lines = takewhile(lambda _: not over.is_set(), connection.getresponse())
+            pieces += sum(b'"text"' in line for line in lines)
+    print(f"  Raw completions came in {pieces:,} pieces.")
+
+
+def other_work(long_text):
+    """Each of the long prompts begins differently, so that no cache has it."""
+
+    def chats(text, **fields):
+        def make_frame():
+            messages = [{"role": "user", "content": uuid.uuid4().hex + text}]
+            return {"type": "chat", "messages": messages, **fields}
+
+        return partial(over_a_socket, make_frame)
+
+    essay = {"type": "chat", "messages": ESSAY, "temperature": 100, "max_tokens": 4000}
+    oversized = (SOURCE * (OVERSIZED_CHARACTERS // len(SOURCE) + 1))[:OVERSIZED_CHARACTERS]
+    return {
+        "alone": [],
+        "while an agent runs": [partial(over_a_socket, lambda: {"type": "run", "files": PROJECT})],
+        "while a chat is written without a break": [partial(over_a_socket, lambda: essay)],
+        "beside raw, long and oversized requests": [
+            raw_completions,
+            chats(long_text, max_tokens=1),
+            chats(oversized),
+        ],
+    }
+
+
+def text_of_length(tokenizer, tokens):
+    ids = islice(cycle(tokenizer.encode(SOURCE)), tokens)
+    return b"".join(map(tokenizer.token_bytes, ids)).decode(errors="ignore")
+
+
+@contextmanager
+def meanwhile(stack, works):
+    over = threading.Event()
+    with ThreadPoolExecutor() as threads:
+        running = [threads.submit(work, stack, over) for work in works]
+        try:
+            yield
+        finally:
+            over.set()
+    for work in running:
+        work.result()
 
 
 def measure(folder, model, device, dtype, keys):
@@ -160,14 +204,17 @@ def measure(folder, model, device, dtype, keys):
     print(f"{runtime.info.engine} in {runtime.info.dtype} on {runtime.info.device}, {keys} keys")
     with private_redis(folder) as url:
         report("In this process", list(in_this_process(runtime, url, keys)))
+    tokens = min(LONG_PROMPT_TOKENS, runtime.info.context * 9 // 10)
+    long_text = text_of_length(runtime.prompter.tokenizer, tokens)
+    print(f"The long prompts have about {tokens:,} tokens.")
     del runtime
     gc.unfreeze()
     gc.collect()
     torch.cuda.empty_cache()
     flags = (f"--model={model}", f"--device={device}", f"--dtype={dtype}")
     with running_stack(folder, *flags) as stack, stack.client() as client:
-        for name, frame in OTHER_WORK.items():
-            with repeating(stack, frame):
+        for name, works in other_work(long_text).items():
+            with meanwhile(stack, works):
                 report(f"Websocket, {name}", list(at_the_websocket(client.socket, keys)))
 
 
