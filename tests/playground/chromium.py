@@ -45,8 +45,11 @@ def watched_page(browser, url, **options):
 
 
 def _launch(playwright):
-    """The system's Chromium or Chrome, else Playwright's own, downloaded once."""
-    names = ("chromium", "chromium-browser", "google-chrome")
+    """The system's Chromium or Chrome, else Playwright's own, downloaded once.
+
+    The headless shell is the same engine without a window's own pages, at half the work.
+    """
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), playwright.chromium.executable_path)
     if not Path(program).exists():
         install = [sys.executable, "-m", "playwright", "install", "chromium", "--no-shell"]
