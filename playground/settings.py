@@ -3,18 +3,15 @@
 import secrets
 import warnings
 from operator import attrgetter
-from pathlib import Path
 
 from django.utils.log import CallbackFilter
 
-from playground import limits
+from playground import assets, limits
 from playground.config import Config
 from playground.databases import describe_database
 from playground.telemetry.dashboard import theme
 
 HOTLOOP = Config.from_environment()
-
-_assets = Path(__file__).parents[1]
 
 # A new key is kept only by playground.launcher.database, and only if the database has none.
 SECRET_KEY = HOTLOOP.folder.secret_key() or secrets.token_urlsafe(48)
@@ -56,7 +53,7 @@ MIDDLEWARE = [
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_assets / "templates"],
+        "DIRS": [assets.ROOT / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -96,12 +93,12 @@ if HOTLOOP.public_origin and HOTLOOP.public_origin.startswith("https://"):
 DATABASES = {"default": describe_database(HOTLOOP)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-# Files are served from where they lie, so an installation has no collectstatic step. Their names
-# carry no hash, so browsers revalidate them, and never mix modules of two versions.
-STATIC_URL = "/static/"
-STATICFILES_DIRS = [_assets / "static"]
+# Files are served from where they lie, so an installation has no collectstatic step. Their address
+# names their version, so browsers keep them for good, and never mix modules of two versions.
+STATIC_URL = f"/static/{assets.static_version()}/"
+STATICFILES_DIRS = [assets.ROOT / "static"]
 WHITENOISE_USE_FINDERS = True
-WHITENOISE_MAX_AGE = 0
+WHITENOISE_IMMUTABLE_FILE_TEST = ".*"
 # WhiteNoise reads files synchronously. Django then holds each in memory, which is fine for ours.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous")
 

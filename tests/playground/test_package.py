@@ -1,6 +1,7 @@
 """Hotloop as `pip install` leaves it, outside the checkout, among modules with our names."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -52,9 +53,12 @@ def from_git(tmp_path_factory):
     return installed(tmp_path_factory.mktemp("git"), f"git+{ROOT.as_uri()}")
 
 
-def test_the_wheel_has_every_file_and_takes_only_its_own_names(from_wheel):
-    [site] = from_wheel.glob("lib/python*/site-packages")
-    tracked = subprocess.check_output(["git", "ls-files", *SHIPPED], cwd=ROOT, text=True).split()
+@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
+def test_it_has_every_file_and_its_command_and_takes_only_its_own_names(request, source):
+    folder = request.getfixturevalue(source)
+    [site] = folder.glob("lib/python*/site-packages")
+    listing = ["ls-files"] if source == "from_wheel" else ["ls-tree", "-r", "--name-only", "HEAD"]
+    tracked = subprocess.check_output(["git", *listing, *SHIPPED], cwd=ROOT, text=True).split()
     assert {Path(name).suffix for name in tracked} >= {".cu", ".h", ".jinja", ".js", ".toml"}
     assert [name for name in tracked if not (site / "hotloop/_server" / name).exists()] == []
     names = {path.name for path in site.iterdir()} - {
@@ -64,6 +68,7 @@ def test_the_wheel_has_every_file_and_takes_only_its_own_names(from_wheel):
         *FOR_THE_SANDBOX,
     }
     assert all("hotloop" in name for name in names), names
+    assert b"doctor" in subprocess.check_output([folder / "bin/hotloop", "--help"], cwd=folder)
 
 
 def test_a_users_modules_come_first_even_without_an_init_file(from_wheel, tmp_path):
@@ -77,13 +82,13 @@ def test_a_users_modules_come_first_even_without_an_init_file(from_wheel, tmp_pa
     assert imported(code) == "mine mine too"
 
 
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
-def test_it_serves_the_page_and_a_completion_and_fixes_a_project(request, source, tmp_path):
-    command = [request.getfixturevalue(source) / "bin/hotloop"]
+def test_it_serves_the_page_and_a_completion_and_fixes_a_project(from_wheel, tmp_path):
+    command = [from_wheel / "bin/hotloop"]
     write(tmp_path, {f"{name}.py": HOSTILE for name in SHIPPED})
     with running_stack(tmp_path, command=command) as stack, stack.client() as client:
-        for path in ("/", "/static/hotloop/js/main.js", "/admin/login/"):
-            assert stack.get(path).status == 200
+        script = stack.get(re.search(r"/static/\S*/main.js", stack.get("/").text)[0])
+        assert (script.status, stack.get("/admin/login/").status) == (200, 200)
+        assert "immutable" in script.headers["Cache-Control"]
         assert Guest().ask(stack, "POST", "/workspaces/", example="bug").json()["files"]
         client.assert_works_and_is_quiet()
         fix = subprocess.run(

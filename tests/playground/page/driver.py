@@ -11,6 +11,8 @@ from tests.playground.workspaces.visitor import COOKIE, Visitor
 RATE = re.compile(r"^[\d,.]+ tokens/s$")
 # Chromium logs each refusal and each lost connection, and tests cause both on purpose.
 NETWORK = re.compile(r"Failed to load resource: (.* (400|404|409|503) |net::)|WebSocket connection")
+IMPORT_MODULE = """window.importModule = (path) =>
+    import(new URL(path, document.querySelector("script[src$='/main.js']").src))"""
 
 
 class Person(Visitor):
@@ -22,6 +24,7 @@ class Person(Visitor):
         self.complaints = []
         context.set_default_timeout(PATIENCE * 1000)
         context.add_cookies([{"name": COOKIE, "value": self.token, "url": stack.url}])
+        context.add_init_script(IMPORT_MODULE)
         context.on("weberror", lambda error: self.complaints.append(error.error))
         context.on("console", self._logged)
         context.on("request", self._requested)

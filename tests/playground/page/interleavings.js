@@ -1,9 +1,9 @@
 // Two buffers of one file and an agent, with a server in memory whose answers come late or never.
 // Every edit adds a word of its own. Resolves to a line for each seed in which a word went wrongly.
 async (seeds) => {
-  const { Buffer } = await import("/static/hotloop/js/workspace/buffer.js");
-  const { merge } = await import("/static/hotloop/js/diff/hunks.js");
-  const { rewrite } = await import("/static/hotloop/js/editor/rewrite.js");
+  const { Buffer } = await importModule("workspace/buffer.js");
+  const { merge } = await importModule("diff/hunks.js");
+  const { rewrite } = await importModule("editor/rewrite.js");
   const wordsOf = (text) => new Set(`${text}`.match(/w\d+w/g));
   const without = (words, ...sets) => [...words].filter((one) => !sets.some((s) => s.has(one)));
   const realFetch = fetch;

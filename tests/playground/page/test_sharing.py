@@ -48,7 +48,7 @@ def append(tab, line, text):
 def test_a_merge_differs_by_the_choice_only_at_lines_that_both_changed(page):
     wrong = page.evaluate(
         """async () => {
-            const { merge } = await import("/static/hotloop/js/diff/hunks.js");
+            const { merge } = await importModule("diff/hunks.js");
             let seed = 1;
             const pick = (n) => (seed = (seed * 48271) % 2147483647) % n;
             const base = ["def f(a):", "  total = 0", "  for x in a:", "    y = x", "  return y"];

@@ -189,7 +189,7 @@ INSERTIONS = [
 def test_inserted_code_fits_the_lines_around_it(tab):
     made = tab.page.evaluate(
         """async (cases) => {
-            const { insertCode } = await import("/static/hotloop/js/editor/insertion.js");
+            const { insertCode } = await importModule("editor/insertion.js");
             return cases.map(([text, range, code]) => {
                 const session = ace.createEditSession(text, "ace/mode/python");
                 session.setUseWorker(false);
@@ -241,7 +241,7 @@ SCOPES = [
 def test_an_edit_takes_the_function_at_the_cursor_in_each_language(tab):
     scopes = tab.page.evaluate(
         """async (texts) => {
-            const { scopeOf } = await import("/static/hotloop/js/editor/scope.js");
+            const { scopeOf } = await importModule("editor/scope.js");
             return texts.map((text) => {
                 const session = ace.createEditSession(text);
                 session.selection.moveTo(text.split("\\n").findIndex((l) => /here/.test(l)), 0);

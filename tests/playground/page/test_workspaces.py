@@ -268,8 +268,8 @@ def test_workspaces_are_made_renamed_and_deleted(person):
 def test_any_text_can_be_rewritten_into_any_other_and_undone(person):
     wrong = person.open({"a.py": ""}).page.evaluate(
         """async () => {
-            const { rewrite } = await import("/static/hotloop/js/editor/rewrite.js");
-            const { merge } = await import("/static/hotloop/js/diff/hunks.js");
+            const { rewrite } = await importModule("editor/rewrite.js");
+            const { merge } = await importModule("diff/hunks.js");
             let seed = 1;
             const pick = (n) => (seed = (seed * 48271) % 2147483647) % n;
             const line = () => ["", "", "a", " a", "b = 1", "def f():", "🚀"][pick(7)];
