@@ -1,5 +1,8 @@
 """django-unfold's settings: the menu, and the playground's warm palette."""
 
+from django.http import HttpRequest
+from django.templatetags.static import static
+
 WEIGHTS = (50, 100, 200, 300, 400, 500, 600, 700, 800, 900, 950)
 BASE = "faf8f4 f3efe8 e6dfd4 d3cabc a1968a 756a5f 5c534a 453e37 2d2823 1b1815 12100e"
 PRIMARY = "fff5ec ffe8d3 ffcda5 ffab6d ff8a3d f2701f c7380a a62e0b 85270f 6c2310 3a0e06"
@@ -26,11 +29,15 @@ def _shades(colours: str) -> dict[str, str]:
     return {str(w): f"#{colour}" for w, colour in zip(WEIGHTS, colours.split(), strict=True)}
 
 
+def _icon(_request: HttpRequest) -> str:
+    return static("hotloop/loop.svg")
+
+
 UNFOLD = {
     "SITE_TITLE": "Hotloop",
     "SITE_HEADER": "Hotloop",
-    "SITE_ICON": "/static/hotloop/loop.svg",
-    "SITE_FAVICONS": [{"rel": "icon", "href": "/static/hotloop/loop.svg"}],
+    "SITE_ICON": _icon,
+    "SITE_FAVICONS": [{"rel": "icon", "href": _icon}],
     "SCRIPTS": ["/static/accounts/resending.js"],
     "COLORS": {"base": _shades(BASE), "primary": _shades(PRIMARY)},
     "SIDEBAR": {
