@@ -16,9 +16,10 @@ run: install
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
-# The tests that reach the database, on a PostgreSQL that they start.
+# The tests of what is stored and queried, on a PostgreSQL that they start.
 test-postgresql: $(VENV)/.dev-installed
-	HOTLOOP_TEST_DATABASE=postgresql $(BIN)/python -m pytest --numprocesses=1 \
+	HOTLOOP_TEST_DATABASE=postgresql $(BIN)/python -m pytest --numprocesses=0 \
+		--ignore-glob='*/test_in_browser.py' --ignore-glob='*/test_execution.py' \
 		$(addprefix tests/playground/,accounts telemetry workspaces test_runs.py)
 
 lint: $(VENV)/.dev-installed

@@ -1,5 +1,7 @@
 """django-unfold's settings: the menu, and the playground's warm palette."""
 
+from collections.abc import Callable
+
 from django.http import HttpRequest
 from django.templatetags.static import static
 
@@ -29,16 +31,17 @@ def _shades(colours: str) -> dict[str, str]:
     return {str(w): f"#{colour}" for w, colour in zip(WEIGHTS, colours.split(), strict=True)}
 
 
-def _icon(_request: HttpRequest) -> str:
-    return static("hotloop/loop.svg")
+def _static(path: str) -> Callable[[HttpRequest], str]:
+    """The settings are read before a static file's address is known."""
+    return lambda _request: static(path)
 
 
 UNFOLD = {
     "SITE_TITLE": "Hotloop",
     "SITE_HEADER": "Hotloop",
-    "SITE_ICON": _icon,
-    "SITE_FAVICONS": [{"rel": "icon", "href": _icon}],
-    "SCRIPTS": ["/static/accounts/resending.js"],
+    "SITE_ICON": _static("hotloop/loop.svg"),
+    "SITE_FAVICONS": [{"rel": "icon", "href": _static("hotloop/loop.svg")}],
+    "SCRIPTS": [_static("accounts/resending.js")],
     "COLORS": {"base": _shades(BASE), "primary": _shades(PRIMARY)},
     "SIDEBAR": {
         "navigation": [
