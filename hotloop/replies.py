@@ -44,6 +44,10 @@ class Stats:
     dtype: str
     ranks: int
     reasoning_tokens: int = 0
+    kv_dtype: str = ""
+    experts: int | None = None
+    experts_per_token: int | None = None
+    experts_per_pass: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,10 @@ class Stats:
     decode_ms: float | None = None  # the time of the passes after the first
     paused_ms: float = 0  # while others had the worker. No other figure includes this
     reasoning_tokens: int = 0  # of the output tokens
+    kv_dtype: str = ""
+    experts: int | None = None  # this and the next two are of one layer of a mixture
+    experts_per_token: int | None = None
+    experts_per_pass: float | None = None  # the mean, where the engine counts them
 
 
 @dataclass(frozen=True)

@@ -209,6 +209,8 @@ class Generation:
 
     def _stats(self) -> Stats:
         meter, info = self._meter, self._runtime.info
+        layers = self._runtime.weights.architecture.layers
+        experts = next((layer.experts for layer in layers if layer.experts), None)
         return Stats(
             queue_ms=round(self._claim.queue_ms, 3),
             first_token_ms=self._first_token_ms,
@@ -229,4 +231,8 @@ class Generation:
             rejected_draft_tokens=self._drafted - self._accepted,
             prompt_cut=bool(self._prepared.notice),
             reasoning_tokens=self._reply.reasoning_tokens,
+            kv_dtype=info.kv_dtype,
+            experts=experts.count if experts else None,
+            experts_per_token=experts.chosen if experts else None,
+            experts_per_pass=meter.routing().get("experts_per_layer"),
         )

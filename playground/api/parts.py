@@ -1,12 +1,11 @@
 """Splits a reply into parts, for the protocols that announce where each one begins and ends."""
 
-import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from inference.events import Delta
-from playground.api.exchange import NOTHING, Json
+from playground.api.exchange import NOTHING, Exchange, Json
 
 Kind = Literal["reasoning", "text", "call"]
 
@@ -16,16 +15,17 @@ class Part:
     """The reasoning, the text, or one call, whose `text` is its arguments."""
 
     index: int
+    id: str
     kind: Kind
     name: str = ""
     text: str = ""
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
 
 
 class PartWriter(ABC):
     """Turns deltas into a protocol's events. A subclass words each step."""
 
-    def __init__(self) -> None:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
         self.parts: list[Part] = []
         self._has_begun = False
 
@@ -39,7 +39,7 @@ class PartWriter(ABC):
         for kind, name, text in pieces:
             if name or (text and not (self.parts and self.parts[-1].kind == kind)):
                 events += self.close_last()
-                self.parts.append(Part(len(self.parts), kind, name))
+                self.parts.append(Part(len(self.parts), self._exchange.new_part_id(), kind, name))
                 events += self.open_part(self.parts[-1])
             if text:
                 self.parts[-1].text += text

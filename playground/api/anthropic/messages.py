@@ -1,7 +1,6 @@
 """`/v1/messages`, whole or as a stream, and `/v1/messages/count_tokens`."""
 
 import json
-import uuid
 from dataclasses import replace
 from functools import partial
 
@@ -50,8 +49,7 @@ async def _count(exchange: Exchange, request: Request) -> None:
 
 class MessageWriter(PartWriter):
     def __init__(self, exchange: Exchange, body: MessagesBody) -> None:
-        super().__init__()
-        self._exchange = exchange
+        super().__init__(exchange)
         self._max_tokens = body.max_tokens
         self._hides_reasoning = body.thinking.display == "omitted"
 
@@ -87,7 +85,7 @@ class MessageWriter(PartWriter):
 
     def _empty_message(self) -> Json:
         return {
-            "id": f"msg_{uuid.uuid4().hex}",
+            "id": f"msg_{self._exchange.id}",
             "type": "message",
             "role": "assistant",
             "model": self._exchange.worker.model,

@@ -1,7 +1,6 @@
 """OpenAI's completions, chat completions and models."""
 
 import time
-import uuid
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ from inference.errors import InferenceError
 from inference.events import CallDelta, Delta, Done
 from inference.request import Request
 from inference.validation import validate
-from playground.api.chat import new_call_id
 from playground.api.exchange import NOTHING, Exchange
 from playground.api.openai.bodies import ChatBody, CompletionBody, read_chat, read_completion
 from playground.api.reading import Reply, UnreadableError
@@ -51,7 +49,7 @@ class Answer:
         self._exchange = exchange
         self._body = body
         self._is_chat = isinstance(body, ChatBody)
-        self._id = f"{'chatcmpl' if self._is_chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._id = f"{'chatcmpl' if self._is_chat else 'cmpl'}-{exchange.id}"
         self._created = int(time.time())
         self._endings: list[Done] = []
         self._choices_begun = 0
@@ -109,7 +107,8 @@ class Answer:
         call: dict[str, Any] = {"function": {"arguments": piece.arguments}}
         if piece.name:
             function = {"name": piece.name, "arguments": piece.arguments}
-            call = {"id": new_call_id(), "type": "function", "function": function}
+            call_id = f"call_{self._exchange.new_part_id()}"
+            call = {"id": call_id, "type": "function", "function": function}
         return {"index": piece.index, **call} if self._body.stream else call
 
     def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:

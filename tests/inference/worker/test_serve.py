@@ -11,6 +11,9 @@ import torch
 from inference import limits
 from inference.request import Chat, Completion, Message, Raw, Request
 from inference.transport import keys
+from inference.worker.options import Options
+from inference.worker.startup import start
+from tests.inference import seeded
 from tests.inference.worker.serving import CODE
 
 OTHER_CODE = Raw("def total(lines):\n    return sum(len(line) for line in lines)\n")
@@ -30,6 +33,16 @@ def test_the_stats_describe_the_reply(ask, runtime):
     assert min(stats.queue_ms, stats.first_token_ms, stats.tokens_per_second) > 0
     assert stats.bandwidth_share > 0
     assert ask(max_tokens=1).ending.stats.tokens_per_second is None
+
+
+def test_the_stats_name_the_caches_precision_and_a_mixtures_experts(ask, tmp_path):
+    dense = ask(max_tokens=1).ending.stats
+    assert (dense.kv_dtype, dense.experts, dense.experts_per_token) == ("float32", None, None)
+    seeded.write_tokenizer(tmp_path)
+    seeded.write_model(tmp_path, "qwen3_moe")
+    ask.runtime = start(Options("", str(tmp_path), "cpu", "float32", 256), "w", lambda _: None)
+    mixture = ask(max_tokens=1).ending.stats
+    assert (mixture.experts, mixture.experts_per_token) == (6, 2)
 
 
 def test_the_first_token_goes_at_once_and_the_rest_in_batches(ask, monkeypatch):

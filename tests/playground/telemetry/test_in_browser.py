@@ -223,6 +223,22 @@ def test_an_outside_agents_request_is_found_by_the_id_that_it_got(page, stack):
     expect(page.locator("#facts")).to_contain_text(re.compile(r"opencode\s+Tool calls1, to ping"))
     replies_found = len(stored(stack, "client = 'opencode' AND tool = 'ping'"))
     assert replies_found == 2
+    expect(page.locator("#facts")).to_contain_text("KV cache")
+    for route, body, prefixes in (
+        ("completions", {"prompt": "a", "max_tokens": 1}, ["cmpl"]),
+        ("chat/completions", CALLING, ["chatcmpl", "call", "call"]),
+        ("responses", {"input": "Count to 3.", "max_output_tokens": 2}, ["resp", "msg"]),
+        ("messages", {"messages": CALLING["messages"], "max_tokens": 1}, ["msg"]),
+    ):
+        answer = post(page, stack, route, body)
+        given = re.findall(r'"id":"(([a-z]+)[-_]\w+)"', answer.text())
+        assert [prefix for _, prefix in given] == prefixes
+        assert len(set(given)) == len(given)
+        own = answer.headers["request-id"]
+        wait_for(lambda own=own: stored(stack, f"request_id = '{own}'"), "its record")
+        for each, _ in given:
+            found = page.request.get(f"{stack.url}/admin/requests/?id={each}", max_redirects=0)
+            assert found.headers["location"] == f"/admin/requests/{own}/"
 
 
 def test_the_calculator_fills_in_known_models_and_cards(page):

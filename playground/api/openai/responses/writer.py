@@ -3,7 +3,6 @@
 import itertools
 import json
 import time
-import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -26,11 +25,10 @@ ITEMS = {
 
 class ResponseWriter(PartWriter):
     def __init__(self, exchange: Exchange, body: ResponseBody) -> None:
-        super().__init__()
-        self._exchange = exchange
+        super().__init__(exchange)
         self._body = body
         self._tools = {offered.tool.name: offered for offered in body.offered_tools}
-        self._id = f"resp_{uuid.uuid4().hex}"
+        self._id = f"resp_{exchange.id}"
         self._created = int(time.time())
         self._numbers = itertools.count()
         self._last_status = "completed"  # of the last item
