@@ -14,7 +14,7 @@ from redis.asyncio import Redis
 from inference import limits
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed, Queued
-from inference.length import check_length, size
+from inference.length import check_length, is_large
 from inference.request import Request
 from inference.status import WorkerInfo
 from inference.transport import codec, keys, scripts
@@ -68,10 +68,8 @@ class AsyncClient:
         It doesn't raise: a request that can't be queued gets `Failed` alone.
         """
         try:
-            validate(request)
-            if size(request) > limits.LONG_PROMPT_CHARACTERS:
-                await self._check_length(request)
-            async with aclosing(self._exchange(request)) as events:
+            payload = await self._encode(request)
+            async with aclosing(self._exchange(request, payload)) as events:
                 async for event in events:
                     yield event
         except InferenceError as error:
@@ -99,6 +97,14 @@ class AsyncClient:
     async def aclose(self) -> None:
         await self._redis.aclose()
 
+    async def _encode(self, request: Request) -> bytes:
+        if not is_large(request):
+            validate(request)
+            return codec.encode_request(request)
+        await asyncio.to_thread(validate, request)
+        await self._check_length(request)
+        return await asyncio.to_thread(codec.encode_request, request)
+
     async def _check_length(self, request: Request) -> None:
         """Keeps a prompt that no worker has room for out of Redis, which would stall on it."""
         workers = await self.workers()
@@ -106,8 +112,8 @@ class AsyncClient:
             suited = (info.context for info in workers if request.model in ("", info.model))
             check_length(request, max(suited, default=limits.WHOLE_CONTEXT))
 
-    async def _exchange(self, request: Request) -> AsyncGenerator[Event, None]:
-        payload, queues = codec.encode_request(request), keys.queues_through(request)
+    async def _exchange(self, request: Request, payload: bytes) -> AsyncGenerator[Event, None]:
+        queues = keys.queues_through(request)
         call = scripts.call(request.id, payload, request.owner, keys.subject(request), *queues)
         duplicate = False
         try:

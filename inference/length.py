@@ -8,17 +8,23 @@ from inference.request import Chat, Edit, Raw, Request
 
 MORE_ROOM = "start with a longer --context, or with a model that holds more."
 AVERAGE_TOKEN = 4  # characters
+_MANY_TEXTS = 500
 _SLACK = 1.01  # a text that is tokenised in pieces has a few more tokens than it has whole
 
 
-def size(request: Request) -> int:
+def is_large(request: Request) -> bool:
+    """Returns whether checking and encoding the request would hold up an event loop."""
+    return len(_texts(request)) > _MANY_TEXTS or _size(request) > limits.LONG_PROMPT_CHARACTERS
+
+
+def _size(request: Request) -> int:
     """Returns how many characters or token ids the model must read. A completion is cut to fit."""
     return len(_token_ids(request)) + sum(map(len, _texts(request)))
 
 
 def check_length(request: Request, context: int) -> None:
     """Raises `PromptTooLongError` if the length alone shows that the prompt can't fit."""
-    most, length = _most_tokens(request, context), size(request)
+    most, length = _most_tokens(request, context), _size(request)
     if len(_token_ids(request)) > most:
         raise _refusal(f"{length:,} tokens", length, context)
     if length > most * limits.CHARACTERS_PER_TOKEN:
@@ -33,7 +39,7 @@ def check_start(
     pieces: yields the characters and the tokens of each piece of a text.
     """
     check_length(request, context)
-    most, length = _most_tokens(request, context), size(request)
+    most, length = _most_tokens(request, context), _size(request)
     if length <= max(most * AVERAGE_TOKEN, limits.LONG_PROMPT_CHARACTERS):
         return
     characters = tokens = 0

@@ -42,6 +42,8 @@ def describe_database(config: Config) -> dict[str, Any]:
             # Take the write lock up front: SQLite fails, not waits, when a reader turns writer.
             "transaction_mode": "IMMEDIATE",
             "timeout": limits.SQLITE_WAIT,
+            # Each size of a batch of records is a statement of its own, and would be kept compiled.
+            "cached_statements": 0,
         },
     }
 

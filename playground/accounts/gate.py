@@ -51,8 +51,10 @@ class Gate:
             visitor = await identify(peer, {} if scope["path"].startswith("/static/") else headers)
         except db.Error as error:
             log.warning("Can't look up a key or a session: %s", error)
-            await _refuse(scope, receive, send, "The database isn't answering. Try again.", 503)
-            return
+            if scope["path"] != "/health":  # which names the outage to anyone
+                await _refuse(scope, receive, send, "The database isn't answering. Try again.", 503)
+                return
+            visitor = await identify(peer, {})
         if visitor.refusal and not _is_open(scope, headers):
             await _refuse(scope, receive, send, visitor.refusal, 403)
             return

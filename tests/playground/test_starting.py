@@ -143,8 +143,8 @@ def test_a_busy_port_is_found_before_the_model(tmp_path):
 
 
 def test_with_a_public_url_it_says_that_keys_are_needed(tmp_path):
-    flags = ("--port=0", f"--model={tmp_path}/absent", f"--data-dir={tmp_path}")
-    said = hotloop("up", *flags, HOTLOOP_PUBLIC_URL="https://example.com").stderr
+    settings = {"HOTLOOP_PUBLIC_URL": "https://example.com", "REDIS_URL": "ends the start"}
+    said = hotloop("up", "--port=0", f"--data-dir={tmp_path}", **settings).stderr
     assert "needs an API key" in said
     assert "hotloop key create" in said
 

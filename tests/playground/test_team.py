@@ -16,7 +16,18 @@ from playground.launcher.redis_server import private_redis
 from tests.playground.browsing import Guest
 from tests.playground.databases import postgresql, query
 from tests.playground.projects import PASSING, follow, run_on
-from tests.playground.stack import ENDLESS, hotloop, running_stack, wait_for
+from tests.playground.stack import hotloop, running_stack, wait_for
+
+# One owner's chats never share a worker, as completions may.
+NOISE = {
+    "type": "chat",
+    "messages": [{"role": "user", "content": "Hi"}],
+    "temperature": 100,
+    "top_k": 0,
+    "top_p": 1,
+    "seed": 1,
+    "max_tokens": 4000,
+}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +60,7 @@ def test_both_workers_write_at_once_and_each_request_is_recorded_once(machines, 
     with machines[0].client() as first, machines[1].client() as second:
         clients, begun = (first, second), []
         for client in clients:
-            client.send(ENDLESS, id=1)
+            client.send(NOISE, id=1)
             begun.append(client.until_writing(1))
         for client, replies in zip(clients, begun, strict=True):
             client.send({"type": "cancel", "id": 1})
