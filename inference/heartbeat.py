@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 HEARTBEAT_VARIABLE = "HOTLOOP_HEARTBEAT_FD"  # a pipe to the supervisor, which never blocks
@@ -23,8 +24,8 @@ class StallTimer:
         return self._stalled
 
 
-def tell_supervisor() -> None:
+def tell_supervisor(environment: Mapping[str, str] = os.environ) -> None:
     """Says that this process is alive. After the first call, silence gets it replaced."""
-    if pipe := os.environ.get(HEARTBEAT_VARIABLE):
+    if pipe := environment.get(HEARTBEAT_VARIABLE):
         with suppress(OSError):  # it is full, because the supervisor isn't looking
             os.write(int(pipe), b".")

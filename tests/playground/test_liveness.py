@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -22,16 +23,17 @@ NIGHT = 8 * 3600
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = SimpleNamespace(now=0)
+    clock = SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = clock.time = lambda: clock.now
     for module in (heartbeat, liveness, database_watch):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
 
-def test_only_a_child_that_falls_silent_while_the_machine_is_awake_is_frozen(clock, monkeypatch):
+def test_only_a_child_that_falls_silent_while_the_machine_is_awake_is_frozen(clock):
     child = liveness.Liveness()
-    monkeypatch.setenv(heartbeat.HEARTBEAT_VARIABLE, str(child.pipe))
+    # Not in os.environ, where the workers that other tests run in this process would find it.
+    environment = {heartbeat.HEARTBEAT_VARIABLE: str(child.pipe)}
 
     def freezes(looks, seconds_apart=1):
         for _ in range(looks):
@@ -42,9 +44,9 @@ def test_only_a_child_that_falls_silent_while_the_machine_is_awake_is_frozen(clo
 
     assert not freezes(3 * limits.SILENT_SECONDS), "it is loading"
     for _ in range(3):
-        heartbeat.tell_supervisor()
+        heartbeat.tell_supervisor(environment)
         assert not freezes(limits.SILENT_SECONDS - 1), "it is slow"
-    heartbeat.tell_supervisor()
+    heartbeat.tell_supervisor(environment)
     assert not freezes(3, NIGHT), "the machine slept"
     assert freezes(limits.SILENT_SECONDS)
     child.reset()
