@@ -226,7 +226,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rate", type=int, default=10_000, choices=[2000, 10_000, 20_000])
     parser.add_argument("--seconds", type=int, default=10)
-    parser.add_argument("--only", choices=["conversation"], help="leave out the other parts")
+    parser.add_argument("--only", choices=["conversation", "streams"], help="leave out the other parts")
     options = parser.parse_args()
     feed = Feed(options.rate, options.seconds)
     with (
@@ -240,8 +240,8 @@ def main():
         # The policy would keep the page from the feed, which has a port of its own.
         context = browser.new_context(viewport={"width": 1440, "height": 860}, bypass_csp=True)
         person = Person(stack, context)
-        good = [measure_conversation(person)]
-        if not options.only:
+        good = [] if options.only == "streams" else [measure_conversation(person)]
+        if options.only != "conversation":
             context.add_init_script(f"({PROBE})({server.socket.getsockname()[1]})")
             workspace = person.workspace(project())
             good.append(measure_size(person, workspace))
