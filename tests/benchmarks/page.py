@@ -226,7 +226,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rate", type=int, default=10_000, choices=[2000, 10_000, 20_000])
     parser.add_argument("--seconds", type=int, default=10)
-    parser.add_argument("--only", choices=["conversation", "streams"], help="leave out the other parts")
+    parser.add_argument("--only", choices=["conversation", "streams"], help="the part to measure")
     options = parser.parse_args()
     feed = Feed(options.rate, options.seconds)
     with (
