@@ -26,7 +26,7 @@ def check_length(request: Request, context: int) -> None:
     """Raises `PromptTooLongError` if the length alone shows that the prompt can't fit."""
     most, length = _most_tokens(request, context), _size(request)
     if len(_token_ids(request)) > most:
-        raise _refusal(f"{length:,} tokens", length, context)
+        raise too_many_tokens(length, context)
     if length > most * limits.CHARACTERS_PER_TOKEN:
         raise _too_many_characters(length, length // AVERAGE_TOKEN, context)
 
@@ -48,6 +48,10 @@ def check_start(
             characters, tokens = characters + count, tokens + len(piece)
             if tokens > most * _SLACK:
                 raise _too_many_characters(length, length * tokens // characters, context)
+
+
+def too_many_tokens(tokens: int, context: int) -> PromptTooLongError:
+    return _refusal(f"{tokens:,} tokens", tokens, context)
 
 
 def _most_tokens(request: Request, context: int) -> int:

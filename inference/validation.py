@@ -24,14 +24,14 @@ def _problems(request: Request) -> Iterator[str]:
         yield "max_tokens must be 0, which only warms the cache, or more."
     yield from _sampling_problems(request)
 
-    yield from _too_many("stop strings", len(request.stop), limits.MAX_STOP_STRINGS)
+    yield from too_many("stop strings", len(request.stop), limits.MAX_STOP_STRINGS)
     if not all(0 < len(stop) <= limits.MAX_STOP_CHARACTERS for stop in request.stop):
         yield f"A stop string must have from 1 to {limits.MAX_STOP_CHARACTERS:,} characters."
 
     yield from _prompt_problems(request.prompt)
 
     characters = sum(len(text) for _, text in _texts(request))
-    yield from _too_many("characters", characters, limits.MAX_REQUEST_CHARACTERS)
+    yield from too_many("characters", characters, limits.MAX_REQUEST_CHARACTERS)
     for name, text in _texts(request):
         try:
             text.encode()
@@ -70,14 +70,14 @@ def _prompt_problems(prompt: Prompt) -> Iterator[str]:
         yield from _chat_problems(prompt)
         yield from _tool_problems(prompt)
     elif isinstance(prompt, Completion):
-        yield from _too_many("context files", len(prompt.context), limits.MAX_CONTEXT_FILES)
+        yield from too_many("context files", len(prompt.context), limits.MAX_CONTEXT_FILES)
         if prompt.n_indent < 0:
             yield "n_indent must be 0 or more."
         if not 0 <= prompt.t_max_predict_ms < math.inf:
             yield "t_max_predict_ms must be 0, which sets no limit, or more."
     elif isinstance(prompt, Raw):
         if not isinstance(prompt.content, str):
-            yield from _too_many("token ids", len(prompt.content), limits.MAX_REQUEST_CHARACTERS)
+            yield from too_many("token ids", len(prompt.content), limits.MAX_REQUEST_CHARACTERS)
     elif not prompt.instruction.strip():
         yield "An edit needs an instruction. Say what to change."
 
@@ -85,9 +85,9 @@ def _prompt_problems(prompt: Prompt) -> Iterator[str]:
 def _chat_problems(chat: Chat) -> Iterator[str]:
     if not chat.messages:
         yield "A chat needs at least one message."
-    yield from _too_many("messages", len(chat.messages), limits.MAX_MESSAGES)
+    yield from too_many("messages", len(chat.messages), limits.MAX_MESSAGES)
     calls = sum(len(message.tool_calls) for message in chat.messages)
-    yield from _too_many("tool calls", calls, limits.MAX_TOOL_CALLS)
+    yield from too_many("tool calls", calls, limits.MAX_TOOL_CALLS)
     for index, message in enumerate(chat.messages):
         if message.role != "assistant" and (message.tool_calls or message.reasoning):
             yield f"messages[{index}] has tool calls or reasoning, as only an assistant's may."
@@ -104,8 +104,8 @@ def _chat_problems(chat: Chat) -> Iterator[str]:
 
 
 def _tool_problems(chat: Chat) -> Iterator[str]:
-    yield from _too_many("tools", len(chat.tools), limits.MAX_TOOLS)
-    yield from _too_many("allowed tools", len(chat.allowed_tools), limits.MAX_TOOLS)
+    yield from too_many("tools", len(chat.tools), limits.MAX_TOOLS)
+    yield from too_many("allowed tools", len(chat.allowed_tools), limits.MAX_TOOLS)
     names = set()
     for index, tool in enumerate(chat.tools):
         if not _TOOL_NAME.fullmatch(tool.name):
@@ -155,7 +155,8 @@ def read_json(text: str) -> Any:
     return value
 
 
-def _too_many(things: str, count: int, limit: int) -> Iterator[str]:
+def too_many(things: str, count: int, limit: int) -> Iterator[str]:
+    """Yields the problem, if the count is over its limit."""
     if count > limit:
         yield f"This request has {count:,} {things}, and the limit is {limit:,}."
 

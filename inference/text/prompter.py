@@ -8,7 +8,7 @@ from pathlib import Path
 from inference import limits
 from inference.engines.protocol import Job
 from inference.errors import PromptTooLongError
-from inference.length import MORE_ROOM, check_start
+from inference.length import MORE_ROOM, check_start, too_many_tokens
 from inference.models.loading.config import read_family
 from inference.models.loading.generation import read_generation_defaults
 from inference.models.loading.settings import damaged
@@ -156,12 +156,7 @@ class Prompter:
 
     def _check_room(self, prompt: list[int]) -> None:
         if len(prompt) >= self._context:
-            raise PromptTooLongError(
-                f"This prompt has {len(prompt):,} tokens and the model holds {self._context:,}. "
-                f"Shorten it, or {MORE_ROOM}",
-                len(prompt),
-                self._context,
-            )
+            raise too_many_tokens(len(prompt), self._context)
 
     def _job(self, request: Request, prompt: Sequence[int], length: int, defaults: Sampling) -> Job:
         asked = {name: getattr(request, name) for name in SAMPLING_FIELDS}

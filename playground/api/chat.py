@@ -18,8 +18,8 @@ def asks_to_reason(effort: Effort | None) -> bool:
     return effort not in (None, "none", "minimal")
 
 
-def new_call_id(prefix: str = "call") -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 class Function(Strict):

@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from inference.errors import InferenceError
+from inference.validation import too_many
 from playground.api.json_size import JsonSize
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -112,8 +113,8 @@ def at_most(most: int, things: str) -> BeforeValidator:
 
 
 def check_count(count: int, most: int, things: str) -> None:
-    if count > most:
-        raise ValueError(f"This request has {count:,} {things}, and the limit is {most:,}.")
+    if problem := next(too_many(things, count, most), None):
+        raise ValueError(problem)
 
 
 def worded(sentence: str) -> WrapValidator:
