@@ -129,7 +129,8 @@ DRAIN_SECONDS = DRAIN  # that work in flight gets after SIGTERM, as in an infere
 
 # Following one.
 REPLAY_PAGE_FRAMES = 500
-FOLLOW_WAIT = 1.0  # on Redis, before the database is asked whether something was missed
+FOLLOW_WAIT = 30.0  # in one read from Redis
+FOLLOW_INTERVAL = 1.0  # between looks in the database for frames that Redis has missed
 RUN_STREAM_FRAMES = 1000
 RUN_STREAM_AGE = timedelta(minutes=1)
 RUN_STREAM_TIMEOUT = 2.0

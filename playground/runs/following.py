@@ -10,11 +10,11 @@ from channels.db import database_sync_to_async
 from django.db import OperationalError
 
 from playground import limits
-from playground.database_watch import database_watch
 from playground.runs import store, stream
 from playground.runs.continuing import files_after
 from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Frame
+from playground.runs.lookout import lookout
 from playground.runs.models import Run, State
 from playground.runs.options import RunOptions
 from playground.runs.tasks import deliver
@@ -41,13 +41,18 @@ def start(
     options: RunOptions,
 ) -> str:
     """Starts a run on `files`, the workspace, or what the earlier run left, and returns its id."""
+    store.place_in_queue(owner)  # before any file is loaded. `create` counts again, under its lock
     earlier = None if options.continues is None else _ended_run(owner, options.continues)
     workspace = None if workspace_id is None else _workspace(owner, workspace_id)
     if files is not None:
         validate(task, options.test_command, files)
         contents = {path: text.encode() for path, text in files.items()}
+    elif workspace:
+        paths = workspace.files.values_list("path", flat=True)
+        validate(task, options.test_command, dict.fromkeys(paths, ""))
+        contents = workspace.contents()
     else:
-        contents = workspace.contents() if workspace else files_after(earlier) if earlier else {}
+        contents = files_after(earlier) if earlier else {}
         validate(task, options.test_command, dict.fromkeys(contents, ""))
     run_id = store.create(owner, task, contents, options, workspace)
     deliver(run_id)
@@ -105,7 +110,7 @@ async def cancel(run_id: str) -> None:
 async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
     """Every frame after `after`, to the ending. When one source has none, the other is asked."""
     while True:
-        for source in (_stored_frames, stream.next_frames):
+        for source in (_stored_frames, _live_frames):
             while frames := await source(run_id, after):
                 for frame in frames:
                     yield frame
@@ -117,8 +122,13 @@ async def follow(run_id: str, after: int) -> AsyncGenerator[Frame, None]:
 @_in_thread
 def _stored_frames(run_id: str, after: int) -> list[Frame]:
     try:
-        if database_watch().is_steady:
-            store.end_abandoned()  # there may be no Celery worker left to notice
         return store.read(run_id, after)
     except OperationalError:  # the run outlasts that, so its follower asks again
         return []
+
+
+async def _live_frames(run_id: str, after: int) -> list[Frame]:
+    """Waits for the next frames in Redis. Returns none if the database has them first."""
+    async with lookout.until_stored(run_id, after):
+        return await stream.next_frames(run_id, after)
+    return []

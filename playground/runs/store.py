@@ -1,9 +1,10 @@
 """Every change to a run. Each is one transaction on its row, so a run starts once and ends once."""
 
 import json
+import math
 import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 
@@ -27,6 +28,22 @@ WORKER_DIED = frames.error(
 )
 
 
+def place_in_queue(owner: str) -> int:
+    """Returns how many runs would wait before a new one, or refuses it if there is no room."""
+    unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
+    if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
+        raise RunRefusedError(
+            "too_many_runs",
+            f"You have {limits.UNFINISHED_RUNS} runs that haven't ended, which is the limit. "
+            "Wait for one to end, or cancel one.",
+        )
+    position: int = unfinished.filter(state=State.QUEUED).count()
+    if position >= limits.QUEUED_RUNS:
+        message = f"{limits.QUEUED_RUNS:,} runs are waiting already. Try again later."
+        raise RunRefusedError("queue_full", message)
+    return position
+
+
 @transaction.atomic
 def create(
     owner: str,
@@ -39,17 +56,7 @@ def create(
     if connection.vendor == "postgresql":  # so that the counts hold. SQLite has one writer anyway
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [owner])
-    unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
-    if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
-        raise RunRefusedError(
-            "too_many_runs",
-            f"You have {limits.UNFINISHED_RUNS} runs that haven't ended, which is the limit. "
-            "Wait for one to end, or cancel one.",
-        )
-    position = unfinished.filter(state=State.QUEUED).count()
-    if position >= limits.QUEUED_RUNS:
-        message = f"{limits.QUEUED_RUNS:,} runs are waiting already. Try again later."
-        raise RunRefusedError("queue_full", message)
+    position = place_in_queue(owner)
     run_id = uuid.uuid4()
     earlier = Run.objects.filter(id=options.continues, owner=owner).first()
     run = Run.objects.create(
@@ -130,6 +137,12 @@ def overdue(count: int) -> list[str]:
     """The first runs in the queue, of those whose task should have been delivered by now."""
     waiting = Run.objects.filter(state=State.QUEUED, created__lt=Now() - limits.RUN_DELIVERY)
     return [key.hex for key in waiting.order_by("created").values_list("id", flat=True)[:count]]
+
+
+def progress(run_ids: Collection[str]) -> dict[str, float]:
+    """Returns each run's last stored seq, or infinity if it has ended."""
+    rows = Run.objects.filter(id__in=run_ids).values_list("id", "state", "last_seq")
+    return {key.hex: math.inf if state == State.ENDED else seq for key, state, seq in rows}
 
 
 def read(run_id: str, after: int) -> list[Frame]:

@@ -37,21 +37,19 @@ def publish(run_id: str, frames: Sequence[Frame]) -> None:
 
 
 async def next_frames(run_id: str, after: int) -> list[Frame]:
-    """The frames that follow `after` without a gap. None after a short wait: ask the database."""
-    try:
-        async with asyncio.timeout(limits.FOLLOW_WAIT + limits.RUN_STREAM_TIMEOUT):
-            streams: Any = await _reader().xread(
-                {_key(run_id): _entry(after)}, block=int(limits.FOLLOW_WAIT * 1000)
-            )
-    except (redis.RedisError, TimeoutError):
-        await asyncio.sleep(limits.FOLLOW_WAIT)
-        return []
-    frames = []
-    for seq, (entry, fields) in enumerate(streams[0][1] if streams else (), after + 1):
-        if entry.decode() != _entry(seq):
-            break
-        frames.append(Frame(seq, json.loads(fields[b"body"])))
-    return frames
+    """Waits for the frames that follow `after` without a gap, which Redis may never have."""
+    while True:
+        with suppress(redis.RedisError, TimeoutError):
+            if not (entries := await _next_entries(run_id, after)):
+                continue
+            frames = []
+            for seq, (entry, fields) in enumerate(entries, after + 1):
+                if entry.decode() != _entry(seq):
+                    break
+                frames.append(Frame(seq, json.loads(fields[b"body"])))
+            if frames:
+                return frames
+        await asyncio.sleep(limits.FOLLOW_INTERVAL)
 
 
 def has_frame(run_id: str, seq: int) -> bool:
@@ -89,6 +87,14 @@ async def are_workers_silent() -> bool:
             left = timedelta(milliseconds=await _reader().pttl(WORKER_KEY))
         return timedelta() < left < limits.RUN_WORKER_MISSED - limits.RUN_WORKER_LEASE
     return False
+
+
+async def _next_entries(run_id: str, after: int) -> list[tuple[bytes, dict[bytes, bytes]]]:
+    async with asyncio.timeout(limits.FOLLOW_WAIT + limits.RUN_STREAM_TIMEOUT):
+        streams: Any = await _reader().xread(
+            {_key(run_id): _entry(after)}, block=int(limits.FOLLOW_WAIT * 1000)
+        )
+    return streams[0][1] if streams else []
 
 
 def _key(run_id: str) -> str:
