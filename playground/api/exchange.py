@@ -62,8 +62,9 @@ class Exchange:
 
         With `translate`, each piece is also streamed, as the events that it returns.
         """
-        self.charge()
-        request_id = f"{self.id}-{number}" if (number := next(self._replies)) else self.id
+        if number := next(self._replies):
+            self.charge()  # the first was counted before its body was read
+        request_id = f"{self.id}-{number}" if number else self.id
         request = replace(request, id=request_id, model=await self._choose_model(request.model))
         keeping_alive = asyncio.create_task(self._keep_alive(translate)) if translate else None
         deltas = []

@@ -17,6 +17,7 @@ from pydantic_core import ErrorDetails
 
 from inference.errors import InferenceError
 from inference.validation import too_many
+from playground import limits
 from playground.api.json_size import JsonSize
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -24,6 +25,8 @@ T = TypeVar("T")
 Reply = Callable[[], Awaitable[None]]  # answers an HTTP request whose body has been read
 
 LARGEST = JsonSize(nodes=300_000, values=1_000_000)  # of a frame or a body
+# A batch of prompts may fill a whole body with token ids.
+LARGEST_WITH_IDS = JsonSize(LARGEST.nodes, values=limits.BODY_BYTES // len("0,"))
 # What is within both of these is parsed on the event loop, in a few milliseconds.
 QUICK, QUICK_LENGTH = JsonSize(nodes=2000, values=10_000), 1 << 20
 MOST_FIELDS = 50_000  # of one object, where each that is unknown becomes an error
@@ -71,14 +74,14 @@ async def without_blocking(read: Callable[[], T], text: str | bytes) -> T:
     return await asyncio.get_running_loop().run_in_executor(_parser, read)
 
 
-def read_object(text: str | bytes, noun: str) -> dict[str, Any]:
+def read_object(text: str | bytes, noun: str, largest: JsonSize = LARGEST) -> dict[str, Any]:
     """`noun` is what the client calls the text: a frame, or a body."""
     try:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text), "surrogatepass")
-        if not LARGEST.holds(text):
-            raise TooManyPartsError(f"This {noun} has too many parts. The limits are {LARGEST}.")
-        fields = json.loads(text, parse_float=_number, object_hook=_object)
+        if not largest.holds(text):
+            raise TooManyPartsError(f"This {noun} has too many parts. The limits are {largest}.")
+        fields = json.loads(text, parse_int=_integer, parse_float=_number, object_hook=_object)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise UnreadableError(f"This {noun} is not JSON. {error}.") from None
     except RecursionError:
@@ -143,6 +146,11 @@ def _object(fields: dict[str, Any]) -> dict[str, Any]:
         message = f"An object has {len(fields):,} fields, and the limit is {MOST_FIELDS:,}."
         raise TooManyPartsError(message)
     return fields
+
+
+def _integer(text: str) -> int:
+    """Being Python, this lets other threads run within a long list of token ids."""
+    return int(text)
 
 
 def _number(text: str) -> float:

@@ -20,7 +20,7 @@ from playground.api.lengths import body_length, read_body
 from playground.api.openai import completions
 from playground.api.openai import errors as openai_errors
 from playground.api.openai.responses import routes as responses
-from playground.api.reading import Reply, read_object, without_blocking
+from playground.api.reading import LARGEST, LARGEST_WITH_IDS, Reply, read_object, without_blocking
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,12 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
     if not scope["owner"] or body_length(scope) > limits.BODY_BYTES:
         await _answer(scope, None, exchange)  # a refusal, for which no body is read
         return
+    if scope["method"] == "POST":
+        try:
+            exchange.charge()
+        except InferenceError as error:
+            await exchange.fail(error)
+            return
     body = await read_body(receive)
     answering = asyncio.create_task(_answer(scope, body, exchange))
     try:
@@ -97,8 +103,10 @@ async def _route(scope: Scope, body: bytes | None, exchange: Exchange) -> None:
         message = f"This body is larger than the limit of {limits.BODY_BYTES:,} bytes."
         raise InferenceError("body_too_large", message)
     elif path in POSTS:
-        read = POSTS[path]
-        reply = await without_blocking(lambda: read(exchange, read_object(body, "body")), body)
+        read, largest = POSTS[path], LARGEST_WITH_IDS if path == "/v1/completions" else LARGEST
+        reply = await without_blocking(
+            lambda: read(exchange, read_object(body, "body", largest)), body
+        )
         await reply()
     else:
         await COLLECTIONS[collection][method](exchange, path[len(collection) + 1 :])

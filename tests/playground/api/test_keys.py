@@ -140,6 +140,7 @@ def test_a_key_past_its_rate_is_refused_on_every_front(steered, model):
     steered.redis.set("hotloop:requests:key-eager", limits.REQUESTS_PER_MINUTE, ex=PATIENCE)
     wait_for(lambda: post(steered, "/infill", {"input_prefix": ""}, eager)[0] == 429, "the count")
     assert post(steered, "/v1/responses", {"input": "Hello"}, eager)[0] == 429
+    assert post(steered, "/v1/completions", b"not parsed", eager)[0] == 429
     assert '"rate_limit_error"' in post(steered, "/v1/messages", {"messages": []}, eager)[1]
     with steered.client(additional_headers=eager) as client:
         [error] = client.ask(COMPLETE)

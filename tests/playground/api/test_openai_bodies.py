@@ -107,6 +107,8 @@ def test_a_prompt_may_be_token_ids(steered, model):
     post(steered, TEXT, {"prompt": [5, 6]})
     post(steered, TEXT, {"prompt": [[7], [8, 9]]})
     assert [job.prompt for job in model.jobs] == [(5, 6), (7,), (8, 9)]
+    # A batch may fill the body, so only this model's short context refuses these.
+    assert "prompt_too_long" in post(steered, TEXT, {"prompt": [[5] * 8000] * 128})[1]
 
 
 def test_a_stream_ends_in_done_and_each_chunk_has_a_text(steered, model):
