@@ -1,12 +1,13 @@
 """How many requests and sockets one user may have, counted in Redis for all the web processes.
 
-Without Redis nothing is counted, and nothing could be generated either.
+Without Redis, a process counts only its own sockets. Nothing could be generated then anyway.
 """
 
 import asyncio
 import math
 import time
 import uuid
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
@@ -33,6 +34,7 @@ class Allowances:
         self._uncounted: dict[str, int] = {}
         self._counting: asyncio.Task[None] | None = None
         self._sockets = 0
+        self._sockets_of = Counter[str | None]()
 
     def charge(self, name: str | None) -> None:
         """For one request. It is counted behind the request's back, so no token waits for that."""
@@ -51,19 +53,27 @@ class Allowances:
     @asynccontextmanager
     async def socket(self, name: str | None) -> AsyncIterator[str | None]:
         """Holds a place for one. It gives None, or a sentence that says why there is no place."""
+        most = limits.SOCKETS_PER_USER
+        too_many = f"You have {most:,} websockets open, which is the limit. Close one."
+        if self._sockets >= limits.SOCKETS:
+            yield f"This server has {limits.SOCKETS:,} websockets open, which is the limit."
+            return
+        if name is not None and self._sockets_of[name] >= most:  # a burst outruns Redis's answers
+            yield too_many
+            return
         self._sockets += 1
+        self._sockets_of[name] += 1
         try:
-            if self._sockets > limits.SOCKETS:
-                yield f"This server has {limits.SOCKETS:,} websockets open, which is the limit."
-            elif name is None:
+            if name is None:
                 yield None
             else:
                 async with self._lease(f"hotloop:sockets:{name}") as held:
-                    most = limits.SOCKETS_PER_USER
-                    refusal = f"You have {most:,} websockets open, which is the limit. Close one."
-                    yield refusal if held > most else None
+                    yield too_many if held > most else None
         finally:
             self._sockets -= 1
+            self._sockets_of[name] -= 1
+            if not self._sockets_of[name]:
+                del self._sockets_of[name]
 
     async def _count(self) -> None:
         while self._uncounted:

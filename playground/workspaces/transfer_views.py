@@ -26,9 +26,11 @@ class Listing(Strict):
 
 
 def _entries(line: bytes) -> list[Entry]:
-    if not LARGEST_LISTING.holds(line):
-        raise too_many_entries()
-    return [Entry(path, size) for path, size in parse(Listing, line, LARGEST_LISTING).files]
+    try:
+        listing = parse(Listing, line, LARGEST_LISTING)
+    except WorkspaceError as error:
+        raise too_many_entries() if error.code == "too_large" else error from None
+    return [Entry(path, size) for path, size in listing.files]
 
 
 class Sifting(Endpoint):

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -44,7 +45,12 @@ async def test_sockets_add_up_and_a_closed_one_makes_room(servers, monkeypatch):
             assert "This server has 2 websockets" in one_too_many
 
 
-async def test_without_redis_nobody_is_refused(tmp_path):
+async def test_a_burst_of_sockets_holds_the_limit_though_redis_gives_no_answer(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(limits, "SOCKETS_PER_USER", 3)
     alone = Allowances(f"unix://{tmp_path}/absent")
-    async with asyncio.timeout(60), alone.socket("ada") as refusal:
-        assert refusal is None
+    for _ in range(2):
+        async with AsyncExitStack() as held:
+            burst = (held.enter_async_context(alone.socket("ada")) for _ in range(30))
+            assert (await asyncio.gather(*burst)).count(None) == 3

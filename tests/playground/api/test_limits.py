@@ -6,7 +6,6 @@ import re
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +15,6 @@ from playground import limits
 from playground.api import json_size
 from playground.api.json_size import JsonSize
 from playground.api.reading import without_blocking
-from playground.api.websocket.admission import Admission
 from tests.playground.api import oversized
 from tests.playground.api.ways import post, said
 from tests.playground.stack import PATIENCE
@@ -45,7 +43,7 @@ def test_a_body_is_refused_before_it_is_built(steered, growth):
     for path, body, words in [
         ("/infill", {"input_prefix": "", "input_extra": [{"text": ""}] * 400_000}, "many parts"),
         ("/infill", {"input_prefix": "", "input_extra": [0] * 257}, "257 context files"),
-        ("/v1/completions", {"prompt": [300] * 1_500_000}, "many parts"),
+        ("/v1/chat/completions", {"stop": [300] * 1_500_000}, "many parts"),
         ("/v1/chat/completions", {"messages": [0] * 4097}, "4,097 messages"),
         ("/v1/chat/completions", {"messages": said("Hi"), "tools": [0] * 513}, "513 tools"),
         ("/v1/messages", {"messages": [0] * 4097}, "4,097 messages"),
@@ -114,28 +112,6 @@ def test_a_stranger_may_send_a_large_frame_only_behind_a_key(steered):
         socket.sendall(b"".join(oversized.frame_header(len(text)) + text for text in texts))
         assert "x is not a known field" in oversized.next_text(socket)
     steered.key("revoke", "hasty")
-
-
-async def test_a_burst_of_sockets_holds_the_limit_though_redis_has_not_counted_them(monkeypatch):
-    monkeypatch.setattr(limits, "SOCKETS_PER_USER", 3)
-    sent, over = asyncio.Queue(), asyncio.Event()
-
-    async def accept(scope, receive, send):
-        await send({"type": "websocket.accept"})
-        await over.wait()
-
-    async def burst():
-        scope = {"visitor": SimpleNamespace(allowance="ada"), "owner": "ada"}
-        sockets = [admission(scope, lambda: asyncio.sleep(0), sent.put) for _ in range(30)]
-        serving = asyncio.gather(*sockets)
-        statuses = [(await sent.get()).get("status", 101) for _ in sockets]
-        over.set()
-        await serving
-        over.clear()
-        return statuses.count(101), statuses.count(429)
-
-    admission = Admission(accept)
-    assert [await burst(), await burst()] == [(3, 27), (3, 27)]
 
 
 async def test_the_event_loop_goes_on_while_a_large_body_is_parsed():
