@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -34,9 +35,9 @@ WORKER_FIELDS = (
 async def health(request: HttpRequest) -> JsonResponse:
     try:
         workers = await inference_client().workers()
-        status = await _status(workers)
+        status, serves = await _status(workers)
     except InferenceError:
-        workers, status = [], "unavailable"
+        workers, status, serves = [], "unavailable", False
     body: dict[str, Any] = {"status": status}
     # Anyone may ask, so a stranger learns nothing about the machine.
     if request.scope["owner"]:
@@ -44,16 +45,19 @@ async def health(request: HttpRequest) -> JsonResponse:
         body["workers"] = [{name: getattr(w, name) for name in WORKER_FIELDS} for w in workers]
         outside = request.scope["visitor"].outside_model
         body["outside_model"] = outside and {"name": outside.name, "host": outside.host}
-    return JsonResponse(
-        body, status=HTTPStatus.OK if status == "ok" else HTTPStatus.SERVICE_UNAVAILABLE
-    )
+    return JsonResponse(body, status=HTTPStatus.OK if serves else HTTPStatus.SERVICE_UNAVAILABLE)
 
 
-async def _status(workers: list[WorkerInfo]) -> str:
+async def _status(workers: list[WorkerInfo]) -> tuple[str, bool]:
+    """Returns the status, and whether a load balancer should keep sending requests here."""
     if inference_client().draining:
-        return "stopping"
+        return "stopping", False
+    is_ready = any(worker.state == "ready" for worker in workers)
     if outage := database_watch().outage:
-        return outage.value
-    if not any(worker.state == "ready" for worker in workers):
-        return "loading" if workers else "no_worker"
-    return "runs_stalled" if await are_workers_silent() else "ok"
+        return outage.value, is_ready
+    if not is_ready:
+        return "loading" if workers else "no_worker", False
+    if await are_workers_silent():
+        # Servers that share a Redis would all fail at once, and leave nobody to complete code.
+        return "runs_stalled", bool(settings.HOTLOOP.external_redis_url)
+    return "ok", True

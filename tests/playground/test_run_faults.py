@@ -49,6 +49,7 @@ def test_a_locked_database_is_named_and_the_run_goes_on_afterwards(victim):
             frames.append(client.next("asked"))
             back.send(follow(frames[0]["run"], after=1), id="asked")  # as after a lost connection
             wait_for_health(victim, "database_locked")
+            assert victim.get("/health").status == 200  # completions go on
             wait_for(lambda: "has locked the" in log.read_text(), "the sweep to know")
             database.execute("UPDATE runs_run SET alive_until = '2000-01-01'")  # as if for long
         frames.append(client.next("asked"))
