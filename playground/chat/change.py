@@ -17,6 +17,7 @@ class Change:
     before: Files
     after: Files  # of the same paths
     moved: Mapping[str, str] = field(default_factory=dict)  # by new path, the one that it had
+    modes: Mapping[str, int] = field(default_factory=dict)  # that files had, for going back
 
     @classmethod
     def of(cls, project: Project, result: Result) -> Self:

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Protocol
 
@@ -75,7 +75,8 @@ class _Exchange:
             diff = ""
         if self.edited_since:
             message += f" After that, the user changed {_some(self.edited_since)}."
-        return Turn(self.task, status, message, diff)
+        # The diff of a file that isn't UTF-8 holds its bytes, which no model can be sent.
+        return Turn(self.task, status, message, diff.encode(errors="replace").decode())
 
 
 class Conversation:
@@ -202,13 +203,14 @@ class Conversation:
     def _write(self, change: Change) -> Change:
         """Returns the change as it was written: the user may have gone on editing meanwhile."""
         written = change.onto(self._folder.read(change.paths))
+        modes = self._folder.modes(written.paths)
         self._folder.write(written)
         for path in written.paths:
             if (data := data_of(written.after[path])) is None:
                 self._known.pop(path, None)
             else:
                 self._known[path] = hash(data)
-        return written
+        return replace(written, modes=modes)
 
 
 def _account(change: Change) -> str:

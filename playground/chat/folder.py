@@ -16,7 +16,6 @@ BYTES = "latin-1"  # the encoding in which a text stands for any bytes
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._modes: dict[str, int] = {}  # of the files that were deleted, in case they come back
 
     def as_seen(self, project: Project, task: str) -> Project:
         """Returns the project as the user sees it, which in an editor is not as on the disk."""
@@ -35,15 +34,21 @@ class Folder:
             raise AgentError(f"{path} can't be read: {error.strerror}.") from None
         return Source.of_file(path, data) or Source(data, BYTES, data.decode(BYTES))
 
+    def modes(self, paths: Iterable[str]) -> dict[str, int]:
+        """Returns the permissions of those files that exist."""
+        modes = {}
+        for path in paths:
+            with suppress(OSError):
+                modes[path] = stat.S_IMODE((self.root / path).stat().st_mode)
+        return modes
+
     def write(self, change: Change) -> None:
         """Writes all of a change to files as `read` gave them, or raises `AgentError`."""
         before = {path: data_of(source) for path, source in change.before.items()}
         after = {path: data_of(source) for path, source in change.after.items()}
-        created = [path for path in after if before[path] is None and path not in change.moved]
-        for path in (path for path in after if after[path] is None):
-            with suppress(OSError):
-                self._modes[path] = stat.S_IMODE((self.root / path).stat().st_mode)
         write_files(self.root, before, after, change.moved)
-        for path in self._modes.keys() & created:
-            with suppress(OSError):
-                (self.root / path).chmod(self._modes.pop(path))
+        # An edited or moved file keeps its mode. One that comes back gets the mode that it had.
+        for path in (change.modes.keys() & after.keys()) - change.moved.keys():
+            if before[path] is None or path in change.moved.values():
+                with suppress(OSError):
+                    (self.root / path).chmod(change.modes[path])

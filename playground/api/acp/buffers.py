@@ -85,7 +85,7 @@ class Buffers(Folder):
             for path, text in texts.items():
                 self._editor.write(path, text)
                 written.append(path)
-            super().write(Change(before, after, change.moved))
+            super().write(replace(change, before=before, after=after))
         except AgentError as error:
             stuck = [path for path in written if not self._put_back(path)]
             if stuck:

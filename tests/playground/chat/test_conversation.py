@@ -131,15 +131,21 @@ def test_going_back_restores_bytes_modes_and_places(user, model, tmp_path):
         paths = tmp_path.rglob("*")
         return {p: (p.is_file() and p.read_bytes(), p.stat().st_mode) for p in paths}
 
-    for name in ("gone.py", "moved.py"):
+    for name in ("gone.py", "moved.py", "replaced.py"):
         (tmp_path / name).write_bytes(b"# coding: latin-1\r\nNAME = 'caf\xe9'\r\n")
         (tmp_path / name).chmod(0o750)
     before = snapshot()
     model.calls_tool("delete", path="gone.py")
     model.calls_tool("move", path="moved.py", to="deep/moved.py")
     model.replaces("deep/moved.py", "NAME", "WORD")
-    assert "Deleted gone.py, moved.py." in user.says("Tidy up")
+    model.calls_tool("delete", path="replaced.py")
+    model.calls_tool("move", path="rates.py", to="replaced.py")
+    assert "Deleted gone.py, moved.py, rates.py." in user.says("Tidy up")
     assert (tmp_path / "deep/moved.py").read_bytes().endswith(b"WORD = 'caf\xe9'\r\n")
+    model.replaces("gone.py", "", "B = 1\n")
+    assert "Wrote gone.py." in user.says("Begin afresh")
+    assert not (tmp_path / "gone.py").stat().st_mode & 0o111
+    user.says("/undo")
     user.says("/undo")
     assert snapshot() == before
 
