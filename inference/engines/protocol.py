@@ -1,5 +1,6 @@
 """What the worker and the benchmark ask of an engine."""
 
+from array import array
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -25,6 +26,7 @@ class Job:
     prediction: tuple[int, ...] = ()  # a text that the reply is expected to resemble
     sources: Sequence[int] = ()  # more text to draft from. An `array` is quickest at each launch
     drafts: bool = True
+    short_chunks: bool = False  # reads its prompt more slowly, but can be stopped sooner
     # For benchmarks: a recorded reply. Each token is sampled as usual, and then replaced by it.
     script: tuple[int, ...] = ()
 
@@ -40,15 +42,21 @@ class Job:
             )
         if 0 < len(self.script) < self.max_tokens:
             raise InferenceError("invalid_request", "A script must be as long as the reply.")
-        sources = np.asarray(self.sources)
-        extremes = (sources.min(), sources.max()) if len(sources) else ()
-        ids = (*self.prompt, *self.prediction, *self.script, *extremes)
-        if min(ids) < 0 or max(ids) >= vocab or self.first_tokens.end > vocab:
+        lists = self.prompt, self.prediction, self.script, self.sources
+        if not all(_are_below(ids, vocab) for ids in lists) or self.first_tokens.end > vocab:
             raise InferenceError("invalid_request", f"Token ids must be from 0 to {vocab - 1}.")
 
     def final_length(self, capacity: int) -> int:
         """Prompt and reply together, if no stop token comes. The last token isn't cached."""
         return min(len(self.prompt) + self.max_tokens, capacity + 1)
+
+
+def _are_below(ids: Sequence[int], vocab: int) -> bool:
+    """Returns whether all are from 0 to `vocab` - 1. Each launch waits for it, so it is in C."""
+    try:
+        return not ids or bool(np.frombuffer(array("i", ids), np.uint32).max() < vocab)
+    except OverflowError:
+        return False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from inference.engines.token_set import NO_TOKENS
 
 # A cancel is noticed between chunks of a prompt, so a chunk should be short in time.
 PREFILL_CHUNK = {"cpu": 32, "cuda": 1024}
+SHORT_CHUNK = 256
 TIMED_WIDTHS = (1, 2, 4, 8, 16)
 TIMED_ROUNDS = 5
 TIMED_BYTES = 128 << 20  # enough weights that a pass over them can't come from a cache
@@ -32,10 +33,12 @@ def _chunk_size(model: Model, position: int) -> int:
     return size if position < 49152 else size // 2
 
 
-def _chunks(model: Model, tokens: Sequence[int], position: int) -> Iterator[Sequence[int]]:
+def _chunks(
+    model: Model, tokens: Sequence[int], position: int, short: bool = False
+) -> Iterator[Sequence[int]]:
     """Cuts up tokens that begin at `position`."""
-    start = 0
-    while chunk := tokens[start : start + _chunk_size(model, position + start)]:
+    start, most = 0, SHORT_CHUNK if short else len(tokens)
+    while chunk := tokens[start : start + min(_chunk_size(model, position + start), most)]:
         yield chunk
         start += len(chunk)
 
@@ -48,9 +51,11 @@ def _timed_forward(model: Model, tokens: Sequence[int], cache: KVCache) -> float
     return time.perf_counter() - began
 
 
-def prefill(model: Model, tokens: Sequence[int], cache: KVCache) -> Iterator[Pass]:
+def prefill(
+    model: Model, tokens: Sequence[int], cache: KVCache, short_chunks: bool = False
+) -> Iterator[Pass]:
     """Appends the tokens to the cache, a chunk to a pass."""
-    for chunk in _chunks(model, tokens, len(cache.tokens)):
+    for chunk in _chunks(model, tokens, len(cache.tokens), short_chunks):
         seconds = _timed_forward(model, chunk, cache)
         yield Pass((), len(chunk), len(cache.tokens), seconds)
 
@@ -101,8 +106,8 @@ class TorchEngine:
         cache.truncate(cache.reusable(job.prompt))
         history = list(job.prompt)
         unread = history[len(cache.tokens) :]
-        *_, last_chunk = _chunks(self.model, unread, len(cache.tokens))
-        yield from prefill(self.model, unread[: -len(last_chunk)], cache)
+        *_, last_chunk = _chunks(self.model, unread, len(cache.tokens), job.short_chunks)
+        yield from prefill(self.model, unread[: -len(last_chunk)], cache, job.short_chunks)
         branch_until = cache.capacity if isinstance(self.model, CpuModel) else 0
         drafting = Drafting(self.pass_costs, self.draft_table, branch_until)
         drafter = self.proposer(job, cache.capacity, drafting)

@@ -55,9 +55,8 @@ class Tokenizer:
         longest_first = sorted(self.controls, key=len, reverse=True)
         self._control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         initials = sorted({name.lstrip()[0] for name in self.controls})
-        self._shield = {ord(initial): _FIRST_SURROGATE + i for i, initial in enumerate(initials)}
-        self._unshield: dict[int, int | None] = {new: old for old, new in self._shield.items()}
-        self._unshield[ord(_GUARD)] = None
+        self._shield = {initial: chr(_FIRST_SURROGATE + i) for i, initial in enumerate(initials)}
+        self._unshield = {new: old for old, new in self._shield.items()} | {_GUARD: ""}
         self._continuations = "\0".join(name.strip()[1:] for name in self.controls)
         finals = re.escape("".join({name.strip()[-1] for name in self.controls}) or "\0")
         self._first_word = re.compile(rf"\s*([^\s{finals}]*[{finals}]?)")
@@ -94,7 +93,7 @@ class Tokenizer:
         Each character that could begin a control token becomes a lone surrogate, which no valid
         request holds. So not even two texts that the markup joins can form one.
         """
-        return text.translate(self._shield)
+        return _replace_each(text, self._shield)
 
     def shield_word(self, text: str) -> str:
         """Shields a text that markup may put just after a `<` of its own, as a tag's name."""
@@ -105,7 +104,7 @@ class Tokenizer:
     def encode_markup(self, markup: str) -> list[int]:
         """The ids of a text whose control tokens are meant as such, outside its shielded parts."""
         aliased = self._control_pattern.sub(lambda match: self._aliases[match[0]], markup)
-        return self.encode(aliased.translate(self._unshield))
+        return self.encode(_replace_each(aliased, self._unshield))
 
     def first_control(self, markup: str) -> str:
         """Returns the name of the first control token in the markup, or an empty string."""
@@ -115,6 +114,13 @@ class Tokenizer:
     def token_bytes(self, token: int) -> bytes:
         """Empty for a control token, and for the ids that only pad a model's embedding."""
         return self._bytes.get(token, b"")
+
+
+def _replace_each(text: str, replacements: dict[str, str]) -> str:
+    """`str.translate` would hold up the worker's other threads for 0.1 ms per 1,000 characters."""
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
 
 
 def _rename_added_tokens(spec: dict[str, Any]) -> dict[str, str]:

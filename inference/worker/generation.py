@@ -166,11 +166,13 @@ class Generation:
             self._reason = "length"
 
     def _rest_of_job(self) -> Job:
+        """Once a request has been paused, the next keystroke is likely to come soon."""
+        job = replace(self._job, short_chunks=True) if self._clock.paused else self._job
         if not self._written:
-            return self._job
-        prompt = (*self._job.prompt, *self._written)
+            return job
+        prompt = (*job.prompt, *self._written)
         left = self._tokens_left
-        return replace(self._job, prompt=prompt, max_tokens=left, first_tokens=NO_TOKENS)
+        return replace(job, prompt=prompt, max_tokens=left, first_tokens=NO_TOKENS)
 
     @property
     def _tokens_left(self) -> int:
@@ -183,7 +185,10 @@ class Generation:
         rereads = step.positions - step.width < self._furthest  # after its cache was taken
         if not step.tokens:
             self._furthest = max(self._furthest, step.positions)
-            self._outbox.add("", ())
+            if self._clock.paused:
+                self._outbox.send()  # which brings back word of that keystroke
+            else:
+                self._outbox.add("", ())
             return
         if self._request.max_tokens == 0:
             self._reason = "length"

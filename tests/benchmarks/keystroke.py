@@ -11,12 +11,11 @@ import argparse
 import gc
 import http.client
 import json
+import multiprocessing
 import random
 import tempfile
-import threading
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -188,15 +187,20 @@ def text_of_length(tokenizer, tokens):
 
 @contextmanager
 def meanwhile(stack, works):
-    over = threading.Event()
-    with ThreadPoolExecutor() as threads:
-        running = [threads.submit(work, stack, over) for work in works]
-        try:
-            yield
-        finally:
-            over.set()
-    for work in running:
-        work.result()
+    """Each has a process, or this one's own threads would hold up the typist's clock."""
+    context = multiprocessing.get_context("fork")
+    over = context.Event()
+    processes = [context.Process(target=work, args=(stack, over)) for work in works]
+    for process in processes:
+        process.start()
+    try:
+        yield
+    finally:
+        over.set()
+        for process in processes:
+            process.join()
+    if any(process.exitcode for process in processes):
+        raise SystemExit("The other work failed.")
 
 
 def measure(folder, model, device, dtype, keys):

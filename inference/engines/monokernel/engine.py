@@ -50,10 +50,10 @@ class MonokernelEngine:
             self.program = Program(plan)
             self._tensors = Tensors.of(model.weights)
             self._outbox = Outbox(model.context)
+            self._launch = self._model_launch(read_ceiling)
             padded = torch.full((MAX_WIDTH, vocab + -vocab % 4), -torch.inf, device=self._device)
         # The last pass's logits after penalty and temperature, if it filtered or `keep_scores`.
         self.scores = padded[:, :vocab]
-        self._launch = self._model_launch(read_ceiling)
 
     def tune(self, read_ceiling: float) -> None:
         """Times a few short replies, for the quickest settings and for what wide passes cost.
@@ -83,12 +83,13 @@ class MonokernelEngine:
             raise ValueError(f"The cache holds more than {self.model.context} positions.")
         cache.truncate(cache.reusable(job.prompt))
         if len(job.prompt) - len(cache.tokens) > LONGEST_TAIL:
-            yield from prefill(self.model, job.prompt[len(cache.tokens) : -1], cache)
+            unread = job.prompt[len(cache.tokens) : -1]
+            yield from prefill(self.model, unread, cache, job.short_chunks)
         began = time.perf_counter()
         finished = torch.cuda.Event()
         with torch.cuda.device(self._device):
             inputs = self._describe(job, cache)
-            self._outbox.prepare(self._launch)
+            self._outbox.clear(self._launch.final_length - self._launch.cached)
             self.program.start(self._launch)
             finished.record()
         try:
@@ -129,7 +130,7 @@ class MonokernelEngine:
         parts = [array("i", each) for each in lists]
         room = bytes(4 * (final_length - len(job.prompt)))
         inputs = torch.frombuffer(bytearray().join([*parts, room]), dtype=torch.int32)
-        inputs = inputs.to(self._device)
+        inputs = inputs.to(self._device, non_blocking=True)
         first_tokens, launch.stop_tokens, script, launch.corpus = accumulate(
             (4 * len(part) for part in parts[:3]), initial=inputs.data_ptr()
         )
@@ -180,4 +181,5 @@ class MonokernelEngine:
         launch.biases, launch.head_gains = tensors.biases.data_ptr(), tensors.head_gains.data_ptr()
         launch.embedding = self.model.weights.embedding.data_ptr()
         launch.turns = self.model.turns.data_ptr()
+        self._outbox.describe(launch)
         return launch

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from cuda.bindings import driver
-from torch import Tensor
+from numpy.typing import NDArray
 
 from inference.engines.monokernel.launch import Launch
 from inference.engines.monokernel.status import checked
@@ -34,37 +35,42 @@ class Report:
         return (self.ticks - earlier.ticks) % CLOCK_PERIOD * TICK_SECONDS
 
 
-def _device_address(pinned: Tensor) -> int:
-    return int(checked(driver.cuMemHostGetDevicePointer(pinned.data_ptr(), 0)))
+def _pinned(length: int, dtype: torch.dtype) -> NDArray[np.integer]:
+    return torch.empty(length, dtype=dtype, pin_memory=True).numpy()
+
+
+def _device_address(pinned: NDArray[np.integer]) -> int:
+    return int(checked(driver.cuMemHostGetDevicePointer(pinned.ctypes.data, 0)))
 
 
 class Outbox:
     def __init__(self, context: int) -> None:
-        self._reply = torch.empty(context + 1, dtype=torch.int32, pin_memory=True)
-        self._reports = torch.empty(context + 1, dtype=torch.int64, pin_memory=True)
-        self._cancel = torch.empty(1, dtype=torch.int32, pin_memory=True)
-        self._timed_out = torch.empty(1, dtype=torch.int32, pin_memory=True)
+        self._reply = _pinned(context + 1, torch.int32)
+        self._reports = _pinned(context + 1, torch.int64)
+        self._cancel = _pinned(1, torch.int32)
+        self._timed_out = _pinned(1, torch.int32)
 
-    def prepare(self, launch: Launch) -> None:
-        """Empties the box, and points the launch at it."""
-        self._reply.numpy().fill(UNWRITTEN)
-        self._reports.numpy().fill(UNWRITTEN)
-        self._cancel.zero_()
-        self._timed_out.zero_()
+    def describe(self, launch: Launch) -> None:
+        """Points the launch at the box."""
         launch.reply, launch.reports = _device_address(self._reply), _device_address(self._reports)
         launch.cancel = _device_address(self._cancel)
         launch.timed_out = _device_address(self._timed_out)
 
+    def clear(self, tokens: int) -> None:
+        """Empties the box for a launch that reads and writes at most so many tokens."""
+        self._reply[:tokens] = self._reports[:tokens] = UNWRITTEN
+        self._cancel[0] = self._timed_out[0] = 0
+
     def cancel(self) -> None:
-        self._cancel.fill_(1)
+        self._cancel[0] = 1
 
     @property
     def timed_out(self) -> bool:
-        return bool(self._timed_out)
+        return bool(self._timed_out[0])
 
     def read(self, finished: Callable[[], bool]) -> Iterator[Report]:
         """Each pass's report as it arrives, until the kernel has finished and none is left."""
-        reply, reports = self._reply.numpy(), self._reports.numpy()
+        reply, reports = self._reply, self._reports
         passes = written = 0
         running = True
         while True:

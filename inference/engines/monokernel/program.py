@@ -37,13 +37,14 @@ class Program:
         clock = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         kilohertz = checked(driver.cuDeviceGetAttribute(clock, checked(driver.cuCtxGetDevice())))
         self.clock_rate: float = kilohertz * 1e3
+        self._mailboxes, self._arguments = self._variable(b"mailboxes"), self._variable(b"launch")
 
     def start(self, launch: Launch) -> None:
         """Queues the kernel on torch's stream. A cooperative launch has all its blocks running."""
         stream = torch.cuda.current_stream().cuda_stream
-        mailboxes, size = self._variable(b"mailboxes")
+        mailboxes, size = self._mailboxes
         checked(driver.cuMemsetD32Async(mailboxes, EMPTY, size // 4, stream))
-        arguments, size = self._variable(b"launch")
+        arguments, size = self._arguments
         checked(driver.cuMemcpyHtoDAsync(arguments, ctypes.addressof(launch), size, stream))
         shape = (self.blocks, 1, 1, THREADS, 1, 1)
         checked(

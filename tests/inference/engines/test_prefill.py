@@ -10,17 +10,18 @@ from tests.inference.engines.triton.shapes import SHAPES as TINY
 
 
 @pytest.mark.parametrize(
-    ("name", "position", "lengths"),
+    ("name", "position", "short", "lengths"),
     [
-        ("qwen2.5-1.5b", 0, [1024, 1024, 1024, 28]),
-        ("qwen3-30b-a3b", 15000, [2048, 1024, 28]),
-        ("qwen3-30b-a3b", 48000, [1024, 1024, 512, 512, 28]),
+        ("qwen2.5-1.5b", 0, False, [1024, 1024, 1024, 28]),
+        ("qwen3-30b-a3b", 15000, False, [2048, 1024, 28]),
+        ("qwen3-30b-a3b", 15000, True, [256] * 12 + [28]),
+        ("qwen3-30b-a3b", 48000, False, [1024, 1024, 512, 512, 28]),
     ],
 )
-def test_a_gpu_reads_shorter_chunks_further_into_a_prompt(name, position, lengths):
+def test_a_gpu_reads_shorter_chunks_further_into_a_prompt(name, position, short, lengths):
     weights, tokens = SimpleNamespace(device=torch.device("cuda")), list(range(3100))
     model = SimpleNamespace(sizes=SHAPES[name], weights=weights)
-    chunks = list(torch_engine._chunks(model, tokens, position))
+    chunks = list(torch_engine._chunks(model, tokens, position, short))
     assert [len(chunk) for chunk in chunks] == lengths
     assert [token for chunk in chunks for token in chunk] == tokens
 

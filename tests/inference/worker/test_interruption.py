@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from inference import limits
+from inference.engines import torch_engine
 from inference.engines.torch_engine import TorchEngine
 from inference.request import Chat, Completion, Message, Raw
 from inference.text.prompter import Prompter
@@ -45,6 +46,15 @@ def report_every_pass(monkeypatch):
     monkeypatch.setattr(limits, "LONGEST_PAUSE", 3600)
     monkeypatch.setitem(limits.QUANTUM, "cpu", 3600)
     monkeypatch.setitem(limits.TIME_SLICE, "cpu", 3600)
+
+
+def test_a_prompt_that_was_paused_is_read_in_shorter_chunks(ask, with_caches, monkeypatch):
+    monkeypatch.setattr(torch_engine, "SHORT_CHUNK", 20)
+    ask.runtime = with_caches(2)
+    typist = Typist(ask, lambda passes: passes == 2)
+    ask(CHAT, alter=typist)
+    assert [step.width for step in typist.work[:4]] == [32, 32, 20, 20]
+    assert len(typist.answers()) == 1
 
 
 @pytest.mark.parametrize("options", [{}, SAMPLED, SAMPLED | {"temperature": 0.05}])
