@@ -14,6 +14,7 @@ from inference.limits import MIN_CONTEXT
 from playground.config import Config
 from playground.errors import SetupError
 from playground.fix.options import AgentOptions, FixOptions
+from playground.launcher.listener import DEFAULT_PORT
 from playground.launcher.programs import become, python_command, worker_command
 from playground.outside_model import url_problem
 
@@ -78,7 +79,7 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
         return add_worker(config, worker)
     from playground.launcher.doctor import doctor
 
-    return doctor(config)
+    return doctor(config, options.host, options.port, options.only)
 
 
 def _run_agent(options: argparse.Namespace, config: Config) -> int:
@@ -143,22 +144,10 @@ def _parser() -> argparse.ArgumentParser:
     key = command("key", "Create, list and revoke API keys.")
     admin = command("admin", "Print a link that signs you in to the dashboard, once.")
     command("lsp", "Serve completions to an editor, as a language server.")
-    doctor = command("doctor", "Say what this machine can do, and what to fix.")
+    doctor = command("doctor", "Say what this machine can do, and what would stop `hotloop up`.")
 
-    up.add_argument("--host", default="127.0.0.1", help="where to listen (default: %(default)s)")
-    up.add_argument(
-        "--port",
-        type=_whole_number(0, 65535, "from 0 to 65535"),
-        default=8000,
-        help="0 picks a free one (default: %(default)s)",
-    )
-    up.add_argument(
-        "--only",
-        nargs="+",
-        choices=PARTS,
-        default=PARTS,
-        help="this machine's parts, when others share its REDIS_URL and DATABASE_URL",
-    )
+    for starts_a_server in (up, doctor):
+        _add_server_arguments(starts_a_server)
     _add_fix_arguments(fix)
     chat.add_argument(
         "folder", metavar="DIR", nargs="?", default=".", help="the project's folder (default: .)"
@@ -198,6 +187,25 @@ def _parser() -> argparse.ArgumentParser:
             help="where Hotloop keeps its data (default: ~/.local/share/hotloop)",
         )
     return parser
+
+
+def _add_server_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--host", default="127.0.0.1", help="where to listen (default: %(default)s)"
+    )
+    command.add_argument(
+        "--port",
+        type=_whole_number(0, 65535, "from 0 to 65535"),
+        default=DEFAULT_PORT,
+        help="0 picks a free one (default: %(default)s)",
+    )
+    command.add_argument(
+        "--only",
+        nargs="+",
+        choices=PARTS,
+        default=PARTS,
+        help="this machine's parts, when others share its REDIS_URL and DATABASE_URL",
+    )
 
 
 def _add_key_actions(key: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:

@@ -4,9 +4,10 @@ import json
 import platform
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import django
@@ -17,6 +18,7 @@ from inference.errors import InferenceError
 from playground.config import Config
 from playground.errors import SetupError
 from playground.launcher.database import check_database
+from playground.launcher.listener import DEFAULT_PORT, health_status, listen, local_url
 from playground.launcher.programs import python_command, python_environment
 from playground.launcher.redis_build import can_fetch_redis, find_redis, install_advice
 from playground.launcher.redis_server import redis_problem, require_redis
@@ -33,21 +35,23 @@ class Finding:
     text: str
 
 
-def doctor(config: Config) -> int:
+def doctor(config: Config, host: str, port: int, parts: Collection[str]) -> int:
     """Print each finding as it is made. The exit status is 1 if something needs a fix."""
     fixes = 0
-    for finding in _examine(config):
+    for finding in _examine(config, host, port, parts):
         print(f"{finding.level:<5} {finding.subject:<8} {finding.text}", flush=True)
         fixes += finding.level == "fix"
     print("\nMend the lines marked `fix`." if fixes else "\nHotloop can run here.")
     return 1 if fixes else 0
 
 
-def _examine(config: Config) -> Iterator[Finding]:
+def _examine(config: Config, host: str, port: int, parts: Collection[str]) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.machine()}"
     yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
     yield from _devices()
     yield _finding("Data", _data_folder, config)
+    if "web" in parts:
+        yield _finding("Port", partial(_port, host, port), config)
     yield _finding("Database", _database, config)
     yield _finding("Redis", _redis, config)
     yield _sandbox(config)
@@ -109,6 +113,16 @@ def _data_folder(config: Config) -> Finding:
     path = config.folder.path
     free = shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
     return Finding("ok" if free > LOW_DISK_BYTES else "note", "Data", f"{path}, {_gib(free)} free")
+
+
+def _port(host: str, port: int, config: Config) -> Finding:
+    """A server that runs on this data folder has shown that it got its port, whichever that was."""
+    with suppress(OSError, UnicodeError):
+        url = config.folder.address.read_text()
+        if (port == DEFAULT_PORT or url.endswith(f":{port}")) and health_status(url):
+            return Finding("ok", "Port", f"Hotloop is running at {url}.")
+    with listen(host, port) as listener:
+        return Finding("ok", "Port", f"{local_url(listener)} is free.")
 
 
 def _database(config: Config) -> Finding:

@@ -1,10 +1,15 @@
 """The web server's port. The launcher takes it first, and keeps it while Daphne restarts."""
 
 import errno
+import http.client
 import ipaddress
+import json
 import socket
+from contextlib import closing
 
 from playground.errors import SetupError
+
+DEFAULT_PORT = 8000
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -19,17 +24,22 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def local_address(listener: socket.socket) -> tuple[str, int]:
+def local_url(listener: socket.socket) -> str:
     """Where a client on this machine reaches the listener."""
     host, port = listener.getsockname()[:2]
     if ipaddress.ip_address(host).is_unspecified:
         host = "::1" if listener.family == socket.AF_INET6 else "127.0.0.1"
-    return host, port
-
-
-def local_url(listener: socket.socket) -> str:
-    host, port = local_address(listener)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def health_status(url: str) -> str | None:
+    """Returns the `status` of the Hotloop at a `local_url`, or None if none answers there."""
+    try:
+        with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=2)) as line:
+            line.request("GET", "/health")
+            return str(json.load(line.getresponse())["status"])
+    except (OSError, ValueError, LookupError, TypeError, http.client.HTTPException):
+        return None
 
 
 def _explain(error: Exception, host: str, port: int) -> str:

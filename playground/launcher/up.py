@@ -1,11 +1,9 @@
 """`hotloop up`: bring every process up in order, say when it is ready, and keep it so."""
 
-import http.client
-import json
 import socket
 import sys
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
@@ -14,7 +12,7 @@ from inference.status import worker_name
 from playground.accounts.access import is_loopback
 from playground.config import Config
 from playground.launcher.database import prepare_database
-from playground.launcher.listener import listen, local_address, local_url
+from playground.launcher.listener import health_status, listen, local_url
 from playground.launcher.programs import PACKAGE_ROOT, WORKER_EXPLAINED_ITSELF, python_command
 from playground.launcher.redis_build import find_or_fetch_redis
 from playground.launcher.redis_server import redis_command, redis_problem, require_redis
@@ -180,10 +178,6 @@ def _ready_workers(client: Client) -> set[str]:
 
 def _answers(listener: socket.socket, *, needs_a_worker: bool) -> bool:
     """Ask the way a client would, which proves the web server, Redis and a worker at once."""
-    with closing(http.client.HTTPConnection(*local_address(listener), timeout=2)) as connection:
-        try:
-            connection.request("GET", "/health")
-            status = json.load(connection.getresponse())["status"]
-        except (OSError, ValueError, http.client.HTTPException):
-            return False
-    return not (needs_a_worker and status in ("loading", "no_worker", "unavailable"))
+    status = health_status(local_url(listener))
+    is_early = needs_a_worker and status in ("loading", "no_worker", "unavailable")
+    return status is not None and not is_early

@@ -1,5 +1,6 @@
 """The commands beside `hotloop up`, and the package that carries them."""
 
+import socket
 import subprocess
 import sys
 import tomllib
@@ -16,6 +17,7 @@ def test_doctor_describes_the_machine_and_the_running_worker(stack):
     assert result.returncode == 0, result.stdout
     assert "the torch engine" in result.stdout or "the monokernel engine" in result.stdout
     assert f"Running {MODEL}" in result.stdout
+    assert f"running at {stack.url}." in result.stdout
 
 
 def test_doctor_says_what_to_fix(tmp_path):
@@ -23,10 +25,12 @@ def test_doctor_says_what_to_fix(tmp_path):
     (tmp_path / "hotloop.sqlite3").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "up.lock").mkdir()
     absent = f"unix://{tmp_path}/absent.sock"
-    result = hotloop("doctor", "--data-dir", tmp_path, REDIS_URL=absent, DATABASE_URL="")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = ("--data-dir", tmp_path, "--port", taken.getsockname()[1])
+        result = hotloop("doctor", *flags, REDIS_URL=absent, DATABASE_URL="")
     assert result.returncode == 1
     fixes = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("fix")]
-    assert fixes == ["Data", "Database", "Redis"]
+    assert fixes == ["Data", "Port", "Database", "Redis"]
     assert not (tmp_path / "secret-key").exists()
 
 

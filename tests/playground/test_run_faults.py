@@ -133,7 +133,7 @@ def test_without_a_sandbox_runs_are_off_and_the_rest_works(tmp_path):
 
 
 def test_without_a_sandbox_doctor_and_fix_give_the_reason(tmp_path):
-    doctor = hotloop("doctor", "--data-dir", tmp_path, wrapper=NO_LANDLOCK)
+    doctor = hotloop("doctor", "--only=runs", "--data-dir", tmp_path, wrapper=NO_LANDLOCK)
     [line] = [line for line in doctor.stdout.splitlines() if line.startswith("fix")]
     assert "needs Landlock" in line
 
