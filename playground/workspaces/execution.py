@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agent.checks.runners import find_runner
+from agent.checks.runners.go import Go
 from agent.sandbox import SandboxError
 from agent.workspace.source import Source
 from agent.workspace.version import Version
@@ -18,9 +19,14 @@ from playground.api.strict import Strict
 from playground.runs.sandbox_state import sandbox_problem
 from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
+from playground.workspaces.go_output import GoOutput
 from playground.workspaces.sandboxes import Copy, sandboxes
 
 Listener = Callable[[str], None]  # of output, as it is written
+NO_TESTS = (
+    "No tests were found. Run tests needs Python or node:test tests, a go.mod, a Cargo.toml, "
+    "or a test command in package.json or a Makefile."
+)
 
 
 class Job(Strict):
@@ -56,7 +62,7 @@ def _run_program(
         report = sandbox.run_script(
             path, copy.changes, arguments=arguments, stdin=stdin, stop=stop, on_output=on_output
         )
-    elif not (language := programs.language_of(path, paths)):
+    elif not (language := programs.language_of(path, _text(copy, path), paths)):
         kinds = ", ".join(sorted(programs.RUNNABLE))
         raise WorkspaceError("invalid_request", f"{path} can't be run. Run takes {kinds} files.")
     elif not sandbox.has_program(language.tool):
@@ -68,6 +74,10 @@ def _run_program(
             line, {**copy.changes, programs.INPUT_FILE: stdin}, stop=stop, on_output=on_output
         )
     return {"reason": report.reason, "seconds": report.seconds, "exit_code": report.exit_code}
+
+
+def _text(copy: Copy, path: str) -> str:
+    return copy.sandbox.read(path, copy.changes).decode("utf-8-sig", errors="replace")
 
 
 def _words(arguments: str) -> list[str]:
@@ -82,6 +92,10 @@ def _run_tests(
 ) -> dict[str, Any]:
     sources = {path: found for path, data in files.items() if (found := Source.decode(path, data))}
     runner = find_runner(Version(sources, frozenset(files)))
+    if runner.is_pytest and not any(path.endswith(".py") for path in files):
+        raise WorkspaceError("invalid_request", NO_TESTS)
+    if isinstance(runner, Go):
+        on_output = GoOutput(on_output)
     report = runner.run(copy.sandbox, copy.changes, stop=stop, on_output=on_output)
     failures = [(error.path or runner.name, error.failure) for error in report.collection_errors]
     failures += [(result.id, result.failure) for result in report.failures if result.failure]

@@ -1,4 +1,4 @@
-"""Finds Node, Go and Rust on the owner's PATH, with the packages that they have downloaded."""
+"""Finds Node, Go, Rust and Java on the owner's PATH, with their downloaded packages."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from agent.sandbox.surroundings import PROGRAMS, Surroundings
 NODE_PROGRAMS = ("npm", "npx", "yarn", "pnpm", "bun")
 GO_PROGRAMS = ("go", "gofmt")
 RUST_PROGRAMS = ("cargo", "rustc", "rustdoc", "rustfmt", "cargo-clippy", "cargo-fmt")
+JAVA_PROGRAMS = ("java", "javac", "jar")
 GO_SETTINGS = ("CGO_ENABLED", "GOEXPERIMENT", "GOFLAGS")  # `go env -w` may have set them
 _SECRET_SETTING = re.compile(rb"token|secret|password|://[^/\s@]+@", re.IGNORECASE)
 
@@ -32,6 +33,8 @@ def toolchains(paths: Collection[str], *, owners_project: bool) -> Surroundings:
         found |= _go(owners_project=owners_project)
     if "rs" in suffixes:
         found |= _rust(owners_project=owners_project)
+    if "java" in suffixes:
+        found |= _java()
     return found
 
 
@@ -103,6 +106,25 @@ def _cargo_home() -> Surroundings:
                 line for line in lines if not _SECRET_SETTING.search(line)
             )
     return Surroundings(readable=tuple(map(Path, links.values())), files=files, links=links)
+
+
+def _java() -> Surroundings:
+    java = _which("java")
+    # A version manager's shim has no JDK round it.
+    if java is None or not (java.parent.parent / "lib/modules").is_file():
+        return Surroundings()
+    home = java.parent.parent
+    # Distributions link the settings to /etc, and Java can't start without them. Those of remote
+    # management, which hold its passwords, are not needed.
+    parts = (part for folder in ("conf", "lib") for part in (home / folder).rglob("*"))
+    settings = [
+        part.resolve()
+        for part in parts
+        if part.is_symlink() and part.is_file() and part.parent.name != "management"
+    ]
+    own = {name: path for name in JAVA_PROGRAMS if (path := java.with_name(name)).exists()}
+    readable = (home / "bin", home / "conf", home / "lib", *settings)
+    return Surroundings({"JAVA_HOME": str(home)}, readable) | _linked(own)
 
 
 def _linked(found: dict[str, Path]) -> Surroundings:

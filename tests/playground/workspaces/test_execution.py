@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from playground.workspaces.examples import examples
+from playground.workspaces.go_output import GoOutput
 from tests.playground.projects import BROKEN, PASSING
 
 
@@ -52,6 +53,18 @@ RUST = """fn main() {
     std::process::exit(3);
 }
 """
+JAVA = {
+    "src/shop/Main.java": """package shop;
+class Main {
+    public static void main(String[] words) {
+        java.util.UUID.randomUUID();  // which reads the JDK's settings
+        System.out.println(words[0] + " " + new java.util.Scanner(System.in).nextLine());
+        System.exit(Status.ODD);
+    }
+}
+""",
+    "src/shop/Status.java": "package shop;\nclass Status { static int ODD = 3; }\n",
+}
 CRATE = '[package]\nname = "laps"\nversion = "0.1.0"\nedition = "2021"\n'
 
 
@@ -60,6 +73,8 @@ CRATE = '[package]\nname = "laps"\nversion = "0.1.0"\nedition = "2021"\n'
     [
         needing("node", "-it's here.js", {"-it's here.js": NODE}),
         needing("bash", "a.sh", {"a.sh": 'echo "$1" "$(cat)$(ls -A | grep input)"; exit 3'}),
+        needing("ruby", "a.rb", {"a.rb": 'puts "#{ARGV[0]} #{$stdin.read}"; exit 3'}),
+        needing("javac", "src/shop/Main.java", JAVA),
         needing("cc", "a.c", {"a.c": C}),
         needing("rustc", "a b.rs", {"a b.rs": RUST}),
         needing("cargo", "src/main.rs", {"src/main.rs": RUST, "Cargo.toml": CRATE}),
@@ -84,6 +99,20 @@ def test_a_crates_tests_are_run_by_cargo(visitor):
     assert "test bad ... FAILED" in output
     assert ending["counts"] == {"passed": 1, "failed": 1}
     assert [(f["path"], f["line"]) for f in ending["failures"][0]["frames"]] == [("src/lib.rs", 5)]
+
+
+def test_a_project_with_no_known_tests_is_told_what_would_do(visitor):
+    _, ending = visitor.execute(visitor.workspace({"a_test.rb": ""}))
+    assert "a test command in package.json or a Makefile" in ending["message"]
+
+
+def test_gos_events_are_shown_as_the_text_that_they_carry():
+    events = 'go: a note\n{"Action":"run"}\n{"Action":"output","Output":"--- FAIL: TestA\\n"}\n'
+    shown = []
+    output = GoOutput(shown.append)
+    for character in events:
+        output(character)
+    assert shown == ["go: a note\n", "--- FAIL: TestA\n"]
 
 
 def test_the_agent_takes_a_workspace_with_files_that_are_not_utf8(visitor):

@@ -2,7 +2,7 @@
 
 import { given, socketUrl } from "../server/http.js";
 import { button, byId, element, setText } from "../ui/dom.js";
-import { duration, fenced, whole } from "../ui/format.js";
+import { baseName, duration, fenced, whole } from "../ui/format.js";
 import { showPane } from "../ui/layout.js";
 import { keepField } from "../ui/storage.js";
 import { reporting, toast } from "../ui/toasts.js";
@@ -183,7 +183,14 @@ export class Console {
   });
 
   #link(path, line, label) {
-    const file = this.#workspace.fileAt(path.replace(/^\.\//, ""));
+    const file = this.#workspace.fileAt(path.replace(/^\.\//, "")) ?? this.#fileNamed(path);
     return file && button(label, () => this.#editor.open(file, { line }), "link");
+  }
+
+  /** Java and Go name a file without its folder, which is enough if only one has that name. */
+  #fileNamed(name) {
+    if (!/^\w+\.(java|go)$/.test(name)) return null;
+    const found = [...this.#workspace.files.values()].filter(({ path }) => baseName(path) === name);
+    return found.length === 1 ? found[0] : null;
   }
 }

@@ -12,7 +12,7 @@ const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const PLACES = [
   /File "(?<path>[^"]+)", line (?<line>\d+)/g,
   /^(?<path>[^:\s][^:]*):(?<line>\d+)(?=:)/g,
-  /(?<=^|[\s(]|file:\/\/)(?<path>[^\s():]+):(?<line>\d+)/g,
+  /(?<=^|[\s([]|file:\/\/)(?<path>[^\s():[][^\s():]*):(?<line>\d+)/g,
 ];
 const TONES = [
   [/^(E {2,}|FAILED |ERROR )/, "bad"],
