@@ -3,10 +3,13 @@
 import os
 import signal
 import sys
+import termios
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from rich.text import Text
 
 from agent import AgentError, Event, Result
 from playground.chat.change import Change
@@ -32,6 +35,9 @@ KEYS = {
     "Up, Ctrl+R": "Find an earlier message",
 }
 WELCOME = "Say what to do, or ask a question. Nothing is written until you say yes. /help has more."
+# Without their slash too, as these words alone are never meant for the agent.
+LEAVING = ("/quit", "/exit", "quit", "exit")
+HELPING = ("/help", "help", "?")
 
 
 def chat(config: Config, options: AgentOptions, folder: str) -> int:
@@ -65,15 +71,17 @@ class Terminal(Progress):
         signal.signal(signal.SIGINT, self._interrupt)
         self.say(WELCOME)
         with suppress(EOFError):
-            while (words := self._next_message()) not in ("/quit", "/exit"):
-                if words == "/help":
+            while (words := self._next_message()).lower() not in LEAVING:
+                if words.lower() in HELPING:
                     self._help()
                 elif words:
                     self._respond(words)
+                else:
+                    self.say("/help lists the commands, and Ctrl+D leaves.", "dim")
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self.live():
+        with _without_echo(), self.live():
             self._is_working = True
             try:
                 yield
@@ -82,6 +90,13 @@ class Terminal(Progress):
 
     def show(self, event: Event) -> None:
         super().show(wording.as_draft(event))
+
+    def say(self, sentence: str, style: str = "") -> None:
+        """Breaks prose between its words. Lines of code stay whole, to be copied."""
+        is_code = False
+        for line in visible(sentence).split("\n"):
+            is_code ^= line.lstrip().startswith("```")
+            self._console.print(Text(line, style), soft_wrap=is_code)
 
     def report(self, result: Result) -> None:
         """The words follow the diff, where a long one doesn't push them out of sight."""
@@ -127,3 +142,16 @@ class Terminal(Progress):
         width = max(map(len, entries))
         for name, text in entries.items():
             self.say(f"{name:{width}}  {text}")
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """An echoed key would move the cursor, and a piece of the status would stay on the screen."""
+    before = termios.tcgetattr(sys.stdin)
+    quiet = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal may have been closed
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)

@@ -166,7 +166,7 @@ class Conversation:
 
     def _offer(self, exchange: _Exchange, change: Change, cancel: threading.Event) -> None:
         exchange.fate = "unwritten"
-        if cancel.is_set() or not self._front.approves(f"Change {_some(change.paths)}?", change):
+        if cancel.is_set() or not self._front.approves(_question(change), change):
             exchange.fate = "declined"
             self._front.say("Nothing was written. Say what should be different, or /apply it.")
             return
@@ -213,12 +213,22 @@ class Conversation:
         return replace(written, modes=modes)
 
 
+def _question(change: Change) -> str:
+    words = " and ".join(_parts(change, "change", "delete"))
+    return f"{words[:1].upper()}{words[1:]}?"
+
+
 def _account(change: Change) -> str:
+    said = " ".join(f"{part}." for part in _parts(change, "Wrote", "Deleted"))
+    return said or "The files have that change already."
+
+
+def _parts(change: Change, writing: str, deleting: str) -> list[str]:
+    """Returns each of the two verbs with the files that it is about, if there are any."""
     written = [path for path in change.paths if change.after[path]]
     deleted = [path for path in change.paths if not change.after[path]]
-    parts = (("Wrote", written), ("Deleted", deleted))
-    said = " ".join(f"{verb} {_some(paths)}." for verb, paths in parts if paths)
-    return said or "The files have that change already."
+    parts = ((writing, written), (deleting, deleted))
+    return [f"{verb} {_some(paths)}" for verb, paths in parts if paths]
 
 
 def _some(paths: Sequence[str]) -> str:

@@ -140,7 +140,9 @@ def test_going_back_restores_bytes_modes_and_places(user, model, tmp_path):
     model.replaces("deep/moved.py", "NAME", "WORD")
     model.calls_tool("delete", path="replaced.py")
     model.calls_tool("move", path="rates.py", to="replaced.py")
-    assert "Deleted gone.py, moved.py, rates.py." in user.says("Tidy up")
+    heard = user.says("Tidy up")
+    assert "Change deep/moved.py, replaced.py and delete gone.py, moved.py, rates.py?" in heard
+    assert "Deleted gone.py, moved.py, rates.py." in heard
     assert (tmp_path / "deep/moved.py").read_bytes().endswith(b"WORD = 'caf\xe9'\r\n")
     model.replaces("gone.py", "", "B = 1\n")
     assert "Wrote gone.py." in user.says("Begin afresh")

@@ -65,7 +65,8 @@ def test_stopping_declining_accepting_and_going_back(model, tmp_path):
     (data / "chat-history").write_text("\n# yesterday\n+Raise LOW\n")
     with chat(rates.parent, *model.flags, "--data-dir", data) as screen:
         model.hangs()
-        screen.answer(UP)
+        screen.answer("\r")
+        assert "Ctrl+D leaves" in screen.answer(UP)
         screen.until("Raise LOW")
         screen.press("\r")
         wait_for(lambda: not model.calls, "the model to be asked")
@@ -112,7 +113,8 @@ def test_a_running_servers_model_fixes_a_test(stack, tmp_path):
         assert "tokens/s" in shown
         assert "Tested: a test of yours failed before" in shown
         screen.answer("/fix\r")
-        assert "The tests already pass" in screen.answer("/quit\r")
+        assert "The tests already pass" in screen.answer("help\r")
+        assert "Alt+Enter" in screen.answer("exit\r")
         assert screen.process.wait(PATIENCE) == 0
 
 
