@@ -134,7 +134,13 @@ def plots(table: Table, end: float) -> list[Plot]:
             figures.SPEED, "What a user sees: passes/s times tokens per pass", (50, 95, 99, 5)
         ),
         time.spread(figures.PASSES, "The engine's own pace, which drafts don't raise", (50, 5)),
-        time.plot("tokens_per_pass", gain.label, "What drafts gained", "number", [time.line(gain)]),
+        time.plot(
+            "tokens_per_pass",
+            gain.label,
+            "What drafts and forced text gained",
+            "number",
+            [time.line(gain)],
+        ),
         time.spread(figures.FIRST_TOKEN, "From the worker's start", (50, 95, 99)),
         time.spread(figures.QUEUE, "From submission until a worker starts", (50, 95, 99)),
         time.plot(

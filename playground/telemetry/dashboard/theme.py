@@ -10,12 +10,17 @@ BASE = "faf8f4 f3efe8 e6dfd4 d3cabc a1968a 756a5f 5c534a 453e37 2d2823 1b1815 12
 PRIMARY = "fff5ec ffe8d3 ffcda5 ffab6d ff8a3d f2701f c7380a a62e0b 85270f 6c2310 3a0e06"
 
 PAGES = (
-    ("Live", "bolt", "/admin/"),
-    ("Charts", "monitoring", "/admin/charts/"),
-    ("Requests", "list", "/admin/requests/"),
-    ("Agent", "waterfall_chart", "/admin/runs/"),
-    ("Benchmarks", "speed", "/admin/benchmarks/"),
-    ("Ceiling calculator", "calculate", "/admin/ceiling/"),
+    {"title": "Live", "icon": "bolt", "link": "/admin/"},
+    {"title": "Charts", "icon": "monitoring", "link": "/admin/charts/"},
+    {"title": "Requests", "icon": "list", "link": "/admin/requests/"},
+    {
+        "title": "Agent",
+        "icon": "waterfall_chart",
+        "link": "/admin/runs/",
+        "active": lambda request: request.path.startswith(("/admin/runs", "/admin/conversations")),
+    },
+    {"title": "Benchmarks", "icon": "speed", "link": "/admin/benchmarks/"},
+    {"title": "Ceiling calculator", "icon": "calculate", "link": "/admin/ceiling/"},
 )
 USERS = {
     "title": "Users",
@@ -45,7 +50,7 @@ UNFOLD = {
     "COLORS": {"base": _shades(BASE), "primary": _shades(PRIMARY)},
     "SIDEBAR": {
         "navigation": [
-            {"items": [{"title": title, "icon": icon, "link": url} for title, icon, url in PAGES]},
+            {"items": [*PAGES]},
             {"separator": True, "items": [USERS, ACCOUNT, PLAYGROUND]},
         ]
     },

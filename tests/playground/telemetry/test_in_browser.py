@@ -224,6 +224,7 @@ def test_an_outside_agents_request_is_found_by_the_id_that_it_got(page, stack):
     replies_found = len(stored(stack, "client = 'opencode' AND tool = 'ping'"))
     assert replies_found == 2
     expect(page.locator("#facts")).to_contain_text("KV cache")
+    expect(page.locator("#figures")).to_contain_text("schema forces takes no pass")
     for route, body, prefixes in (
         ("completions", {"prompt": "a", "max_tokens": 1}, ["cmpl"]),
         ("chat/completions", CALLING, ["chatcmpl", "call", "call"]),
