@@ -46,7 +46,10 @@ class InfillBody(Body):
 
 
 def infill(exchange: Exchange, fields: dict[str, Any]) -> Reply:
-    return partial(_fill, exchange, read_model(InfillBody, in_our_terms(fields)))
+    fields = in_our_terms(fields)
+    if fields.get("repetition_penalty") == 0:  # as from a struct whose field was never set
+        del fields["repetition_penalty"]
+    return partial(_fill, exchange, read_model(InfillBody, fields))
 
 
 async def _fill(exchange: Exchange, body: InfillBody) -> None:

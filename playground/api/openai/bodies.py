@@ -29,7 +29,6 @@ NEUTRAL: dict[str, list[Any]] = {
 }
 # What only a chat can do.
 NEUTRAL_FOR_COMPLETIONS: dict[str, list[Any]] = {
-    "parallel_tool_calls": [True, False],
     "reasoning_effort": ["none"],
     "response_format": [{"type": "text"}],
     "tool_choice": ["none", "auto"],
@@ -49,6 +48,7 @@ WITHOUT_EFFECT = {
     "id_slot",
     "response_fields",
 }
+WITHOUT_TOOLS = WITHOUT_EFFECT | {"parallel_tool_calls"}
 # What SDKs add to a message that they got, and send back with it.
 MESSAGE_LABELS = {"cache_control", "parsed", "provider_specific_fields"}
 
@@ -56,12 +56,13 @@ MESSAGE_LABELS = {"cache_control", "parsed", "provider_specific_fields"}
 def read_completion(fields: dict[str, Any]) -> "CompletionBody":
     fields = _without_llama_samplers(in_our_terms(fields))
     neutral = NEUTRAL | NEUTRAL_FOR_COMPLETIONS
-    return read_model(CompletionBody, supported(fields, neutral, WITHOUT_EFFECT))
+    return read_model(CompletionBody, supported(fields, neutral, WITHOUT_TOOLS))
 
 
 def read_chat(fields: dict[str, Any]) -> "ChatBody":
     fields = {"max_tokens": WHOLE_CONTEXT} | _without_llama_samplers(in_our_terms(fields))
-    return read_model(ChatBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
+    without_effect = WITHOUT_EFFECT if fields.get("tools") else WITHOUT_TOOLS
+    return read_model(ChatBody, supported(fields, NEUTRAL, without_effect))
 
 
 def _without_llama_samplers(fields: dict[str, Any]) -> dict[str, Any]:
@@ -164,7 +165,7 @@ class SentMessage(ChatMessage):
         kept = {
             name: value
             for name, value in without_nulls(fields).items()
-            if (value or name in cls.model_fields) and name not in MESSAGE_LABELS
+            if (value or name in ("role", "content")) and name not in MESSAGE_LABELS
         }
         if "reasoning_content" in kept:
             kept["reasoning"] = kept.pop("reasoning_content")

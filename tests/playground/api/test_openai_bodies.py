@@ -77,6 +77,17 @@ def test_every_neutral_value_is_accepted(steered, model):
             assert post(steered, path, GOOD[path] | values | nulls | {"user": "me"})[0] == 200
 
 
+def test_empty_values_that_the_first_release_passed_over_are_still_taken(steered, model):
+    model.says("")
+    from_lua = {"role": "user", "content": "Hello", "tool_calls": {}, "reasoning": []}
+    for path, fields in [
+        (CHAT, {"messages": [from_lua], "parallel_tool_calls": 0}),
+        (TEXT, {"parallel_tool_calls": "false"}),
+        (INFILL, {"repeat_penalty": 0}),
+    ]:
+        assert post(steered, path, GOOD[path] | fields)[0] == 200, path
+
+
 def test_llama_vims_min_p_comes_before_its_temperature(steered, model):
     model.says("")
     asked = {"samplers": ["min_p", "temperature"], "min_p": 0.1, "temperature": 0.5}
