@@ -17,6 +17,7 @@ class Entry {
   #waiting = []; // functions that each give a part of the body
   #paint = oncePerFrame(() => this.#draw());
   #wasChosen = false;
+  #unfolding = 0; // a timer
   body = element("div", "entry-body");
 
   constructor(label, title) {
@@ -41,9 +42,11 @@ class Entry {
     setText(this.#title, title);
   }
 
-  /** Opens or closes it, unless the reader has. */
-  unfold(isOpen) {
-    if (!this.#wasChosen) this.root.open = isOpen;
+  /** Opens or closes it, unless the reader has. A later call takes the place of one that waits. */
+  unfold(isOpen, delayMs = 0) {
+    clearTimeout(this.#unfolding);
+    if (delayMs) this.#unfolding = setTimeout(() => this.unfold(isOpen), delayMs);
+    else if (!this.#wasChosen) this.root.open = isOpen;
   }
 
   /** `tone` is "busy", "good", "bad", "void" or "plain". */
@@ -68,6 +71,7 @@ class Entry {
   }
 }
 
+const PATH = /\S+\.\w+$/; // at the end of a reply's place, as in "add in calc.js"
 const CHECKS = ["inspect", "run", "test", "review"]; // the phases whose steps pass or fail
 
 /** A step that is no part of a try. */
@@ -127,9 +131,9 @@ export class TryEntry extends Entry {
 
   #showReply() {
     const rows = new Rows(this.#view);
-    const highlighter = new Highlighter("python");
+    const highlighter = new Highlighter(PATH.exec(this.place)?.[0] ?? "python");
     const lines = new LineSplitter((line, isWhole) => {
-      rows.add(element("div", "", ...highlighter.line(line, isWhole)), isWhole);
+      rows.add(highlighter.fill(element("div"), line, isWhole), isWhole);
     });
     this.#feed = new Feed((text) => lines.write(text));
     this.#feed.push(this.#reply);

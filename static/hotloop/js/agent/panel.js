@@ -43,6 +43,8 @@ export class AgentPanel {
       runs,
       decider: new Decider({ workspace, editor, runs }),
       onChange: () => this.#show(),
+      // A long change is read from its top, where it says how far to trust it.
+      onResult: (turn, top) => turn === this.#turns.at(-1) && (this.#follower.limit = top),
       onGoBack: (turn) => this.#goBack(turn),
     };
     this.#choice = recall(`${workspace.id}.conversation`);
@@ -166,6 +168,7 @@ export class AgentPanel {
     if (!isLonger) byId("run-view").replaceChildren();
     byId("run-view").append(...turns.slice(isLonger ? this.#turns.length : 0).map((t) => t.root));
     if (conversation !== this.#conversation) this.#follower.following = turns.length > 0;
+    if (turns.at(-1) !== this.#turns.at(-1)) this.#follower.limit = null;
     [this.#conversation, this.#turns] = [conversation, turns];
     byId("intro").hidden = turns.length > 0;
     const isBusy = Boolean(this.#running);

@@ -13,6 +13,8 @@ const TESTING = "Running the tests…";
 const READING = "The model is reading…";
 // What follows each phase in a run without a task. With one, the model chooses.
 const NEXT = { inspect: "Planning…", plan: READING, edit: TESTING, test: READING };
+// Entries that come faster than this would only flash, so each opens once it has lasted so long.
+const GLIMPSE_MS = 150;
 
 export class Timeline {
   #clock = new Clock();
@@ -26,6 +28,7 @@ export class Timeline {
   #reply = null; // the entry of the reply that no step has followed yet
   #try = null; // that of the latest edit
   #unfolded = [];
+  #addedAt = -Infinity;
 
   constructor(task) {
     this.#hasTask = Boolean(task.trim());
@@ -120,6 +123,8 @@ export class Timeline {
     }
     if (!this.#steps.open) return;
     this.#unfolded.push(entry);
-    entry.unfold(true);
+    const now = performance.now();
+    entry.unfold(true, now - this.#addedAt < GLIMPSE_MS ? GLIMPSE_MS : 0);
+    this.#addedAt = now;
   }
 }

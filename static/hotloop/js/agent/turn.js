@@ -29,7 +29,7 @@ export class Turn {
   #line = button(icon("chevron"), () => this.unfold(this.#body.hidden), "quiet turn-line");
   #body = element("div", { className: "turn-body", hidden: true });
 
-  /** `parts` has what `Watch` and `Review` take, and the listeners `onGoBack` and `onChange`. */
+  /** `parts` has what `Watch` and `Review` take, and `onGoBack`, `onResult` and `onChange`. */
   constructor(run, previous, parts) {
     this.run = run;
     this.#parts = parts;
@@ -129,7 +129,8 @@ export class Turn {
     const { status, message } = frame;
     this.#loadChange();
     if (this.review || status === "answered") this.foldSteps();
-    this.#body.append(resultView(frame, this.review?.root));
+    const result = this.#body.appendChild(resultView(frame, this.review?.root));
+    this.#parts.onResult(this, result);
     const { title } = trustIn(this.run.outcome, this.run.evidence);
     if (this.#wasRunning) setText(byId("announcer"), `${title}. ${message}`);
     this.#onEnd();

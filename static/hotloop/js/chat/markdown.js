@@ -10,7 +10,6 @@ const INLINE = /(`[^`]+`|\*\*[^*\s][^*]*(?<!\s)\*\*)/;
 const HEADING = /^#{1,6}\s+/;
 const ITEM = /^(\s*)([-*+]|\d{1,3}[.)])\s+/;
 const COPIED_MS = 1500;
-const MOST_RECOLOURED_LINES = 200;
 
 export class Markdown {
   root = element("div", "markdown");
@@ -61,7 +60,6 @@ class Snippet {
     this.ticks = ticks;
     this.#margin = margin;
     this.#highlighter = new Highlighter(language || "python");
-    this.#highlighter.loading?.then(() => this.#colourAgain());
     const copy = button("Copy", async () => {
       copy.textContent = (await copyText(this.#lines.join("\n"))) ? "Copied" : "Not allowed";
       setTimeout(() => (copy.textContent = "Copy"), COPIED_MS);
@@ -75,18 +73,7 @@ class Snippet {
   add(whole, isWhole) {
     const line = whole.startsWith(this.#margin) ? whole.slice(this.#margin.length) : whole;
     if (isWhole) this.#lines.push(line);
-    this.#draw(line, isWhole);
-  }
-
-  #draw(line, isWhole) {
-    this.rows.add(element("div", "", ...this.#highlighter.line(line, isWhole)), isWhole);
-  }
-
-  /** Draws the lines that came before their language had loaded, unless that would take long. */
-  #colourAgain() {
-    if (this.#lines.length > MOST_RECOLOURED_LINES) return;
-    this.rows.clear();
-    for (const line of this.#lines) this.#draw(line, true);
+    this.rows.add(this.#highlighter.fill(element("div"), line, isWhole), isWhole);
   }
 }
 

@@ -1,20 +1,22 @@
 // Shows the rows of a diff, coloured as code, with the changed part of a line picked out.
 
-import { highlightLine } from "../editor/highlight.js";
+import { Highlighter } from "../editor/highlight.js";
 import { button, element } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { commonEnds } from "./pairs.js";
 
 const PAGE_ROWS = 100;
+const [HANG_COLUMNS, MOST_HANG_COLUMNS] = [4, 20];
 const TAGS = { added: "ins", removed: "del" };
 
 export function diffView(rows, path) {
   const view = element("div", "code diff");
+  const rowView = rowViews(path);
   const showFrom = (start) => {
     const end = start + PAGE_ROWS;
     const page = rows.slice(start, end);
     const changed = changedParts(page);
-    view.append(...page.map((row) => diffRow(row, path, changed.get(row))));
+    view.append(...page.map((row) => rowView(row, changed.get(row))));
     if (end >= rows.length) return;
     const label = `Show more (${count(rows.length - end, "line")} left)`;
     const more = button(label, () => (more.remove(), showFrom(end)), "more");
@@ -24,11 +26,24 @@ export function diffView(rows, path) {
   return view;
 }
 
-export function diffRow({ kind, text, number }, path, changed) {
-  const code = element("span", "", ...highlightLine(text, path, changed));
-  const row = element(TAGS[kind] ?? "div", `row ${kind}`, code);
-  row.dataset.number = number ?? "";
-  return row;
+/**
+ * Returns a function that gives each row's element in turn. Only lines that came or went together
+ * are coloured as one text, since the rows around them may begin inside a string.
+ */
+export function rowViews(path) {
+  let [highlighter, lastKind] = [null, null];
+  return ({ kind, text, number }, changed) => {
+    const isWhole = kind !== "writing";
+    if (!highlighter || (isWhole && kind !== lastKind)) highlighter = new Highlighter(path);
+    if (isWhole) lastKind = kind;
+    const code = highlighter.fill(element("span"), text, kind in TAGS, changed);
+    // A line that wraps goes on to the right of its own indentation.
+    const indent = /^[ \t]*/.exec(text)[0].replaceAll("\t", "    ").length;
+    code.style.setProperty("--hang", `${Math.min(indent + HANG_COLUMNS, MOST_HANG_COLUMNS)}ch`);
+    const row = element(TAGS[kind] ?? "div", `row ${kind}`, code);
+    row.dataset.number = number ?? "";
+    return row;
+  };
 }
 
 export function diffSize(rows) {

@@ -1,11 +1,20 @@
 // Colours code outside the editor, with Ace's own tokenizers.
+//
+// Colours are most of what a line costs to draw. So lines that come faster than anyone can read are
+// shown plain, and are coloured a few at a time once the rush is over.
 
 import { element } from "../ui/dom.js";
 
 const LONGEST_COLOURED = 500; // characters in a line
+const [RUSH_LINES, RUSH_MS] = [120, 250]; // more lines than this in that time are a rush
+const LATE_LINES = 40; // that are coloured in one frame
 const modes = ace.require("ace/ext/modelist");
-const tokenizers = new Map();
-const loads = new Map();
+const modesByName = new Map(); // as Ace finds one by trying some 200 patterns
+const tokenizers = new Map(); // by mode, with null while Ace loads it
+const behind = new Set(); // the highlighters that have plain lines, the oldest first
+const arrivals = []; // when each of the last RUSH_LINES lines came
+let rushEnd = 0;
+let isCatchingUp = false;
 
 export const modeOf = (path) => modes.getModeForPath(path).mode;
 
@@ -17,43 +26,89 @@ export function languageOf(path) {
 
 /** Colours a text line by line. `name` is a path, or a language as a code fence names it. */
 export class Highlighter {
-  /** Ace loads a language when it is first needed. Until then, this is a promise of that. */
-  loading = null;
   #mode;
   #state = "start";
+  #plain = []; // the lines that wait for their colours
 
   constructor(name) {
-    const path = name.includes(".") ? name : `a.${name}`;
-    this.#mode = modes.modesByName[name]?.mode ?? modeOf(path);
-    if (!loads.has(this.#mode)) loads.set(this.#mode, load(this.#mode));
-    if (!tokenizers.has(this.#mode)) this.loading = loads.get(this.#mode);
+    if (!modesByName.has(name)) {
+      const path = name.includes(".") ? name : `a.${name}`;
+      modesByName.set(name, modes.modesByName[name]?.mode ?? modeOf(path));
+    }
+    this.#mode = modesByName.get(name);
+    if (!tokenizers.has(this.#mode)) load(this.#mode);
   }
 
-  /** The line's nodes. The columns `from` up to `to` go in a <mark>. */
-  line(text, isWhole = true, [from, to] = [0, 0]) {
-    let tokens = [{ type: "text", value: text }];
-    const tokenizer = tokenizers.get(this.#mode);
-    if (tokenizer && text.length <= LONGEST_COLOURED) {
-      const found = tokenizer.getLineTokens(text, this.#state);
-      tokens = found.tokens;
-      if (isWhole) this.#state = found.state;
+  /**
+   * Puts a line in `node`, and returns that. Unless it `goesOn`, the next line is coloured without
+   * regard to this one. The columns `from` up to `to` go in a <mark>.
+   */
+  fill(node, text, goesOn, [from, to] = [0, 0]) {
+    const line = { node, text, goesOn, from, to };
+    const canColour = !noteArrival() && !this.#plain.length && tokenizers.get(this.#mode);
+    draw(line, canColour ? this.#tokens(line) : [{ type: "text", value: text }]);
+    if (!canColour) {
+      this.#plain.push(line);
+      behind.add(this);
+      catchUp();
     }
-    if (from === to) return paint(tokens, 0, text.length);
-    const mark = element("mark", "", ...paint(tokens, from, to));
-    return [...paint(tokens, 0, from), mark, ...paint(tokens, to, text.length)];
+    return node;
+  }
+
+  get isLoaded() {
+    return Boolean(tokenizers.get(this.#mode));
+  }
+
+  /** Colours at most `count` of the plain lines. Returns how many it did. */
+  colour(count) {
+    const lines = this.#plain.splice(0, count);
+    for (const line of lines) draw(line, this.#tokens(line));
+    if (!this.#plain.length) behind.delete(this);
+    return lines.length;
+  }
+
+  #tokens({ text, goesOn }) {
+    if (text.length > LONGEST_COLOURED) return [{ type: "text", value: text }];
+    const { tokens, state } = tokenizers.get(this.#mode).getLineTokens(text, this.#state);
+    if (goesOn) this.#state = state;
+    return tokens;
   }
 }
 
 function load(mode) {
-  return new Promise((resolve) =>
-    ace.config.loadModule(["mode", mode], (loaded) => {
-      if (loaded) resolve(tokenizers.set(mode, new loaded.Mode().getTokenizer()));
-    }),
-  );
+  tokenizers.set(mode, null);
+  ace.config.loadModule(["mode", mode], (loaded) => {
+    if (loaded) tokenizers.set(mode, new loaded.Mode().getTokenizer());
+    catchUp();
+  });
 }
 
-/** One line, without regard to those before it. */
-export const highlightLine = (text, name, marked) => new Highlighter(name).line(text, true, marked);
+/** Counts a line. Returns whether there is a rush. */
+function noteArrival() {
+  const now = performance.now();
+  if (arrivals.push(now) > RUSH_LINES && now - arrivals.shift() < RUSH_MS) rushEnd = now + RUSH_MS;
+  return now < rushEnd;
+}
+
+/** Colours all plain lines, and first the newest text, which is the likeliest to be in sight. */
+async function catchUp() {
+  if (isCatchingUp) return;
+  isCatchingUp = true;
+  const next = () => [...behind].findLast(({ isLoaded }) => isLoaded);
+  while (next()) {
+    await new Promise(requestAnimationFrame);
+    const wait = rushEnd - performance.now();
+    if (wait > 0) await new Promise((resolve) => setTimeout(resolve, wait));
+    else for (let left = LATE_LINES; left && next(); ) left -= next().colour(left);
+  }
+  isCatchingUp = false;
+}
+
+function draw({ node, text, from, to }, tokens) {
+  if (from === to) return node.replaceChildren(...paint(tokens, 0, text.length));
+  const mark = element("mark", "", ...paint(tokens, from, to));
+  node.replaceChildren(...paint(tokens, 0, from), mark, ...paint(tokens, to, text.length));
+}
 
 const COLOURED = /^(keyword|storage|string|constant|comment|support|entity|variable)/;
 

@@ -3,7 +3,7 @@
 
 import { merge } from "../diff/hunks.js";
 import { GrowingDiff, rowsBetween } from "../diff/rows.js";
-import { diffRow, diffView } from "../diff/view.js";
+import { diffView, rowViews } from "../diff/view.js";
 import { byId, element, setText } from "../ui/dom.js";
 import { lineSpan, rate } from "../ui/format.js";
 import { LineSplitter, Rows } from "../ui/lines.js";
@@ -106,9 +106,10 @@ export class InlineEdit {
     const before = session.getLines(start, end - 1).join("\n");
     const diff = new GrowingDiff(before, start + 1);
     const rows = new Rows(element("div", "code diff"));
+    const rowView = rowViews(file.path);
     const lines = new LineSplitter((text, isWhole) => {
       const added = isWhole ? diff.next(text) : [{ kind: "writing", text }];
-      for (const row of added) rows.add(diffRow(row, file.path), isWhole);
+      for (const row of added) rows.add(rowView(row), isWhole);
     });
     const feed = new Feed((text) => {
       lines.write(text);

@@ -13,7 +13,7 @@ export const rate = (value) => `${figure(value)} tokens/s`;
 export function duration(ms) {
   if (ms < 999.5) return `${ms < 10 ? figure(ms) : whole(ms)} ms`;
   const seconds = Math.round(ms / 1000);
-  if (seconds < 100) return `${figure(ms / 1000)} s`;
+  if (seconds < 60) return `${figure(ms / 1000)} s`;
   return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
 }
 

@@ -1,9 +1,10 @@
 // Text can arrive far faster than a screen changes. These draw it once a frame, in bounded bites.
 
-// At most 50 lines and 2,500 characters, which at 60 frames a second is some 25,000 tokens/s.
-const BITE_LINES = /^(?:[^\n]*\n){50}/;
-const BITE_CHARACTERS = 2500;
-const REST_MS = 25; // with no backlog every other frame is enough, which leaves the rest to typing
+const BITE_LINES = /^(?:[^\n]*\n){60}/;
+const BITE_CHARACTERS = 3000;
+// With no backlog, a bite is followed by a rest, which leaves the frames to typing. After a large
+// bite it is longer: nobody reads that fast, and lines that pass between two bites are not laid out.
+const [REST_MS, LONG_REST_MS, LARGE_BITE] = [20, 35, 400];
 const NEAR_END_PIXELS = 24;
 
 /** Returns a function that has `paint` called before the next frame, however often it is asked. */
@@ -24,7 +25,7 @@ export class Feed {
   #waiting = "";
   #write;
   #then = null;
-  #drainedAt = -Infinity;
+  #rest = 0; // its timer
   #schedule = oncePerFrame(() => this.#drain());
 
   constructor(write) {
@@ -33,7 +34,7 @@ export class Feed {
 
   push(text) {
     this.#waiting += text;
-    this.#schedule();
+    if (!this.#rest) this.#schedule();
   }
 
   /** Calls `then` once everything has been written. */
@@ -58,34 +59,39 @@ export class Feed {
   }
 
   #drain() {
-    const now = document.timeline.currentTime;
-    const canWait = !this.#then && this.#waiting.length < BITE_CHARACTERS;
-    if (canWait && now - this.#drainedAt < REST_MS) return this.#schedule();
-    this.#drainedAt = now;
     const splitsPair = this.#waiting.codePointAt(BITE_CHARACTERS - 1) > 0xffff;
     const most = this.#waiting.slice(0, BITE_CHARACTERS + splitsPair);
     const bite = BITE_LINES.exec(most)?.[0] ?? most;
     this.#waiting = this.#waiting.slice(bite.length);
     if (bite) this.#write(bite);
     if (this.#waiting) return this.#schedule();
+    if (bite && !this.#then) return this.#restFor(bite.length > LARGE_BITE ? LONG_REST_MS : REST_MS);
     const then = this.#then;
     this.#then = null;
     then?.();
+  }
+
+  #restFor(ms) {
+    this.#rest ||= setTimeout(() => {
+      this.#rest = 0;
+      if (this.#waiting) this.#schedule();
+    }, ms);
   }
 }
 
 /** Keeps a scrolling box at its end as `content` grows, unless the reader has scrolled up. */
 export class Follower {
   following = true;
+  /** An element whose top is not followed out of sight. It counts until the reader scrolls on. */
+  limit = null;
 
   constructor(box, content) {
     let top = 0;
     box.addEventListener("scroll", () => {
-      if (box.scrollHeight - box.clientHeight - box.scrollTop < NEAR_END_PIXELS) {
-        this.following = true;
-      } else if (box.scrollTop < top) {
-        this.following = false;
-      }
+      const isAtEnd = box.scrollHeight - box.clientHeight - box.scrollTop < NEAR_END_PIXELS;
+      if (isAtEnd) this.following = true;
+      else if (box.scrollTop < top) this.following = false;
+      if (this.limit && box.scrollTop > top) [this.limit, this.following] = [null, isAtEnd];
       top = box.scrollTop;
     });
     // Opening a row makes it grow too, and the reader wants to stay with that row.
@@ -94,7 +100,10 @@ export class Follower {
     });
     const observer = new ResizeObserver(() => {
       if (!this.following) return;
-      box.scrollTop = box.scrollHeight;
+      const topOf = (node) => node.getBoundingClientRect().top;
+      box.scrollTop = this.limit?.isConnected
+        ? box.scrollTop + topOf(this.limit) - topOf(box)
+        : box.scrollHeight;
       top = box.scrollTop;
     });
     observer.observe(content);

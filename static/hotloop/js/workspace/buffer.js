@@ -38,6 +38,7 @@ export class Buffer extends Emitter {
   #history;
   #timeoutMs = TIMEOUT_MS;
   #mustPull = false;
+  #isDraftDue = false;
   #asUtf8 = false;
   #closed = false;
   #timer = 0;
@@ -76,8 +77,10 @@ export class Buffer extends Emitter {
   sync() {
     clearTimeout(this.#timer);
     this.#timer = 0;
-    this.keepDraft();
     this.#work = this.#work.then(() => this.#sync());
+    // A save that begins at once keeps the draft itself, and a large file's takes milliseconds.
+    this.#isDraftDue = true;
+    queueMicrotask(() => this.#isDraftDue && this.keepDraft());
     return this.#work;
   }
 
@@ -144,6 +147,7 @@ export class Buffer extends Emitter {
 
   /** Returns whether the page may close now without loss. */
   keepDraft() {
+    this.#isDraftDue = false;
     if (this.#closed) return true;
     const { id, path } = this.file;
     if (!this.isDirty) return (this.#drafts.drop(id), true);

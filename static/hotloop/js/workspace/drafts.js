@@ -1,5 +1,6 @@
 // What was typed and has not reached the server, kept in the browser so that a reload loses nothing.
 
+import { commonEnds } from "../diff/pairs.js";
 import { forget, keepOverReload, namesUnder, recall, remember } from "../ui/storage.js";
 
 const randomId = () => Math.random().toString(36).slice(2);
@@ -19,7 +20,9 @@ export class Drafts {
 
   /** Returns whether there was room. */
   keep(draft) {
-    return remember(`${this.#prefix}${draft.id}.${PAGE}`, { ...draft, tab: TAB, time: Date.now() });
+    const [sent, text] = [draft.sent, draft.text].map((one) => one && shortened(one, draft.base));
+    const stored = { ...draft, sent, text, tab: TAB, time: Date.now() };
+    return remember(`${this.#prefix}${draft.id}.${PAGE}`, stored);
   }
 
   drop(id) {
@@ -37,7 +40,7 @@ export class Drafts {
       const offer = async () => {
         const draft = recall(name);
         if (draft && draft.tab !== TAB) draft.closedTab ??= { time: draft.time };
-        if (!draft || (await take(draft))) forget(name);
+        if (!draft || (await take(restored(draft)))) forget(name);
         return true;
       };
       if (!navigator.locks) {
@@ -51,4 +54,20 @@ export class Drafts {
       }
     }
   }
+}
+
+/** A text as what it doesn't share with `base`, since storing a large file holds up the typing. */
+function shortened(text, base) {
+  const [head, tail] = commonEnds(base, text);
+  return { head, middle: text.slice(head, text.length - tail), tail };
+}
+
+/** A stored draft with its texts whole. An earlier release's has them so already. */
+function restored(draft) {
+  const { base } = draft;
+  const whole = (one) =>
+    one?.middle === undefined
+      ? one
+      : base.slice(0, one.head) + one.middle + base.slice(base.length - one.tail);
+  return { ...draft, sent: whole(draft.sent), text: whole(draft.text) };
 }
