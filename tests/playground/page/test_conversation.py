@@ -70,6 +70,7 @@ def test_ask_follow_up_take_a_hunk_go_back_reload_and_export(person, agent, tmp_
     agent.play(replace("rates.py", "LOW = 1", "LOW = 10"), replace("rates.py", "= 2", "= 20"))
     expect(tab.at("#waiting")).to_contain_text("2 changes to review")
     expect(tab.at(".result h3")).to_have_text("Only reviewed")
+    expect(tab.at(".result h3")).to_be_in_viewport()  # though the change is longer than the pane
 
     use(tab, tab.button("Review"))
     expect(tab.button("Reject line 1 of rates.py")).to_be_visible()

@@ -206,6 +206,48 @@ def test_inserted_code_fits_the_lines_around_it(tab):
     assert made == [[result, text] for text, _, _, result in INSERTIONS]
 
 
+def test_a_rush_of_lines_ends_up_coloured_as_one_text(tab):
+    lines = ['"""', *["if"] * 150, '"""', "if"]
+    tab.page.evaluate(
+        """async (lines) => {
+            const { Highlighter } = await importModule("editor/highlight.js");
+            const highlighter = new Highlighter("python");
+            window.rows = lines.map((line) =>
+                highlighter.fill(document.createElement("p"), line, true));
+            await new Promise((resolve) => requestAnimationFrame(function look() {
+                rows.at(-1).firstElementChild ? resolve() : requestAnimationFrame(look);
+            }));
+        }""",
+        lines,
+    )
+    shown = tab.page.evaluate("rows.map((row) => [row.textContent, row.firstChild.className])")
+    assert shown == [*([line, "ace_string"] for line in lines[:-1]), ["if", "ace_keyword"]]
+
+
+def test_drafts_come_back_whole_also_as_the_first_release_stored_them(tab):
+    drafts = [
+        {"id": 1, "base": "a🚀a", "sent": "a🚁a", "text": "a🚀aa"},
+        {"id": 2, "base": "a", "sent": None, "text": ""},
+        {"id": 3, "base": "a", "sent": "ab", "text": "abc"},
+    ]
+    found = tab.page.evaluate(
+        """async (drafts) => {
+            const { Drafts } = await importModule("workspace/drafts.js");
+            for (const draft of drafts.slice(0, -1)) new Drafts("open").keep(draft);
+            for (const key of Object.keys(localStorage).filter((key) => key.includes(".open."))) {
+                localStorage[`${key.replace(".open.", ".closed.")}x`] = localStorage[key];
+            }
+            localStorage["hotloop.closed.draft.3.x"] = JSON.stringify(drafts.at(-1));
+            const found = [];
+            await new Drafts("closed").recover(({ id, base, sent, text }) =>
+                found.push({ id, base, sent, text }));
+            return found.sort((a, b) => a.id - b.id);
+        }""",
+        drafts,
+    )
+    assert found == drafts
+
+
 def test_a_double_click_sends_once_and_insert_says_when_it_replaces(tab, model):
     start(tab, BODY)
     tab.press("ControlOrMeta+L")
