@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from inference.bench.timing import Row, Subject, median_run
 from inference.engines.cache import KVCache
+from inference.engines.drafting.drafter import TREE_WIDTH
 from inference.engines.meter import Meter
 from inference.engines.protocol import DraftingEngine, Engine, Job
 from inference.events import Stats
 from inference.request import Sampling
 
 TOKENS = 64
-WIDE_PASSES = 8
-WIDTHS = (8, 16)
-ROOM = WIDE_PASSES * max(WIDTHS)  # the most that a workload adds to its prompt
+WIDE_PASSES = 8  # or as many as there is room for
+WIDTHS = (8, 16, 24)
+ROOM = 128  # the most that a workload adds to its prompt
 REPEATS = {"cuda": 7, "cpu": 3}
 LONG_PROMPT, LONG_REPEATS = 16384, 3
 SAMPLINGS = {
@@ -72,8 +73,12 @@ def costs(subject: Subject, engine: DraftingEngine, context: int) -> Iterator[Ro
         reply = tuple(random.Random(1).choices(tokens, k=ROOM))
         yield row(f"replayed, {name}", engine, Job(job.prompt, len(reply), script=reply))
     for width in WIDTHS:
+        if width > max(len(engine.pass_costs), TREE_WIDTH):
+            break
         fixed = copy(engine)
         fixed.pass_costs = (1,) * width  # so that it always drafts all that it may
-        reply = tuple(random.Random(2).choices(range(vocab), k=width * WIDE_PASSES))
+        reply = tuple(
+            random.Random(2).choices(range(vocab), k=width * min(WIDE_PASSES, ROOM // width))
+        )
         wide = Job(job.prompt, len(reply), prediction=reply, script=reply)
         yield row(f"replayed, {width} a pass", fixed, wide)

@@ -13,6 +13,7 @@ from inference.engines.drafting.copier import CERTAIN, GAP, REACH, Copier
 from inference.engines.drafting.table import ORDERS, WHOLE
 from inference.engines.protocol import Draft, Drafting, Job
 
+TREE_WIDTH = 16  # the most tokens in a pass, unless it follows a long copy
 RECENT = 512  # tokens, among which the places of a token are looked for
 PLACES = 8  # the last so many count
 PLACE_WEIGHT = WHOLE // 8  # times m * 2^(m - 1) for a match of m tokens. The table weighs WHOLE
@@ -37,6 +38,7 @@ class Drafter:
     def propose(self) -> Draft:
         costs = self._drafting.pass_costs[: self._copier.room]
         copied = self._copier.propose(len(costs) - 1)
+        costs = costs if self._copier.is_copying else costs[:TREE_WIDTH]
         contexts = [self._copier.corpus[-ORDERS:].tolist()]  # each node's, ending in its token
         depths: list[int | None] = [0]  # each node's, if it lies on the copy
         parents: list[int] = []

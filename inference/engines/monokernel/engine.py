@@ -14,7 +14,7 @@ from inference.engines.cache import KVCache
 from inference.engines.drafting.copier import corpus_before_prompt
 from inference.engines.drafting.table import DraftTable
 from inference.engines.monokernel import tuning
-from inference.engines.monokernel.launch import MAX_WIDTH, Launch
+from inference.engines.monokernel.launch import Launch
 from inference.engines.monokernel.outbox import Outbox
 from inference.engines.monokernel.plan import Plan
 from inference.engines.monokernel.program import Program
@@ -27,7 +27,7 @@ from inference.errors import InferenceError
 from inference.request import Sampling
 
 TIMEOUT_SECONDS = 5.0  # for one pass: thousands of times what it takes, since a card may be shared
-LONGEST_TAIL = 2 * MAX_WIDTH  # more of the prompt than this is quicker to read with torch
+LONGEST_TAIL = 32  # more of the prompt than this is quicker to read with torch
 TRIAL_POSITION, TRIAL_PASSES = 256, 12
 
 
@@ -38,7 +38,7 @@ class MonokernelEngine:
         self.model = model
         self.plan = plan
         self.timeout_seconds = TIMEOUT_SECONDS
-        self.pass_costs: Sequence[int] = tuning.USUAL_PASS_COSTS
+        self.pass_costs: Sequence[int] = tuning.USUAL_PASS_COSTS[: plan.max_width]
         self.draft_table: DraftTable | None = None
         self.branch_until = plan.branch_until
         self._uploaded: tuple[DraftTable, Tensor] | None = None
@@ -51,7 +51,7 @@ class MonokernelEngine:
             self._tensors = Tensors.of(model.weights)
             self._outbox = Outbox(model.context)
             self._launch = self._model_launch(read_ceiling)
-            padded = torch.full((MAX_WIDTH, vocab + -vocab % 4), -torch.inf, device=self._device)
+        padded = torch.full((plan.max_width, vocab + -vocab % 4), -torch.inf, device=self._device)
         # The last pass's logits after penalty and temperature, if it filtered or `keep_scores`.
         self.scores = padded[:, :vocab]
 
@@ -60,7 +60,7 @@ class MonokernelEngine:
 
         The tokens differ, so that a pass over experts reads as many of them as it would in use.
         """
-        room = min(TRIAL_PASSES * MAX_WIDTH, self.model.context - 1)
+        room = min(TRIAL_PASSES * self.plan.max_width, self.model.context - 1)
         cache = KVCache(self.model.weights, min(TRIAL_POSITION + room, self.model.context))
         cache.entries.zero_()
         prompt = (0,) * (cache.capacity - room)
@@ -74,8 +74,9 @@ class MonokernelEngine:
 
         *plain, wide = tuning.trials(self.plan, read_ceiling)
         tuning.tune(self._launch, plain, seconds)
-        tuning.tune(self._launch, [wide], lambda: seconds(8) + seconds(MAX_WIDTH))
-        self.pass_costs = time_pass_costs(tuning.TIMED_WIDTHS, seconds, tuning.ROUNDS)
+        tuning.tune(self._launch, [wide], lambda: seconds(8) + seconds(16))
+        widths = [width for width in tuning.TIMED_WIDTHS if width <= self.plan.max_width]
+        self.pass_costs = time_pass_costs(widths, seconds, tuning.ROUNDS)
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
         job.check(self.model.sizes.vocab, cache.capacity)
@@ -149,7 +150,7 @@ class MonokernelEngine:
 
     def _describe_drafting(self, job: Job) -> None:
         launch, table = self._launch, self.draft_table
-        launch.max_drafted = len(self.pass_costs) - 1 if job.drafts else 0
+        launch.max_drafted = min(len(self.pass_costs), self.plan.max_width) - 1 if job.drafts else 0
         launch.pass_costs[: len(self.pass_costs)] = self.pass_costs
         launch.branch_until = self.branch_until
         launch.table, launch.table_slots = None, 0

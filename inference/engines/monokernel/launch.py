@@ -4,7 +4,7 @@ from ctypes import Structure, c_float, c_int, c_uint64, c_void_p
 
 from inference.engines.structs import fields
 
-MAX_WIDTH = 16  # tokens in one pass
+WIDEST_PASS = 24  # tokens, for any model
 
 
 class Launch(Structure):
@@ -17,7 +17,7 @@ class Launch(Structure):
         *fields(c_int, "stop_count max_drafted branch_until table_slots top_k reply_start"),
         *fields(c_float, "top_p min_p coldness repetition_penalty presence_penalty"),
         *fields(c_float, "frequency_penalty"),
-        *fields(c_int * MAX_WIDTH, "pass_costs"),
+        *fields(c_int * WIDEST_PASS, "pass_costs"),
         *fields(c_int, "ring_bytes landing_cycles least_in_flight most_in_flight"),
         *fields(c_int, "least_if_wide most_if_wide more_for_rows"),
         *fields(c_int, "prefetch_bytes prefetch_cycles prefetch_positions"),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from inference.engines.drafting import copier, drafter, table
-from inference.engines.monokernel.launch import MAX_WIDTH, Launch
+from inference.engines.monokernel.launch import WIDEST_PASS, Launch
 from inference.engines.support import DENSE_FEATURES, Support
 from inference.models.architecture import Architecture
 from inference.models.formats.kv import FP8_CACHE
@@ -23,6 +23,7 @@ STAGES = (
     *("down_wait", "down", "head_wait", "head", "sample"),
 )
 MAX_HIDDEN = 4096  # a normed input must fit the registers
+WIDEST_PASS_HIDDEN = 2048  # for the widest pass's tokens too
 MAX_SPLITS = 72  # and so must a head's splits, when they are merged
 MAX_LAYERS = 128  # a set of layers is two 64-bit masks
 MAX_EXPERTS = 252  # an expert's number is a byte
@@ -37,7 +38,7 @@ MATRICES = ("qkv", "output", "gate_up", "down", "head")
 DRAFTING_CONSTANTS = {
     copier: "REACH ANCHOR_RUN CERTAIN FIRST_TRUST MEMORY",
     table: "ORDERS FOLLOWERS TOKEN_BITS WHOLE",
-    drafter: "RECENT PLACES PLACE_WEIGHT FAITH_PRIOR FAITH_MEMORY",
+    drafter: "TREE_WIDTH RECENT PLACES PLACE_WEIGHT FAITH_PRIOR FAITH_MEMORY",
 }
 
 SUPPORT = Support(
@@ -127,6 +128,13 @@ class Plan:
         return min(self.card.multiprocessors, rows // 2, 256)
 
     @property
+    def max_width(self) -> int:
+        """The most tokens in a pass. Wider ones need registers, and take room from the ring."""
+        sizes, is_roomy = self.sizes, self.card.shared_bytes >= ROOMY_SHARED_BYTES
+        fits = sizes.hidden <= WIDEST_PASS_HIDDEN and not sizes.router_parameters and is_roomy
+        return WIDEST_PASS if fits else drafter.TREE_WIDTH
+
+    @property
     def branch_until(self) -> int:
         """The length up to which drafts may branch. Their attention needs teams that would idle."""
         if self.sizes.heads > TILE_ROWS * self.sizes.kv_heads:
@@ -179,7 +187,8 @@ class Plan:
             "BLOCKS": self.blocks,
             "SPLITS": max(1, min(self._teams_per_head, MAX_SPLITS)),
             "CHUNK": CHUNK,
-            "MAX_WIDTH": MAX_WIDTH,
+            "MAX_WIDTH": self.max_width,
+            "WIDEST_PASS": WIDEST_PASS,
             "LAUNCH_BYTES": ctypes.sizeof(Launch),
             "FP8_CACHE": self.precision.cache == FP8_CACHE,
             "LONGEST_SLAB": self.longest_slab,

@@ -10,9 +10,15 @@ from inference.engines.monokernel.status import KernelError
 
 Settings = dict[str, int]
 
-# What a pass over 1 to 16 tokens costs until it has been timed, in thousandths.
-USUAL_PASS_COSTS = (1000, 1025, *range(1060, 1121, 12), *range(1170, 1234, 9))
-TIMED_WIDTHS = (1, 2, 4, 8, 9, 16)  # the ninth token starts a second eight
+# What a pass over 1 to 24 tokens costs until it has been timed, in thousandths.
+USUAL_PASS_COSTS = (
+    1000,
+    1025,
+    *range(1060, 1121, 12),
+    *range(1170, 1234, 9),
+    *range(1400, 1464, 9),
+)
+TIMED_WIDTHS = (1, 2, 4, 8, 9, 16, 17, 24)  # the ninth and seventeenth tokens start another eight
 
 ROUNDS = 2
 LEAST_IN_FLIGHT = 16 << 10  # bytes, on any card

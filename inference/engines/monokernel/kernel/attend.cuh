@@ -11,7 +11,7 @@
 #include "profile.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS;
-static_assert(MAX_WIDTH <= TEAM_THREADS / HEAD_THREADS, "a team takes in the pass's keys in one go");
+static_assert(TEAM_THREADS / HEAD_THREADS == 16 && TREE_WIDTH <= 16, "a team takes in sixteen tokens' keys at a time");
 
 INLINE int splits_up_to(int position) { return min(u32(position) / CHUNK + 1, SPLITS); }
 
@@ -37,7 +37,7 @@ template <int WIDEST> struct AttentionJob {
         split(bits >> 14 & 127),
         first_tile(WIDEST == 1 && GROUP <= 16 ? 0 : bits >> 3 & 2047),
         tiles(bits & 3),
-        by_token(WIDEST > 1 && bits & BY_TOKEN) {}
+        by_token(WIDEST > 1 && WIDEST <= TREE_WIDTH && bits & BY_TOKEN) {}
 
   INLINE char* cached(int layer, bool values) const { return cached_head(layer, values, kv_head); }
   // A split's later chunks leave L2 first. Together they would push out all else, the kernel's own code too.
@@ -73,28 +73,38 @@ template <int WIDEST> struct AttentionJob {
     const HeadGains query_gains(layer, false), key_gains(layer, true);
     const auto has = [&](int tile) { return tile == 0 || tile < tiles; };
 
-    // Items: a piece of this thread's row of each tile, then of its token's key, then of its value.
-    const int fresh_depth = by_token ? depth_of<WIDEST>(team_row()) : team_row();
+    // Items: a piece of this thread's row of each tile, and then of a key and a value in each sixteen tokens.
+    constexpr int FRESH = divide_up(WIDEST, 16);
+    const auto fresh_token = [](int i) { return i * 16 + team_row(); };
+    const int first_depth = by_token ? depth_of<WIDEST>(team_row()) : team_row();
     const u32 path = by_token ? pass.paths[first_tile] : (1 << span) - 1;
-    const bool has_fresh = team_row() < (by_token ? width : span) &&
-                           u32(position + fresh_depth) / CHUNK % SPLITS == split;
-    const u32* sources[HELD + 2];
+    bool has_fresh[FRESH];
 #pragma unroll
-    for (int i = 0; i < HELD + 2; ++i) {
+    for (int i = 0; i < FRESH; ++i)
+      has_fresh[i] =
+          fresh_token(i) < (by_token ? width : span) && u32(position + first_depth + i * 16) / CHUNK % SPLITS == split;
+    const u32* sources[HELD + 2 * FRESH];
+#pragma unroll
+    for (int i = 0; i < HELD + 2 * FRESH; ++i) {
       const u32 row = row_of(i, team_row());
-      const int head = i < HELD ? kv_head * GROUP + row % GROUP : HEADS + (i - HELD) * KV_HEADS + kv_head;
-      sources[i] = mail[i < HELD ? row / GROUP : team_row()].qkv[head] + in_head() * 4;
+      const int head = i < HELD ? kv_head * GROUP + row % GROUP : HEADS + (i - HELD) % 2 * KV_HEADS + kv_head;
+      sources[i] = mail[i < HELD ? row / GROUP : fresh_token((i - HELD) / 2)].qkv[head] + in_head() * 4;
     }
     const int2 first_depths = depths_of(0);  // a lone tile's are read while its queries travel
     const auto depths = [&](int tile) { return HELD == 1 ? first_depths : depths_of(tile); };
     Chunk chunk(stored);
-    uint4 items[HELD + 2];
+    uint4 items[HELD + 2 * FRESH];
     receive(
-        items, [&](int i) { return i < HELD ? has(i) && row_of(i, team_row()) < width * GROUP : has_fresh; },
+        items,
+        [&](int i) { return i < HELD ? has(i) && row_of(i, team_row()) < width * GROUP : has_fresh[(i - HELD) / 2]; },
         [&](int i) { return sources[i]; });
     mark(ATTEND_WAIT);
-    const HeadPiece key = turned(items[HELD], layer, min(team_row(), width - 1), key_gains);
-    const HeadPiece value = unturned(items[HELD + 1]);
+    HeadPiece keys[FRESH], values[FRESH];
+#pragma unroll
+    for (int i = 0; i < FRESH; ++i) {
+      keys[i] = turned(items[HELD + 2 * i], layer, min(fresh_token(i), width - 1), key_gains);
+      values[i] = unturned(items[HELD + 2 * i + 1]);
+    }
     HeadPiece queries[HELD];
 #pragma unroll
     for (int tile = 0; tile < HELD; ++tile)
@@ -111,8 +121,12 @@ template <int WIDEST> struct AttentionJob {
         prefetch_to_l2(cached(layer, lane()) + coming * ENTRY_BYTES, min(CHUNK, position - coming) * ENTRY_BYTES,
                        evict_first_policy());
       const bool ends_fresh = start + CHUNK > position;
-      if (ends_fresh && path >> team_row() & 1)
-        key.as_cached().store(space.fresh.keys[fresh_depth]), value.as_cached().store(space.fresh.values[fresh_depth]);
+#pragma unroll
+      for (int i = 0; i < FRESH; ++i)
+        if (ends_fresh && path >> fresh_token(i) & 1) {
+          keys[i].as_cached().store(space.fresh.keys[first_depth + i * 16]);
+          values[i].as_cached().store(space.fresh.values[first_depth + i * 16]);
+        }
 #pragma unroll
       for (int tile = 0; tile < HELD; ++tile) {
         if (!has(tile)) break;
@@ -135,10 +149,12 @@ template <int WIDEST> struct AttentionJob {
 #pragma unroll
     for (int tile = 0; tile < HELD; ++tile)
       if (has(tile)) send(mail, softmax[tile], tile, depths(tile));
-    if (has_fresh && first_tile == 0) {  // in the order of the pass, which keep.cuh puts right
-      key.store_in_cache(cached(layer, false) + (position + team_row()) * ENTRY_BYTES);
-      value.store_in_cache(cached(layer, true) + (position + team_row()) * ENTRY_BYTES);
-    }
+#pragma unroll
+    for (int i = 0; i < FRESH; ++i)
+      if (has_fresh[i] && first_tile == 0) {  // in the order of the pass, which keep.cuh puts right
+        keys[i].store_in_cache(cached(layer, false) + (position + fresh_token(i)) * ENTRY_BYTES);
+        values[i].store_in_cache(cached(layer, true) + (position + fresh_token(i)) * ENTRY_BYTES);
+      }
   }
 
   // A token that lies before this split sends nothing, and merge.cuh does not ask. One whose window misses
@@ -199,13 +215,14 @@ template <int WIDEST> class AttentionPlan {
 // Only one register is held from layer to layer, since the other stages need them all.
 template <int WIDEST> class Attention {
   using Plan = AttentionPlan<WIDEST>;
+  static constexpr bool EARLY_VALUES = WIDEST <= 16;  // a wider pass has no registers for them
   const u32 first = Plan().job(0);
 
  public:
   // Values take longest to load, so they start before the layer does, and keys while the queries travel.
   INLINE StoredChunk first_chunk(int layer) const {
     StoredChunk chunk = {};
-    if (const u32 bits = uniform(first)) {
+    if (const u32 bits = EARLY_VALUES ? uniform(first) : 0) {
       const AttentionJob<WIDEST> job(bits);
       job.load_values(chunk, layer, job.first_start(layer));
     }
@@ -216,7 +233,8 @@ template <int WIDEST> class Attention {
     for (u32 bits = uniform(first), round = 0; bits; bits = bits & MORE ? uniform(Plan().job(++round)) : 0) {
       const AttentionJob<WIDEST> job(bits);
       job.load_keys(chunk, layer, job.first_start(layer));
-      if (round) job.load_values(chunk, layer, job.first_start(layer)), sync_team();
+      if (round || !EARLY_VALUES) job.load_values(chunk, layer, job.first_start(layer));
+      if (round) sync_team();
       if (Plan::HELD_TILES == 1 || job.tiles == 1)
         job.template run<1>(mail, layer, chunk);
       else

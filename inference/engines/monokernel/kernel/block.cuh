@@ -72,7 +72,7 @@ struct Pass {
 };
 __shared__ Pass pass;
 
-// The compute warps' stages are built three times: for passes of up to WIDEST = 1, 8 and 16 tokens.
+// The compute warps' stages are built for passes of up to WIDEST = 1, 8, 16 and MAX_WIDTH tokens.
 template <int WIDEST> INLINE int pass_width() { return WIDEST == 1 ? 1 : uniform(pass.width); }
 template <int WIDEST> INLINE int depth_of(int token) { return WIDEST == 1 ? 0 : pass.depths[min(token, WIDEST - 1)]; }
 
@@ -92,7 +92,7 @@ struct Patience {
 };
 
 // Attention and the filter take turns with this, with barriers between.
-constexpr int WORKSPACE_BYTES = HEAD_DIM == 64 ? 19 * 1024 : 16 * 1024;
+constexpr int WORKSPACE_BYTES = ((HEAD_DIM == 64 ? 11 : 8) + MAX_WIDTH / 2) * 1024;
 __shared__ __align__(16) char workspace_bytes[WORKSPACE_BYTES];
 
 template <class Layout> INLINE Layout& workspace() {

@@ -56,14 +56,37 @@ INLINE void find_copy(u32 rank, int end) {
   __syncwarp();
 }
 
-// One thread learns from a pass's `count` tokens, of which the copy had the first `hits` right.
-INLINE void learn_from_copy(int count, int hits) {
-  if (!copier.match) return;
-  for (int i = 0; i < min(hits + 1, count); ++i) {
-    const int match = min(copier.match + i, REACH);
-    const u32 old = copier.evidence[match], sum = copier.trust[match] * old + (i < hits ? CERTAIN : 0);
-    copier.trust[match] = old == MEMORY ? sum / (MEMORY + 1) : sum / (old + 1);  // the first is quicker
-    copier.evidence[match] = min(old + 1, MEMORY);
+// The draft during a long copy: up to `most` of its guesses in a row. Returns how many are worth checking.
+INLINE int follow_copy(int most) {
+  const int guess = lane() < most ? copier.guesses[lane()] : -1, known = leading_lanes(guess >= 0);
+  if (lane() < known) pass.tokens[lane() + 1] = guess;
+  const u32 trust = copier.trust[REACH];
+  u32 chance = CERTAIN, expected = CERTAIN, best = CERTAIN, best_cost = launch.pass_costs[0];
+  int drafted = 0;
+#pragma unroll 1
+  for (int count = 1; count <= known; ++count) {
+    const u32 cost = launch.pass_costs[count];
+    expected += chance = chance * trust / CERTAIN;
+    if (expected * best_cost > best * cost) drafted = count, best = expected, best_cost = cost;
   }
-  if (copier.match + hits >= ANCHOR_RUN) copier.anchor = copier.source + hits;
+  __syncwarp();
+  return drafted;
+}
+
+// One warp learns from a pass's `count` tokens, of which the copy had the first `hits` right. Each lane has the
+// trust in one length of match.
+INLINE void learn_from_copy(int count, int hits) {
+  const int match = copier.match, outcomes = min(hits + 1, count), first = lane() - match;
+  if (!match || first < 0 || lane() > REACH) return;
+  u32 trust = copier.trust[lane()], evidence = copier.evidence[lane()];
+#pragma unroll 1
+  for (int i = first; i < (lane() < REACH ? min(first + 1, outcomes) : outcomes); ++i) {
+    const u32 sum = trust * evidence + (i < hits ? CERTAIN : 0);
+    if (evidence == MEMORY)
+      trust = sum / (MEMORY + 1);  // which is quicker
+    else
+      trust = sum / ++evidence;
+  }
+  copier.trust[lane()] = trust, copier.evidence[lane()] = evidence;
+  if (lane() == REACH && match + hits >= ANCHOR_RUN) copier.anchor = copier.source + hits;
 }

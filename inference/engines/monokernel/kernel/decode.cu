@@ -25,7 +25,8 @@ INLINE void begin_pass(Mailbox& voted) {
     int width = known;
     if (drafting) {
       find_copy(rank, end);
-      width += grow_tree(min(launch.max_drafted, launch.final_length - pass.length - 1), end);
+      const int most = min(launch.max_drafted, launch.final_length - pass.length - 1);
+      width += copier.match == REACH ? follow_copy(most) : grow_tree(min(most, TREE_WIDTH - 1), end);
     }
     const int span = 1 + __reduce_max_sync(ALL_LANES, lane() < width ? pass.depths[lane()] : 0);
     if (lane() < width) note_in_pass(pass.tokens[lane()]);
@@ -62,7 +63,7 @@ INLINE int accept() {
     if (blockIdx.x == 0) launch.reply[written + step] = id;
   }
   __syncwarp();
-  learn(count, pass.tokens[lane() % MAX_WIDTH]);
+  learn(count, pass.tokens[min(lane(), MAX_WIDTH - 1)]);
   if (lane() == 31 - __clz(kept)) {
     pass.kept = kept, pass.kept_from = pass.position;
     pass.length = length + count, pass.position = length + count - 1;
@@ -102,8 +103,10 @@ INLINE void write_reply() {
       run_model<1>(ring, set);
     else if (width <= 8)
       run_model<8>(ring, set);
-    else
+    else if (width <= 16 || MAX_WIDTH == 16)
       run_model<16>(ring, set);
+    else if constexpr (MAX_WIDTH > 16)
+      run_model<MAX_WIDTH>(ring, set);
     count_votes(mailboxes[set]);
     if (samples && filtering() && outcome() < CANCELLED) sample_filtered(mailboxes[set]);
     if (const u64 ending = outcome(); uniform(ending >= CANCELLED)) {

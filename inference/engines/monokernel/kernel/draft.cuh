@@ -10,10 +10,10 @@ constexpr int CHILDREN = 1 + FOLLOWERS + PLACES;
 static_assert(ORDERS == 4 && FOLLOWERS == 7 && CHILDREN <= 32);
 
 struct Drafter {
-  int4 contexts[MAX_WIDTH];     // each node's token, and then those before it
-  u32 children[MAX_WIDTH][32];  // that are not in the tree yet
-  int foreseen[32];             // the root's children, apart from the copy's, or -1
-  int foreseen_chance;          // of them all, or -1 if there are none
+  int4 contexts[TREE_WIDTH];     // each node's token, and then those before it
+  u32 children[TREE_WIDTH][32];  // that are not in the tree yet
+  int foreseen[32];              // the root's children, apart from the copy's, or -1
+  int foreseen_chance;           // of them all, or -1 if there are none
   int came, expected;
   int places[PLACES];
 };
@@ -30,11 +30,11 @@ class RecentTokens {
   int tokens[RECENT / 32];
 
  public:
-  INLINE RecentTokens(int end, bool wanted) : end(end) {
+  INLINE explicit RecentTokens(int end) : end(end) {
 #pragma unroll
     for (int i = 0; i < RECENT / 32; ++i) {
       const int follower = end - 1 - i * 32 - lane();
-      tokens[i] = wanted && follower >= REACH && launch.corpus[follower] >= 0 ? launch.corpus[follower - 1] : -2;
+      tokens[i] = follower >= REACH && launch.corpus[follower] >= 0 ? launch.corpus[follower - 1] : -2;
     }
   }
 
@@ -104,19 +104,19 @@ INLINE u32 blended_guess(int node, int copied, const RecentTokens& recent) {
 
 // Adds up to `most` drafts to the pass, whose only token is their root. Returns how many are worth checking.
 INLINE int grow_tree(int most, int end) {
-  const bool blends = copier.match < REACH, branches = pass.length < launch.branch_until;
-  const RecentTokens recent(end, blends);
+  const bool branches = pass.length < launch.branch_until;
+  const RecentTokens recent(end);
   const int* corpus = launch.corpus + end;
   drafter.contexts[0] = {corpus[-1], corpus[-2], corpus[-3], corpus[-4]};
   const u32 faith = min(CERTAIN, CERTAIN * (drafter.came + FAITH_PRIOR) / (drafter.expected + FAITH_PRIOR));
-  const int my_cost = launch.pass_costs[lane() % MAX_WIDTH];
+  const int my_cost = launch.pass_costs[lane() % TREE_WIDTH];
   __syncwarp();
   u32 my_best = 0, on_copy = 1;  // the best child left of the lane's node, and a bit for each node
   int chance = CERTAIN, expected = CERTAIN, best = CERTAIN, drafted = 0;
 #pragma unroll 1
   for (int node = 0; node < most; ++node) {
     const int depth = pass.depths[node], copied = on_copy >> node & 1 ? copier.guesses[depth] : -1;
-    const u32 guess = blends ? blended_guess(node, copied, recent) : 0;
+    const u32 guess = blended_guess(node, copied, recent);
     const bool copies = lane() == 0 && copied >= 0;
     const u32 trust = copies ? copier.trust[min(copier.match + depth, REACH)] : 0;
     const u32 own = (guess >> TOKEN_BITS) * faith / CERTAIN, left = CERTAIN - uniform(max(trust, own) - own);
@@ -152,10 +152,9 @@ INLINE int grow_tree(int most, int end) {
 INLINE void learn(int count, int token) {
   const int first = __shfl_sync(ALL_LANES, token, 0);
   const bool came = __any_sync(ALL_LANES, drafter.foreseen[lane()] == first);
-  const int hits = leading_lanes(lane() < count && copier.guesses[lane() % MAX_WIDTH] == token);
-  if (lane()) return;
+  const int hits = leading_lanes(lane() < count && copier.guesses[min(lane(), MAX_WIDTH - 1)] == token);
   learn_from_copy(count, hits);
-  if (drafter.foreseen_chance < 0) return;
+  if (lane() || drafter.foreseen_chance < 0) return;
   drafter.came += CERTAIN * came - drafter.came / FAITH_MEMORY;
   drafter.expected += drafter.foreseen_chance - drafter.expected / FAITH_MEMORY;
   drafter.foreseen_chance = -1;

@@ -168,13 +168,18 @@ INLINE void sample_filtered(Mailbox* mail) {
     if (thread() == 0) publish(mail[token].verdicts + in_filter_team(), overdue() ? TIMED_OUT : verdict);
     sync_compute();
   }
-  const int token = thread() / MAX_WIDTH, block = thread() % MAX_WIDTH;
-  const bool mine = token >= first && token < width;
-  u64 verdict[1];
-  receive(verdict, [&](int) { return mine && block < FILTER_TEAM; }, [&](int) { return mail[token].verdicts + block; });
-  const u64 winner = best_of_lanes<1, MAX_WIDTH>(verdict[0]);
-  sync_compute();
-  if (mine && block == 0) winners[token] = winner;
+  sync_compute();  // every warp has read the winners
+#pragma unroll 1
+  for (int counted = first; counted < width; counted += THREADS / COUNTERS) {
+    const int token = counted + thread() / COUNTERS, block = thread() % COUNTERS;
+    u64 verdict[1];
+    receive(
+        verdict, [&](int) { return token < width && block < FILTER_TEAM; },
+        [&](int) { return mail[token].verdicts + block; });
+    const u64 winner = best_of_lanes<1, COUNTERS>(verdict[0]);
+    if (token < width && block == 0) winners[token] = winner;
+  }
+  sync_compute();  // every warp has seen the verdicts, so the histograms are dead
   empty_histograms(first, width);
   sync_compute();
 }

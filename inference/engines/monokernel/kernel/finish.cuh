@@ -11,6 +11,10 @@ template <int GROUPS> class Finisher {
   const int me = kept(thread() % FINISHERS), pair_of_tile = me >> 2 & 7, first_token = (me & 3) * 2 + (me >> 5);
   const int width = uniform(pass.width);
 
+  INLINE u32* word_of(u32* input, u32 place, int token) const {
+    return input_word(input, place, token, GROUPS > 1 || width > 1);
+  }
+
   // This thread's pair of rows, for its token among one eight.
   template <class M> INLINE float2 total_of(int group) const {
     float firsts[WARPS], seconds[WARPS];
@@ -80,14 +84,14 @@ template <int GROUPS> class Finisher {
         const float2 x = unpack(__ldg(launch.embedding + size_t(pass.tokens[token]) * (HIDDEN / 2) + pair));
         const float2 scaled = residuals[index][group][me] = {x.x * EMBEDDING_SCALE, x.y * EMBEDDING_SCALE};
         if (pair_of_tile < tile.pairs && group * 8 + first_token < width)
-          publish(mail[token].embedded + Qkv::place(pair), pack(scaled.x, scaled.y));
+          publish(word_of(mail[token].embedded, Qkv::place(pair), token), pack(scaled.x, scaled.y));
       }
   }
 
-  INLINE void add_to_residual(const Product& product, u32* word) {
+  INLINE void add_to_residual(const Product& product, u32* input, u32 place) {
     float2& residual = residuals[product.tile][product.group][me];
     residual = {fmaf(product.first, RESIDUAL_SCALE, residual.x), fmaf(product.second, RESIDUAL_SCALE, residual.y)};
-    if (product.real) publish(word, pack(residual.x, residual.y));
+    if (product.real) publish(word_of(input, place, product.token), pack(residual.x, residual.y));
   }
 
   static INLINE void publish_logits(const Product& product, u32* logits) {
@@ -96,13 +100,13 @@ template <int GROUPS> class Finisher {
   }
 
   // Two neighbouring quads make one word.
-  static INLINE void activate(const Product& product, Mailbox& mail) {
+  INLINE void activate(const Product& product, Mailbox& mail) const {
     const int slot = EXPERTS ? activated_slot(product.token, product.entry) : 0;
     float mine = __fdividef(product.first, 1 + __expf(-product.first)) * product.second;
     mine *= Down::boost(product.pair >> 1);
     const float next = __shfl_xor_sync(ALL_LANES, mine, 4);
     if (product.real && slot >= 0 && !(product.pair & 1))
-      publish(mail.activated[slot] + Down::place(product.pair >> 1), pack(mine, next));
+      publish(word_of(mail.activated[slot], Down::place(product.pair >> 1), product.token), pack(mine, next));
   }
 
   INLINE void vote(Mailbox* mail) {
@@ -134,14 +138,14 @@ template <int GROUPS> class Finisher {
         finish<Guess>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].guessed_logits); });
       sweep(set, layer, me);
       finish<Output>(biases += Qkv::PAIRS, [&](const Product& p) {
-        add_to_residual(p, mail[p.token].after_attention + GateUp::place(p.pair));
+        add_to_residual(p, mail[p.token].after_attention, GateUp::place(p.pair));
       });
       if constexpr (EXPERTS)
         finish<Router>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].logits); });
       finish_gate_up(biases += Output::PAIRS, mail);
       prefetch_cache((layer + 1) % LAYERS, me);
       finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) {
-        add_to_residual(p, mail[p.token].after_mlp + (layer + 1 < LAYERS ? Qkv::place(p.pair) : Head::place(p.pair)));
+        add_to_residual(p, mail[p.token].after_mlp, layer + 1 < LAYERS ? Qkv::place(p.pair) : Head::place(p.pair));
       });
       if (EXPERTS && launch.choices && blockIdx.x == 0 && me < width) record_choice(layer, me);
     }
@@ -152,8 +156,10 @@ template <int GROUPS> class Finisher {
 INLINE void finish_passes() {
   arrive(SUMS_FREE, THREADS + FINISHERS);
   for (int set = MAIL_SETS - 1; !meet_finishers(false);)
-    if (uniform(pass.width) <= 8)
+    if (const int width = uniform(pass.width); width <= 8)
       Finisher<1>().finish_pass(set);
-    else
+    else if (width <= 16 || MAX_WIDTH == 16)
       Finisher<2>().finish_pass(set);
+    else
+      Finisher<MAX_WIDTH / 8>().finish_pass(set);
 }

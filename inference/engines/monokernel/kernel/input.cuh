@@ -9,8 +9,8 @@ template <int GROUPS> struct Source {
 };
 
 // A warp's part of some steps of one token's input, spread over its quads. A poll is then an eighth as long
-// as it is when one quad loads it all.
-template <class M, int STEPS> struct Scout {
+// as it is when one quad loads it all. TRADES: the pass has more tokens.
+template <class M, int STEPS, bool TRADES> struct Scout {
   static constexpr int APART = 8 / M::ITEMS;  // steps
   uint4 pieces[divide_up(STEPS, APART)];
   const u32* first;
@@ -18,8 +18,8 @@ template <class M, int STEPS> struct Scout {
   INLINE const u32* where(int i) const { return first + i * APART * (M::STEP / 2); }
 
   INLINE void start_loading(const u32* my_part, Columns<M> columns, int start) {
-    const u32 ahead = u32(columns.quad) / M::ITEMS;
-    first = pinned(my_part + (start + ahead) * (M::STEP / 2) + u32(columns.quad) % M::ITEMS * 16);
+    const u32 ahead = u32(columns.quad) / M::ITEMS, item = u32(columns.quad) % M::ITEMS;
+    first = pinned(my_part + (start + ahead) * (M::STEP / 2) + item * 16 + TRADES * (item % 2) * TRADED);
     const auto wanted = [&](int i) {
       const int end = (i + 1) * APART, step = i * APART + ahead;
       if (end <= STEPS && (start + end) * M::STEP <= M::COLUMNS) return true;
@@ -53,10 +53,11 @@ template <class M, int WIDEST, int STEPS = M::STEPS> struct Input {
   uint4 items[STEPS * EACH_STEP], gains[STEPS * M::ITEMS];  // [step][item][eight tokens], and [step][item]
   Totals<M, GROUPS> totals[STEPS];
   float squares[GROUPS];
-  Scout<M, STEPS> scout;  // loads a lone token
+  Scout<M, STEPS, false> scout;  // loads a lone token
 
   static INLINE const u32* where(const Source<GROUPS>& source, int start, int i) {
-    return source.rows[i % GROUPS] + (start + i / EACH_STEP) * (M::STEP / 2) + i / GROUPS % M::ITEMS * 16;
+    const int item = i / GROUPS % M::ITEMS;
+    return source.rows[i % GROUPS] + (start + i / EACH_STEP) * (M::STEP / 2) + item * 16 + item % 2 * TRADED;
   }
 
   INLINE void start_loading(const Source<GROUPS>& source, Columns<M> columns, int start) {

@@ -46,7 +46,7 @@ struct Launch {
   float repetition_penalty;
   float presence_penalty;
   float frequency_penalty;
-  int pass_costs[MAX_WIDTH];  // of a pass over 1, 2, ... tokens, in any one unit
+  int pass_costs[WIDEST_PASS];  // of a pass over 1, 2, ... tokens, in any one unit
 
   // Settings that change only the speed. tuning.py explains them.
   int ring_bytes;

@@ -39,6 +39,16 @@ struct alignas(128) Mailbox {
 
 __device__ Mailbox mailboxes[MAIL_SETS][MAX_WIDTH];  // the host fills these with EMPTY before a launch
 
+// Each load in flight takes a whole line of L1, and the ring leaves few of those. A quad loads half a line of its
+// token's input. So in a pass of several tokens, each two trade halves: the even one's mailbox has both their first
+// halves of a line, and the odd one's both their second. This many words lie between a word's two places.
+constexpr int TRADED = sizeof(Mailbox) / 4 - 16;
+
+// Where the word goes that has `place` in a lone token's `input`.
+INLINE u32* input_word(u32* input, u32 place, int token, bool trades) {
+  return input + place + (trades ? (int(place / 16 % 2) - (token & 1)) * TRADED : 0);
+}
+
 INLINE int next_set(int set) { return set == MAIL_SETS - 1 ? 0 : set + 1; }
 
 // A write to a line that every block is polling lands later. So a warp that has just handed in its own

@@ -30,6 +30,7 @@ template <Shape S> struct Layout {
   static constexpr int KIND = S.format.kind, GROUP = S.format.group, BITS = S.format.bits();
   static constexpr int ITEMS = S.input.items(), PARTS = S.input.halved() ? 2 : 1, PART_ITEMS = ITEMS / PARTS;
   static constexpr bool NORMED = S.traits & ::NORMED, GATED = S.traits & ::GATED, BIASED = S.traits & ::BIASED;
+  static constexpr int WHOLE_TILES = 0;  // the first tiles of every block, which are known to have eight pairs
   static constexpr bool RAW = S.format.raw(), BOOSTED = S.traits & ::BOOSTED;
   static constexpr int SHARERS = S.traits & UNSHARED ? 1 : WARPS;
   static constexpr int UNIT = 32 * ITEMS, STEP = UNIT * SHARERS, STEPS = divide_up(COLUMNS, STEP);
@@ -77,7 +78,7 @@ template <Shape S> struct Layout {
 template <Shape S> struct Matrix : Layout<S> {
   static constexpr int PAIRS = Layout<S>::PAIRS, GRAIN = Layout<S>::GATED ? 2 : 1;
   static constexpr int ROUNDS = PAIRS / (8 * BLOCKS), DEALT = ROUNDS * 8 * BLOCKS, GRAINS = (PAIRS - DEALT) / GRAIN;
-  static constexpr int TILES = ROUNDS + (GRAINS > 0);
+  static constexpr int TILES = ROUNDS + (GRAINS > 0), WHOLE_TILES = ROUNDS;
   static constexpr bool PACKED = S.traits & ::PACKED;
 
   static INLINE Tile tile(int index) {

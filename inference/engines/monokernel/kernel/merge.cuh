@@ -3,7 +3,7 @@
 #include "attend.cuh"
 #include "matrix.cuh"
 
-template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, u32 piece, int splits) {
+template <int ROUNDS, int WIDEST> INLINE void merge_piece(Mailbox& mail, int token, u32 piece, int splits) {
   const int head = piece / (HEAD_DIM / 32), word = piece % (HEAD_DIM / 32) * 16 + in_quad() * 4;
   const auto wanted = [&](int round) { return round * 8 + quad() < splits; };
   const u32 *first_values = pinned(mail.partials[quad()].attended[head] + word),
@@ -48,7 +48,7 @@ template <int ROUNDS> INLINE void merge_piece(Mailbox& mail, u32 piece, int spli
   const auto scaled = [&](int i) {
     return pack(sums[2 * i] * scale * Output::boost(i), sums[2 * i + 1] * scale * Output::boost(i));
   };
-  u32* place = mail.attended + Output::place(head * HEAD_WORDS + word);
+  u32* place = input_word(mail.attended, Output::place(head * HEAD_WORDS + word), token, WIDEST > 1);
   if (quad() == 0) publish(place, uint4{scaled(0), scaled(1), scaled(2), scaled(3)});
 }
 
@@ -59,11 +59,11 @@ template <int WIDEST> INLINE void merge(Mailbox* mail) {
   for (u32 job = uniform(warp()) * BLOCKS + BLOCKS - 1 - blockIdx.x; job < width * PIECES; job += WARPS * BLOCKS) {
     const int token = job / PIECES, splits = splits_up_to(position + depth_of<WIDEST>(token));
     if (splits <= 8 || SPLITS <= 8)
-      merge_piece<1>(mail[token], job % PIECES, splits);
+      merge_piece<1, WIDEST>(mail[token], token, job % PIECES, splits);
     else if (splits <= 24 && SPLITS > 32)
-      merge_piece<3>(mail[token], job % PIECES, splits);
+      merge_piece<3, WIDEST>(mail[token], token, job % PIECES, splits);
     else
-      merge_piece<divide_up(SPLITS, 8)>(mail[token], job % PIECES, splits);
+      merge_piece<divide_up(SPLITS, 8), WIDEST>(mail[token], token, job % PIECES, splits);
   }
   mark(MERGE);
 }

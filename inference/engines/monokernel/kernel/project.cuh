@@ -9,6 +9,7 @@ template <int WIDEST> class Projector {
   static constexpr int GROUPS = divide_up(WIDEST, 8);
   // The 16-byte loads in one batch of a long input. Twice the scales leave registers for fewer.
   template <class M> static constexpr int BATCH_ITEMS = WIDEST == 1 ? 24 : M::PARTS == 2 ? 8 : 12;
+  static constexpr int POLLED_COLUMNS = 6144;  // of all the tokens together: see scout()
 
   RingReader& ring;
   const int width = pass_width<WIDEST>();
@@ -27,15 +28,15 @@ template <int WIDEST> class Projector {
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {
       const int token = group * 8 + (my_lane >> 2);
-      source.rows[group] = pinned(my_part<M>(row(min(token, width - 1))));
-      source.wanted[group] = token < width;
+      source.rows[group] = pinned(my_part<M>(row(min(token, width - 1))) - (WIDEST > 1) * (token & 1) * TRADED);
+      source.wanted[group] = group + 1 < GROUPS || token < width;
     }
     return source;
   }
 
   // Polling a wide input would crowd L2, so wait for its first token alone. The rest come with it.
   template <class M> INLINE void scout(const u32* row) {
-    Scout<M, M::STEPS> first;
+    Scout<M, M::STEPS, true> first;
     first.start_loading(my_part<M>(row), columns<M>(), 0);
     first.finish_loading();
   }
@@ -46,7 +47,7 @@ template <int WIDEST> class Projector {
     const u32 since = cycles();
     const Source<GROUPS> from = source<M>(row);
     if (M::STAGE != OUTPUT_WAIT && M::STAGE != GUESS_WAIT) let_writes_land(since);
-    if (width > 2 && M::STAGE != GUESS_WAIT) scout<M>(row(0));
+    if (width > larger(2, POLLED_COLUMNS / M::COLUMNS) && M::STAGE != GUESS_WAIT) scout<M>(row(0));
     Input<M, WIDEST> input;
     input.start_loading(from, columns<M>(), 0);
     if (ROOM && M::NORMED) input.read_gains(ring, columns<M>());
@@ -78,7 +79,10 @@ template <int WIDEST> class Projector {
     for (int next = first + 1; next <= end; ++next) {
       product.template add<0>(input);
       const Sums<GROUPS> sums = product.result();
-      if (M::TILES > 1 && next < end) product.open(M::tile(next));
+      if (M::RAW && next < M::WHOLE_TILES)  // int4 is bound by instructions, and a known size takes fewer
+        product.open({M::tile(next).first, 8});
+      else if (M::TILES > 1 && next < end)
+        product.open(M::tile(next));
       hand_over<M>(sums, input.squares);
     }
   }
@@ -96,19 +100,20 @@ template <int WIDEST> class Projector {
 
   // A longer one passes through them for each tile, one batch loading while another is used.
   template <class M> INLINE Sums<GROUPS> multiply_streamed(const Source<GROUPS>& from, Tile tile) {
-    constexpr int BATCHES = divide_up(M::STEPS, BATCH_ITEMS<M> / (M::ITEMS * GROUPS)),
-                  STEPS = divide_up(M::STEPS, BATCHES);
-    Input<M, WIDEST, STEPS> inputs[2];
+    constexpr int BATCHES = divide_up(M::STEPS, larger(1, BATCH_ITEMS<M> / (M::ITEMS * GROUPS)));
+    constexpr int STEPS = divide_up(M::STEPS, BATCHES), HELD = smaller(BATCHES, 2);
+    Input<M, WIDEST, STEPS> inputs[HELD];
     TileProduct<M, GROUPS> product(ring, columns<M>());
-    inputs[0].start_loading(from, columns<M>(), 0);
+    unrolled<HELD>([&](auto batch) { inputs[batch.value].start_loading(from, columns<M>(), batch.value * STEPS); });
+    product.open(tile);
     unrolled<BATCHES>([&](auto index) {
       constexpr int BATCH = decltype(index)::value;
-      if (BATCH + 1 < BATCHES) inputs[~BATCH & 1].start_loading(from, columns<M>(), (BATCH + 1) * STEPS);
-      if (BATCH == 0) product.open(tile);
-      inputs[BATCH & 1].finish_loading(from, columns<M>(), BATCH * STEPS);
+      auto& input = inputs[BATCH % HELD];
+      input.finish_loading(from, columns<M>(), BATCH * STEPS);
       mark(M::STAGE);
-      inputs[BATCH & 1].add_up_units();
-      product.template add<BATCH * STEPS>(inputs[BATCH & 1]);
+      input.add_up_units();
+      product.template add<BATCH * STEPS>(input);
+      if (BATCH + HELD < BATCHES) input.start_loading(from, columns<M>(), (BATCH + HELD) * STEPS);
       mark(M::STAGE + 1);
     });
     return product.result();
@@ -148,7 +153,7 @@ template <int WIDEST> class Projector {
       project_held<M>(row);
     } else {
       const Source<GROUPS> from = source<M>(row);
-      if (M::STAGE != OUTPUT_WAIT) let_writes_land();
+      if (M::STAGE != OUTPUT_WAIT && WIDEST == 1) let_writes_land();  // a wider pass starts with older results
 #pragma unroll 1
       for (int index = 0; index < M::tiles(); ++index) hand_over<M>(multiply_streamed<M>(from, M::tile(index)));
     }

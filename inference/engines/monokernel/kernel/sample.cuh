@@ -109,20 +109,24 @@ template <int FROM, int BELOW> INLINE u64 best_of_lanes(u64 vote) {
 }
 
 __shared__ u64 winners[MAX_WIDTH];
+constexpr int COUNTERS = 16;  // the threads that count one token's votes
 
 // Leaves the same `winners` in every block that did not time out.
 INLINE void count_votes(const Mailbox* mail) {
-  constexpr int COUNTERS = THREADS / MAX_WIDTH;
-  const int token = thread() / COUNTERS, first = thread() % COUNTERS;
-  u64 votes[divide_up(BLOCKS, COUNTERS)];
-  receive(
-      votes, [&](int i) { return token < pass.width && first + i * COUNTERS < BLOCKS; },
-      [&](int i) { return mail[token].votes + first + i * COUNTERS; });
-  u64 winner = 0;
+  const int first = thread() % COUNTERS, width = uniform(pass.width);
+#pragma unroll 1
+  for (int counted = 0; counted < width; counted += THREADS / COUNTERS) {
+    const int token = counted + thread() / COUNTERS;
+    u64 votes[divide_up(BLOCKS, COUNTERS)];
+    receive(
+        votes, [&](int i) { return token < width && first + i * COUNTERS < BLOCKS; },
+        [&](int i) { return mail[token].votes + first + i * COUNTERS; });
+    u64 winner = 0;
 #pragma unroll
-  for (const u64 vote : votes) winner = max(winner, vote);
-  winner = best_of_lanes<1, COUNTERS>(winner);
-  if (first == 0) winners[token] = winner;
+    for (const u64 vote : votes) winner = max(winner, vote);
+    winner = best_of_lanes<1, COUNTERS>(winner);
+    if (first == 0 && token < width) winners[token] = winner;
+  }
   sync_compute();
 }
 

@@ -23,8 +23,9 @@ INLINE void sweep(int set, int layer, int me) {
   const Usage used = mail_usage[dead];
   if (me == 0) mail_usage[set] = {pass.position, pass.width};
   const int bytes = sizeof(Mailbox) - (SPLITS - splits_up_to(used.position + used.width - 1)) * sizeof(Partial);
+  const int tokens = used.width > 1 ? round_up(used.width, 2) : used.width;  // see TRADED
 #pragma unroll 1
-  for (int token = 0; token < used.width; ++token)
+  for (int token = 0; token < tokens; ++token)
 #pragma unroll 1
     for (int i = (me / 32 * BLOCKS + blockIdx.x) * 32 + me % 32; i < bytes / 16; i += BLOCKS * FINISHERS)
       publish(reinterpret_cast<uint4*>(&mailboxes[dead][token]) + i, uint4{EMPTY, EMPTY, EMPTY, EMPTY});

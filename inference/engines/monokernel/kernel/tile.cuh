@@ -30,9 +30,12 @@ template <int GROUPS> struct Sums {
 template <class M, int GROUPS> using Totals = float2[M::PARTS][GROUPS];
 
 template <class M, int GROUPS> class TileProduct {
-  static constexpr int READS = M::READS, EARLY_STEPS = M::EARLY_STEPS, SCALES_HELD = M::SCALES > 1 ? M::STEPS : 1;
+  static constexpr int READS = M::READS, EARLY_STEPS = M::EARLY_STEPS, SCALED_STEPS = M::SCALES > 1 ? M::STEPS : 1;
   // A scale multiplies a unit's sum if the whole unit has the same one, and else each weight.
   static constexpr bool SCALES_SUMS = M::SCALES == 1 || (M::SCALES && M::GROUP * M::PARTS % M::UNIT == 0);
+  // A quad's threads then want the same scales. Where registers are short, each holds a quarter of them.
+  static constexpr int HOLDERS = SCALES_SUMS && SCALED_STEPS > 4 && GROUPS > 2 ? 4 : 1;
+  static constexpr int SCALES_HELD = divide_up(SCALED_STEPS, HOLDERS);
   using Stored = uint4[2][READS];  // of the pair's two rows
 
   RingReader& ring;
@@ -51,14 +54,21 @@ template <class M, int GROUPS> class TileProduct {
     const u32 column = SCALES_SUMS ? columns.of_warp : columns.mine;
 #pragma unroll
     for (int i = 0; i < 2 * SCALES_HELD; ++i) {
-      const u32 step = i / 2, row = i % 2, passed = step * M::STEP, run = M::GATED ? row * span : 0;
+      const u32 held = i / 2, row = i % 2, run = M::GATED ? row * span : 0;
+      const u32 passed = (held * HOLDERS + columns.thread % u32(HOLDERS)) * M::STEP;
       u32 group = M::SCALES > 1 ? passed / GROUP + (passed % GROUP + column) / GROUP : 0;
-      if (passed + M::STEP > M::COLUMNS) group = min(group, M::SCALES - M::PARTS);
+      if ((held + 1) * HOLDERS * M::STEP > M::COLUMNS) group = min(group, M::SCALES - M::PARTS);
       const u32 in_run = first + (M::GATED ? 0 : row * M::SCALES * 4) + group * 4;
       const u32 at = M::SCALES_UNSPLIT ? ring.address(run) + in_run : ring.address(run + in_run);
-      scales[row][step] = M::PARTS == 2 ? load_pair_at(at) : uint2{load_count(at)};
+      scales[row][held] = M::PARTS == 2 ? load_pair_at(at) : uint2{load_count(at)};
     }
     ring.release(M::SCALE_RUNS * span);
+  }
+
+  INLINE u32 scale_of(int row, int step, int part) const {
+    const uint2 parts = scales[row][step % SCALED_STEPS / HOLDERS];
+    const u32 scale = part ? parts.y : parts.x;
+    return HOLDERS == 1 ? scale : __shfl_sync(ALL_LANES, scale, step % HOLDERS, HOLDERS);
   }
 
   // Neighbouring quads read at once, and their rows start in the same bank. So where a thread reads two pieces
@@ -93,10 +103,11 @@ template <class M, int GROUPS> class TileProduct {
     uint4 piece = stored[row][item * WORDS / 4];
     if (READS == 2) piece = choose(swap(), stored[row][(item ^ 1) % READS], piece);
     if (HALVED) piece = choose(swap(), {piece.z, piece.w, piece.x, piece.y}, piece);
-    const u32 words[4] = {piece.x, piece.y, piece.z, piece.w}, scale = scales[row][step % SCALES_HELD].x;
+    const u32 words[4] = {piece.x, piece.y, piece.z, piece.w};
     if (M::RAW) return raw_codes(words[item * WORDS % 4]);
     if (M::BOOSTED)
       return {piece.x, multiply_words(piece.y, twice_two_to(4)), piece.z, multiply_words(piece.w, twice_two_to(4))};
+    const u32 scale = scale_of(row, step, 0);
     const uint4 decoded = decode<M::KIND>(words + item * WORDS % 4, scale);
     if (!M::SCALES || SCALES_SUMS) return decoded;
     const u32 twice = pack(__uint_as_float(scale), __uint_as_float(scale));
@@ -118,14 +129,17 @@ template <class M, int GROUPS> class TileProduct {
     }
     if (SCALES_SUMS)
 #pragma unroll
-      for (int i = 0; i < M::PARTS * GROUPS * 4; ++i) {
-        const int part = i / (GROUPS * 4), group = i / 4 % GROUPS;
-        const uint2 of_parts = scales[i % 4 / 2][step % SCALES_HELD];
-        const u32 scale = part ? of_parts.y : of_parts.x;
-        const float2 total = totals[part][group];
-        float unscaled = parts[part][group][i % 4];
-        if (M::RAW) unscaled = fmaf(-float(scale & 0xff), i % 2 ? total.y : total.x, unscaled);
-        sums[group][0][i % 4] = fmaf(unscaled, __uint_as_float(scale), sums[group][0][i % 4]);
+      for (int i = 0; i < M::PARTS * 2; ++i) {
+        const int part = i / 2, row = i % 2;
+        const u32 scale = scale_of(row, step, part);
+#pragma unroll
+        for (int j = 0; j < GROUPS * 2; ++j) {
+          const int group = j / 2, at = row * 2 + j % 2;
+          const float2 total = totals[part][group];
+          float unscaled = parts[part][group][at];
+          if (M::RAW) unscaled = fmaf(-float(scale & 0xff), j % 2 ? total.y : total.x, unscaled);
+          sums[group][0][at] = fmaf(unscaled, __uint_as_float(scale), sums[group][0][at]);
+        }
       }
   }
 

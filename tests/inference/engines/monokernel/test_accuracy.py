@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from inference.engines.monokernel.launch import MAX_WIDTH
 from inference.engines.monokernel.plan import Card, Plan
 from inference.engines.protocol import Job
 from inference.models.loading.config import read_architecture
@@ -18,7 +17,11 @@ from tests.inference.engines.monokernel.oracle import continued, oracle, routed_
 from tests.inference.engines.monokernel.variants import BFLOAT16, int4
 
 pytestmark = pytest.mark.gpu
-WIDTHS = range(1, MAX_WIDTH + 1)
+
+
+def widths_of(engine):
+    """Every width up to 16, and then those at the ends of the last eight."""
+    return [width for width in (*range(1, 18), 23, 24) if width <= engine.plan.max_width]
 
 
 @contextmanager
@@ -34,12 +37,12 @@ def recorded_choices(engine, positions):
 def kernel_logits(engine, tokens):
     """Reads the last tokens in one pass of each width, into a cache that they fill to its end."""
     cache, rows = poisoned_cache(engine, len(tokens)), []
-    end = len(tokens) - sum(WIDTHS)
+    end = len(tokens) - sum(widths_of(engine))
     # The kernel must read all of a mixture's prompt, or not every choice would be its own.
-    step = 2 * MAX_WIDTH if engine.model.sizes.router_parameters else len(tokens)
+    step = 2 * engine.plan.max_width if engine.model.sizes.router_parameters else len(tokens)
     for start in range(0, end, step):
         list(engine.generate(Job(tokens[: min(start + step, end)], 1), cache))
-    for width in WIDTHS:
+    for width in widths_of(engine):
         end += width
         (step,) = engine.generate(Job(tokens[:end], 1), cache)
         assert step.width == width
@@ -67,7 +70,7 @@ def assert_as_close_as_bfloat16(engine, prompts):
         with recorded_choices(engine, len(tokens)) as choices:
             kernel = kernel_logits(engine, tokens)
         (truth, exact_routing), (rounded, rounded_routing) = (
-            routed_logits_of(model, tokens, sum(WIDTHS), choices) for model in models
+            routed_logits_of(model, tokens, len(kernel), choices) for model in models
         )
         ours, theirs = ((x - truth).norm(dim=1) / truth.norm(dim=1) for x in (kernel, rounded))
         print(
@@ -82,8 +85,8 @@ def assert_as_close_as_bfloat16(engine, prompts):
 
 def test_logits_of_every_column_of_every_width(engine):
     """From a one-token prompt on, and again across the start of an attention chunk."""
-    vocab = engine.model.sizes.vocab
-    assert_as_close_as_bfloat16(engine, [random_tokens(n, vocab) for n in (132, 1100)])
+    vocab, shortest = engine.model.sizes.vocab, sum(widths_of(engine)) - 4
+    assert_as_close_as_bfloat16(engine, [random_tokens(n, vocab) for n in (shortest, 1100)])
 
 
 def test_logits_at_the_end_of_a_long_context(small_engine):
@@ -107,7 +110,7 @@ def test_logits_of_real_weights_on_real_code(build_engine, gpu, real_folder, rou
         Path(__file__).read_text()
     )
     code = tuple(token for token in ids.ids if token < weights.architecture.vocab)
-    assert_as_close_as_bfloat16(engine, [code[:132], code[:600]])
+    assert_as_close_as_bfloat16(engine, [code[: sum(widths_of(engine)) - 4], code[:600]])
 
 
 def test_its_own_reply_is_one_that_float32_could_have_written(engine):

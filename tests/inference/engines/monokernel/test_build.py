@@ -67,6 +67,13 @@ def test_a_build_is_kept_and_a_damaged_one_is_made_again(tmp_path, monkeypatch):
     assert len(built) == 3
 
 
+def test_passes_are_wider_than_16_only_where_registers_and_shared_memory_allow():
+    small = SHAPES["qwen2.5-1.5b"]
+    assert Plan(small, BFLOAT16, H100).max_width == PLANS["windows"].max_width == 24
+    narrow = Plan(small, BFLOAT16, CONSUMER_CARD), Plan(MIXTURE, BFLOAT16, H100), PLANS["widest"]
+    assert {plan.max_width for plan in narrow} == {16}
+
+
 def test_every_supported_shape_fits():
     models = [*((sizes, BFLOAT16) for sizes in SHAPES.values()), *VARIANTS.values()]
     assert {unsupported_reason(*model[:2]) for model in models} == {None}

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from inference.engines.monokernel import tuning
-from inference.engines.monokernel.launch import MAX_WIDTH
+from inference.engines.monokernel.launch import WIDEST_PASS
 from inference.engines.protocol import Job
 from tests.inference.engines.jobs import poisoned_cache, random_tokens, tokens_of
 from tests.inference.engines.trees import assert_trees_change_no_bit
@@ -18,13 +18,13 @@ CACHED = 250  # so that wide passes straddle two attention chunks
 
 def prefilled(engine, cached=CACHED):
     prompt = random_tokens(cached, engine.model.sizes.vocab)
-    cache = poisoned_cache(engine, cached + 2 * MAX_WIDTH)
+    cache = poisoned_cache(engine, cached + 2 * WIDEST_PASS)
     list(engine.generate(Job(prompt, 1), cache))
     return prompt, cache
 
 
 def forget_the_rest(engine, cache):
-    cache.truncate(cache.capacity - 2 * MAX_WIDTH)
+    cache.truncate(cache.capacity - 2 * WIDEST_PASS)
     cache.entries[..., len(cache.tokens) :, :] = float("nan")
     engine.scores.fill_(float("nan"))
 
@@ -33,9 +33,11 @@ def bits(tensor):
     return tensor.contiguous().view(torch.uint8).clone()
 
 
-@pytest.mark.parametrize("width", range(1, MAX_WIDTH + 1))
+@pytest.mark.parametrize("width", range(1, WIDEST_PASS + 1))
 def test_200_runs_agree_bit_for_bit(engine, width):
     """Two inputs take turns, so that what one run left behind is wrong for the next."""
+    if width > engine.plan.max_width:
+        pytest.skip("This model's passes are narrower.")
     prompt, cache = prefilled(engine)
     tails = [random_tokens(width, engine.model.sizes.vocab, seed) for seed in (1, 2)]
     first = {}
@@ -69,7 +71,7 @@ def test_no_tuning_changes_a_bit(small_engine):
 @pytest.mark.parametrize("cached", [CACHED, 9210])
 def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine, cached):
     prompt, cache = prefilled(engine, cached)
-    tail = random_tokens(2 * MAX_WIDTH, engine.model.sizes.vocab, seed=1)
+    tail = random_tokens(2 * WIDEST_PASS, engine.model.sizes.vocab, seed=1)
 
     def logits(width):
         forget_the_rest(engine, cache)
@@ -80,7 +82,7 @@ def test_a_tokens_logits_depend_on_neither_the_width_nor_its_column(engine, cach
         return torch.cat(rows)
 
     one_at_a_time = logits(1)
-    for width in range(2, MAX_WIDTH + 1):
+    for width in range(2, engine.plan.max_width + 1):
         assert torch.equal(logits(width), one_at_a_time), f"width {width} differs"
 
 

@@ -89,3 +89,17 @@ def test_the_drafter(small_engine, with_prediction):
         (1 + len(draft.tokens), written) for draft, written in twin
     ]
     assert len({step.width for step in passes}) > 3
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS[:3], ids=["greedy", "sampled", "filtered"])
+def test_a_long_copy_takes_the_widest_passes_and_changes_no_token(small_engine, sampling):
+    vocab = small_engine.model.sizes.vocab
+    job = Job(random_tokens(100, vocab), 200, sampling, drafts=False)
+    plain = tokens_of(run(small_engine, job))
+    job = replace(job, drafts=True, prediction=edited(plain, vocab, every=90))
+    passes = [step for step in run(small_engine, job) if step.tokens]
+    twin = drafted_passes(
+        job, plain, Drafting(small_engine.pass_costs, None, small_engine.branch_until)
+    )
+    assert [step.tokens for step in passes] == [written for _, written in twin]
+    assert max(step.width for step in passes) == small_engine.plan.max_width
