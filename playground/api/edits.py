@@ -5,15 +5,15 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from agent.edits.checks import elision
-from inference.client import AsyncClient
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Edit, Request
 
 
-class EditCheckingClient(AsyncClient):
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
-        events = super().stream(request)
-        return _checked(request.prompt, events) if isinstance(request.prompt, Edit) else events
+def with_edit_check(
+    request: Request, events: AsyncGenerator[Event, None]
+) -> AsyncGenerator[Event, None]:
+    """Returns the request's events. An edit that lost code ends in `Failed`, in place of `Done`."""
+    return _checked(request.prompt, events) if isinstance(request.prompt, Edit) else events
 
 
 async def _checked(edit: Edit, events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
@@ -23,13 +23,13 @@ async def _checked(edit: Edit, events: AsyncGenerator[Event, None]) -> AsyncGene
             if isinstance(event, Delta):
                 pieces.append(event.text)
             if isinstance(event, Done) and event.finish_reason == "stop":
-                failure = lost_code(edit, "".join(pieces))
+                failure = _lost_code(edit, "".join(pieces))
                 yield replace(failure, worker=event.worker) if failure else event
             else:
                 yield event
 
 
-def lost_code(edit: Edit, new_text: str) -> Failed | None:
+def _lost_code(edit: Edit, new_text: str) -> Failed | None:
     comment = elision(edit.text, new_text)
     if not comment or comment.lstrip("#/ ").lower() in edit.instruction.lower():
         return None

@@ -79,12 +79,10 @@ async def turn(client):
 
 
 async def compare(redis_url, pairs):
-    from playground.telemetry.recording.client import RecordingClient
+    from playground.api.inference_client import InferenceClient
 
-    async with (
-        aclosing(AsyncClient(redis_url)) as plain,
-        aclosing(RecordingClient(redis_url)) as ours,
-    ):
+    async with aclosing(AsyncClient(redis_url)) as plain:
+        ours = InferenceClient(plain)
         turns = {plain: [], ours: []}
         for pair in range(pairs + 1):
             for client in (plain, ours) if pair % 2 else (ours, plain):

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
-from inference.client import AsyncClient
 from inference.errors import InferenceError
 from inference.events import Done, Event, Failed
 from inference.request import Request
 from playground.api.errors import INTERNAL_ERROR
+from playground.api.inference_client import InferenceClient
 from playground.api.running_models import running_models
 from playground.api.websocket.frames import FrameId
 from playground.api.websocket.replies import reply
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Generation:
     def __init__(
         self,
-        client: AsyncClient,
+        client: InferenceClient,
         request: Request,
         frame_id: FrameId,
         send: Callable[[str], Awaitable[None]],

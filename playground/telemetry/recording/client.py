@@ -1,4 +1,4 @@
-"""The fronts' inference client, which records every request that passes through it."""
+"""Records each request of the web process while its events pass through."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -15,18 +15,21 @@ from playground.telemetry.recording.writer import writer
 SETUP = ("model", "engine", "device", "dtype", "kv_dtype")
 
 
-class RecordingClient(AsyncClient):
+class RequestRecorder:
     """A task reads each reply, so that it can stay for the figures when the client has left."""
 
-    def __init__(self, redis_url: str) -> None:
-        super().__init__(redis_url)
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
         self._writer = writer()
         self._readers: set[asyncio.Task[None]] = set()
 
-    async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+    async def record(
+        self, request: Request, source: AsyncGenerator[Event, None]
+    ) -> AsyncGenerator[Event, None]:
+        """Yields the events of `source`. Closing it early cancels the request."""
         seen = self._writer.begin(request)
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        reader = asyncio.create_task(self._read(request, seen, events))
+        reader = asyncio.create_task(self._read(source, seen, events))
         self._readers.add(reader)
         reader.add_done_callback(self._readers.discard)
         try:
@@ -37,14 +40,17 @@ class RecordingClient(AsyncClient):
             if seen.last is None and not reader.done():
                 seen.left = True
                 asyncio.get_running_loop().call_later(limits.LEFT_WAIT, reader.cancel)
-                await asyncio.shield(self.cancel(request.id))
+                await asyncio.shield(self._client.cancel(request.id))
 
     async def _read(
-        self, request: Request, seen: ObservedRequest, events: asyncio.Queue[Event | None]
+        self,
+        source: AsyncGenerator[Event, None],
+        seen: ObservedRequest,
+        events: asyncio.Queue[Event | None],
     ) -> None:
         try:
-            async with aclosing(super().stream(request)) as stream:
-                async for event in stream:
+            async with aclosing(source):
+                async for event in source:
                     if isinstance(event, Failed) and event.worker:
                         seen.setup = await self._setup_of(event.worker)
                     self._writer.see(seen, event)
@@ -55,7 +61,7 @@ class RecordingClient(AsyncClient):
 
     async def _setup_of(self, worker_id: str) -> dict[str, str]:
         with suppress(InferenceError):
-            for worker in await self.workers():
+            for worker in await self._client.workers():
                 if worker.id == worker_id:
                     return {name: getattr(worker, name) for name in SETUP}
         return {}

@@ -9,10 +9,12 @@ import pytest
 from django.db import OperationalError
 from prometheus_client.parser import text_string_to_metric_families
 
+from inference.client import AsyncClient
 from inference.events import CallDelta, Delta, Done, Failed, Stats
 from inference.request import Chat, Completion, Request, Tool
 from inference.status import WorkerInfo
 from inference.worker.link import Link
+from playground.api.inference_client import InferenceClient
 from playground.runs import store as runs
 from playground.runs.options import RunOptions
 from playground.telemetry import retention
@@ -46,11 +48,12 @@ def recorded(writer, redis_url, monkeypatch):
     monkeypatch.setattr(client, "writer", lambda: writer)
 
     async def play(scene, sent):
-        async with aclosing(client.RecordingClient(redis_url)) as recording:
+        async with aclosing(AsyncClient(redis_url)) as plain:
+            recording = InferenceClient(plain)
             async with aclosing(recording.stream(sent)) as stream:
                 await anext(stream)
                 await scene(stream, Link(redis_url), recording, sent.id)
-            await asyncio.gather(*recording._readers)
+            await asyncio.gather(*recording._recorder._readers)
 
     def record(scene, **changes):
         asyncio.run(play(scene, request(**changes)))
