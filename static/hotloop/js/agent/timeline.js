@@ -2,7 +2,7 @@
 
 import { element, setText } from "../ui/dom.js";
 import { count } from "../ui/format.js";
-import { Rows } from "../ui/lines.js";
+import { GROUP_BLOCKS, Rows } from "../ui/lines.js";
 import { Clock } from "./clock.js";
 import { StepEntry, TryEntry } from "./entries.js";
 import { Tries } from "./tries.js";
@@ -21,7 +21,7 @@ export class Timeline {
   #tries = new Tries();
   #count = 0; // of the entries
   #summary = element("summary", "", "Steps");
-  #entries = new Rows(element("div", "entries"));
+  #entries = new Rows(element("div", "entries"), GROUP_BLOCKS);
   #steps = element("details", { className: "steps", open: true }, this.#summary);
   #doing = element("p", "doing", "Starting…");
   #hasTask;

@@ -3,7 +3,7 @@
 
 import { Highlighter } from "../editor/highlight.js";
 import { button, element } from "../ui/dom.js";
-import { LineSplitter, Rows } from "../ui/lines.js";
+import { GROUP_BLOCKS, LineSplitter, Rows } from "../ui/lines.js";
 
 const FENCE = /^(\s*)(`{3,})\s*([^`\s]*)[^`]*$/;
 const INLINE = /(`[^`]+`|\*\*[^*\s][^*]*(?<!\s)\*\*)/;
@@ -13,7 +13,7 @@ const COPIED_MS = 1500;
 
 export class Markdown {
   root = element("div", "markdown");
-  #prose = new Rows(this.root);
+  #prose = new Rows(this.root, GROUP_BLOCKS);
   #snippet = null;
   #insert;
   #lines = new LineSplitter((line, isWhole) => this.#take(line, isWhole));
@@ -42,7 +42,6 @@ export class Markdown {
       if (line.trim()) this.#prose.add(paragraph(line), isWhole);
     } else if (ticks?.length >= this.#snippet.ticks.length && !language) {
       this.#snippet.rows.dropUnfinished();
-      this.#snippet.root.classList.add("closed");
       this.#snippet = null;
     } else {
       this.#snippet.add(line, isWhole);

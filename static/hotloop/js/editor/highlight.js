@@ -45,7 +45,7 @@ export class Highlighter {
    */
   fill(node, text, goesOn, [from, to] = [0, 0]) {
     const line = { node, text, goesOn, from, to };
-    const canColour = !noteArrival() && !this.#plain.length && tokenizers.get(this.#mode);
+    const canColour = !noteArrival() && !this.#plain.length && this.isLoaded;
     draw(line, canColour ? this.#tokens(line) : [{ type: "text", value: text }]);
     if (!canColour) {
       this.#plain.push(line);

@@ -12,6 +12,7 @@ import { rewrite } from "./rewrite.js";
 import { scopeOf } from "./scope.js";
 
 const WATCHED_LINES = 200; // of a diff that is still being written
+const ROWS_PER_PIXEL = 0.28 / 19; // of the window's height, that editor.css lets the card show
 // Comparing more characters than this afresh would hold the page up, so the guess stands.
 const COMPARED_CHARACTERS = 20_000;
 const SECOND_TEMPERATURE = 0.8;
@@ -107,12 +108,18 @@ export class InlineEdit {
     const diff = new GrowingDiff(before, start + 1);
     const rows = new Rows(element("div", "code diff"));
     const rowView = rowViews(file.path);
-    const lines = new LineSplitter((text, isWhole) => {
-      const added = isWhole ? diff.next(text) : [{ kind: "writing", text }];
-      for (const row of added) rows.add(rowView(row), isWhole);
-    });
+    const bite = [];
+    const lines = new LineSplitter((text, isWhole) =>
+      bite.push(...(isWhole ? diff.next(text) : [{ kind: "writing", text }])),
+    );
     const feed = new Feed((text) => {
       lines.write(text);
+      // Rows that would pass the card within one frame are never drawn.
+      const inSight = Math.ceil(innerHeight * ROWS_PER_PIXEL);
+      if (bite.length > inSight) rows.clear();
+      for (const row of bite.splice(0).slice(-inSight)) {
+        rows.add(rowView(row), row.kind !== "writing");
+      }
       rows.keepLast(WATCHED_LINES);
       this.#show("writing", "Writing…");
     });

@@ -3,7 +3,9 @@
 import { element } from "./dom.js";
 
 const LONGEST_LINE = 4000; // characters: past this a line goes on in another element
-const GROUP_LINES = 64; // code.css has the browser skip a full group while it is out of sight
+// code.css has the browser skip a full group while it is out of sight, and not paint it again.
+const GROUP_LINES = 64;
+export const GROUP_BLOCKS = 8; // for rows that are each far more than a line
 
 /**
  * Calls `take(line, isWhole)` for each line that ends, and for the unfinished last one.
@@ -35,16 +37,18 @@ export class LineSplitter {
 
 /** Adds elements to `root`. One that is not `isWhole` is replaced by the next. */
 export class Rows {
+  #groupSize;
   #group = null;
   #unfinished = null;
 
-  constructor(root) {
+  constructor(root, groupSize = GROUP_LINES) {
     this.root = root;
+    this.#groupSize = groupSize;
   }
 
   add(node, isWhole = true) {
     this.dropUnfinished();
-    if (!this.#group || this.#group.childElementCount >= GROUP_LINES) {
+    if (!this.#group || this.#group.childElementCount >= this.#groupSize) {
       this.#group?.classList.add("full");
       this.#group = this.root.appendChild(element("div", "rows"));
     }
@@ -55,7 +59,7 @@ export class Rows {
   /** Removes the oldest rows, but for at least `count`. Returns the characters that went. */
   keepLast(count) {
     let characters = 0;
-    while ((this.root.childElementCount - 2) * GROUP_LINES >= count) {
+    while ((this.root.childElementCount - 2) * this.#groupSize >= count) {
       characters += this.#removeOldest();
     }
     return characters;

@@ -1,9 +1,10 @@
 // Text can arrive far faster than a screen changes. These draw it once a frame, in bounded bites.
 
+// At most 60 lines and 3,000 characters, which at 60 frames a second is some 30,000 tokens/s.
 const BITE_LINES = /^(?:[^\n]*\n){60}/;
 const BITE_CHARACTERS = 3000;
-// With no backlog, a bite is followed by a rest, which leaves the frames to typing. After a large
-// bite it is longer: nobody reads that fast, and lines that pass between two bites are not laid out.
+// With no backlog, a rest follows each bite and leaves the frames to typing. It is longer after a
+// large bite, since nobody reads that fast.
 const [REST_MS, LONG_REST_MS, LARGE_BITE] = [20, 35, 400];
 const NEAR_END_PIXELS = 24;
 
@@ -65,7 +66,7 @@ export class Feed {
     this.#waiting = this.#waiting.slice(bite.length);
     if (bite) this.#write(bite);
     if (this.#waiting) return this.#schedule();
-    if (bite && !this.#then) return this.#restFor(bite.length > LARGE_BITE ? LONG_REST_MS : REST_MS);
+    if (bite) this.#restFor(bite.length > LARGE_BITE ? LONG_REST_MS : REST_MS);
     const then = this.#then;
     this.#then = null;
     then?.();
