@@ -119,7 +119,8 @@ def _port(host: str, port: int, config: Config) -> Finding:
     """A server that runs on this data folder has shown that it got its port, whichever that was."""
     with suppress(OSError, UnicodeError):
         url = config.folder.address.read_text()
-        if (port == DEFAULT_PORT or url.endswith(f":{port}")) and health_status(url):
+        is_meant = port == DEFAULT_PORT or url.endswith(f":{port}")
+        if is_meant and health_status(url, REPORT_SECONDS):
             return Finding("ok", "Port", f"Hotloop is running at {url}.")
     with listen(host, port) as listener:
         return Finding("ok", "Port", f"{local_url(listener)} is free.")

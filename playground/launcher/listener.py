@@ -32,10 +32,11 @@ def local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def health_status(url: str) -> str | None:
+def health_status(url: str, timeout: float) -> str | None:
     """Returns the `status` of the Hotloop at a `local_url`, or None if none answers there."""
     try:
-        with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=2)) as line:
+        address = url.removeprefix("http://")
+        with closing(http.client.HTTPConnection(address, timeout=timeout)) as line:
             line.request("GET", "/health")
             return str(json.load(line.getresponse())["status"])
     except (OSError, ValueError, LookupError, TypeError, http.client.HTTPException):

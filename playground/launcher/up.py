@@ -178,6 +178,6 @@ def _ready_workers(client: Client) -> set[str]:
 
 def _answers(listener: socket.socket, *, needs_a_worker: bool) -> bool:
     """Ask the way a client would, which proves the web server, Redis and a worker at once."""
-    status = health_status(local_url(listener))
+    status = health_status(local_url(listener), timeout=2)
     is_early = needs_a_worker and status in ("loading", "no_worker", "unavailable")
     return status is not None and not is_early
