@@ -1,4 +1,4 @@
-"""The coding agent: it edits a copy of a project until the tests pass. See docs/agent.md.
+"""The coding agent, which does a task on a copy of a project and tests it. See docs/agent.md.
 
 On files held in memory:
 

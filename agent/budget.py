@@ -1,4 +1,4 @@
-"""What a run may spend, and what it has spent."""
+"""Defines a run's budget, and counts what the run has spent of it."""
 
 import threading
 import time
@@ -21,7 +21,9 @@ class Budget:
                 raise AgentError(f"The budget of {name} must be more than 0, and is {value}.")
 
 
-class Ledger:
+class RunUsage:
+    """Counts a run's replies, tokens and time, and ends the run when it may not go on."""
+
     def __init__(self, budget: Budget, cancel: threading.Event) -> None:
         self._budget = budget
         self.cancel = cancel
@@ -50,7 +52,7 @@ class Ledger:
         return self._timed_tokens / self._decode_seconds if self._timed_tokens else None
 
     def interrupted(self) -> bool:
-        """Whether the work in progress should be dropped. Any thread may ask."""
+        """Returns whether the run was cancelled or is out of time. Any thread may call this."""
         return self.cancel.is_set() or self.seconds >= self._budget.seconds
 
     def check(self) -> None:
@@ -68,7 +70,7 @@ class Ledger:
         self.attempts += 1
 
     def count_test_run(self) -> None:
-        """Any thread may call it."""
+        """Counts one run of the tests. Any thread may call this."""
         with self._counting:
             self.test_runs += 1
 

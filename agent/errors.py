@@ -4,11 +4,11 @@ from agent.events import Evidence, Status
 
 
 class AgentError(Exception):
-    """Bad input: a folder, a task or a budget that can't be used, or a refused tool call."""
+    """Raised for a folder, a task or a budget that can't be used, or for a refused tool call."""
 
 
 class EndOfRun(Exception):  # noqa: N818 (most endings are not errors)
-    """Ends the loop from wherever it is. It never leaves the package."""
+    """Raised anywhere in the loop to end the run. `run_agent` turns it into a `Result`."""
 
     def __init__(self, status: Status, message: str, evidence: Evidence | None = None) -> None:
         super().__init__(message)
@@ -17,7 +17,7 @@ class EndOfRun(Exception):  # noqa: N818 (most endings are not errors)
 
 
 class RejectedReply(Exception):  # noqa: N818
-    """A reply that isn't worth a test run. The message completes "The reply ..."."""
+    """Raised for a reply that isn't worth a test run. The message completes "The reply ..."."""
 
 
 class Unchanged(RejectedReply):
@@ -26,7 +26,7 @@ class Unchanged(RejectedReply):
 
 
 class PromptTooLong(RejectedReply):
-    """The model's context can't hold what it was given."""
+    """Raised when a prompt doesn't fit the model's context."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"never came: {cause.removesuffix('.')}")

@@ -1,4 +1,4 @@
-"""What a run sends while it works, and what it returns. `dataclasses.asdict` makes each JSON."""
+"""Defines the events that a run sends, and its result. `dataclasses.asdict` makes each JSON."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -45,7 +45,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Writing:
-    """The next piece of the reply that the model is writing. An `edit` step follows the last."""
+    """The next piece of the reply that the model is writing. A `Step` follows the last piece."""
 
     attempt: int
     place: str

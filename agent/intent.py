@@ -1,4 +1,4 @@
-"""Asks the model what the user's words ask for and allow. It sees nothing else of the project."""
+"""Asks the model what the user's words ask for and allow, without showing it the project."""
 
 import json
 import re
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from agent import limits, prompts
+from agent.emitter import EventEmitter
 from agent.events import Turn
-from agent.journal import Journal
-from agent.models.asking import Model
+from agent.models.client import Model
 from agent.policy import Permissions, Policy
 from agent.task import DEFAULT_TASK, Kind, Task
 from agent.workspace.version import Version
@@ -20,16 +20,12 @@ from inference.request import Message
 Reading = Literal[Kind, "new_tests"]
 
 
-class Pair(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Pair(BaseModel, extra="forbid"):
     old: str
     new: str
 
 
-class Intent(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Intent(BaseModel, extra="forbid"):
     kind: Reading
     renamed_or_moved: list[Pair] = Field(json_schema_extra={"maxItems": limits.PLAN_STEPS})
     removes_code: bool
@@ -87,7 +83,7 @@ def read_task(
     permissions: Permissions,
     version: Version,
     model: Model,
-    journal: Journal,
+    events: EventEmitter,
 ) -> Task:
     """Returns the task with its policy. What the user forbade in an earlier turn still holds."""
     policy = Policy(permissions.edit_tests, permissions.may_delete, permissions.protected)
@@ -119,7 +115,7 @@ def read_task(
     )
     details = [f"{pattern.removeprefix('/')} must not change" for pattern in policy.protected]
     details += ["Existing tests may change"] * policy.edit_tests
-    journal.step("plan", _KINDS[kind], details)
+    events.step("plan", _KINDS[kind], details)
     only_tests = intent.kind == "new_tests" and mentions_tests
     must_remove = intent.removes_code and bool(_OF_REMOVING.search(own_words))
     pairs = _pairs(intent, text)

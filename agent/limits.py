@@ -1,4 +1,4 @@
-"""Every limit, default size and time-out of the loop. The sandbox has its own."""
+"""Holds every limit, default size and timeout of the agent, except those of the sandbox."""
 
 # A run's budgets, unless the caller names others.
 ATTEMPTS = 200
@@ -25,7 +25,7 @@ SCOPE_GUESSES = 3  # a longer list that misses every file of the task is ignored
 REVIEW_PARTS = 12
 EDIT_TRIES = 4  # replies for one `edit`
 REPAIR_TRIES = 16  # for one `repair`. A run without a task has its whole budget
-CONFIRMATIONS = 2  # more runs of a mended test, with and without the change
+CONFIRMATIONS = 2  # more runs of a fixed test, with and without the change
 PATHS_IN_GRAMMAR = 1000  # a larger project's paths are only checked after the call
 FILES_ALWAYS_MAPPED = 40
 
@@ -70,7 +70,7 @@ NEW_CODE_TOKENS = 768
 GROWTH_TOKENS = 256  # beyond twice the length of the code that it rewrites
 
 # The search.
-PLACES = 8  # in one plan
+LOCATIONS = 8  # in one plan
 FILES_SEARCHED = 20  # the likeliest, whose functions are compared with the task's words
 LINES_PER_ROUND = 16
 ALIKE = 0.6  # a line this similar to the old one is a new version of it, and not an addition

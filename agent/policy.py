@@ -1,4 +1,4 @@
-"""What a run may write. It is fixed before the first tool runs, and judges whole versions."""
+"""Decides what a run may write. The policy is fixed before any tool runs, and checks versions."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from hotloop._secrets import holds_secrets
 
 @dataclass(frozen=True)
 class Permissions:
-    """What the caller's flags and settings say."""
+    """What the caller's flags and settings allow a run to write."""
 
     edit_tests: bool = False  # existing tests may change, whatever the task says
     may_delete: bool = False  # files may be deleted and moved
@@ -72,7 +72,7 @@ class Policy(Permissions):
 
 
 def _clash(path: str, version: Version) -> str | None:
-    """A new file can't have a folder's name, or lie inside a file or a link."""
+    """Returns a problem if a new file has a folder's name, or lies inside a file or a link."""
     if path in version.paths:
         return None
     others = {*version.paths, *version.edited}

@@ -1,4 +1,4 @@
-"""Keeps an eye on something while the calling thread waits for the model."""
+"""Polls in a background thread while the calling thread waits for the model."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def polling(look: Callable[[], None], seconds: float) -> Iterator[None]:
-    """A thread calls `look` that often during the block, and never after it."""
+    """Calls `look` from a thread at intervals of `seconds` during the block, and never after."""
     over = threading.Event()
 
     def watch() -> None:

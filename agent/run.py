@@ -7,23 +7,22 @@ from dataclasses import replace
 from typing import NoReturn
 
 from agent import limits
-from agent.budget import Budget, Ledger
+from agent.budget import Budget, RunUsage
 from agent.checks import endings
-from agent.checks.judge import Judge
+from agent.checks.verifier import Verifier
+from agent.emitter import EventEmitter
 from agent.errors import AgentError, EndOfRun, PromptTooLong
 from agent.events import Event, Result, Turn
 from agent.intent import read_task
-from agent.journal import Journal
-from agent.loop import converse
-from agent.models.asking import Model
-from agent.models.client import ModelClient
+from agent.loop import run_loop
+from agent.models.client import Model, ModelClient
 from agent.policy import Permissions
 from agent.sandbox import SandboxError
+from agent.state import RunState
 from agent.task import check_length
 from agent.tools.repair.search import search
-from agent.tools.showing import clip
-from agent.tools.work import Work
 from agent.workspace.project import Project
+from agent.workspace.source import clip
 
 
 def run_agent(
@@ -49,44 +48,44 @@ def run_agent(
     """
     check_length(task := task.strip())
     earlier = [replace(t, task=clip(t.task, limits.EARLIER_TASK_CHARACTERS)) for t in earlier]
-    ledger = Ledger(budget, cancel or threading.Event())
-    journal = Journal(emit, ledger)
-    model = Model(client, ledger, journal, owner, seed)
+    usage = RunUsage(budget, cancel or threading.Event())
+    events = EventEmitter(emit, usage)
+    model = Model(client, usage, events, owner, seed)
     try:
         sandbox = project.open_sandbox()
     except SandboxError as error:
         if error.code != "sandbox_off":
             raise AgentError(str(error)) from None
-        return _with_figures(Result("error", str(error)), ledger)
-    work = Work(project, Judge(project, sandbox, ledger), model, journal, ledger, earlier)
+        return _with_figures(Result("error", str(error)), usage)
+    state = RunState(project, Verifier(project, sandbox, usage), model, events, usage, earlier)
     with closing(sandbox):
         try:
-            work.task = read_task(task, earlier, permissions, project.version, model, journal)
-            _do(work)
+            state.task = read_task(task, earlier, permissions, project.version, model, events)
+            _do(state)
         except EndOfRun as end:
-            return _with_figures(endings.result(work, end), ledger)
+            return _with_figures(endings.result(state, end), usage)
         except (SandboxError, PromptTooLong) as error:
             message = error.cause if isinstance(error, PromptTooLong) else str(error)
-            return _with_figures(endings.result(work, EndOfRun("error", message)), ledger)
+            return _with_figures(endings.result(state, EndOfRun("error", message)), usage)
 
 
-def _do(work: Work) -> NoReturn:
-    if work.task.kind != "question":
-        work.inspect()
-    if work.task.kind == "failing_tests":
-        endings.check_something_fails(work)
-        if work.project.runner.is_pytest:  # the search needs the lines that each test runs
-            search(work)
-            raise endings.success(work)
-    converse(work)
+def _do(state: RunState) -> NoReturn:
+    if state.task.kind != "question":
+        state.inspect()
+    if state.task.kind == "failing_tests":
+        endings.check_something_fails(state)
+        if state.project.runner.is_pytest:  # the search needs the lines that each test runs
+            search(state)
+            raise endings.success(state)
+    run_loop(state)
 
 
-def _with_figures(result: Result, ledger: Ledger) -> Result:
+def _with_figures(result: Result, usage: RunUsage) -> Result:
     return replace(
         result,
-        attempts=ledger.attempts,
-        test_runs=ledger.test_runs,
-        tokens=ledger.tokens,
-        tokens_per_second=ledger.tokens_per_second,
-        seconds=round(ledger.seconds, 3),
+        attempts=usage.attempts,
+        test_runs=usage.test_runs,
+        tokens=usage.tokens,
+        tokens_per_second=usage.tokens_per_second,
+        seconds=round(usage.seconds, 3),
     )

@@ -9,7 +9,7 @@ Definition = Function | ast.ClassDef
 
 
 def parse(text: str) -> ast.Module:
-    """Raises `SyntaxError`, whatever is wrong with the text."""
+    """Returns the text's syntax tree. Whatever is wrong with the text raises `SyntaxError`."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in the user's strings
             return ast.parse(text)
@@ -19,7 +19,7 @@ def parse(text: str) -> ast.Module:
 
 @lru_cache(maxsize=16)
 def tree_of(text: str) -> ast.Module | None:
-    """Shared among callers, so it must not be changed. None if the text doesn't parse."""
+    """Returns the text's tree, or None if it doesn't parse. Trees are cached: never change one."""
     try:
         return parse(text)
     except SyntaxError:
@@ -27,7 +27,7 @@ def tree_of(text: str) -> ast.Module | None:
 
 
 def first_line(node: ast.stmt) -> int:
-    """Decorators included. Lines count from 1."""
+    """Returns the line on which a statement or its first decorator begins, counting from 1."""
     decorators = node.decorator_list if isinstance(node, Definition) else []
     return decorators[0].lineno if decorators else node.lineno
 
@@ -41,7 +41,7 @@ def docstring(node: Definition | ast.Module) -> ast.stmt | None:
 
 
 def is_stub(function: Function) -> bool:
-    """Whether its body is yet to be written."""
+    """Returns whether a function's body is only a placeholder, such as `pass` or `...`."""
     return all(map(_is_filler, function.body[bool(docstring(function)) :]))
 
 

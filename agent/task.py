@@ -24,7 +24,7 @@ _PLAIN = frozenset(
 
 @dataclass(frozen=True)
 class Task:
-    """Without a text, the task is to make the tests pass.
+    """What the user asked for. A task without a text is to make the tests pass.
 
     Its names, paths and words only help to find files. They decide nothing about what may be done.
     """
@@ -64,7 +64,7 @@ class Task:
         return self.kind == "failing_tests" and not self.policy.edit_tests
 
     def named_files(self, version: Version) -> list[str]:
-        """Returns the files that it names by the end of their path. Of several, the shortest."""
+        """Returns the files that the task names by a path's end. The shortest match wins."""
         spelt = re.findall(r"[\w./-]*\w", self.text.replace("\\", "/"))
         by_name: dict[str, list[str]] = {}
         for path in sorted(version.files, key=len):
@@ -90,7 +90,7 @@ def check_length(text: str) -> None:
 
 
 def words_of(text: str) -> frozenset[str]:
-    """Returns the telling words of prose or of code: `parseHeaders` has `parse` and `header`."""
+    """Returns the keywords of prose or of code: `parseHeaders` has `parse` and `header`."""
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}(?![a-z])", text))
     return frozenset(w.removesuffix("s") for w in words if len(w) > 2 and w not in _PLAIN)
 

@@ -1,4 +1,4 @@
-"""The two clients. `url` and `key` default to $HOTLOOP_URL and $HOTLOOP_API_KEY."""
+"""Defines the two clients. `url` and `key` default to $HOTLOOP_URL and $HOTLOOP_API_KEY."""
 
 import asyncio
 import itertools
@@ -19,7 +19,7 @@ RUNS = ("run", "follow")
 
 
 class AsyncClient(Requests[AsyncStream]):
-    """Belongs to one event loop, on which it serves many requests at once."""
+    """The client for asyncio. It belongs to one event loop, and serves many requests at once."""
 
     _user_agent = USER_AGENT
 
@@ -45,7 +45,7 @@ class AsyncClient(Requests[AsyncStream]):
 
 
 class Client(Requests[Stream]):
-    """For code without an event loop. Any thread may call it."""
+    """The blocking client, for code without an event loop. Any thread may call it."""
 
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
         self._connection = Connection(url, key, USER_AGENT)

@@ -1,4 +1,4 @@
-"""One websocket for many requests. The first request opens it, and the first after a loss too."""
+"""Carries many requests on one websocket, which a request opens whenever none is open."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ Listener = Callable[[Reply | Failure], None]
 
 
 class Connection:
-    """Belongs to one event loop."""
+    """Sends requests and routes their replies. A connection belongs to one event loop."""
 
     def __init__(self, url: str | None, key: str | None, user_agent: str) -> None:
         self._url = _socket_url(url or os.environ.get("HOTLOOP_URL") or DEFAULT_URL)
@@ -37,18 +37,18 @@ class Connection:
         self._serving: asyncio.Task[None] | None = None
 
     def request(self, request_id: int, frame: str, listener: Listener, is_run: bool) -> None:
-        """`listener` gets each reply, and always an ending."""
+        """Sends a request's frame. `listener` gets each reply, and always an ending."""
         self._serving = self._serving or asyncio.create_task(self._serve())
         self._listeners[request_id] = listener, is_run
         self.tell(frame)
 
     def tell(self, frame: str) -> None:
-        """A frame about an earlier request, which would mean nothing on a new socket."""
+        """Sends a frame about an earlier request, or drops it if that request's socket is gone."""
         if self._serving:
             self._outbox.put_nowait(frame)
 
     async def close(self) -> None:
-        """Sends what was told before."""
+        """Sends the frames that are still queued, and then closes the socket."""
         if self._serving:
             self._outbox.put_nowait(None)
             await self._serving
@@ -116,7 +116,7 @@ def _failure(code: str, message: str) -> Failure:
 
 
 def _socket_url(url: str) -> str:
-    """From the address of the playground, of its OpenAI routes, or of the socket itself."""
+    """Returns the socket's URL, given that of the playground, its OpenAI routes or the socket."""
     parts = urlsplit(url)
     if parts.scheme not in SCHEMES or not parts.hostname or parts.port == 0:
         raise ValueError(f"{url!r} is not an address like {DEFAULT_URL}.")

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class HotloopError(Exception):
-    """`code` is the server's, or `disconnected` when it can't be reached."""
+    """Raised when a request fails. `code` is the server's, or `disconnected` without a server."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
@@ -157,7 +157,7 @@ REPLY_TYPES: dict[type[Reply | Failure], str] = {
 
 
 def read_reply(frame: dict[str, Any], *, is_run: bool) -> Reply | Failure | None:
-    """None for a type that a later version added."""
+    """Returns a frame as its dataclass, or None for a type that a later version added."""
     if frame["type"] == "done":
         if is_run:
             stats, deleted = _build(RunStats, frame["stats"]), tuple(frame.get("deleted", ()))

@@ -1,4 +1,4 @@
-"""What a client can ask for. Each call sends its frame at once, and returns the replies' stream."""
+"""Defines a client's requests. Each sends its frame at once, and returns a stream of replies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -62,20 +62,20 @@ class Requests(ABC, Generic[S]):
         context: Mapping[str, str] | None = None,
         **options: Unpack[Options],
     ) -> S:
-        """What belongs between `prefix` and `suffix`. `context` has other files' texts, by path."""
+        """Asks what goes between `prefix` and `suffix`. `context` has other files, by path."""
         files = [{"path": name, "text": text} for name, text in (context or {}).items()]
         return self._ask(
             "complete", prefix=prefix, suffix=suffix, path=path, context=files, **options
         )
 
     def chat(self, messages: str | Sequence[Message], **options: Unpack[ChatOptions]) -> S:
-        """The assistant's next message. A string is one message from the user."""
+        """Asks for the assistant's next message. A string counts as one message from the user."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         return self._ask("chat", messages=list(messages), **options)
 
     def edit(self, text: str, instruction: str, *, path: str = "", **options: Unpack[Options]) -> S:
-        """`text`, changed as `instruction` says."""
+        """Asks for `text` to be changed as `instruction` says."""
         return self._ask("edit", text=text, instruction=instruction, path=path, **options)
 
     def run(
@@ -90,10 +90,10 @@ class Requests(ABC, Generic[S]):
         continues: str | None = None,
         workspace: str | None = None,
     ) -> S:
-        """The agent's work on these files. Without a task, it makes their tests pass.
+        """Starts the agent on these files. Without a task, it makes their tests pass.
 
         `continues` is the `run` of an earlier run's `Queued`. Then `files` may be left out, and
-        are that run's files with its change. `workspace` is the id of one of the playground's,
+        are that run's files with its change. `workspace` is the id of a playground workspace,
         whose files stand in for `files`.
         """
         options = {
@@ -109,7 +109,7 @@ class Requests(ABC, Generic[S]):
         return self._ask("run", files=None if files is None else dict(files), task=task, **given)
 
     def follow(self, run: str, after: int = -1) -> S:
-        """A run's replies after the one whose `seq` is `after`. `run` is from its `Queued`."""
+        """Streams a run's replies whose `seq` is above `after`. `run` comes from its `Queued`."""
         return self._ask("follow", run=run, after=after)
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""One request's replies, for code with and without an event loop."""
+"""Streams one request's replies, for code with and without an event loop."""
 
 import asyncio
 import json
@@ -66,7 +66,7 @@ class _Replies(Generic[Inbox]):
 
 class Stream(_Replies[queue.SimpleQueue[Reply | Failure]]):
     def __iter__(self) -> Iterator[Reply]:
-        """Each reply, to the ending. Leaving the loop early stops a generation, but not a run."""
+        """Yields each reply. Leaving the loop early stops a generation, but not a run."""
         try:
             while not self._ending:
                 self._note(reply := self._inbox.get())
@@ -82,7 +82,7 @@ class Stream(_Replies[queue.SimpleQueue[Reply | Failure]]):
         return self._outcome()
 
     def text(self) -> str:
-        """All that the model wrote, once it has ended."""
+        """Waits for the ending, and returns all that the model wrote."""
         self.wait()
         return "".join(self._pieces)
 
@@ -94,7 +94,7 @@ class Stream(_Replies[queue.SimpleQueue[Reply | Failure]]):
 
 class AsyncStream(_Replies[asyncio.Queue[Reply | Failure]]):
     async def __aiter__(self) -> AsyncIterator[Reply]:
-        """As `Stream`'s. Cancelling the task that reads counts as leaving."""
+        """Yields each reply, as `Stream` does. Cancelling the reading task counts as leaving."""
         try:
             while not self._ending:
                 self._note(reply := await self._inbox.get())

@@ -1,1 +1,1 @@
-"""What judges a change: the tests, the syntax of each file, and how a run may end."""
+"""Checks a change by its tests and its syntax, and decides how a run may end."""

@@ -1,4 +1,4 @@
-"""What a test run means for the search: what fails, where to look, and whether it got better."""
+"""Interprets a run of the tests: what fails, which lines are suspect, and what got better."""
 
 import math
 from collections import Counter, defaultdict
@@ -29,7 +29,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SuiteOutcome:
     report: sandbox.TestReport | None = None  # None when the project has no tests to run
     set_aside: frozenset[str] = frozenset()  # tests that failed at first, and aren't the task's
 
@@ -50,7 +50,7 @@ class Outcome:
 
     @cached_property
     def suspicion(self) -> dict[str, dict[int, float]]:
-        """By path and line: 1 if all failing tests run it and no passing one does (Ochiai)."""
+        """Each line's Ochiai score, by path: 1 if all failing tests run it and no passing one."""
         results = list(self.report.results.values()) if self.report else []
         failing = [result for result in results if result.failure]
         runs: dict[str, Counter[int]] = defaultdict(Counter)
@@ -65,8 +65,8 @@ class Outcome:
             scores[path] = {n: bad[n] / math.sqrt(len(failing) * (bad[n] + good[n])) for n in bad}
         return scores
 
-    def mends(self, earlier: "Outcome") -> list[str]:
-        """The tests that failed and now pass, and the files whose tests can now run."""
+    def fixes(self, earlier: "SuiteOutcome") -> list[str]:
+        """Returns the tests that failed and now pass, and the files whose tests can now run."""
         failing = {failure.test for failure in self.failures}
         ran = self.passed | failing.difference(self.unimportable)
         return [
@@ -76,8 +76,8 @@ class Outcome:
             or (test in earlier.unimportable and test not in failing and _any_within(ran, test))
         ]
 
-    def breaks(self, earlier: "Outcome") -> list[str]:
-        """The tests that passed and no longer do, and those that were silenced or went missing."""
+    def breaks(self, earlier: "SuiteOutcome") -> list[str]:
+        """Returns the tests that passed and no longer do, or that were silenced or went missing."""
         failing = {failure.test for failure in self.failures}
         unsettled = self.tests(sandbox.Outcome.NOT_RUN) | failing
         lost = earlier.passed - self.passed
@@ -87,8 +87,8 @@ class Outcome:
         unseen = earlier.tests(sandbox.Outcome.NOT_RUN, *_EXCUSED)
         return sorted(lost | (unseen - self.tests(*sandbox.Outcome)))
 
-    def with_failures_aside(self) -> "Outcome":
-        return Outcome(self.report, self.set_aside | {failure.test for failure in self.failures})
+    def with_failures_aside(self) -> "SuiteOutcome":
+        return SuiteOutcome(self.report, self.set_aside | {f.test for f in self.failures})
 
     def listed(self) -> list[str]:
         """Returns a line for each of the first failures."""
@@ -97,7 +97,7 @@ class Outcome:
         ]
 
     def __str__(self) -> str:
-        """Such as "2 failed, 40 passed"."""
+        """Returns a summary such as "2 failed, 40 passed"."""
         counts = {
             "failed": len(self.failures),
             "failed as before": len(self.still_aside),
@@ -123,15 +123,15 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A version, and how its tests went."""
+class TestRun:
+    """A version of the project, together with the outcome of its tests."""
 
     version: Version
-    outcome: Outcome
+    outcome: SuiteOutcome
 
 
 def _any_within(tests: frozenset[str], test: str) -> bool:
-    """`test` may also be a test file, or the conftest.py of a folder."""
+    """Returns whether `tests` has `test`, or any test under it if it is a file or a conftest.py."""
     if is_test_setting(test):
         return any(other.startswith(test.removesuffix("conftest.py")) for other in tests)
     return test in tests or any(other.startswith((f"{test}::", f"{test}/")) for other in tests)

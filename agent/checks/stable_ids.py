@@ -7,7 +7,7 @@ from agent.sandbox import TestReport
 
 
 class StableIds:
-    """The first report that it sees gives the ids. Only functions shown to vary are matched."""
+    """Maps varying test ids to those of the first report, for functions that are shown to vary."""
 
     def __init__(self) -> None:
         self._first: dict[str, list[str]] | None = None
@@ -18,7 +18,7 @@ class StableIds:
         return list(dict.fromkeys(chosen))
 
     def doubtful(self, report: TestReport, asked: Sequence[str]) -> list[str]:
-        """Returns the functions whose cases went missing, which a run of the original explains."""
+        """Returns the functions whose case ids changed, to be checked by a run of the original."""
         now = _by_function(report.collected)
         if self._first is None:
             self._first = now

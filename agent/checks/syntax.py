@@ -31,7 +31,7 @@ def syntax_problem(path: str, before: str, after: str) -> str | None:
 
 
 def _checks(path: str, text: str) -> list[Callable[[str], str | None]]:
-    """Returns the file's parsers, strictest first. The first that takes the old text judges."""
+    """Returns a file's parsers, strictest first. The first to accept the old text is used."""
     if is_python(path):
         return [_compiled, _python, lambda code: _python(code) and _tree(path, code)]
     if language_of(path):
@@ -68,7 +68,7 @@ def _python(text: str) -> str | None:
 
 
 def _compiled(text: str) -> str | None:
-    """Also finds what only the compiler does, such as a `return` outside a function."""
+    """Returns a syntax error, even one that only compiling finds, such as a stray `return`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(syntax.parse(text), "<edit>", "exec", dont_inherit=True)
@@ -124,7 +124,7 @@ def _toml(text: str) -> str | None:
 
 
 def _yaml(text: str) -> str | None:
-    """Composes the documents without building values, so no tag runs and no alias is expanded."""
+    """Checks YAML without building values, so that no tag runs and no alias is expanded."""
     try:
         list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:

@@ -1,1 +1,1 @@
-"""From a place to a prompt, and from the reply to a new version of the file."""
+"""Asks the model to rewrite code, and turns its reply into a new version of the file."""

@@ -22,7 +22,7 @@ class Extract:
 
 
 def extract(reply: Fragment, part: Part, path: str, file: ast.Module, task: Task) -> Extract:
-    """The part's new definition, and what else in the reply it uses and the file lacks."""
+    """Returns the part's new definition, with any code that it uses and only the reply has."""
     owner = part.name.rpartition(".")[0].rpartition(".")[2]
     statements = [inner for node in reply.body for inner in _unwrapped(node, owner)]
     statements = [node for node in statements if not _imports_from(node, path)]
@@ -45,7 +45,7 @@ def extract(reply: Fragment, part: Part, path: str, file: ast.Module, task: Task
 
 
 def end_of_answer(reply: str, part: Part, task: Task) -> int | None:
-    """Where the reply, with the definition complete, turns to something that it doesn't use."""
+    """Returns where the reply turns from the finished definition to code that it doesn't use."""
     start = re.search(
         rf"(?m)^([ \t]*)(?:async def|def|class) {re.escape(part.short_name)}\b", reply
     )
@@ -67,7 +67,7 @@ def end_of_answer(reply: str, part: Part, task: Task) -> int | None:
 
 
 def without_examples(reply: Fragment, original: str) -> str:
-    """A whole file, less the top-level prints and asserts that the model added to show it off."""
+    """Returns a whole file without the prints and asserts that the model appended as a demo."""
     lines = list(reply.lines)
     for node in reversed(reply.body):
         source = reply.source(node)
@@ -95,7 +95,7 @@ def _asked_for(
 
 
 def _imports_from(node: ast.stmt, path: str) -> bool:
-    """A model that has seen the test tends to copy its import into the module itself."""
+    """Returns whether a statement imports from `path` itself, as models copy from its test."""
     if not isinstance(node, ast.ImportFrom) or node.module in (None, *sys.stdlib_module_names):
         return False
     module = path.removesuffix(".py").removesuffix("/__init__").removeprefix("src/")

@@ -5,7 +5,7 @@ import re
 from rapidfuzz.distance import Indel
 
 from agent import limits, syntax
-from agent.edits import checks, splice, words
+from agent.edits import splice, validate, words
 from agent.edits.extract import Extract, end_of_answer, extract, without_examples
 from agent.edits.fragment import Fragment
 from agent.edits.imports import import_modules
@@ -18,11 +18,11 @@ _CODE_LINE = re.compile(r"\n([ \t]*[^#\s].*)")
 
 
 def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task) -> str:
-    """The model wrote the whole part again. Only its code may change, and no docstring."""
+    """Returns the file's text with a rewrite of the whole part. Docstrings stay as they were."""
     file = syntax.tree_of(text) if path.endswith(".py") else None
     original = part.of(text)
     if file is None:
-        checks.check_text(original, reply, task)
+        validate.check_text(original, reply, task)
         return splice.replace_lines(text, part.lines, reply)
     reply = reply[: end_of_answer(reply, part, task)]
     try:
@@ -32,29 +32,29 @@ def fit_rewrite(path: str, text: str, part: Part, reply: str, task: Task) -> str
         else:
             taken = Extract(without_examples(new, original))
         if part.kind == "new":
-            checks.check_text("", reply, task)
+            validate.check_text("", reply, task)
             text = splice.insert_definition(text, part.lines.start, taken.code)
         else:
             old = Fragment(original)
             code = splice.restore_docstrings(old, Fragment(taken.code), also_changed=True)
-            checks.check_text(original, code, task)
-            checks.check_code(old, Fragment(code), task)
+            validate.check_text(original, code, task)
+            validate.check_code(old, Fragment(code), task)
             text = splice.replace_lines(text, part.lines, code)
     except SyntaxError as error:
-        checks.check_text(original, reply, task)  # it may name the cause better
-        raise checks.unparsable(error) from None
+        validate.check_text(original, reply, task)  # it may name the cause better
+        raise validate.unparsable(error) from None
     text = import_modules(taken.code, splice.add_preamble(text, taken.preamble))
     # A function that parses alone also does in its old place, and a long file is slow to parse.
     return text if part.kind == "function" else _parsed(text)
 
 
 def old_line(text: str, part: Part, number: int) -> str:
-    """Empty for the place after a function's last line."""
+    """Returns line `number` of the file, or an empty string for the line after the part."""
     return split_lines(text)[number - 1].rstrip() if number in part.lines else ""
 
 
 def new_line(reply: str, old: str) -> tuple[str, bool]:
-    """The reply's first line of code, and whether it is complete.
+    """Returns the reply's first line of code, and whether that line is complete.
 
     A line that opens a block or a bracket, where the old one didn't, comes with all that it opens.
     """
@@ -68,9 +68,9 @@ def new_line(reply: str, old: str) -> tuple[str, bool]:
 
 
 def fit_line(text: str, part: Part, number: int, reply: str, given: str = "") -> list[str]:
-    """A line written without sight of the old one goes in its place, whole or in part.
+    """Returns the file's texts with a newly written line replacing the old one, whole or in part.
 
-    Unless it goes on from the old one's `given` start, it is also tried above that.
+    Unless the new line goes on from the old one's `given` start, it is also tried above the old.
     """
     old = old_line(text, part, number)
     line, _ = new_line(given + reply, old)
@@ -87,10 +87,10 @@ def fit_line(text: str, part: Part, number: int, reply: str, given: str = "") ->
     original, texts, reasons = part.of(text), [], []
     for code in (splice.replace_lines(original, span, new) for span, new in ways):
         try:
-            checks.check_code(Fragment(original), Fragment(code), Task())
+            validate.check_code(Fragment(original), Fragment(code), Task())
             texts.append(import_modules(line, splice.replace_lines(text, part.lines, code)))
         except SyntaxError as error:
-            reasons.append(checks.unparsable(error))
+            reasons.append(validate.unparsable(error))
         except RejectedReply as reason:
             reasons.append(reason)
     if not texts:
@@ -99,7 +99,7 @@ def fit_line(text: str, part: Part, number: int, reply: str, given: str = "") ->
 
 
 def body_of(part: Part) -> range:
-    """The lines after a function's docstring."""
+    """Returns the numbers of the lines after a function's docstring."""
     docstring = part.node and syntax.docstring(part.node)
     return range(syntax.last_line(docstring) + 1 if docstring else part.lines.stop, part.lines.stop)
 
@@ -111,7 +111,7 @@ def fit_body(path: str, text: str, part: Part, reply: str, task: Task) -> str:
 
 
 def end_of_body(reply: str, part: Part) -> int | None:
-    """Where the reply goes on to what follows the function, if it does."""
+    """Returns where the reply goes on past the function's end, or None if it doesn't."""
     return _end_of_block(reply, part.margin)
 
 
@@ -129,5 +129,5 @@ def _parsed(text: str) -> str:
         if syntax.tree_of(text) is None:
             syntax.parse(text)
     except SyntaxError as error:
-        raise checks.unparsable(error) from None
+        raise validate.unparsable(error) from None
     return text

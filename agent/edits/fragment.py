@@ -1,4 +1,4 @@
-"""A piece of Python at any indentation, such as a method, or the model's reply."""
+"""Parses a piece of Python at any indentation, such as a method or the model's reply."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ from agent.workspace.source import split_lines
 
 class Fragment:
     def __init__(self, text: str) -> None:
-        """Raises `SyntaxError`."""
+        """Parses the text, or raises `SyntaxError`."""
         self.lines = split_lines(text if text.endswith("\n") else text + "\n")
         code = next((line for line in self.lines if line.strip()[:1] not in ("", "#")), "")
         if syntax.indentation(code):
@@ -20,7 +20,7 @@ class Fragment:
             self.body = syntax.parse(text).body
 
     def source(self, node: ast.stmt, margin: str = "") -> str:
-        """The statement's lines, with the comments that end its body, at that indentation."""
+        """Returns a statement's lines, with the comments that end its body, at `margin`."""
         start, end = syntax.first_line(node) - 1, syntax.last_line(node)
         old = syntax.indentation(self.lines[start])
         ending = re.match(rf"(?:\s*^{old}[ \t]+#.*\n)*", "".join(self.lines[end:]), re.MULTILINE)
@@ -31,7 +31,7 @@ class Fragment:
         )
 
     def definitions(self) -> dict[str, syntax.Definition]:
-        """Functions, classes and methods, by their full names."""
+        """Returns the functions, classes and methods, by their qualified names."""
         return dict(_definitions(self.body, ""))
 
     def walk(self) -> Iterator[ast.AST]:
@@ -39,7 +39,7 @@ class Fragment:
 
 
 def bound_names(node: ast.stmt) -> set[str]:
-    """The names that a definition, an import or an assignment gives to its scope."""
+    """Returns the names that a definition, an import or an assignment binds in its scope."""
     if isinstance(node, syntax.Definition):
         return {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):

@@ -18,7 +18,7 @@ _IMPORT = re.compile(
 
 
 def import_modules(code: str, text: str) -> str:
-    """Those of the standard library that the new code in the file's text uses."""
+    """Returns `text` with imports for the standard modules, and pytest, that `code` uses."""
     modules = set(re.findall(r"(?<![\w.])(\w+)\.\w", code)) & {*sys.stdlib_module_names, "pytest"}
     doubtful = {name for name in modules if not re.search(rf"\bimport {name}\b", text)}
     names = sorted(doubtful & _unbound(text)) if doubtful else []
@@ -48,7 +48,7 @@ def without_imports(code: str) -> str:
 
 
 def _unbound(text: str) -> set[str]:
-    """The names that a file reads and gives no value anywhere, unless it imports `*`."""
+    """Returns the names that a file reads and never binds, or none if it imports `*`."""
     tree, read, bound = syntax.tree_of(text), set[str](), set[str]()
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.Name):

@@ -64,7 +64,7 @@ def add(path: str, text: str, reply: str) -> str:
 def without_copies(path: str, old: str, new: str, version: Version) -> str:
     """Returns the new text without pasted copies of code that it should import.
 
-    In a test, the name is enough to tell one. Elsewhere it must have most of the original's lines.
+    In a test, the same name makes a copy. Elsewhere a copy must have most of the original's lines.
     """
     known = {found.name for found in definitions(path, old)}
     code = [other for other in version.files if other != path and not is_test(other)]
@@ -94,7 +94,7 @@ def _lines_of(found: Definition, text: str) -> set[str]:
 
 
 def definitions_of(path: str, text: str, reply: str, replaceable: Collection[str]) -> str:
-    """Returns the text with the reply's new definitions, and its versions of the replaceable."""
+    """Returns the text with the reply's new definitions, and its rewrites of `replaceable` ones."""
     written, lines = definitions(path, reply), split_lines(reply)
     whole: list[str] = []  # classes that were taken with all their methods
     for found in written:
@@ -112,7 +112,7 @@ def definitions_of(path: str, text: str, reply: str, replaceable: Collection[str
 
 
 def _namesake(found: Definition, present: tuple[Definition, ...]) -> Definition | None:
-    """A method may come without its class."""
+    """Returns the present definition of the same name, even for a method without its class."""
     same = [old for old in present if old.name == found.name]
     methods = [old for old in present if old.name.endswith(f".{found.name}")]
     return same[0] if same else methods[0] if len(methods) == 1 else None

@@ -14,8 +14,8 @@ Kind = Literal["function", "block", "file", "new"]
 
 
 @dataclass(frozen=True)
-class Place:
-    """Names a part, and not its lines, so that it still means the same after other edits."""
+class Location:
+    """Names a part of a file, and not its lines, so that it stays valid after other edits."""
 
     path: str
     kind: Kind
@@ -59,7 +59,7 @@ class Part:
 
 @lru_cache(maxsize=64)
 def outline(path: str, text: str) -> tuple[Part, ...]:
-    """Functions and methods, and blocks of what lies between them. Only Python has functions."""
+    """Returns a file's functions and methods, and the blocks between. Only Python has functions."""
     lines = split_lines(text)
     tree = syntax.tree_of(text) if path.endswith(".py") else None
     if tree is None:
@@ -75,12 +75,12 @@ def outline(path: str, text: str) -> tuple[Part, ...]:
     return tuple(parts)
 
 
-def locate(place: Place, text: str) -> Part | None:
-    if place.kind == "file":
+def locate(location: Location, text: str) -> Part | None:
+    if location.kind == "file":
         return Part("file", "", range(1, len(split_lines(text)) + 1))
-    if place.kind == "new":
-        return _room_for(place.name, text)
-    return next((part for part in outline(place.path, text) if part.name == place.name), None)
+    if location.kind == "new":
+        return _room_for(location.name, text)
+    return next((part for part in outline(location.path, text) if part.name == location.name), None)
 
 
 def part_at(path: str, text: str, line: int) -> Part | None:
@@ -88,7 +88,7 @@ def part_at(path: str, text: str, line: int) -> Part | None:
 
 
 def _short(name: str) -> str:
-    """Without its class, and without the number that tells it from others of that name."""
+    """Returns a name without its class, and without the number that tells namesakes apart."""
     return name.rpartition(".")[2].partition(" ")[0]
 
 
@@ -114,7 +114,7 @@ def _scope(body: list[ast.stmt], owner: str) -> Iterator[tuple[str, range, synta
 
 
 def _holds_functions(node: ast.stmt) -> bool:
-    """Such as `if WINDOWS:` around a function for each system."""
+    """Returns whether an `if` or a `try` holds definitions, as `if WINDOWS:` often does."""
     return any(isinstance(inner, syntax.Definition) for body in _branches(node) for inner in body)
 
 
@@ -126,7 +126,7 @@ def _branches(node: ast.AST) -> list[list[ast.stmt]]:
 
 
 def _room_for(name: str, text: str) -> Part:
-    """At the end of its class, or of the file, but before any top-level code that needs it."""
+    """Places a new definition at the end of its class or file, but above code that needs it."""
     lines = split_lines(text)
     tree = syntax.tree_of(text)
     owner, _, short_name = name.rpartition(".")

@@ -8,11 +8,11 @@ from typing import Literal
 
 from agent import limits, prompts, syntax
 from agent.checks.syntax import syntax_problem
-from agent.edits import checks, merge, splice
+from agent.edits import merge, splice, validate
 from agent.edits.fragment import Fragment
 from agent.edits.imports import with_needed_imports
 from agent.errors import RejectedReply, Unchanged
-from agent.models.asking import Model, Question
+from agent.models.client import Model, Query
 from agent.task import Task, words_of
 from agent.workspace.code.definitions import Definition, definitions
 from agent.workspace.code.imports import undefined_names
@@ -92,8 +92,8 @@ class Rewriter:
         )
         room = limits.NEW_FILE_TOKENS if form == "file" else limits.NEW_CODE_TOKENS
         length = 2 * len(original) // limits.CHARACTERS_PER_TOKEN + room
-        question = Question(Edit(original, instruction, path), length)
-        reply = self._model.ask(question, temperature, path)
+        query = Query(Edit(original, instruction, path), length)
+        reply = self._model.ask(query, temperature, path)
         if reply.cut_off:
             raise RejectedReply("doesn't end")
         if not reply.text.strip():
@@ -123,8 +123,8 @@ class Rewriter:
         if path.endswith(".py") and syntax.tree_of(old) and syntax.tree_of(new):
             new = new if task.may_remove else merge.with_module_docstring(old, new)
             new = splice.restore_docstrings(Fragment(old), Fragment(new), also_changed=False)
-            checks.check_code(Fragment(old), Fragment(new), task)
-        checks.check_text(old, new, task)
+            validate.check_code(Fragment(old), Fragment(new), task)
+        validate.check_text(old, new, task)
         if new.split() == old.split() and (new.strip() == old.strip() or task.kind != "chore"):
             raise Unchanged
         version = with_needed_imports(self._version.with_text(path, new), path, old, reply)

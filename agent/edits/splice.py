@@ -10,7 +10,7 @@ from agent.workspace.source import split_lines
 
 
 def replace_lines(text: str, span: range, code: str) -> str:
-    """A file without a final newline stays without one."""
+    """Returns the text with `code` in place of `span`. A missing final newline stays missing."""
     lines = split_lines(_ended(text))
     lines[span.start - 1 : span.stop - 1] = [_ended(code)]
     joined = "".join(lines)
@@ -18,7 +18,7 @@ def replace_lines(text: str, span: range, code: str) -> str:
 
 
 def insert_definition(text: str, line: int, code: str, gap: int = 0) -> str:
-    """Puts it before that line, between `gap` blank lines, by default as many as Python has."""
+    """Inserts `code` before `line`, between `gap` blank lines, by default as many as in PEP 8."""
     if not code:
         return text
     lines = split_lines(text)
@@ -29,7 +29,7 @@ def insert_definition(text: str, line: int, code: str, gap: int = 0) -> str:
 
 
 def add_preamble(text: str, statements: Sequence[str]) -> str:
-    """After the file's docstring and first imports."""
+    """Returns the text with the statements added after its docstring and first imports."""
     for statement in statements:
         tree = syntax.tree_of(text)
         if tree is None:
@@ -46,7 +46,7 @@ def add_preamble(text: str, statements: Sequence[str]) -> str:
 
 
 def restore_docstrings(old: Fragment, new: Fragment, *, also_changed: bool) -> str:
-    """The new code, with the docstrings that it lost, and if asked, those that it changed."""
+    """Returns the new code with lost docstrings put back, and with `also_changed`, altered ones."""
     lines, originals = list(new.lines), old.definitions()
     for name, node in reversed(new.definitions().items()):
         original = syntax.docstring(originals[name]) if name in originals else None
@@ -73,7 +73,7 @@ def _end_of_imports(tree: ast.Module, text: str) -> int:
 
 
 def _blank_lines(neighbours: list[str], wanted: int) -> str:
-    """Those that are missing before the nearest text, if there is any."""
+    """Returns the newlines to add so that `wanted` blank lines precede the nearest text, if any."""
     present = next((n for n, line in enumerate(neighbours) if line.strip()), wanted)
     return "\n" * max(wanted - present, 0)
 

@@ -17,9 +17,10 @@ def differ(old: str, new: str) -> bool:
 
 
 def unjudged(old: str, new: str, start: int) -> int | None:
-    """Once a reply leaves the old line, it says nothing of the words after that one.
+    """Returns the column, past `start`, that follows the first word which `new` changes.
 
-    Returns their column, which is past `start`, or None if they are only closing marks.
+    The reply says nothing of the old words from there on. If they are only closing marks, this
+    returns None.
     """
     before = _words(old)
     ends = list(accumulate(map(len, before)))[_shared(before, _words(new)) :]
@@ -28,7 +29,7 @@ def unjudged(old: str, new: str, start: int) -> int | None:
 
 
 def partly_changed(old: str, new: str) -> list[str]:
-    """The old line with just one of the new one's changes, and first just one word of them."""
+    """Returns copies of the old line with one change each: first a single word, then each span."""
     before, after = _words(old), _words(new)
     first = _shared(before, after)
     changes = [(first, first + 1, first, first + 1)] if 0 < first < len(after) else []

@@ -1,4 +1,4 @@
-"""`python -m agent.evaluate TASKS`. Run it again with the same options, and it goes on."""
+"""Runs `python -m agent.evaluate TASKS`, which resumes when run again with the same options."""
 
 import argparse
 import os

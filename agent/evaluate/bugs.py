@@ -1,4 +1,4 @@
-"""The five kinds of planted bug. Each changes one spot, and leaves the rest of the text alone."""
+"""Plants five kinds of bug. Each changes one spot, and leaves the rest of the text alone."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ BOUNDS: dict[type[ast.AST], type[ast.AST]] = {
 
 
 def variants(text: str, name: str, kind: str) -> list[str]:
-    """Every way to plant one bug of that kind in the top-level function of that name."""
+    """Returns a text for each way to plant a bug of `kind` in the top-level function `name`."""
     functions = (node for node in syntax.parse(text).body if isinstance(node, syntax.Function))
     function = {node.name: node for node in functions}[name]
     planted = (_replaced(text, node, code) for node, code in KINDS[kind](function))
@@ -74,7 +74,7 @@ def _negated_condition(function: syntax.Function) -> Iterator[Change]:
 
 
 def _dropped_statement(function: syntax.Function) -> Iterator[Change]:
-    """Never the only one of its block, which would leave a `pass` to mark the spot."""
+    """Yields statements to drop, but never a block's only one, whose `pass` would mark the spot."""
     simple = ast.Assign | ast.AugAssign | ast.Expr | ast.Return | ast.Break | ast.Continue
     for node in ast.walk(function):
         for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
@@ -93,7 +93,7 @@ KINDS: dict[str, Callable[[syntax.Function], Iterator[Change]]] = {
 
 
 def _nodes(function: syntax.Function) -> Iterator[ast.AST]:
-    """Those of its body, outside f-strings, whose positions Python 3.11 doesn't know."""
+    """Yields the nodes of a function's body outside f-strings, where 3.11 has no positions."""
     nodes = [inner for node in function.body for inner in ast.walk(node)]
     quoted = {i for node in nodes if isinstance(node, ast.JoinedStr) for i in ast.walk(node)}
     return (node for node in nodes if node not in quoted)

@@ -1,4 +1,4 @@
-"""The results file, a line of JSON for each finished task, and its summary."""
+"""Reads, writes and summarises the results file, which has a line of JSON for each task."""
 
 import json
 from collections.abc import Iterator

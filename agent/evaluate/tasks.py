@@ -36,7 +36,7 @@ class Case:
 
 
 def read_problems(path: Path, seed: int) -> list[Problem]:
-    """In an order fixed by the seed, so that a longer run begins with a shorter one's tasks."""
+    """Returns the problems shuffled by `seed`, so a longer run begins with a shorter one's."""
     try:
         data = path.read_bytes()
         text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
@@ -51,7 +51,7 @@ def read_problems(path: Path, seed: int) -> list[Problem]:
 
 
 def make_case(problem: Problem, which: str, seed: int) -> Case | None:
-    """None if the problem's own solution fails its tests, or they catch no planted bug."""
+    """Returns a task, or None if the problem's solution fails its tests or they catch no bug."""
     solution = problem.prompt + problem.canonical_solution
     files = {path: text.encode() for path, text in problem.files(solution).items()}
     with Sandbox(files) as sandbox:

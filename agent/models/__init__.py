@@ -1,1 +1,1 @@
-"""The models that a run can ask: Hotloop's own workers, and any OpenAI-compatible server."""
+"""Talks to the models that a run can use: Hotloop's workers, or any OpenAI-compatible server."""

@@ -1,4 +1,4 @@
-"""A model on any OpenAI-compatible server. Importing this module loads the SDK, which is slow."""
+"""Talks to any OpenAI-compatible server. Importing this module loads the SDK, which is slow."""
 
 import asyncio
 import queue
@@ -86,21 +86,22 @@ class OpenAIClient:
     def stream(self, request: Request) -> Generator[Event, None, None]:
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         exchange = _Exchange(request, events.put, StreamedReply(self._model, self._host))
-        work = asyncio.run_coroutine_threadsafe(self._answer(exchange), self._loop)
-        work.add_done_callback(lambda _: events.put(None))
-        self._open[request.id] = work
+        future = asyncio.run_coroutine_threadsafe(self._answer(exchange), self._loop)
+        future.add_done_callback(lambda _: events.put(None))
+        self._open[request.id] = future
         try:
             yield Queued(0)
             while event := events.get():
                 yield event
-            yield Done("cancelled", exchange.reply.stats()) if work.cancelled() else work.result()
+            stopped = future.cancelled()
+            yield Done("cancelled", exchange.reply.stats()) if stopped else future.result()
         finally:
             del self._open[request.id]
-            work.cancel()
+            future.cancel()
 
     def cancel(self, request_id: str) -> None:
-        if work := self._open.get(request_id):
-            work.cancel()
+        if future := self._open.get(request_id):
+            future.cancel()
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._wind_up(), self._loop).result()
@@ -116,8 +117,8 @@ class OpenAIClient:
 
     async def _wind_up(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
-        for work in list(self._open.values()):
-            work.cancel()
+        for future in list(self._open.values()):
+            future.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._sdk.close()
         await self._loop.shutdown_asyncgens()
@@ -202,7 +203,7 @@ class OpenAIClient:
         return self._quote(str(error.__cause__ or "") or "the connection was lost")
 
     def _quote(self, words: str) -> str:
-        """Returns a server's words as one short sentence. They may repeat the key."""
+        """Returns a server's message as one short sentence, without the key if it quotes that."""
         words = " ".join((words.replace(self._key, "…") if self._key else words).split())
         return f"{words[:QUOTED_CHARACTERS].rstrip('.')}."
 
@@ -211,7 +212,7 @@ class OpenAIClient:
 
 
 def _complaint(error: openai.APIError) -> str:
-    """Returns the server's message, with the code and the field that it gave apart from that."""
+    """Returns the server's message, with its error code and field name unless it has them."""
     body = error.body
     message = str((body.get("message") if isinstance(body, dict) else None) or body or "no reason")
     labels = [str(label) for label in (error.code, error.param) if label]

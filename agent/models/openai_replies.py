@@ -1,4 +1,4 @@
-"""Gathers the chunks of a chat completion into the reply that one of our workers would give."""
+"""Gathers a chat completion's chunks into the reply that one of Hotloop's workers would give."""
 
 import re
 import time
@@ -16,7 +16,7 @@ _OPENING = re.compile(r"^(`{3,})[^`\n]*\n", re.MULTILINE)
 
 
 class StreamedReply:
-    """One reply of an outside server, from the moment at which it was asked for."""
+    """Collects and times one reply of an outside server, from the moment of the request."""
 
     def __init__(self, model: str, host: str) -> None:
         self._model, self._host = model, host
@@ -60,7 +60,7 @@ class StreamedReply:
         return self._finish_reason == "length" and bool(reasons)
 
     def delta(self, prompt: Prompt) -> Delta:
-        """Returns the whole reply, with the tokens that it has beyond one for each chunk."""
+        """Returns the whole reply as one delta, with the tokens that no chunk has counted yet."""
         text, reasoning = self._content.replace("\r\n", "\n"), self._reasoning
         if thought := _THOUGHT.match(text):
             text, reasoning = text[thought.end() :], reasoning + thought[1]
@@ -113,7 +113,7 @@ class StreamedReply:
         return _count(self._usage.get("completion_tokens_details"), "reasoning_tokens")
 
     def _add_to_call(self, piece: Json) -> None:
-        """Some servers leave out a call's index, and some say its name again in every piece."""
+        """Adds a piece to its call. Some servers omit the index, and some repeat the name."""
         index = piece.get("index")
         key = self._latest_call = (piece.get("id") or self._latest_call) if index is None else index
         function = piece.get("function") or {}

@@ -1,4 +1,4 @@
-"""Words a request as a chat completion, without the fields that its server has refused."""
+"""Turns a request into a chat completion's body, without the fields that the server refused."""
 
 import json
 import re
@@ -104,7 +104,7 @@ def _tool(tool: Tool) -> Json:
 
 
 def _messages(messages: Sequence[Message], with_reasoning: bool) -> Iterator[Json]:
-    """Gives each call its own id of nine letters and digits, as the strictest servers ask."""
+    """Yields OpenAI's messages. Call ids get nine letters and digits, as strict servers ask."""
     ids: dict[str, str] = {}
     count = 0
     for message in messages:

@@ -1,4 +1,4 @@
-"""Gives the thinking to an outside model, and the rewriting to Hotloop's own worker."""
+"""Sends chats to an outside model, and edits and completions to Hotloop's own worker."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -9,7 +9,7 @@ from inference.request import Chat, Request
 
 
 class SplitClient:
-    """A `ModelClient` that sends chats outside, and with them all that no worker can take."""
+    """A `ModelClient` that uses the outside model for chats, and whenever no worker can serve."""
 
     def __init__(
         self, outside: ModelClient, own: ModelClient, has_worker: Callable[[], bool]

@@ -1,4 +1,4 @@
-"""The instructions that the model gets, a Jinja template each."""
+"""Renders the model's prompts, each of which is a Jinja template in this folder."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 

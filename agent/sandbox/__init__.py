@@ -1,4 +1,4 @@
-"""Runs a project's tests and scripts on a copy, behind walls. See docs/sandbox.md.
+"""Runs a project's tests and scripts on a copy, in isolation. See docs/sandbox.md.
 
 with Sandbox({"calc.py": b"...", "test_calc.py": b"..."}) as sandbox:
     before = sandbox.run_tests(record_lines=True)

@@ -12,8 +12,8 @@ from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import START_TIMEOUT
 from agent.sandbox.surroundings import Surroundings
 
-PRIMED = Path(__file__).resolve().parent / "primed"
-REPORTERS = PRIMED / "reporters"
+FORKSERVER = Path(__file__).resolve().parent / "forkserver"
+REPORTERS = FORKSERVER / "reporters"
 OLDEST_PYTHON = (3, 9)
 
 # Never all of /usr or /etc: images keep applications in /usr/src, and /etc holds keys.
@@ -79,7 +79,7 @@ def inspect_environment(
     others = [p for p in editable if root and p not in own and not root.is_relative_to(p)]
     packages = {Path(entry).resolve() for entry in facts["editable"]}
     folders = [p.parent if p in packages and p != root else p for p in own]
-    # The probe never gets PYTHONPATH, as it would run a sitecustomize.py from there unwalled.
+    # The probe never gets PYTHONPATH, as it would run a sitecustomize.py from there unconfined.
     entries = surroundings.variables.get("PYTHONPATH", "").split(os.pathsep)
     named = [(root / entry).resolve() for entry in entries if root and entry]
     inside = [p for p in named if root and p.is_relative_to(root)]
@@ -91,7 +91,7 @@ def inspect_environment(
         has_pytest=facts["has_pytest"],
         root=root,
         readable=_outermost(
-            [*SYSTEM, *installed, *others, *outside, *surroundings.readable, PRIMED]
+            [*SYSTEM, *installed, *others, *outside, *surroundings.readable, FORKSERVER]
         ),
         import_folders=tuple(dict.fromkeys([*relative, *map(str, outside)])),
         user_base=facts["user_base"],
@@ -104,7 +104,7 @@ def _probe(python: str) -> str:
         raise SandboxError("bad_interpreter", f"There is no Python interpreter at {python}.")
     try:
         answer = subprocess.run(
-            [Path(program).absolute(), "-B", PRIMED / "probe.py"],
+            [Path(program).absolute(), "-B", FORKSERVER / "probe.py"],
             env={name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ},
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -124,7 +124,7 @@ def _probe(python: str) -> str:
 
 
 def _installation(prefix: Path) -> list[Path]:
-    """Not the prefix itself, which may be the project's folder or a home."""
+    """Returns a prefix's readable parts. The prefix itself may be the project or a home."""
     names = [*PROGRAM_FOLDERS, "pyvenv.cfg"]
     if (prefix / "pyvenv.cfg").exists() or (prefix / "conda-meta").exists():
         names += ["share", "ssl"]
@@ -132,7 +132,7 @@ def _installation(prefix: Path) -> list[Path]:
 
 
 def _links(executable: Path) -> Iterator[Path]:
-    """Each step on the way to the real interpreter, with its folder if that is one of programs."""
+    """Yields each link on the way to the real interpreter, or its folder if that is a `bin`."""
     while True:
         yield executable.parent if executable.parent.name == "bin" else executable
         if not executable.is_symlink():

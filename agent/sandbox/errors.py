@@ -1,4 +1,4 @@
-"""The one error that the sandbox raises. What the code inside does is reported, never raised."""
+"""Defines the sandbox's one error. What the code inside does is reported, and never raised."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Which walls this machine offers, and the bubblewrap command for the outer one."""
+"""Finds which isolation this machine offers, and builds bubblewrap's command line."""
 
 import functools
 import os
@@ -29,10 +29,10 @@ class Isolation:
 
 @functools.cache
 def best_isolation() -> Isolation:
-    """Raises `SandboxError` on a machine where the sandbox must be off."""
+    """Returns this machine's strongest isolation, or raises `SandboxError` if it is too weak."""
     if sys.platform != "linux":
         raise SandboxError("sandbox_off", "The sandbox needs Linux. On Windows, use WSL2.")
-    from agent.sandbox.primed import landlock, syscalls
+    from agent.sandbox.forkserver import landlock, syscalls
 
     if platform.machine() not in syscalls.ARCHITECTURES:
         raise SandboxError(
@@ -50,7 +50,7 @@ def best_isolation() -> Isolation:
 
 
 def bubblewrap(readable: Iterable[Path], scratch_bytes: int) -> list[str]:
-    """The command up to the program. It shows `readable`, an empty SCRATCH and a few devices."""
+    """Returns the command's prefix, which mounts `readable`, an empty SCRATCH and a few devices."""
     readable = list(readable)
     command = [shutil.which("bwrap") or "bwrap", "--unshare-pid", "--as-pid-1", "--unshare-net"]
     command += ["--unshare-ipc", "--unshare-uts", "--hostname", "localhost"]
@@ -78,7 +78,7 @@ def bubblewrap(readable: Iterable[Path], scratch_bytes: int) -> list[str]:
 def _bubblewrap_works() -> bool:
     command = bubblewrap((path for path in SYSTEM if path.exists()), MIB)
     try:
-        trial = subprocess.run(
+        probe = subprocess.run(
             [*command, "cat", "/proc/self/uid_map"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -88,4 +88,4 @@ def _bubblewrap_works() -> bool:
     except (OSError, subprocess.SubprocessError):
         return False
     # Root in a namespace that holds no other user could never stop being root.
-    return os.geteuid() != 0 or trial.stdout.split()[2:] != [b"1"]
+    return os.geteuid() != 0 or probe.stdout.split()[2:] != [b"1"]

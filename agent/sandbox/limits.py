@@ -1,4 +1,4 @@
-"""Every limit and time-out of the sandbox."""
+"""Holds every limit and timeout of the sandbox."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -64,8 +64,8 @@ OPEN_FILES = 4096  # per process
 # Time, in seconds.
 WATCH_INTERVAL = 0.05
 STOP_INTERVAL = 0.02  # how often a stop event is looked at
-LAST_WORDS = 0.25  # for a test that timed out to say where it was
+STACK_DUMP_TIMEOUT = 0.25  # for a test that timed out to say where it was
 START_TIMEOUT = 120.0
-ANSWER_TIMEOUT = 60.0  # past a run's time limit, before the primed process is given up
+ANSWER_TIMEOUT = 60.0  # past a run's time limit, before the fork server is given up
 CLOSE_TIMEOUT = 30.0
 GIT_TIMEOUT = 60.0

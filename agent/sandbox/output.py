@@ -10,7 +10,7 @@ HALF = KEPT_OUTPUT_CHARACTERS // 2
 
 
 class Output:
-    """Paths into the copy are made relative, so that they name the project's files."""
+    """Collects a run's output. Paths into the copy are made relative to the project."""
 
     def __init__(self, project_folder: Path, listener: Callable[[str], None] | None) -> None:
         self._prefix = f"{project_folder}/"

@@ -1,4 +1,4 @@
-"""Starts the primed process, hands it runs, and reads what they write."""
+"""Starts the fork server, hands it runs, and reads what they write."""
 
 import os
 import re
@@ -16,21 +16,21 @@ from pathlib import Path
 from typing import Any
 
 from agent.sandbox import limits as bounds
-from agent.sandbox.environment import PRIMED, Environment
+from agent.sandbox.environment import FORKSERVER, Environment
 from agent.sandbox.errors import SandboxError
+from agent.sandbox.forkserver import wire
+from agent.sandbox.forkserver.folder import BLOCK, remove
+from agent.sandbox.forkserver.setup import Setup
+from agent.sandbox.forkserver.written import REPORT
 from agent.sandbox.isolation import SCRATCH, Isolation, bubblewrap
 from agent.sandbox.limits import Limits
-from agent.sandbox.primed import wire
-from agent.sandbox.primed.folder import BLOCK, remove
-from agent.sandbox.primed.setup import Setup
-from agent.sandbox.primed.written import REPORT
-from agent.sandbox.project import Snapshot
 from agent.sandbox.report import Ending
+from agent.sandbox.snapshot import Snapshot
 from agent.sandbox.surroundings import PROGRAMS, Surroundings
 
 READ_BYTES = 1 << 16
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-# Python reads these as it starts, so a fork of the primed process can't take them on later.
+# Python reads these as it starts, so a fork of the fork server can't take them on later.
 READ_AT_START = (
     *("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PYTHONDEVMODE", "PYTHONHASHSEED"),
     *("PYTHONIOENCODING", "PYTHONOPTIMIZE", "PYTHONUTF8", "PYTHONWARNINGS", "TZ"),
@@ -58,14 +58,17 @@ class Stream:
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
-    """A default time-out, which Celery sets at times, would reach the other side as errors."""
+    """Returns a socket pair whose far end blocks."""
+    # A default timeout, which Celery sets at times, would reach the other side as errors.
     ours, theirs = socket.socketpair()
     theirs.setblocking(True)
     return ours, theirs
 
 
-class PrimedProcess:
-    """It lives while our end of its socket is open, so it cleans up even if we are killed."""
+class ForkServer:
+    """The host's handle on a fork server, which lives while our end of its socket is open."""
+
+    # So the server cleans up even if this process is killed.
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class PrimedProcess:
     ) -> None:
         self._limits = limits
         with ExitStack() as resources:
-            command = [str(environment.python), "-u", "-B", str(PRIMED / "main.py")]
+            command = [str(environment.python), "-u", "-B", str(FORKSERVER / "main.py")]
             if isolation.namespaces:
                 scratch = SCRATCH
                 files = len(snapshot.entries) + len(snapshot.extras)
@@ -133,10 +136,10 @@ class PrimedProcess:
         )
         with ExitStack() as ours:
             selector = ours.enter_context(selectors.PollSelector())
-            leash, their_leash = _socket_pair()  # the run ends when we let go of it
-            ours.enter_context(leash)
-            with their_leash, ExitStack() as theirs:
-                descriptors = [their_leash.fileno()]
+            keepalive, their_keepalive = _socket_pair()  # the run ends when we let go of it
+            ours.enter_context(keepalive)
+            with their_keepalive, ExitStack() as theirs:
+                descriptors = [their_keepalive.fileno()]
                 for stream in streams:
                     read_end, write_end = os.pipe()
                     ours.callback(os.close, read_end)
@@ -148,7 +151,7 @@ class PrimedProcess:
             deadline = time.monotonic() + job["seconds"] + bounds.ANSWER_TIMEOUT
             while selector.get_map():
                 if (stop and stop.is_set()) or any(stream.room < 0 for stream in streams):
-                    leash.close()
+                    keepalive.close()
                 ready = selector.select(bounds.STOP_INTERVAL)
                 if not ready and (time.monotonic() > deadline or not self.alive):
                     raise self._lost()
@@ -179,8 +182,8 @@ class PrimedProcess:
 
     def _lost(self) -> SandboxError:
         self._log.seek(0)
-        last_words = self._log.read()[-1000:].decode(errors="replace").strip()
-        message = f"The sandbox's own process ended or stopped answering. {last_words}"
+        log_tail = self._log.read()[-1000:].decode(errors="replace").strip()
+        message = f"The sandbox's own process ended or stopped answering. {log_tail}"
         return SandboxError("sandbox_off", message.strip())
 
     def _end(self) -> None:
@@ -193,7 +196,7 @@ class PrimedProcess:
 
 
 def _variables(environment: Environment, scratch: Path) -> dict[str, str]:
-    """Returns the variables that every run has. None of them comes from ours."""
+    """Returns the variables that every run has. None of them comes from the host's environment."""
     variables = {
         "PATH": f"{scratch}/home{PROGRAMS[1:]}:{environment.python.parent}:{SYSTEM_PATH}",
         "HOME": str(scratch / "home"),
@@ -253,5 +256,5 @@ def _setup(
         compiled_file_bytes=bounds.COMPILED_FILE_BYTES,
         compiled_bytes=bounds.COMPILED_BYTES,
         watch_interval=bounds.WATCH_INTERVAL,
-        last_words=bounds.LAST_WORDS,
+        stack_dump_timeout=bounds.STACK_DUMP_TIMEOUT,
     )

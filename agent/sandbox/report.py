@@ -1,4 +1,4 @@
-"""What a run did. Paths are relative to the project, with forward slashes."""
+"""Describes what a run did. Paths are relative to the project, with forward slashes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -75,16 +75,13 @@ class TestReport:
     output: str
     seconds: float
 
-    def outcome(self, test: str) -> Outcome:
-        return self.results[test].outcome if test in self.results else Outcome.NOT_RUN
-
     @property
     def failures(self) -> tuple[TestResult, ...]:
         return tuple(result for result in self.results.values() if result.failure)
 
     @property
     def passed(self) -> bool:
-        """The run finished, every test reported, none failed and at least one passed."""
+        """Whether the run finished, every test reported, none failed and at least one passed."""
         outcomes = {result.outcome for result in self.results.values()}
         harmless = {Outcome.PASSED, Outcome.SKIPPED, Outcome.XFAILED, Outcome.XPASSED}
         return (

@@ -5,8 +5,8 @@ import signal
 from dataclasses import replace
 from typing import Any
 
+from agent.sandbox.forkserver.selection import selectors_of
 from agent.sandbox.limits import MIB, Limits
-from agent.sandbox.primed.selection import selectors_of
 from agent.sandbox.process import Exit
 from agent.sandbox.report import (
     CollectionError,
@@ -20,7 +20,7 @@ from agent.sandbox.report import (
 
 
 class Results:
-    """An event is a line of JSON after the run's token. Any other line is not the plugin's."""
+    """Collects the plugin's events: the lines of JSON after the run's token, and no others."""
 
     def __init__(self, token: str, wanted: list[str] | None) -> None:
         self.token = token

@@ -1,4 +1,4 @@
-"""One project's sandbox: a copy of its files, and a primed process that forks for each run."""
+"""Gives a project its sandbox: a copy of its files, and a fork server that starts each run."""
 
 import dataclasses
 import os
@@ -19,10 +19,10 @@ from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation, best_isolation
 from agent.sandbox.limits import Limits
 from agent.sandbox.output import Output
-from agent.sandbox.process import SYSTEM_PATH, Exit, PrimedProcess
-from agent.sandbox.project import Changes, FolderFiles, Snapshot, checked_path
+from agent.sandbox.process import SYSTEM_PATH, Exit, ForkServer
 from agent.sandbox.report import CommandReport, Ending, ScriptReport, TestReport
 from agent.sandbox.results import Results, explain
+from agent.sandbox.snapshot import Changes, FolderFiles, Snapshot, checked_path
 from agent.sandbox.surroundings import PROGRAMS, Surroundings
 
 
@@ -55,30 +55,13 @@ class Sandbox:
             python or sys.executable, Path(root).resolve() if root else None, self._surroundings
         )
         self._snapshot = Snapshot(files, self._surroundings)
-        self._process: PrimedProcess | None = None
-        self._turn = threading.Lock()
+        self._process: ForkServer | None = None
+        self._lock = threading.Lock()
 
     @classmethod
-    def from_folder(
-        cls,
-        root: str | os.PathLike[str],
-        paths: Iterable[str],
-        *,
-        python: str | os.PathLike[str] | None = None,
-        limits: Limits | None = None,
-        isolation: Isolation | None = None,
-        surroundings: Surroundings | None = None,
-    ) -> Self:
+    def from_folder(cls, root: Path, paths: Iterable[str], **options: Any) -> Self:
         """Copies `paths` from `root` now, keeping executable bits and symbolic links."""
-        files = FolderFiles(Path(root), paths)
-        return cls(
-            files,
-            python=python,
-            root=root,
-            limits=limits,
-            isolation=isolation,
-            surroundings=surroundings,
-        )
+        return cls(FolderFiles(Path(root), paths), root=root, **options)
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
@@ -91,20 +74,20 @@ class Sandbox:
         self.close()
 
     def start(self) -> None:
-        """Starts the primed process now, which the first run would otherwise wait for."""
-        with self._turn:
+        """Starts the fork server now, which the first run would otherwise wait for."""
+        with self._lock:
             self._started()
 
     def duplicate(self) -> Self:
         """Returns a sandbox of the same files, whose runs need not wait for this one's."""
         other = copy(self)
         vars(other).update(
-            _snapshot=self._snapshot.duplicate(), _process=None, _turn=threading.Lock()
+            _snapshot=self._snapshot.duplicate(), _process=None, _lock=threading.Lock()
         )
         return other
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._end_process()
             self._snapshot.close()
 
@@ -193,9 +176,7 @@ class Sandbox:
             "stdin": stdin.decode("latin-1"),
         }
         end, output, seconds = self._run(job, changes or {}, limits, stop, on_output, None)
-        ending = end.cut_short or (Ending.CRASHED if end.status < 0 else Ending.FINISHED)
-        exit_code = end.status if ending is Ending.FINISHED else None
-        return ScriptReport(ending, explain(ending, end.status, limits), exit_code, output, seconds)
+        return ScriptReport(*_ending(end, limits), output, seconds)
 
     def run_command(
         self,
@@ -222,11 +203,8 @@ class Sandbox:
             "report_bytes": bounds.RUNNER_REPORT_BYTES,
         }
         end, output, seconds = self._run(job, changes or {}, limits, stop, on_output, None)
-        ending = end.cut_short or (Ending.CRASHED if end.status < 0 else Ending.FINISHED)
         return CommandReport(
-            ending,
-            explain(ending, end.status, limits),
-            end.status if ending is Ending.FINISHED else None,
+            *_ending(end, limits),
             output,
             seconds,
             written={
@@ -255,7 +233,7 @@ class Sandbox:
             for path, content in changes.items()
         }
         job["seconds"] = limits.seconds
-        with self._turn:
+        with self._lock:
             process = self._started()
             output = Output(process.project_folder, on_output)
             started = time.monotonic()
@@ -266,13 +244,13 @@ class Sandbox:
                 raise
             return end, output.finish(), time.monotonic() - started
 
-    def _started(self) -> PrimedProcess:
+    def _started(self) -> ForkServer:
         if self._snapshot.closed:
             raise SandboxError("sandbox_off", "This sandbox is closed. Open another one.")
         if self._process and not self._process.alive:
             self._end_process()
         if self._process is None:
-            self._process = PrimedProcess(
+            self._process = ForkServer(
                 self._snapshot, self._environment, self._surroundings, self.isolation, self.limits
             )
         return self._process
@@ -281,3 +259,10 @@ class Sandbox:
         if self._process:
             self._process.close()
             self._process = None
+
+
+def _ending(end: Exit, limits: Limits) -> tuple[Ending, str, int | None]:
+    """Returns how a script or a command ended, the reason in words, and its exit code."""
+    ending = end.cut_short or (Ending.CRASHED if end.status < 0 else Ending.FINISHED)
+    exit_code = end.status if ending is Ending.FINISHED else None
+    return ending, explain(ending, end.status, limits), exit_code

@@ -1,4 +1,4 @@
-"""Proves the walls on this machine, by running code against things that we set up outside them."""
+"""Proves the isolation on this machine, by running code against targets set up outside it."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from agent.sandbox.environment import PRIMED
+from agent.sandbox.environment import FORKSERVER
 from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation
 from agent.sandbox.sandbox import Sandbox
@@ -18,11 +18,11 @@ PROJECT = {"test_sandbox.py": b"def test_passes(): pass\ndef test_fails(): asser
 def self_test(
     python: str | os.PathLike[str] | None = None, isolation: Isolation | None = None
 ) -> str | None:
-    """The reason why running code must be off, or None when the walls hold and pytest works."""
-    files = {**PROJECT, "trial.py": (PRIMED / "trial.py").read_bytes()}
+    """Returns why running code must be off, or None if the isolation holds and pytest works."""
+    files = {**PROJECT, "escapes.py": (FORKSERVER / "escapes.py").read_bytes()}
     try:
         with Sandbox(files, python=python, isolation=isolation) as sandbox:
-            return _check_walls(sandbox) or _check_pytest(sandbox)
+            return _check_isolation(sandbox) or _check_pytest(sandbox)
     except SandboxError as error:
         return str(error)
     except OSError as error:
@@ -30,7 +30,7 @@ def self_test(
 
 
 def set_up_targets(stack: ExitStack) -> list[str]:
-    """Things for trial.py to reach, open to every user so that only a wall can stop it."""
+    """Makes targets for escapes.py, open to every user so that only the sandbox can stop it."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hotloop-trial-")))
     (folder / "file").write_text("outside")
     tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -53,9 +53,9 @@ def set_up_targets(stack: ExitStack) -> list[str]:
     return [json.dumps(targets)]
 
 
-def _check_walls(sandbox: Sandbox) -> str | None:
+def _check_isolation(sandbox: Sandbox) -> str | None:
     with ExitStack() as stack:
-        report = sandbox.run_script("trial.py", arguments=set_up_targets(stack))
+        report = sandbox.run_script("escapes.py", arguments=set_up_targets(stack))
     *breaches, last = report.output.splitlines() or [""]
     if report.exit_code != 0 or last != "done":
         return f"Python does not run in the sandbox. {report.reason} {report.output[-500:]}".strip()

@@ -1,4 +1,4 @@
-"""What a project's tests find in the user's shell, besides the project's own files."""
+"""Describes what a project's tests find in the user's shell, besides the project's files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Surroundings:
     build_caches: tuple[str, ...] = ()  # variables that each name a folder which outlasts a run
 
     def __or__(self, other: "Surroundings") -> "Surroundings":
-        """Returns both together. Where they disagree, `other` wins."""
+        """Returns the union of two surroundings. Where they disagree, `other` wins."""
         return Surroundings(
             {**self.variables, **other.variables},
             self.readable + other.readable,

@@ -1,6 +1,7 @@
-"""The model's tools. Each is a plain function of the run's `Work`, described by its docstring.
+"""Lists the model's tools. Each is a plain function that takes the `RunState` first.
 
-A tool returns what the model is told, or raises `AgentError` with the reason for refusing.
+The model is shown a tool's docstring and its other parameters. A tool returns what the model is
+told, or raises `AgentError` with the reason for refusing.
 """
 
 import inspect
@@ -11,16 +12,16 @@ from typing import Any
 from pydantic import BaseModel, ValidationError, create_model
 
 from agent.errors import AgentError
-from agent.models.asking import schema_of
-from agent.tools import answer, commands, edit, files, looking, plan
-from agent.tools.repair import tool as repair
-from agent.tools.work import Work
+from agent.models.client import schema_of
+from agent.state import RunState
+from agent.tools import answer, browse, commands, edit, files, plan
+from agent.tools.repair import search
 from inference.request import Tool, ToolCall
 
 TOOLS: dict[str, Callable[..., str]] = {
-    "list": looking.list_files,
-    "read": looking.read,
-    "search": looking.search,
+    "list": browse.list_files,
+    "read": browse.read,
+    "search": browse.search,
     "plan": plan.plan,
     "edit": edit.edit,
     "write": edit.write,
@@ -30,7 +31,7 @@ TOOLS: dict[str, Callable[..., str]] = {
     "delete": files.delete,
     "run": commands.run,
     "test": commands.test,
-    "repair": repair.repair,
+    "repair": search.repair,
     "answer": answer.answer,
 }
 
@@ -50,7 +51,7 @@ DESCRIPTIONS = tuple(
 )
 
 
-def call_tool(work: Work, call: ToolCall) -> str:
+def call_tool(state: RunState, call: ToolCall) -> str:
     if call.name not in TOOLS:
         raise AgentError(f"There is no tool {call.name[:40]!r}. Use one of {', '.join(TOOLS)}.")
     try:
@@ -59,4 +60,4 @@ def call_tool(work: Work, call: ToolCall) -> str:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "arguments"
         raise AgentError(f"The call of {call.name} is wrong: {place}: {first['msg']}.") from None
-    return TOOLS[call.name](work, **dict(arguments))
+    return TOOLS[call.name](state, **dict(arguments))

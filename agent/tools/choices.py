@@ -1,16 +1,16 @@
-"""The calls that make sense next. Hotloop's workers hold the model to them with a grammar.
+"""Chooses the tool calls that make sense next. Hotloop's workers enforce them with a grammar.
 
 A small model can choose among real tools and real paths. After it wastes a call, it is held to
-the one call that leads on. The policy doesn't depend on any of this.
+the one call that makes progress. The policy doesn't depend on any of this.
 """
 
 import json
 from typing import Any
 
 from agent import limits
+from agent.state import RunState
 from agent.tools import DESCRIPTIONS
 from agent.tools.files import stays
-from agent.tools.work import Work
 from agent.workspace.code.definitions import definitions
 from agent.workspace.version import is_test
 from inference.request import Tool
@@ -30,23 +30,23 @@ _SENTENCES = {
 _ACCOUNT = {"type": "string", "minLength": 1, "maxLength": limits.ACCOUNT_CHARACTERS}
 
 
-def choices(work: Work, *, strict: bool) -> tuple[Tool, ...]:
-    looking = {} if strict else _looking(work)
-    if work.task.kind == "question":
-        allowed = {**looking, "answer": {}}
-    elif work.steps:
-        allowed = {} if strict else {**looking, **_planning(work), **_exact(work)}
-        for step in reversed(work.steps[: 1 if strict else None]):
-            allowed[step.tool] = _for_step(work, step.tool, step.path)
-    elif not work.has_plan:
-        is_known = work.scope and len(work.version.files) <= limits.FILES_ALWAYS_MAPPED
-        allowed = {**({} if is_known else looking), **_planning(work)}
-    elif work.objection or work.harm(work.test().outcome):
-        allowed = {**looking, **_planning(work), **_mending(work), "answer": {"text": _ACCOUNT}}
-        if work.objection and strict:
+def choices(state: RunState, *, strict: bool) -> tuple[Tool, ...]:
+    browse = {} if strict else _browsing(state)
+    if state.task.kind == "question":
+        allowed = {**browse, "answer": {}}
+    elif state.steps:
+        allowed = {} if strict else {**browse, **_planning(state), **_exact(state)}
+        for step in reversed(state.steps[: 1 if strict else None]):
+            allowed[step.tool] = _for_step(state, step.tool, step.path)
+    elif not state.has_plan:
+        is_known = state.scope and len(state.version.files) <= limits.FILES_ALWAYS_MAPPED
+        allowed = {**({} if is_known else browse), **_planning(state)}
+    elif state.objection or state.regressions(state.test().outcome):
+        allowed = {**browse, **_planning(state), **_fixing(state), "answer": {"text": _ACCOUNT}}
+        if state.objection and strict:
             del allowed["answer"]
     else:  # a small model would plan the same again. The review says if more is needed
-        allowed = {**looking, "answer": {"text": _ACCOUNT}}
+        allowed = {**browse, "answer": {"text": _ACCOUNT}}
     return tuple(_narrowed(name, narrowing) for name, narrowing in allowed.items())
 
 
@@ -65,33 +65,33 @@ def _one_of(paths: list[str]) -> Schema:
     return {"enum": paths} if len(paths) <= limits.PATHS_IN_GRAMMAR else {"type": "string"}
 
 
-def _writable(work: Work) -> list[str]:
-    policy, version = work.task.policy, work.version
-    paths = (path for path in version.files if path not in work.dead_ends)
-    if work.dead_ends or work.task.trusts_tests:  # the cause of a bug is being sought
+def _writable(state: RunState) -> list[str]:
+    policy, version = state.task.policy, state.version
+    paths = (path for path in version.files if path not in state.dead_ends)
+    if state.dead_ends or state.task.trusts_tests:  # the cause of a bug is being sought
         paths = (path for path in paths if not is_test(path))
     return [path for path in paths if not policy.path_problem(path, version)]
 
 
-def _looking(work: Work) -> dict[str, Narrowing]:
+def _browsing(state: RunState) -> dict[str, Narrowing]:
     tools: dict[str, Narrowing] = {"search": {}, "run": {}}
-    if unseen := [path for path in work.version.files if path not in work.seen]:
-        is_long = any(len(work.version.text(path)) > limits.RESULT_CHARACTERS for path in unseen)
+    if unseen := [path for path in state.version.files if path not in state.seen]:
+        is_long = any(len(state.version.text(path)) > limits.RESULT_CHARACTERS for path in unseen)
         tools["read"] = {"path": _one_of(unseen)} | ({} if is_long else {"line": {}})
-    if len(work.version.files) > limits.FILES_ALWAYS_MAPPED:
+    if len(state.version.files) > limits.FILES_ALWAYS_MAPPED:
         tools["list"] = {}
     return tools
 
 
-def _planning(work: Work) -> dict[str, Narrowing]:
-    scope = [] if work.has_plan or work.dead_ends else work.scope
-    new = [path for path in scope if path not in work.version]
+def _planning(state: RunState) -> dict[str, Narrowing]:
+    scope = [] if state.has_plan or state.dead_ends else state.scope
+    new = [path for path in scope if path not in state.version]
     paths: dict[str, Schema] = (
         {"write": _one_of(new)} if new else {} if scope else {"write": _NEW_PATH}
     )
-    if writable := [path for path in _writable(work) if not scope or path in scope]:
+    if writable := [path for path in _writable(state) if not scope or path in scope]:
         paths |= dict.fromkeys(("edit", "rename", "move"), _one_of(writable))
-        if work.task.policy.may_delete and work.task.may_remove:
+        if state.task.policy.may_delete and state.task.may_remove:
             paths["delete"] = _one_of(writable)
     steps = [
         {
@@ -106,32 +106,32 @@ def _planning(work: Work) -> dict[str, Narrowing]:
     return {"plan": {"steps": {"type": "array", **listed}}}
 
 
-def _for_step(work: Work, tool: str, path: str) -> Narrowing:
+def _for_step(state: RunState, tool: str, path: str) -> Narrowing:
     here: Narrowing = {"path": {"const": path}}
     if tool == "edit":
-        is_long = work.version.text(path).count("\n") > limits.WHOLE_FILE_LINES
+        is_long = state.version.text(path).count("\n") > limits.WHOLE_FILE_LINES
         return here | {"instruction": _SENTENCES} | ({} if is_long else {"where": {}})
     if tool == "write":
         return here | {"instruction": _SENTENCES}
     if tool == "move":
-        tops = [d.name for d in definitions(path, work.version.text(path)) if "." not in d.name]
+        tops = [d.name for d in definitions(path, state.version.text(path)) if "." not in d.name]
         names = {"type": "array", "items": {"enum": tops}, "maxItems": len(tops)} if tops else {}
-        names |= {"minItems": 1} if names and stays(work, path) else {}
+        names |= {"minItems": 1} if names and stays(state, path) else {}
         return here | {"to": _NEW_PATH, "names": names}
     if tool == "rename":
         return {"old": _NAME, "new": _NAME}
     return here if tool == "delete" else {}
 
 
-def _exact(work: Work) -> dict[str, Narrowing]:
-    planned = [step.path for step in work.steps if step.tool in ("edit", "write")]
+def _exact(state: RunState) -> dict[str, Narrowing]:
+    planned = [step.path for step in state.steps if step.tool in ("edit", "write")]
     return {"replace": {"path": _one_of(planned)}, "test": {}} if planned else {}
 
 
-def _mending(work: Work) -> dict[str, Narrowing]:
+def _fixing(state: RunState) -> dict[str, Narrowing]:
     tools: dict[str, Narrowing] = {}
-    if writable := _writable(work):
+    if writable := _writable(state):
         tools["edit"] = {"path": _one_of(writable), "instruction": _SENTENCES}
-    if work.project.runner.is_pytest and (work.concerned or work.test().outcome.failures):
+    if state.project.runner.is_pytest and (state.target_tests or state.test().outcome.failures):
         tools["repair"] = {}
     return tools

@@ -6,42 +6,42 @@ from pathspec import GitIgnoreSpec
 
 from agent import limits
 from agent.errors import AgentError
-from agent.tools import showing
-from agent.tools.work import Work
-from agent.workspace.source import Source
+from agent.state import RunState
+from agent.tools import render
+from agent.workspace.source import Source, clip
 from agent.workspace.version import Version
 
 
-def run(work: Work, command: str) -> str:
+def run(state: RunState, command: str) -> str:
     """Run a shell command in the project, without a network."""
     if not command.strip() or "\0" in command:
         raise AgentError("The command is empty, or has a NUL character.")
-    report = work.judge.command(command, work.version)
+    report = state.verifier.command(command, state.version)
     ending = report.reason or f"Exit status {report.exit_code}."
     lines = report.output.splitlines()[-limits.FAILURES_LISTED :]
     details = [line[: limits.FAILURE_CHARACTERS] for line in lines]
-    work.journal.step("run", f"Ran `{command}`. {ending}", details, ok=report.exit_code == 0)
-    result = f"{ending}\n{showing.clip(report.output)}"
-    before, after = work.version, _with_written(work.version, report.written)
+    state.events.step("run", f"Ran `{command}`. {ending}", details, ok=report.exit_code == 0)
+    result = f"{ending}\n{clip(report.output)}"
+    before, after = state.version, _with_written(state.version, report.written)
     if not after.differences(before):
         return result
-    if problem := work.problem(after):
+    if problem := state.problem(after):
         return f"{result}\nWhat it wrote was thrown away. {problem}"
-    work.change(after)
-    work.finish_steps("edit", *after.differences(before))
-    return f"{result}\n{showing.after_change(work, before, 'Kept what that command wrote.')}"
+    state.change(after)
+    state.finish_steps("edit", *after.differences(before))
+    return f"{result}\n{render.after_change(state, before, 'Kept what that command wrote.')}"
 
 
-def test(work: Work) -> str:
+def test(state: RunState) -> str:
     """Run the project's tests."""
-    work.journal.step("revise", "Running the tests.")
-    if work.task.kind == "question":
-        return showing.tests(work.judge.inspect(work.version).outcome)
-    return showing.tests(work.test().outcome)
+    state.events.step("revise", "Running the tests.")
+    if state.task.kind == "question":
+        return render.tests(state.verifier.inspect(state.version).outcome)
+    return render.tests(state.test().outcome)
 
 
 def _with_written(version: Version, written: Mapping[str, bytes | None]) -> Version:
-    """Takes what a command did to text files, apart from new ones that git would ignore."""
+    """Returns the version with a command's changes to text files, but no new ignored file."""
     ignored = GitIgnoreSpec.from_lines(version.text(".gitignore").splitlines())
     for path, data in written.items():
         if path.count("/") > limits.FOLDER_DEPTH:

@@ -1,19 +1,19 @@
-"""The renames and moves that a task spells out. They are made before the model plans.
+"""Finds the renames and moves that a task spells out, which are made before the model plans.
 
 Left to plan them, a small model rewrites each file by hand, and misses some.
 """
 
 import json
 
-from agent.tools.work import Work
+from agent.state import RunState
 from agent.workspace.code.definitions import definitions
 from agent.workspace.version import Version, is_test
 from inference.request import ToolCall
 
 
-def mechanical_calls(work: Work) -> list[ToolCall]:
-    """Returns a call for each of the task's pairs that can be read in only one way."""
-    version, task = work.version, work.task
+def mechanical_calls(state: RunState) -> list[ToolCall]:
+    """Returns a tool call for each of the task's renames and moves that is unambiguous."""
+    version, task = state.version, state.task
     calls: list[tuple[str, dict[str, object]]] = []
     leaving: dict[tuple[str, str], list[str]] = {}  # definitions, by their old and new file
     for old, new in task.renamed_or_moved:
@@ -47,7 +47,7 @@ def _homes(name: str, version: Version) -> list[str]:
 
 
 def _beside(path: str, new: str) -> str:
-    """A bare file name means one in the same folder."""
+    """Returns `new` as a whole path. A bare file name goes in the folder of `path`."""
     return new if "/" in new else f"{path.rpartition('/')[0]}/{new}".removeprefix("/")
 
 

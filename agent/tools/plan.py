@@ -1,4 +1,4 @@
-"""The `plan` tool."""
+"""The `plan` tool, which records the steps of a change and shows them to the user."""
 
 from dataclasses import replace
 from typing import Literal
@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from agent import limits
 from agent.errors import AgentError
-from agent.tools import showing
+from agent.state import PlannedStep, RunState
+from agent.tools import render
 from agent.tools.own_test import write_own_test
-from agent.tools.work import PlannedStep, Work
 
 
 class Step(BaseModel):
@@ -18,14 +18,14 @@ class Step(BaseModel):
     path: str
 
 
-def plan(work: Work, steps: list[Step]) -> str:
+def plan(state: RunState, steps: list[Step]) -> str:
     """Say what you will change, a step for each file. Reading and testing are not steps."""
     if not 0 < len(steps) <= limits.PLAN_STEPS:
         raise AgentError(f"A plan has from 1 to {limits.PLAN_STEPS} steps.")
     planned: dict[object, PlannedStep] = {}
     refusals = []
-    for step in (_as_it_can_be_done(work, step) for step in steps):
-        if problem := work.task.policy.path_problem(step.path, work.version):
+    for step in (_normalized(state, step) for step in steps):
+        if problem := state.task.policy.path_problem(step.path, state.version):
             refusals.append(problem)
             continue
         # One rewrite of a file makes all of its changes.
@@ -34,19 +34,19 @@ def plan(work: Work, steps: list[Step]) -> str:
         planned[key] = replace(planned.get(key, step), goal=" ".join(goals))
     if not planned:
         raise AgentError(" ".join(refusals))
-    is_first = not work.has_plan and not work.dead_ends
-    work.has_plan, work.steps = True, list(planned.values())
-    work.journal.step("plan", "The plan:", map(str, work.steps))
+    is_first = not state.has_plan and not state.dead_ends
+    state.has_plan, state.steps = True, list(planned.values())
+    state.events.step("plan", "The plan:", map(str, state.steps))
     if is_first:
-        write_own_test(work)
-    edited = (step.path for step in work.steps if step.tool in ("edit", "move"))
-    shown = showing.files(work, edited, limits.RESULT_CHARACTERS)
+        write_own_test(state)
+    edited = (step.path for step in state.steps if step.tool in ("edit", "move"))
+    shown = render.files(state, edited, limits.RESULT_CHARACTERS)
     return "\n".join(["The user has seen the plan.", *refusals, *shown])
 
 
-def _as_it_can_be_done(work: Work, step: Step) -> PlannedStep:
-    """Models say `write` for a file that exists, and `edit` for one that doesn't."""
-    path, tool = showing.plain(step.path), step.tool
+def _normalized(state: RunState, step: Step) -> PlannedStep:
+    """Returns the step with `edit` if its file exists and else `write`. Models mix them up."""
+    path, tool = render.plain(step.path), step.tool
     if tool in ("edit", "write"):
-        tool = "edit" if path in work.version else "write"
+        tool = "edit" if path in state.version else "write"
     return PlannedStep(step.goal.strip(), tool, path)

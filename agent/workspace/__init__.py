@@ -1,1 +1,1 @@
-"""The files that a run works on: reading them, their diff, and writing a change back."""
+"""Reads the files that a run works on, diffs them, and writes a change back."""

@@ -1,4 +1,4 @@
-"""Which encoding a text that isn't UTF-8 is likely to be in."""
+"""Guesses the encoding of a text that isn't UTF-8."""
 
 import codecs
 

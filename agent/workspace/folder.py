@@ -1,6 +1,7 @@
 """Reads a local folder: which files the tests get a copy of, and which of them may be edited."""
 
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from agent import limits
 from agent.errors import AgentError
-from agent.workspace.ignored import ignored_paths
+from agent.sandbox.shell.git import git
 from agent.workspace.interpreter import is_environment
 from agent.workspace.source import Source
 from agent.workspace.version import Version
@@ -21,20 +22,11 @@ NEVER_COPIED = frozenset(
 # Builds leave these among the sources, ignored by git, and imports need them.
 BUILT = (".py", ".so")
 # Editors and tools keep these for themselves. No test needs them when git ignores them.
-TOOLS_OWN = frozenset(
+TOOL_FILES = frozenset(
     {
-        *(
-            ".DS_Store",
-            ".cache",
-            ".coverage",
-            ".direnv",
-            ".gradle",
-            ".idea",
-            ".next",
-            ".nyc_output",
-        ),
-        *(".parcel-cache", ".pixi", ".terraform", ".turbo", ".vscode", "_build", "coverage"),
-        "htmlcov",
+        *(".DS_Store", ".cache", ".coverage", ".direnv", ".gradle", ".idea", ".next"),
+        *(".nyc_output", ".parcel-cache", ".pixi", ".terraform", ".turbo", ".vscode"),
+        *("_build", "coverage", "htmlcov"),
     }
 )
 # What git ignores is copied within these bounds, as every run of the tests must restore it.
@@ -68,7 +60,7 @@ def read_folder(root: Path) -> Contents:
         raise AgentError(f"{root} {problem}.")
     if not os.access(root, os.R_OK | os.X_OK):
         raise AgentError(f"{root} can't be read: permission denied.")
-    walk = _Walk(root, ignored_paths(root))
+    walk = _Walk(root, _ignored_paths(root))
     files = walk.files_in("")
     _check_size(root, files)
     sources, paths = {}, set()
@@ -97,11 +89,11 @@ def read_folder(root: Path) -> Contents:
 
 @dataclass
 class _Walk:
-    """The path of a folder that it walks is empty, or ends in a slash. It follows no link."""
+    """Walks a project without following links. A folder's path is empty or ends in a slash."""
 
     root: Path
     ignored: frozenset[str]
-    put_off: list[str] = field(default_factory=list)  # ignored files and folders
+    deferred: list[str] = field(default_factory=list)  # ignored files and folders
     secrets: dict[str, frozenset[str]] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
     node_modules: list[str] = field(default_factory=list)
@@ -135,8 +127,8 @@ class _Walk:
         return content
 
     def ignored_data(self) -> list[str]:
-        """Returns the files that git ignores, from the smallest part on, while they fit."""
-        parts = {part: self._ignored_files(part) for part in self.put_off}
+        """Returns the files that git ignores, smallest folder or file first, while they fit."""
+        parts = {part: self._ignored_files(part) for part in self.deferred}
         kept: list[str] = []
         room = IGNORED_BYTES
         for part, sizes in sorted(parts.items(), key=lambda item: sum(item[1].values())):
@@ -151,7 +143,7 @@ class _Walk:
         return kept
 
     def _ignored_files(self, part: str) -> dict[str, int]:
-        """Returns each file's size. It stops once there are too many to copy."""
+        """Returns the size of each file under an ignored path, until there are too many to copy."""
         if not part.endswith("/"):
             return {part: (self.root / part).lstat().st_size}
         sizes: dict[str, int] = {}
@@ -190,7 +182,7 @@ class _Walk:
             return []
         # A package may read its own version from its metadata.
         if path in self.ignored and not path.endswith(".egg-info/"):
-            self._put_off(path)
+            self._defer(path)
             return []
         if not os.access(folder, os.R_OK | os.X_OK):
             self.notes.append(f"Left out {path}, which can't be read.")
@@ -208,7 +200,7 @@ class _Walk:
         ignored = path in self.ignored
         if ignored and not path.endswith(BUILT):
             if os.access(entry, os.R_OK):
-                self._put_off(path)
+                self._defer(path)
             return None
         if entry.is_symlink():
             return _File(path, 0, editable=False)
@@ -223,9 +215,9 @@ class _Walk:
         most = limits.EDITABLE_CODE_BYTES if _is_code(path) else limits.EDITABLE_TEXT_BYTES
         return _File(path, size, editable=size <= most and not ignored and path.isprintable())
 
-    def _put_off(self, path: str) -> None:
-        if path.rstrip("/").rpartition("/")[2] not in TOOLS_OWN:
-            self.put_off.append(path)
+    def _defer(self, path: str) -> None:
+        if path.rstrip("/").rpartition("/")[2] not in TOOL_FILES:
+            self.deferred.append(path)
 
 
 def _is_generated(folder: Path) -> bool:
@@ -252,3 +244,22 @@ def _check_size(root: Path, files: list[_File]) -> None:
 
 def _amount(files: list[_File]) -> str:
     return f"{sum(file.size for file in files) >> 20:,} MiB in {len(files):,} files"
+
+
+def _ignored_paths(folder: Path) -> frozenset[str]:
+    """Asks git which relative paths it ignores. A folder's path ends in a slash.
+
+    The `.gitignore` files count even outside a repository, provided that git is installed.
+    """
+    paths = _list_ignored(folder)
+    if paths is None or "./" in paths:  # outside any repository, or wholly ignored by one
+        with tempfile.TemporaryDirectory() as empty:
+            git(Path(empty), "init", "--quiet", "--template=")
+            paths = _list_ignored(folder, f"--git-dir={empty}/.git", "--work-tree=.")
+    return frozenset(paths or ())
+
+
+def _list_ignored(folder: Path, *options: str) -> list[str] | None:
+    flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listing = git(folder, *options, "ls-files", *flags)
+    return None if listing is None else [os.fsdecode(p) for p in listing.split(b"\0") if p]

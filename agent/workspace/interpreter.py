@@ -9,7 +9,7 @@ USUAL_NAMES = (".venv", "venv", "env", ".env", ".pixi/envs/default")
 
 
 def find_interpreter(folder: Path) -> Path:
-    """The project's own environment, else the active one, else the one that runs this code."""
+    """Returns the Python of the project's environment, else the active one's, else Hotloop's."""
     found = (environment / "bin" / "python" for environment in _environments(folder))
     return next((python for python in found if os.access(python, os.X_OK)), Path(sys.executable))
 

@@ -14,7 +14,7 @@ Block = tuple[int, int, int]  # where it starts in the old and in the new, and i
 
 
 def matching_blocks(old: Sequence[str], new: Sequence[str]) -> list[Block]:
-    """Returns the stretches that stay, in order. Up to `PIECE` items, as many stay as can."""
+    """Returns the common stretches in order. Up to `PIECE` items, the match is the longest."""
     numbers: dict[str, int] = {}  # the library compares strings by their hashes
     before, after = ([numbers.setdefault(x, len(numbers)) for x in side] for side in (old, new))
     cuts = [(0, 0), *_landmarks(before, after), (len(old), len(new))]

@@ -1,4 +1,4 @@
-"""What a run is given: the files as they were when it began, and how to test them."""
+"""Describes what a run is given: the files as they were when it began, and how to test them."""
 
 import os
 import re
@@ -19,14 +19,14 @@ from agent.sandbox.shell.node_modules import node_modules
 from agent.sandbox.shell.pytest_settings import settings_above
 from agent.sandbox.shell.repository import repository
 from agent.sandbox.shell.toolchains import programs, toolchains
-from agent.sandbox.shell.variables import THE_SANDBOXS_OWN, runner_variables, shell_variables
+from agent.sandbox.shell.variables import RESERVED_VARIABLES, runner_variables, shell_variables
 from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter
 from agent.workspace.source import Source
 from agent.workspace.version import Version, is_inside
 from hotloop._secrets import CODE, holds_secrets, variables_set_by
 
-Location = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 SECRETS_NAMED = 5  # in the note that says which were left out
 
 
@@ -42,7 +42,7 @@ class Project:
     test_command: str = ""  # empty to find it from the files
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # that the tests get
     in_shell: frozenset[str] = frozenset()  # the names of the user's variables; none on a server
-    contents: Contents | None = None  # what was found besides the version
+    contents: Contents = field(kw_only=True)  # what was found besides the version
     isolation: Isolation | None = None  # by default the best that the machine offers
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Project:
                 raise AgentError(
                     f"{name!r} can't be passed: give a variable as NAME or NAME=VALUE."
                 )
-            if name in THE_SANDBOXS_OWN:
+            if name in RESERVED_VARIABLES:
                 raise AgentError(f"{name} can't be passed, as the sandbox has its own.")
 
     @classmethod
@@ -63,11 +63,11 @@ class Project:
         cls,
         files: Mapping[str, str | bytes],
         *,
-        python: Location | None = None,
+        python: StrPath | None = None,
         test_seconds: float = limits.FILES_TEST_SECONDS,
         test_command: str = "",
     ) -> Self:
-        """`files` maps relative paths to contents. `python` runs the tests, by default our own."""
+        """Builds a project from texts by relative path. `python` runs tests, by default ours."""
         contents = {path: _encoded(path, text) for path, text in files.items()}
         secrets = {
             path: variables_set_by(path, data)
@@ -94,17 +94,18 @@ class Project:
     @classmethod
     def from_folder(
         cls,
-        folder: Location,
+        folder: StrPath,
         *,
-        python: Location | None = None,
+        python: StrPath | None = None,
         tests: Sequence[str] = (),
         test_seconds: float = limits.FOLDER_TEST_SECONDS,
         test_command: str = "",
         variables: Mapping[str, str] | None = None,
     ) -> Self:
-        """`python` is by default the project's own. `tests` narrows the suite to those ids,
-        files or folders, and `test_seconds` bounds one run of it. The tests get `variables`, and
-        those of our own that configure a test runner.
+        """Reads a project from a folder. `python` runs its tests, by default the project's own.
+
+        `tests` narrows the suite to those ids, files or folders, and `test_seconds` bounds one run.
+        The tests get `variables`, and those of this process that configure a test runner.
         """
         root = Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path raises for ~nobody
         contents = read_folder(root)
@@ -129,22 +130,17 @@ class Project:
     def runner(self) -> Runner:
         return find_runner(self.version, self.test_command)
 
-    @property
-    def withheld(self) -> frozenset[str]:
-        """The paths that exist and are not in the version, which a change must not write over."""
-        return frozenset({*self._found.secrets, *self._found.data})
-
     def open_sandbox(self) -> Sandbox:
         tools = toolchains(self.version.paths, owners_project=self.root is not None)
         if self.root is None:
             return Sandbox(
                 self.files, python=self.python, isolation=self.isolation, surroundings=tools
             )
-        paths = self.version.paths.union(self._found.data)
+        paths = self.version.paths.union(self.contents.data)
         git = repository(self.root, lambda path: path in paths or self._is_deleted_code(path))
-        packages = node_modules(self.root, self._found.node_modules, len(git.parents))
+        packages = node_modules(self.root, self.contents.node_modules, len(git.parents))
         above = settings_above(self.root, len(git.parents))
-        own = Surroundings(self.variables, folders=self._found.empty_folders)
+        own = Surroundings(self.variables, folders=self.contents.empty_folders)
         return Sandbox.from_folder(
             self.root,
             sorted(paths),
@@ -156,19 +152,15 @@ class Project:
 
     def sandbox_cause(self, report: TestReport, failure: Failure) -> str | None:
         """Returns a sentence if the failure is the sandbox's doing, and not the code's."""
-        passed = THE_SANDBOXS_OWN.union(self.variables)
+        passed = RESERVED_VARIABLES.union(self.variables)
         return Differences(
             self.version.sources,
             self.isolation or best_isolation(),
             self.in_shell - passed,
-            {path: names - passed for path, names in self._found.secrets.items()},
-            self._found.too_large,
+            {path: names - passed for path, names in self.contents.secrets.items()},
+            self.contents.too_large,
             self.root,
         ).cause(report, failure)
-
-    @property
-    def _found(self) -> Contents:
-        return self.contents or Contents(self.version, {})
 
     def _is_deleted_code(self, path: str) -> bool:
         """Returns whether git may show a file that is gone, and so can't be checked for secrets."""

@@ -18,7 +18,7 @@ SIGNATURES = 24  # in one file's line of the map
 
 
 def related_files(version: Version, task: Task) -> list[str]:
-    """Returns the files that share words with the task: those that it names, then the likeliest."""
+    """Returns the files that the task names, then others that share its words, likeliest first."""
     shared: dict[str, list[str]] = {}
     scores = Counter[str]()
     names = "|".join(map(re.escape, task.names)) or "(?!)"
@@ -42,8 +42,9 @@ def related_files(version: Version, task: Task) -> list[str]:
 
 
 def first_files(version: Version, task: Task, ranked: list[str], room: int) -> list[str]:
-    """Returns the files to show unasked. A report's words fit a bug's symptom and not its cause,
-    so all of the code is shown if it fits, in an order that lets the next task reuse the cache.
+    """Returns the files to show unasked: all of the code if it fits, or else the likeliest.
+
+    A bug report's words fit its symptom and not its cause. The order lets tasks share the cache.
     """
     code = [path for path in version.files if language_of(path) and not is_test(path)]
     if sum(len(version.text(path)) for path in code) > room:

@@ -1,13 +1,18 @@
-"""A file's bytes as plain LF text, and the way back that keeps every unchanged line's bytes."""
+"""Decodes a file to plain LF text, and encodes it so that unchanged lines keep their bytes."""
 
 import codecs
 import io
 import tokenize
+from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import Match, SequenceMatcher
 from typing import Self
 
+from agent import limits
 from agent.workspace.code_pages import guessed_encoding
 from agent.workspace.matching import matching_blocks
+
+Opcode = tuple[str, int, int, int, int]  # a tag, a range in the old lines, and one in the new
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Source:
 
     @classmethod
     def decode(cls, path: str, data: bytes, encoding: str = "") -> Self | None:
-        """None for a file that can't be edited: it is binary, or in an unknown encoding."""
+        """Decodes a file, or returns None if it is binary or in an unknown encoding."""
         if b"\0" in data:
             return None
         try:
@@ -30,13 +35,13 @@ class Source:
 
     @classmethod
     def of_file(cls, path: str, data: bytes) -> Self | None:
-        """As `decode`, but a file that isn't UTF-8 is guessed at, unless Python would refuse it."""
+        """Decodes a file, guessing an encoding other than UTF-8, unless Python would refuse it."""
         if (source := cls.decode(path, data)) or path.endswith(".py"):
             return source
         return cls.decode(path, data, guess) if (guess := guessed_encoding(data)) else None
 
     def encode(self, text: str) -> bytes:
-        """Raises `UnicodeEncodeError` if a new line has a character that the encoding lacks."""
+        """Returns the file's bytes for a new text. A new line may raise `UnicodeEncodeError`."""
         mark = codecs.BOM_UTF8 if self.data.startswith(codecs.BOM_UTF8) else b""
         raw = self.data.removeprefix(mark).splitlines(keepends=True)
         new = split_lines(text)
@@ -54,40 +59,48 @@ EMPTY = Source(b"", "utf-8", "")
 
 
 def split_lines(text: str) -> list[str]:
-    """With their endings. Unlike `splitlines`, it doesn't split at form feeds and the like."""
+    """Returns the lines with their endings. Unlike `splitlines`, it splits only at LF."""
     return io.StringIO(text, newline="\n").readlines()
 
 
+def clip(text: str, room: int = limits.RESULT_CHARACTERS) -> str:
+    """Returns the start and the end of a text that is too long, with a note between them."""
+    if len(text) <= room:
+        return text
+    half = room // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
 def common_ends(old: list[str], new: list[str]) -> tuple[int, int]:
-    """How many lines the two share at their start, and how many more at their end."""
+    """Returns how many lines two lists share at their start, and how many more at their end."""
     shorter = min(len(old), len(new))
     head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
     tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
     return head, tail
 
 
-def compare(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
-    """Returns the steps from `old` to `new`, each with its range in the one and in the other.
+class Matcher(SequenceMatcher[str]):
+    """difflib's matcher with the search of `matching_blocks`, whose time stays linear."""
 
-    A step is `equal`, `insert`, `delete` or `replace`, and no two changes follow each other.
-    """
-    head, tail = common_ends(old, new)
-    old_end, new_end = len(old) - tail, len(new) - tail
-    inner = matching_blocks(old[head:old_end], new[head:new_end])
-    blocks = [(0, 0, head), *((head + a, head + b, size) for a, b, size in inner)]
-    steps, start, first = [], 0, 0
-    for end, last, size in [*blocks, (old_end, new_end, tail)]:
-        if start < end or first < last:
-            tag = "insert" if start == end else "delete" if first == last else "replace"
-            steps.append((tag, start, end, first, last))
-        start, first = end + size, last + size
-        if size:
-            steps.append(("equal", end, start, last, first))
-    return steps
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        super().__init__()
+        head, tail = common_ends(old, new)
+        old_end, new_end = len(old) - tail, len(new) - tail
+        inner = matching_blocks(old[head:old_end], new[head:new_end])
+        shifted = (Match(head + a, head + b, size) for a, b, size in inner)
+        self._blocks = [Match(0, 0, head), *shifted, Match(old_end, new_end, tail)]
+
+    def get_matching_blocks(self) -> list[Match]:
+        return self._blocks
+
+
+def compare(old: list[str], new: list[str]) -> Sequence[Opcode]:
+    """Returns difflib's opcodes that lead from `old` to `new`. No two changes are adjacent."""
+    return Matcher(old, new).get_opcodes()
 
 
 def _ending(lines: list[bytes]) -> bytes:
-    """That of the last line which has one."""
+    """Returns the line ending of the last line that has one."""
     endings = (line[len(line.rstrip(b"\r\n")) :] for line in reversed(lines))
     return next(filter(None, endings), b"")
 

@@ -1,4 +1,4 @@
-"""The project's files at one point of the search. An edit makes a new version."""
+"""Holds the project's files at one point of a run. An edit makes a new, immutable version."""
 
 import re
 from collections.abc import Mapping
@@ -86,7 +86,7 @@ class Version:
 
     @cached_property
     def files(self) -> list[str]:
-        """The text files that there are now."""
+        """The paths of this version's text files."""
         return sorted({*self.sources, *self.edited} - self.deleted)
 
     @cached_property
@@ -100,7 +100,7 @@ class Version:
         return {**dict.fromkeys(self.deleted), **written}
 
     def changed_texts(self) -> dict[str, str]:
-        """With each file's own line endings and byte order mark."""
+        """Returns each written file's text, with its own line endings and byte order mark."""
         return {
             path: data.decode(self.source(path).encoding)
             for path, data in self.changed_bytes.items()
@@ -119,13 +119,13 @@ def is_test_setting(path: str) -> bool:
 
 
 def is_test(path: str) -> bool:
-    """By its name or its folder, so the tests' own helpers and data count too."""
+    """Returns whether a file is a test by its name or folder, so helpers and data count too."""
     *folders, name = path.split("/")
     return bool(_TEST_NAME.fullmatch(name)) or not TEST_FOLDERS.isdisjoint(folders)
 
 
 def is_inside(path: str) -> bool:
-    """Whether it is a plain relative path, which can't lead out of the project."""
+    """Returns whether a path is plain and relative, and so can't lead out of the project."""
     parts = PurePosixPath(path).parts
     plain = bool(parts) and "/".join(parts) == path and path.isprintable() and "\\" not in path
     return plain and not path.startswith("/") and {"..", ".git"}.isdisjoint(parts)

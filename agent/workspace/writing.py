@@ -67,7 +67,7 @@ def apply(project: Project, result: Result) -> list[str]:
 
 
 def write_files(root: Path, before: Contents, after: Contents, moved: Mapping[str, str]) -> None:
-    """Gives files the contents `after`, if they still have those `before`. Else changes none.
+    """Writes the contents `after` if the files still hold `before`, or else changes nothing.
 
     None, or no entry in `before`, stands for no file. `moved` has each moved file's old path.
     """
@@ -96,7 +96,7 @@ def recover(root: Path) -> bool:
 
 @contextmanager
 def _locked(root: Path) -> Iterator[None]:
-    """Waits for any other writer. A forked process holds the lock for as long as it lives."""
+    """Locks the folder against other writers. A fork holds the lock for as long as it lives."""
     folder = os.open(root, os.O_RDONLY)
     try:
         with suppress(OSError):  # a network file system may have no locks on folders
@@ -136,7 +136,7 @@ def _write_in_own_process(root: Path, contents: Contents, moved: Mapping[str, st
 
 
 def _write_and_exit(root: Path, contents: Contents, moved: Mapping[str, str]) -> NoReturn:
-    """Runs in the forked process, whose exit status is 0 or the number of the system's error."""
+    """Writes the files in the forked process, and exits with 0 or the system's error number."""
     status = errno.EIO
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
@@ -199,7 +199,7 @@ def _give_owner(path: Path, like: Path) -> None:
 
 
 def _recover(root: Path) -> bool:
-    """Does what the journal asks for. Any step may be repeated, if this is cut short as well."""
+    """Finishes or undoes the journal's change. Every step is safe to repeat after a crash."""
     if os.path.lexists(journal := root / FINISHED_JOURNAL):
         for entry in _read_journal(journal):
             entry.backup(root).unlink(missing_ok=True)
@@ -227,7 +227,7 @@ def _undo(root: Path, entry: _Entry) -> None:
 
 
 def _read_journal(journal: Path) -> list[_Entry]:
-    """Returns a journal's entries. One that came with a checkout can't reach outside of it."""
+    """Returns a journal's entries, and refuses any outside the project, as a checkout may have."""
     root = journal.parent
     try:
         entries = [_Entry(**fields) for fields in json.loads(journal.read_bytes())]

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from agent.edits.checks import elision
+from agent.edits.validate import elision
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Edit, Request
 

@@ -8,11 +8,11 @@ from agent import Permissions, Project, Turn, limits
 from inference.events import Failed
 from tests.agent.scripted import ANSWER, FILES, PRICES, RIGHT, TESTS, edit, plan, talk
 
-MENDED = PRICES.replace("price + count", "price * count")
-GREEN = {**FILES, "prices.py": MENDED}
-PLAIN = {"prices.py": MENDED, "README.md": "# Prices\n\nCall `net`.\n"}  # no tests, so quick
-NOTED = MENDED.replace("RATE = 2", "RATE = 2  # with tax")
-CAPPED = MENDED.replace("net(price, count) * RATE", "min(net(price, count) * RATE, 100)")
+FIXED = PRICES.replace("price + count", "price * count")
+GREEN = {**FILES, "prices.py": FIXED}
+PLAIN = {"prices.py": FIXED, "README.md": "# Prices\n\nCall `net`.\n"}  # no tests, so quick
+NOTED = FIXED.replace("RATE = 2", "RATE = 2  # with tax")
+CAPPED = FIXED.replace("net(price, count) * RATE", "min(net(price, count) * RATE, 100)")
 CAP_TEST = "def test_cap():\n    assert gross(50, 50) == 100\n"
 EDIT = plan("prices.py"), edit("prices.py")
 DELETING = Permissions(may_delete=True)
@@ -142,7 +142,7 @@ def test_files_are_deleted_and_moved_only_with_leave():
     result = talk(PLAIN, "Tidy up", *calls, permissions=DELETING).result
     assert (result.deleted, result.changes) == (
         ("README.md", "prices.py"),
-        {"shop/cost.py": MENDED},
+        {"shop/cost.py": FIXED},
     )
     assert result.moved == {"shop/cost.py": "prices.py"}
 
@@ -229,7 +229,7 @@ def test_a_part_that_is_called_both_undone_and_done_is_undone():
 
 def test_a_modules_docstring_is_put_back():
     top = '# MIT\n"""Prices."""\n\n'
-    result = talk({"prices.py": top + MENDED}, "Comment on RATE", *EDIT, edits=[NOTED]).result
+    result = talk({"prices.py": top + FIXED}, "Comment on RATE", *EDIT, edits=[NOTED]).result
     assert result.changes == {"prices.py": top + NOTED}
 
 
@@ -255,12 +255,12 @@ def test_a_task_beside_a_failing_test_is_done_and_is_never_called_solved():
 def test_the_users_test_proves_a_task_of_one_part(parts, evidence):
     reviews, intent = [dict.fromkeys(parts, True)], {"kind": "bug"}
     done = talk(FILES, "net is too low", *EDIT, edits=[RIGHT], intent=intent, reviews=reviews)
-    assert (done.result.changes, done.result.evidence) == ({"prices.py": MENDED}, evidence)
+    assert (done.result.changes, done.result.evidence) == ({"prices.py": FIXED}, evidence)
 
 
 def test_repair_is_a_tool():
     done = talk(FILES, "net is too low", ("repair", {}), edits=[RIGHT], intent={"kind": "bug"})
-    assert (done.result.changes, done.result.evidence) == ({"prices.py": MENDED}, "tests")
+    assert (done.result.changes, done.result.evidence) == ({"prices.py": FIXED}, "tests")
 
 
 def test_a_feature_first_gets_a_test_that_fails_and_that_chooses_among_tries():
@@ -292,7 +292,7 @@ def test_a_crash_under_any_test_is_shown_to_the_next_try_with_what_it_names(test
     files = {
         "test_prices.py": tests,
         "caps.py": caps,
-        "prices.py": f"from caps import CAP\n\n{MENDED}",
+        "prices.py": f"from caps import CAP\n\n{FIXED}",
     }
     tries = [f"from caps import CAP\n\n{CAPPED}".replace("100", x) for x in ("CAP.top", "CAP.most")]
     done = talk(files, "Limit totals", *EDIT, edits=[CAP_TEST, *tries], intent={"kind": "feature"})
@@ -320,7 +320,7 @@ def test_a_change_that_only_adds_is_tried_again_if_the_task_removes(second, stat
 
 
 def test_a_removal_that_the_users_words_do_not_bear_out_is_not_pressed_for():
-    intent, edits = {"removes_code": True}, [f"{MENDED}LIMIT = 9\n"]
+    intent, edits = {"removes_code": True}, [f"{FIXED}LIMIT = 9\n"]
     done = talk(GREEN, "Add LIMIT", *EDIT, edits=edits, intent=intent)
     assert (done.result.status, len(done.model.rewrites)) == ("passed", 1)
 
@@ -368,7 +368,7 @@ def test_new_tests_go_into_a_test_file(task, paths):
 def test_code_that_another_file_has_is_not_pasted_in():
     own = "def gross(price, count):\n    return 0\n"
     calls = plan("tax.py"), edit("tax.py")
-    net = MENDED[MENDED.index("def net") : MENDED.index("def gross")]
+    net = FIXED[FIXED.index("def net") : FIXED.index("def gross")]
     files = {**PLAIN, "tax.py": "TAX = 1\n"}
     result = talk(files, "Add a gross", *calls, edits=[f"TAX = 1\n\n\n{net}{own}"]).result
     assert result.changes == {"tax.py": f"TAX = 1\n\n\n{own}"}
@@ -399,7 +399,7 @@ def test_deleting_a_module_adds_a_step_for_each_importer():
     ],
 )
 def test_renames_and_moves_that_the_task_spells_out_need_no_plan(task, pairs, changed):
-    files = {"shop/prices.py": MENDED, "README.md": PLAIN["README.md"]}
+    files = {"shop/prices.py": FIXED, "README.md": PLAIN["README.md"]}
     intent = {"renamed_or_moved": [{"old": old, "new": new} for old, new in pairs.items()]}
     done = talk(files, task, intent=intent, permissions=DELETING)
     assert set(done.result.changes) == changed
@@ -479,7 +479,7 @@ def test_a_long_paste_in_an_earlier_turn_is_shown_by_its_ends():
 
 
 def test_a_long_file_is_read_by_the_page_and_edited_by_the_function():
-    long = MENDED + "".join(f"\n\ndef filler_{n}():\n    return {n}\n" for n in range(400))
+    long = FIXED + "".join(f"\n\ndef filler_{n}():\n    return {n}\n" for n in range(400))
     calls = ("read", {"path": "prices.py"}), edit("prices.py", where="filler_300")
     done = talk(
         {"prices.py": long}, "Negate it", *calls, edits=["def filler_300():\n    return -1\n"]

@@ -14,13 +14,13 @@ from inference.client import Client
 from inference.events import Failed
 from tests.agent.scripted import FILES, PRICES, RIGHT, TESTS, WRONG, edit, plan, run, talk
 
-MENDED = PRICES.replace("price + count", "price * count")
+FIXED = PRICES.replace("price + count", "price * count")
 
 
 def test_a_pass_brings_the_change_and_a_step_for_each_phase():
     done = run(FILES, RIGHT)
     assert (done.result.status, done.result.tests_pass) == ("passed", True)
-    assert done.result.changes == {"prices.py": MENDED}
+    assert done.result.changes == {"prices.py": FIXED}
     assert "-    return price + count\n+    return price * count\n" in done.result.diff
     steps = [event for event in done.events if isinstance(event, Step)]
     assert [step.phase for step in steps] == ["inspect", "plan", "edit", "test"]
@@ -31,7 +31,7 @@ def test_a_pass_brings_the_change_and_a_step_for_each_phase():
 
 
 def test_passing_tests_need_no_model():
-    done = run({**FILES, "prices.py": MENDED})
+    done = run({**FILES, "prices.py": FIXED})
     assert (done.result.status, done.result.diff) == ("already_passing", "")
     assert not done.model.requests
 
@@ -41,8 +41,8 @@ def test_a_task_that_only_asks_for_a_pass_needs_no_plan():
     done = talk(FILES, task, edits=[RIGHT], intent=intent)
     assert (done.result.status, done.result.evidence) == ("passed", "tests")
     assert not done.model.turns
-    mended = {**FILES, "prices.py": MENDED}
-    assert talk(mended, task, intent=intent).result.status == "already_passing"
+    fixed = {**FILES, "prices.py": FIXED}
+    assert talk(fixed, task, intent=intent).result.status == "already_passing"
 
 
 def test_a_narrowed_run_says_what_ran(tmp_path):

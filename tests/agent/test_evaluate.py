@@ -85,7 +85,7 @@ def test_an_edit_streams_only_the_new_text(served):
     assert done.finish_reason == "stop"
 
 
-def test_a_real_model_mends_a_bug(served):
+def test_a_real_model_fixes_a_bug(served):
     files = Problem(**ADD).files(ADD["prompt"] + "    return a - b\n")
     with Client(served) as client:
         result = run_agent(Project.from_files(files), client, budget=Budget(attempts=6))

@@ -4,7 +4,7 @@ import pytest
 
 from agent.edits.extract import end_of_answer
 from agent.edits.fit import fit_line, fit_rewrite
-from agent.edits.outline import Place, locate
+from agent.edits.outline import Location, locate
 from agent.errors import RejectedReply
 from agent.task import Task
 
@@ -27,13 +27,13 @@ class Ring:
     def other(self):
         return 1
 '''
-AREA, WIDTH = Place("a.py", "function", "area"), Place("a.py", "function", "Ring.width")
-WHOLE = Place("a.py", "file")
+AREA, WIDTH = Location("a.py", "function", "area"), Location("a.py", "function", "Ring.width")
+WHOLE = Location("a.py", "file")
 
 
-def fitted(place, reply, task="", text=FILE):
-    part = locate(place, text)
-    return fit_rewrite(place.path, text, part, reply, Task(task, may_remove=bool(task)))
+def fitted(location, reply, task="", text=FILE):
+    part = locate(location, text)
+    return fit_rewrite(location.path, text, part, reply, Task(task, may_remove=bool(task)))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_example_calls_are_cut_from_a_whole_file():
 
 
 @pytest.mark.parametrize(
-    ("place", "reply", "reason"),
+    ("location", "reply", "reason"),
     [
         (AREA, "def area(r:\n    return 1\n", "doesn't parse"),
         (AREA, "Here is the fix.", "doesn't parse"),
@@ -89,12 +89,16 @@ def test_example_calls_are_cut_from_a_whole_file():
         (WIDTH, "def width(self):\n    return 1\n", "drops a decorator"),
         (WHOLE, FILE.partition("    def other")[0], "drops Ring.other"),
         (WHOLE, "", "is empty"),
-        (Place("a.md", "file"), "Shapes\n\n[The rest of the file stays the same]\n", "drops code"),
+        (
+            Location("a.md", "file"),
+            "Shapes\n\n[The rest of the file stays the same]\n",
+            "drops code",
+        ),
     ],
 )
-def test_rejections(place, reply, reason):
+def test_rejections(location, reply, reason):
     with pytest.raises(RejectedReply, match=reason):
-        fitted(place, reply)
+        fitted(location, reply)
 
 
 def test_a_long_function_may_shrink_only_if_the_task_says_so():

@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from agent import Budget, Project
-from agent.budget import Ledger
+from agent.budget import RunUsage
 from agent.edits.rewriter import Rewriter
+from agent.emitter import EventEmitter
 from agent.errors import RejectedReply
-from agent.journal import Journal
-from agent.models.asking import Model
+from agent.models.client import Model
 from agent.task import Task
 from tests.agent.scripted import Scripted
 
@@ -54,8 +54,8 @@ FILES = {
 
 
 def rewritten(path, reply, form="whole", task="Change it", may_remove=False):
-    ledger = Ledger(Budget(), threading.Event())
-    model = Model(Scripted([reply]), ledger, Journal(lambda _: None, ledger), "", 0)
+    usage = RunUsage(Budget(), threading.Event())
+    model = Model(Scripted([reply]), usage, EventEmitter(lambda _: None, usage), "", 0)
     wanted = Task(task, "feature", may_remove)
     rewriter = Rewriter(model, wanted, Project.from_files(FILES).version, path, task, [])
     return rewriter.rewrite(form, 0).text(path)

@@ -106,13 +106,13 @@ def test_a_placeholder_is_also_written_from_its_docstring():
     assert done.result.changes == {"prices.py": PRICES.replace("price + count", "price * count")}
 
 
-def test_a_file_that_does_not_parse_is_mended():
+def test_a_file_that_does_not_parse_is_fixed():
     good = PRICES.replace("price + count", "price * count")
     done = run({**FILES, "prices.py": good.replace("count):", "count)", 1)}, good)
     assert done.result.changes == {"prices.py": good}
 
 
-def test_a_test_that_never_ends_is_a_failure_to_mend():
+def test_a_test_that_never_ends_is_a_failure_to_fix():
     endless = PRICES.replace("return price + count", "while price: count += 1\n    return 0")
     project = Project.from_files({**FILES, "prices.py": endless}, test_seconds=1.5)
     done = run(project, RIGHT)
@@ -148,12 +148,12 @@ AREA = {
     "a.py": "def area(w, h, gap):\n    return w * h + gap * 2  # framed\n",
     "test_a.py": "from a import area\ndef test_area():\n    assert area(3, 4, 5) == 2\n",
 }
-MENDED_AREA = {"a.py": AREA["a.py"].replace("+", "-")}
+FIXED_AREA = {"a.py": AREA["a.py"].replace("+", "-")}
 
 
 def test_one_right_change_is_taken_from_a_line_with_a_wrong_one_too():
     done = run(AREA, completions=["\n    return w * h - gap * 4\n"], attempts=2)
-    assert done.result.changes == MENDED_AREA
+    assert done.result.changes == FIXED_AREA
     assert "+    return w * h - gap * 2  # framed" in done.steps("edit")[-1].diff
 
 

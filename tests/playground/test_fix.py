@@ -187,7 +187,7 @@ def test_a_file_that_changed_meanwhile_is_not_overwritten(stack, project):
 
 @pytest.mark.parametrize(
     ("files", "moment", "child"),
-    [(STUCK, "tested with", "primed"), (BROKEN, "Starting a worker", "inference.worker")],
+    [(STUCK, "tested with", "forkserver"), (BROKEN, "Starting a worker", "inference.worker")],
     ids=["in the tests", "while the model loads"],
 )
 def test_ctrl_c_ends_it_and_all_that_it_started(tmp_path, files, moment, child):

@@ -4,8 +4,8 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 
-from agent.checks.runners.command import Command, Run
 from agent.checks.runners.failures import describe
+from agent.checks.runners.runner import CommandRun, Runner
 from agent.sandbox import CollectionError, CommandReport, Failure, Outcome
 
 OUTCOMES = {"ok": Outcome.PASSED, "FAILED": Outcome.FAILED, "ignored": Outcome.SKIPPED}
@@ -23,17 +23,17 @@ _COMPILER_ERROR = re.compile(r"^error(?:\[\w+\])?: .*?(?=\n\n|\Z)", re.MULTILINE
 
 
 @dataclass(frozen=True)
-class Cargo(Command):
+class Cargo(Runner):
     arguments: tuple[str, ...]  # after `cargo test`
     per_test = True
 
-    def line(self, run: Run) -> str:
+    def line(self, run: CommandRun) -> str:
         every_target = [] if "--no-fail-fast" in self.arguments else ["--no-fail-fast"]
         # The quiet form prints a dot for each test, and no name.
         arguments = [argument for argument in self.arguments if argument not in ("-q", "--quiet")]
         return shlex.join(["cargo", "test", *every_target, *arguments])
 
-    def read(self, run: Run, done: CommandReport) -> None:
+    def read(self, run: CommandRun, done: CommandReport) -> None:
         building, *parts = _TARGET.split(run.output)
         for file, crate, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
             details = dict(_DETAILS.findall(text))
@@ -54,8 +54,8 @@ class Cargo(Command):
             run.errors.append(CollectionError("", describe(errors, run.paths)))
 
 
-def _path_of(run: Run, file: str, crate: str) -> str:
-    """Cargo names a target's file from its own package, which a workspace has several of."""
+def _path_of(run: CommandRun, file: str, crate: str) -> str:
+    """Returns a target's path in the project. Cargo gives it within one of several packages."""
     found = sorted(path for path in run.paths if f"/{path}".endswith(f"/{file}"))
     for path in found if found[1:] else ():
         manifest = path.removesuffix(file) + "Cargo.toml"
@@ -65,8 +65,8 @@ def _path_of(run: Run, file: str, crate: str) -> str:
     return found[0] if len(found) == 1 else file
 
 
-def _failure(run: Run, printed: str) -> Failure:
-    """The message begins with what the test panicked over, and not with what it printed before."""
+def _failure(run: CommandRun, printed: str) -> Failure:
+    """Returns a failure whose message begins at the panic, and not at the output before it."""
     panic = _PANIC.search(printed)
     text = printed[panic.end() :] if panic else printed
     text = re.split(r"(?m)^(?:stack backtrace:|note: run with `RUST_BACKTRACE)", text)[0]

@@ -6,11 +6,12 @@ import re
 from collections.abc import Collection
 
 from agent.sandbox import Failure, Frame
-from agent.sandbox.limits import KEPT_OUTPUT_CHARACTERS, MESSAGE_CHARACTERS, TRACEBACK_FRAMES
+from agent.sandbox.limits import MESSAGE_CHARACTERS, TRACEBACK_FRAMES
 
 SCANNED_LINES = 5000  # the last ones
 LINE_CHARACTERS = 1000
 
+ESCAPE_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _PYTHON = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?')
 _JAVASCRIPT = re.compile(
     r"^\s+at (?:async )?(?:(?P<function>.+?) \()?(?:file://)?(?P<path>[^()]+?):(?P<line>\d+):\d+"
@@ -27,7 +28,7 @@ def describe(text: str, paths: Collection[str], *, headline: str = "", folder: s
     Without a `headline` the message is the start of the text. With one, it goes on with the end
     of the text, where a whole command's output sums up.
     """
-    text = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text)
+    text = ESCAPE_CODE.sub("", text)
     lines = [line[:LINE_CHARACTERS] for line in text.splitlines()[-SCANNED_LINES:]]
     message = "\n".join(line for line in lines if not _STACK_LINE.match(line)).strip()
     room = MESSAGE_CHARACTERS - len(headline) - 2
@@ -40,14 +41,6 @@ def describe(text: str, paths: Collection[str], *, headline: str = "", folder: s
         exception[1] if exception else None,
         missing[1] if missing else None,
     )
-
-
-def summary(output: str) -> str:
-    """Returns as much of a run's output as a report keeps."""
-    half, missing = KEPT_OUTPUT_CHARACTERS // 2, len(output) - KEPT_OUTPUT_CHARACTERS
-    if missing <= 0:
-        return output
-    return f"{output[:half]}\n[{missing:,} characters left out]\n{output[-half:]}"
 
 
 def _frames(lines: list[str], paths: Collection[str], folder: str) -> tuple[Frame, ...]:

@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from agent.checks.runners.command import Command, Run, unfinished
 from agent.checks.runners.failures import describe
+from agent.checks.runners.runner import CommandRun, Runner, unfinished
 from agent.sandbox import CollectionError, CommandReport, Failure, Outcome
 
 OUTCOMES = {"pass": Outcome.PASSED, "fail": Outcome.FAILED, "skip": Outcome.SKIPPED}
@@ -18,17 +18,17 @@ _TEST_FUNCTION = re.compile(r"^func ((?:Test|Example|Fuzz|Benchmark)\w*)\(", re.
 
 
 @dataclass(frozen=True)
-class Go(Command):
+class Go(Runner):
     arguments: tuple[str, ...]  # after `go test`
     per_test = True
 
-    def line(self, run: Run) -> str:
+    def line(self, run: CommandRun) -> str:
         names = {test.split("::")[1] if "::" in test else "" for test in run.tests or [""]}
         plain = all(name.isidentifier() for name in names)
         narrow = [f"-run=^({'|'.join(sorted(names))})$"] if plain else []
         return shlex.join(["go", "test", "-json", "-count=1", *narrow, *self.arguments])
 
-    def read(self, run: Run, done: CommandReport) -> None:
+    def read(self, run: CommandRun, done: CommandReport) -> None:
         printed: dict[tuple[str, str], list[str]] = defaultdict(list)  # by package and test
         endings: dict[tuple[str, str], dict[str, Any]] = {}  # the last event of each
         shown = []
@@ -55,7 +55,7 @@ class Go(Command):
 
 
 def _event(line: str) -> dict[str, Any]:
-    """Before Go 1.24, the compiler's errors are plain lines among the events."""
+    """Parses a line as an event. Before Go 1.24, compiler errors are plain lines among them."""
     try:
         event = json.loads(line)
     except ValueError:
@@ -67,7 +67,7 @@ def _without_titles(text: str) -> str:
     return re.sub(r"(?m)^# .*\n", "", text)
 
 
-def _add(run: Run, done: CommandReport, path: str, event: dict[str, Any], text: str) -> None:
+def _add(run: CommandRun, done: CommandReport, path: str, event: dict[str, Any], text: str) -> None:
     outcome = OUTCOMES.get(event["Action"], Outcome.UNFINISHED)
     failure = None
     if outcome in (Outcome.FAILED, Outcome.UNFINISHED):
@@ -83,7 +83,7 @@ def _add(run: Run, done: CommandReport, path: str, event: dict[str, Any], text: 
 class _Packages:
     """Finds the file that defines a test, which Go's events don't name."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: CommandRun) -> None:
         self._folders = {}  # by the import path of each module
         self._files = {}  # by folder and test
         for path in sorted(run.paths):

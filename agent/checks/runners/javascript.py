@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from agent.checks.runners.command import Command, Run
 from agent.checks.runners.failures import describe
+from agent.checks.runners.runner import CommandRun, Runner
 from agent.sandbox import CollectionError, CommandReport, Outcome
 from agent.sandbox.environment import REPORTERS
 
@@ -29,7 +29,7 @@ def npm_scripts(manifest: str) -> dict[str, str]:
     return _section(manifest, "scripts")
 
 
-def javascript_runner(command: str, manifest: str) -> Command | None:
+def javascript_runner(command: str, manifest: str) -> Runner | None:
     """Returns a runner with results for each test, if the command leads to a known framework."""
     scripts = list(_reached(command, npm_scripts(manifest), SCRIPT_DEPTH))
     reached = " ; ".join(scripts)
@@ -71,12 +71,12 @@ def _node_reporters(reached: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class JavaScript(Command):
+class JavaScript(Runner):
     node_options: str  # that make the frameworks report
     sets_options: bool  # whether a script replaces NODE_OPTIONS
     per_test = True
 
-    def line(self, run: Run) -> str:
+    def line(self, run: CommandRun) -> str:
         ours = f'export NODE_OPTIONS="$NODE_OPTIONS "{shlex.quote(self.node_options)}'
         if not self.sets_options:
             return f"{ours}\n{self.name}"
@@ -90,7 +90,7 @@ class JavaScript(Command):
             f'chmod +x "$TMPDIR/.bin/node"\n{self.name}'
         )
 
-    def read(self, run: Run, done: CommandReport) -> None:
+    def read(self, run: CommandRun, done: CommandReport) -> None:
         for test in _tests_in(done.runner_report):
             with suppress(*_UNPARSED):
                 _add(run, test)
@@ -99,7 +99,7 @@ class JavaScript(Command):
 
 
 def _tests_in(report: str) -> Iterator[dict[str, Any]]:
-    """Yields each line of our own reporters, or the same from the JSON of Jest and Vitest."""
+    """Yields each test's record, from Hotloop's reporters or from the JSON of Jest and Vitest."""
     for line in report.split("\n"):
         with suppress(*_UNPARSED):
             fields = json.loads(line)
@@ -122,7 +122,7 @@ def _jest_tests(report: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"file": file["name"], "titles": [], "error": message or "A hook failed."}
 
 
-def _add(run: Run, test: dict[str, Any]) -> None:
+def _add(run: CommandRun, test: dict[str, Any]) -> None:
     file = test.get("file") or ""
     path = file if file in run.paths else unquote(file)
     if test.get("suite") or "outcome" not in test:  # a hook failed, or the file did not load

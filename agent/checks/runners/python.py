@@ -1,23 +1,36 @@
-"""Runs Django's test runner, or another that builds on unittest's, with each test's result."""
+"""The runners for pytest, and for unittest's runner or one built on it, such as Django's."""
 
 import json
 import shlex
 from dataclasses import dataclass, replace
+from typing import Any
 
-from agent.checks.runners.command import Command, Run, unfinished
-from agent.sandbox import CommandReport, Ending, Failure, Outcome
+from agent.checks.runners.runner import CommandRun, Runner, unfinished
+from agent.sandbox import CommandReport, Ending, Failure, Outcome, Sandbox, TestReport
 from agent.sandbox.environment import REPORTERS
 from agent.sandbox.limits import MESSAGE_CHARACTERS, TRACEBACK_FRAMES
 from agent.sandbox.process import Exit
 from agent.sandbox.results import Results
+from agent.sandbox.snapshot import Changes
 
 
 @dataclass(frozen=True)
-class Unittest(Command):
+class Pytest(Runner):
+    arguments: tuple[str, ...]
+    per_test = True
+    is_pytest = True
+
+    def run(self, sandbox: Sandbox, changes: Changes, **options: Any) -> TestReport:
+        options["tests"] = options.get("tests") or None
+        return sandbox.run_tests(changes, arguments=self.arguments, **options)
+
+
+@dataclass(frozen=True)
+class Unittest(Runner):
     arguments: tuple[str, ...]  # of Python: a script or `-m module`, and what follows it
     per_test = True
 
-    def line(self, run: Run) -> str:
+    def line(self, run: CommandRun) -> str:
         settings = {
             "tests": run.tests,
             "message_characters": MESSAGE_CHARACTERS,
@@ -26,7 +39,7 @@ class Unittest(Command):
         script = str(REPORTERS / "unittest_main.py")
         return shlex.join([str(run.sandbox.python), script, json.dumps(settings), *self.arguments])
 
-    def read(self, run: Run, done: CommandReport) -> None:
+    def read(self, run: CommandRun, done: CommandReport) -> None:
         events = Results("", None)
         events.feed(done.runner_report.encode())
         cut_short = None if done.ending is Ending.FINISHED else done.ending

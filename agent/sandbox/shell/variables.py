@@ -1,4 +1,4 @@
-"""Which of the shell's variables pass into the sandbox by themselves."""
+"""Decides which of the shell's variables pass into the sandbox without being asked for."""
 
 import os
 import re
@@ -23,7 +23,7 @@ PASSED = frozenset(
     }
 )
 # Every run has its own value of these.
-THE_SANDBOXS_OWN = frozenset({"HOME", "PATH", "PWD", "TMPDIR", "USER", "HOTLOOP_REPORT"})
+RESERVED_VARIABLES = frozenset({"HOME", "PATH", "PWD", "TMPDIR", "USER", "HOTLOOP_REPORT"})
 # These describe the terminal, the session or a toolchain. No test fails for want of them.
 _AMBIENT = re.compile(
     r"_|(OLD)?PWD|SHELL|SHLVL|(COLOR)?TERM(_\w+)?|COLUMNS|LINES|(NO|FORCE)_COLOR|LOGNAME|HOSTNAME"
@@ -58,7 +58,7 @@ def shell_variables() -> frozenset[str]:
 
 
 def _has_credential(value: str) -> bool:
-    """A word such as `token` in `-k token` names tests, so only an option or a setting counts."""
+    """Returns whether a value has a secret in a URL, an option or a setting, unlike `-k token`."""
     return any(
         match[0].startswith("://") or "=" in match[0] or _is_option(value[: match.start()])
         for match in _CREDENTIAL.finditer(value)

@@ -1,1 +1,1 @@
-"""The search for a change that makes failing tests pass: many cheap tries, judged by the tests."""
+"""Searches for a change that makes failing tests pass, by making and testing many cheap tries."""

@@ -1,74 +1,78 @@
 """Makes a try: asks the model, fits its reply into the file, and drops what isn't worth testing."""
 
+import ast
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
+from agent import syntax
 from agent.edits import fit, words
-from agent.edits.outline import Part, Place, locate
+from agent.edits.fragment import Fragment
+from agent.edits.outline import Location, Part, locate, outline
+from agent.emitter import EventEmitter
 from agent.errors import RejectedReply
-from agent.journal import Journal
-from agent.models.asking import Model, Question
+from agent.models.client import Model, Query
 from agent.task import Task
-from agent.tools.repair import questions
-from agent.tools.repair.fingerprint import difference, fingerprint
-from agent.tools.repair.tries import Try
+from agent.tools import render
+from agent.tools.repair import queries
+from agent.tools.repair.attempts import Attempt
 from agent.workspace.code.indentation import match_indentation
-from agent.workspace.diff import file_diff
+from agent.workspace.source import EMPTY, common_ends, split_lines
 from agent.workspace.version import Version
 
 Fitted = Callable[[str], list[str]]  # makes the file's new texts from a reply
 # Hears that a line came out differently, and the column from which the old one is still unjudged.
-Disagreed = Callable[[Try, int | None], None]
+Disagreed = Callable[[Attempt, int | None], None]
 
 
 class Editor:
-    def __init__(self, model: Model, task: Task, journal: Journal) -> None:
+    def __init__(self, model: Model, task: Task, events: EventEmitter) -> None:
         self._model = model
         self._task = task
-        self._journal = journal
+        self._events = events
         self._tested: set[object] = {frozenset()}  # that is the original's fingerprint
 
-    def make(self, attempt: Try, disagreed: Disagreed) -> Iterator[Version]:
-        """The versions to test: none if the reply was rejected, several if a line fits so."""
-        version, place = attempt.base.version, attempt.place
-        part = locate(place, version.text(place.path))
+    def make(self, attempt: Attempt, disagreed: Disagreed) -> Iterator[Version]:
+        """Yields the versions to test: none for a rejected reply, or one for each way it fits."""
+        version, location = attempt.base.version, attempt.location
+        part = locate(location, version.text(location.path))
         if part is None:  # an earlier change renamed or removed it
             return
         if attempt.method == "line":
-            subject = f"line {attempt.line} of {place.path}"
-            question, fitted = _prepare_line(version, place.path, part, attempt, disagreed)
+            subject = f"line {attempt.line} of {location.path}"
+            query, fitted = _prepare_line(version, location.path, part, attempt, disagreed)
         else:
-            subject = str(place)
-            question, fitted = self._prepare(version, place, part, attempt)
+            subject = str(location)
+            query, fitted = self._prepare(version, location, part, attempt)
         try:
-            reply = self._model.ask(question, attempt.temperature, subject)
+            reply = self._model.ask(query, attempt.temperature, subject)
             if reply.cut_off:
                 raise RejectedReply("doesn't end")
-            first, *others = self._new_versions(version, place.path, fitted(reply.text))
+            first, *others = self._new_versions(version, location.path, fitted(reply.text))
         except RejectedReply as reason:
             summary = f"The reply for {subject} {reason}."
-            self._journal.step("edit", summary, ok=False)
+            self._events.step("edit", summary, ok=False)
             return
-        diff = _diff(place.path, version, first)
-        self._journal.step("edit", f"Wrote {subject}.", diff=diff)
+        self._events.step("edit", f"Wrote {subject}.", diff=render.changes(version, first))
         yield first
         for other in others:
-            diff = _diff(place.path, version, other)
-            self._journal.step("edit", "Fitted that reply in another way.", diff=diff)
+            diff = render.changes(version, other)
+            self._events.step("edit", "Fitted that reply in another way.", diff=diff)
             yield other
 
     def forget(self, untested: Iterable[Version]) -> None:
-        """Lets later replies bring these versions again."""
-        self._tested -= set(map(fingerprint, untested))
+        """Forgets versions that were never tested, so that later replies may bring them again."""
+        self._tested -= set(map(_fingerprint, untested))
 
     def _prepare(
-        self, version: Version, place: Place, part: Part, attempt: Try
-    ) -> tuple[Question, Fitted]:
-        path, text, task = place.path, version.text(place.path), self._task
+        self, version: Version, location: Location, part: Part, attempt: Attempt
+    ) -> tuple[Query, Fitted]:
+        path, text, task = location.path, version.text(location.path), self._task
         if attempt.method == "body":
-            question = questions.body_question(text, path, part)
-            return question, lambda reply: [fit.fit_body(path, text, part, reply, task)]
-        question = questions.rewrite_question(version, place, part, attempt, task)
-        return question, lambda reply: [
+            query = queries.body_query(text, path, part)
+            return query, lambda reply: [fit.fit_body(path, text, part, reply, task)]
+        query = queries.rewrite_query(version, location, part, attempt, task)
+        return query, lambda reply: [
             fit.fit_rewrite(path, text, part, match_indentation(text, reply), task)
         ]
 
@@ -79,11 +83,11 @@ class Editor:
         except UnicodeEncodeError:
             raise RejectedReply(f"has a character that {source.encoding} lacks") from None
         old = base.text(path)
-        changed = [text for text in texts if difference(path, old, text)]
+        changed = [text for text in texts if _difference(path, old, text)]
         if not changed:
             raise RejectedReply("changes nothing")
         versions = [base.with_text(path, text) for text in changed]
-        prints = {fingerprint(version): version for version in versions}
+        prints = {_fingerprint(version): version for version in versions}
         fresh = [version for mark, version in prints.items() if mark not in self._tested]
         if not fresh:
             raise RejectedReply("repeats an earlier try")
@@ -92,8 +96,8 @@ class Editor:
 
 
 def _prepare_line(
-    version: Version, path: str, part: Part, attempt: Try, disagreed: Disagreed
-) -> tuple[Question, Fitted]:
+    version: Version, path: str, part: Part, attempt: Attempt, disagreed: Disagreed
+) -> tuple[Query, Fitted]:
     text, number = version.text(path), attempt.line or part.lines.start
     old = fit.old_line(text, part, number)
     given = f"\n{old[: attempt.column]}" if attempt.column else ""
@@ -104,9 +108,49 @@ def _prepare_line(
             disagreed(attempt, words.unjudged(old, line, attempt.column))
         return fit.fit_line(text, part, number, reply, given)
 
-    return questions.line_question(text, path, part, number, given), fitted
+    return queries.line_query(text, path, part, number, given), fitted
 
 
-def _diff(path: str, old: Version, new: Version) -> str:
-    before = old.text(path).encode() if path in old else None
-    return file_diff(path, before, new.text(path).encode())
+def _fingerprint(version: Version) -> frozenset[tuple[str, bytes]]:
+    """Returns a key that is equal for versions with the same change, and empty for no change."""
+    changes = (
+        (path, _difference(path, version.sources.get(path, EMPTY).text, text))
+        for path, text in version.edited.items()
+    )
+    return frozenset((path, change) for path, change in changes if change)
+
+
+@lru_cache(maxsize=32)
+def _difference(path: str, old: str, new: str) -> bytes:
+    """Returns a digest of a change, or no bytes if only the layout and comments differ."""
+    if path.endswith(".py"):
+        # Only the functions that differ are parsed, if they can be: a long file takes a while.
+        for start, before, after in (_changed_parts(path, old, new), (0, old, new)):
+            try:
+                return _digest(start, _shape(before), _shape(after))
+            except (SyntaxError, RecursionError):
+                continue
+    before, after = ("\n".join(map(str.rstrip, text.strip().split("\n"))) for text in (old, new))
+    return _digest(0, before, after)
+
+
+def _changed_parts(path: str, old: str, new: str) -> tuple[int, str, str]:
+    before, after = split_lines(old), split_lines(new)
+    head, tail = common_ends(before, after)
+    first, last = head, len(before) - tail + 1  # the unchanged lines on each side, from 1
+    for part in outline(path, old):
+        if part.lines.start <= last and part.lines.stop > first:
+            head = min(head, part.lines.start - 1)
+            tail = min(tail, len(before) - part.lines.stop + 1)
+    old, new = ("".join(lines[head : len(lines) - tail]) for lines in (before, after))
+    return head, old, new
+
+
+def _shape(code: str) -> str:
+    fragment = Fragment(code)
+    margins = (syntax.indentation(fragment.lines[node.lineno - 1]) for node in fragment.body)
+    return "".join(m + ast.dump(node) for m, node in zip(margins, fragment.body, strict=True))
+
+
+def _digest(start: int, before: str, after: str) -> bytes:
+    return b"" if before == after else hashlib.sha256(f"{start} {before} {after}".encode()).digest()

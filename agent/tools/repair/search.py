@@ -1,18 +1,19 @@
-"""The search's loop: inspect, plan, edit, test, revise."""
+"""The `repair` tool, and its search loop: inspect, plan, edit, test, revise."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import count
 
-from agent.checks.judge import Verdict
-from agent.checks.outcome import Outcome, Trial
-from agent.checks.pool import SandboxPool
-from agent.errors import EndOfRun
+from agent import limits
+from agent.checks.outcome import SuiteOutcome, TestRun
+from agent.checks.verifier import Verdict
+from agent.errors import AgentError, EndOfRun
+from agent.state import RunState
+from agent.tools import render
+from agent.tools.repair.attempts import Attempt, SearchPlan
 from agent.tools.repair.editor import Editor
-from agent.tools.repair.lookahead import Lookahead
-from agent.tools.repair.tries import Plan, Try
-from agent.tools.work import Work
+from agent.tools.repair.lookahead import Lookahead, SandboxPool
 from agent.workspace.version import Version
 
 
@@ -21,48 +22,66 @@ class SearchFailed(EndOfRun):
         super().__init__("failed", message)
 
 
-def search(work: Work, tries: int | None = None) -> None:
-    """Changes the run's version until its tests pass, keeping each change that gets further."""
-    with closing(SandboxPool(work.judge)) as pool:
-        _Search(work, pool, iter(range(tries)) if tries else count()).run()
+def repair(state: RunState) -> str:
+    """Try many small changes to the code until the failing tests pass."""
+    if state.task.policy.read_only or not state.project.runner.is_pytest:
+        raise AgentError("`repair` works only on a change, and with pytest. Use `edit`.")
+    state.events.step("revise", "Searching for a change that makes the failing tests pass.")
+    before = state.version
+    try:
+        search(state, limits.REPAIR_TRIES)
+    except SearchFailed as failure:
+        state.best = None
+        if state.version is before:
+            raise AgentError(str(failure)) from None
+    return render.after_change(state, before, "")
+
+
+def search(state: RunState, tries: int | None = None) -> None:
+    """Edits the current version until its tests pass, keeping each change that gets further."""
+    with closing(SandboxPool(state.verifier)) as pool:
+        _Search(state, pool, iter(range(tries)) if tries else count()).run()
 
 
 class _Search:
-    def __init__(self, work: Work, pool: SandboxPool, tries: Iterator[int]) -> None:
-        self._work, self._pool, self._tries = work, pool, tries
-        self._editor = Editor(work.model, work.task, work.journal)
+    def __init__(self, state: RunState, pool: SandboxPool, tries: Iterator[int]) -> None:
+        self._state, self._pool, self._tries = state, pool, tries
+        self._editor = Editor(state.model, state.task, state.events)
         self._best: Verdict | None = None
-        failing = {failure.test for failure in work.first.outcome.failures}
-        self._set_aside = work.first.outcome.set_aside | (failing - {*work.concerned})
+        failing = {failure.test for failure in state.baseline.outcome.failures}
+        self._set_aside = state.baseline.outcome.set_aside | (failing - {*state.target_tests})
 
     def run(self) -> None:
-        work = self._work
+        state = self._state
         kept = (
-            self._as_sought(work.first) if work.version is work.first.version else self._inspect()
+            self._with_targets_only(state.baseline)
+            if state.version is state.baseline.version
+            else self._inspect()
         )
         while kept.outcome.failures:
             verdict = self._follow(self._plan(kept), kept)
-            work.change(verdict.trial.version)
+            state.change(verdict.tested.version)
             if verdict.kind == "passes":
-                aside = work.first.outcome.with_failures_aside().set_aside
-                work.remember(Trial(work.version, Outcome(verdict.trial.outcome.report, aside)))
+                aside = state.baseline.outcome.with_failures_aside().set_aside
+                outcome = SuiteOutcome(verdict.tested.outcome.report, aside)
+                state.remember(TestRun(state.version, outcome))
                 return
-            work.best = verdict.trial
-            work.journal.step("revise", "Keeping that: it gets further, and breaks nothing.")
+            state.best = verdict.tested
+            state.events.step("revise", "Keeping that: it gets further, and breaks nothing.")
             kept = self._inspect()
-        if work.version is work.first.version:
+        if state.version is state.baseline.version:
             raise SearchFailed("No test that the task is about fails.")
 
-    def _follow(self, plan: Plan, kept: Trial) -> Verdict:
+    def _follow(self, plan: SearchPlan, kept: TestRun) -> Verdict:
         """Makes the plan's tries until one passes, or is worth keeping."""
-        ahead, record = Lookahead(self._work, self._pool, kept), partial(self._record, plan)
+        ahead, record = Lookahead(self._state, self._pool, kept), partial(self._record, plan)
         versions = self._versions(plan)
         try:
             while True:
                 try:
                     attempt, version = next(versions)
                 except EndOfRun:  # a try that was written before that may still win
-                    self._work.ledger.check()
+                    self._state.usage.check()
                     if verdict := ahead.winner(record, wait_for_all=True):
                         return verdict
                     raise
@@ -74,36 +93,36 @@ class _Search:
         finally:
             self._editor.forget(ahead.abandon())
 
-    def _versions(self, plan: Plan) -> Iterator[tuple[Try, Version | None]]:
+    def _versions(self, plan: SearchPlan) -> Iterator[tuple[Attempt, Version | None]]:
         """Yields each version to test, and None when a try has no more."""
         for attempt, _ in zip(plan.tries(), self._tries, strict=False):
             if attempt.note:
-                self._work.journal.step("revise", attempt.note)
+                self._state.events.step("revise", attempt.note)
             for version in self._editor.make(attempt, plan.disagreed):
                 yield attempt, version
             yield attempt, None
         raise SearchFailed("Nothing is left to try, and the tests still fail.")
 
-    def _record(self, plan: Plan, attempt: Try, verdict: Verdict) -> None:
+    def _record(self, plan: SearchPlan, attempt: Attempt, verdict: Verdict) -> None:
         if verdict.beats(self._best):
-            self._best, self._work.best = verdict, verdict.trial
+            self._best, self._state.best = verdict, verdict.tested
         if verdict.kind == "fails":
-            plan.learn(attempt, verdict.trial)
+            plan.learn(attempt, verdict.tested)
 
-    def _inspect(self) -> Trial:
-        trial = self._as_sought(self._work.judge.inspect(self._work.version))
-        summary, outcome = f"Ran the tests: {trial.outcome}.", trial.outcome
-        self._work.journal.step("inspect", summary, outcome.listed(), ok=not outcome.failures)
-        return trial
+    def _inspect(self) -> TestRun:
+        tested = self._with_targets_only(self._state.verifier.inspect(self._state.version))
+        summary, outcome = f"Ran the tests: {tested.outcome}.", tested.outcome
+        self._state.events.step("inspect", summary, outcome.listed(), ok=not outcome.failures)
+        return tested
 
-    def _as_sought(self, trial: Trial) -> Trial:
-        return Trial(trial.version, Outcome(trial.outcome.report, self._set_aside))
+    def _with_targets_only(self, tested: TestRun) -> TestRun:
+        return TestRun(tested.version, SuiteOutcome(tested.outcome.report, self._set_aside))
 
-    def _plan(self, kept: Trial) -> Plan:
-        plan = Plan(kept, self._work.task)
-        if not plan.places:
+    def _plan(self, kept: TestRun) -> SearchPlan:
+        plan = SearchPlan(kept, self._state.task)
+        if not plan.locations:
             advice = "Name the file or the function in the task."
             raise SearchFailed(f"The failures point to no code that may be edited. {advice}")
-        details = (f"{place}: {place.reason}" for place in plan.places)
-        self._work.journal.step("plan", "Try these, the likeliest first.", details)
+        details = (f"{location}: {location.reason}" for location in plan.locations)
+        self._state.events.step("plan", "Try these, the likeliest first.", details)
         return plan

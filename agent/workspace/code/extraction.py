@@ -23,7 +23,7 @@ from agent.workspace.code.modules import (
     whole_module,
 )
 from agent.workspace.code.scopes import Role, names
-from agent.workspace.code.statements import Style, Wanted
+from agent.workspace.code.statements import NewImport, Style
 from agent.workspace.code.trees import apply, contains, encode, is_python, parse, text_of, walk
 from agent.workspace.source import split_lines
 from agent.workspace.version import Version
@@ -47,7 +47,7 @@ class Block:
 
     @property
     def is_copied(self) -> bool:
-        """Whether each file needs its own: a logger, or imports under `try` or `if`."""
+        """Whether both files need this statement: a logger, or imports under `try` or `if`."""
         text = text_of(self.node)
         if self.node.type not in ("if_statement", "try_statement"):
             return bool(re.fullmatch(r"\w+ = [\w.]*[lL]ogger\(__name__\)", text))
@@ -231,12 +231,12 @@ def _named(
     wanted: Collection[str],
     blocks: list[Block],
     like: str,
-) -> list[Wanted]:
-    """Returns the imports by which `path` takes those names from `source`."""
+) -> list[NewImport]:
+    """Returns the imports by which `path` takes the names `wanted` from `source`."""
     types = _bound(b for b in blocks if re.match(r"(export )?(interface|type) ", text_of(b.node)))
     module = spell(version, path, source, like)
     return [
-        Wanted(module, name, name, "import type" if name in types else "import")
+        NewImport(module, name, name, "import type" if name in types else "import")
         for name in sorted(wanted)
     ]
 
@@ -304,8 +304,8 @@ def _write_new(
     return statements.add_imports(version.with_text(new, joined), new, wanted, style), borrowed
 
 
-def _carry(version: Version, old: str, new: str, found: Import, code: str) -> list[Wanted]:
-    """Returns one of the old file's imports as the new file must write it, if it must."""
+def _carry(version: Version, old: str, new: str, found: Import, code: str) -> list[NewImport]:
+    """Returns an import of the old file as the new file must write it, or none if not needed."""
     target = resolve(version, old, found.module) or importers.guess(old, found.module)
     default = rf"(?m)^(module\.exports =|export default)( \w+)* {re.escape(found.local)}\b"
     if target == new and re.search(default, version.text(new)):
@@ -329,12 +329,12 @@ def _carry(version: Version, old: str, new: str, found: Import, code: str) -> li
     ):
         return []
     if target and resolve(version, new, found.module) != target:
-        return [Wanted.like(found, spell(version, new, target, found.module))]
-    return [Wanted.like(found, found.module)]
+        return [NewImport.like(found, spell(version, new, target, found.module))]
+    return [NewImport.like(found, found.module)]
 
 
 def _check_clashes(
-    version: Version, new: str, present: list[Block], moved: set[str], wanted: list[Wanted]
+    version: Version, new: str, present: list[Block], moved: set[str], wanted: list[NewImport]
 ) -> None:
     def meaning(module: str, name: str) -> tuple[str, str]:
         return resolve(version, new, module) or module, name
@@ -383,7 +383,7 @@ def _write_old(
 def _without_imports(path: str, text: str, unused: set[str]) -> str:
     """Removes the imports of those names at the top level and under `if TYPE_CHECKING`."""
     for_types = [block.node for block in _blocks(path, text) if block.is_for_types]
-    changes: dict[Import, list[Wanted]] = {
+    changes: dict[Import, list[NewImport]] = {
         found: []
         for found in imports(path, text)
         if found.local.split(".")[0] in unused

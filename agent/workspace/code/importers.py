@@ -11,7 +11,7 @@ from tree_sitter import Node
 from agent.workspace.code.definitions import definitions
 from agent.workspace.code.modules import Import, imports, resolve, spell, whole_module
 from agent.workspace.code.scopes import Role, names
-from agent.workspace.code.statements import Style, Wanted, replacing_imports
+from agent.workspace.code.statements import NewImport, Style, replacing_imports
 from agent.workspace.code.trees import (
     Edit,
     apply,
@@ -42,10 +42,10 @@ def follow_file(before: Version, after: Version, path: str, text: str, old: str,
 def relink(
     before: Version, after: Version, text: str, places: tuple[str, str], moves: dict[str, str]
 ) -> str:
-    """Returns code that went from one of `places` to the other, importing the files that it did."""
+    """Returns code moved between the two paths in `places`, still importing the same files."""
     path, place = places
     edits: list[Edit] = []
-    changes: dict[Import, list[Wanted]] = {}
+    changes: dict[Import, list[NewImport]] = {}
     for source in _sources(path, text):
         module = text_of(source).strip("'\"")
         target = resolve(before, path, module) or guess(path, module)
@@ -59,12 +59,12 @@ def relink(
         if target and (target in moves or (path != place and found.module.startswith("."))):
             is_kept = found.local != (found.name or found.module) or path.endswith("__init__.py")
             wanted = _module_import(after, place, text, moves.get(target, target), found, is_kept)
-            if wanted != Wanted.like(found, found.module):
+            if wanted != NewImport.like(found, found.module):
                 changes[found] = [wanted]
                 edits += [replacing(node, wanted.local) for node in uses(path, text, found)]
         elif target and (reads := _through(before, path, text, found, moves)):
             wanted = _module_import(after, place, text, min(moves.values()), found)
-            changes[found] = [Wanted.like(found, found.module), wanted]
+            changes[found] = [NewImport.like(found, found.module), wanted]
             edits += [replacing(node, wanted.local) for node in reads]
     whole = list(replacing_imports(path, text, changes, Style(True)))
     edits = [e for e in edits if not any(start <= e[0] < end for start, end, _ in whole)]
@@ -106,16 +106,18 @@ def guess(path: str, module: str) -> str | None:
 
 def _module_import(
     version: Version, path: str, text: str, target: str, like: Import, keeps_name: bool = False
-) -> Wanted:
+) -> NewImport:
     """Returns an import of the whole of `target`, in the manner of `like`, under a free name."""
     module = spell(version, path, target, like.module)
     stem = re.sub(r"\W(\w?)", lambda m: m[1].upper(), PurePosixPath(target).stem)
-    wanted = Wanted(module, "", stem, Wanted.like(like, "").keyword)
+    wanted = NewImport(module, "", stem, NewImport.like(like, "").keyword)
     if is_python(path):
         package, dot, stem = module.rpartition(".")
         package += dot if not package.strip(".") else ""
         wanted = (
-            Wanted(package, stem, stem) if like.name and package else Wanted(module, "", module)
+            NewImport(package, stem, stem)
+            if like.name and package
+            else NewImport(module, "", module)
         )
     harmless = [
         found.item
@@ -183,12 +185,12 @@ def taken_from(version: Version, path: str, old: str) -> set[str]:
 def follow_definitions(
     version: Version, path: str, old: str, new: str, moved: Collection[str], left: Collection[str]
 ) -> str:
-    """Returns a file's text, taking `moved` from `new`. Those in `left` are also still in `old`."""
+    """Returns a file's text, importing `moved` from `new`. Names in `left` are in `old` too."""
     text = version.text(path)
     edits: list[Edit] = []
-    changes: dict[Import, list[Wanted]] = {}
+    changes: dict[Import, list[NewImport]] = {}
     for found in imports(path, text):
-        same = Wanted.like(found, found.module)
+        same = NewImport.like(found, found.module)
         indirect = _through(version, path, text, found, [old])
         if indirect or (whole_module(version, path, found) == old and found.name != "default"):
             reads = indirect or list(uses(path, text, found))
@@ -206,7 +208,7 @@ def follow_definitions(
                 edits += [replacing(node, wanted.local) for node in going]
             if going:
                 is_there = any(
-                    each.is_top_level and Wanted.like(each, each.module) == wanted
+                    each.is_top_level and NewImport.like(each, each.module) == wanted
                     for each in imports(path, text)
                 )
                 is_used = bool(indirect) or len(going) < len(reads) or path.endswith("__init__.py")
@@ -233,7 +235,7 @@ def follow_definitions(
     return apply(text, [*_in_place(path, text, changes), *edits])
 
 
-def _in_place(path: str, text: str, changes: dict[Import, list[Wanted]]) -> Iterator[Edit]:
+def _in_place(path: str, text: str, changes: dict[Import, list[NewImport]]) -> Iterator[Edit]:
     """Yields the edits for the changes. A statement that moves whole keeps its layout."""
     rest = dict(changes)
     for found, wanted in changes.items():

@@ -9,7 +9,7 @@ from collections import Counter
 from agent.workspace.code.definitions import definitions
 from agent.workspace.code.modules import imports, reaches, resolve, spell, usual_module
 from agent.workspace.code.scopes import Name, Role, names
-from agent.workspace.code.statements import Style, Wanted, add_imports, exports
+from agent.workspace.code.statements import NewImport, Style, add_imports, exports
 from agent.workspace.code.trees import field_text, is_javascript, is_python, parse, text_of
 from agent.workspace.version import Version, is_test
 
@@ -120,7 +120,7 @@ def _is_python_global(name: Name) -> bool:
 
 
 def _is_script_global(name: Name) -> bool:
-    """Types count as global, as TypeScript's libraries declare thousands. So do HTML tags."""
+    """Returns whether a name is a global, an HTML tag or a type (TypeScript has thousands)."""
     parent = name.node.parent.type if name.node.parent else ""
     is_tag = parent.startswith("jsx_") and parent.endswith("element") and name.text[0].islower()
     is_type = name.node.type == "type_identifier" or parent == "nested_type_identifier"
@@ -129,7 +129,7 @@ def _is_script_global(name: Name) -> bool:
 
 def _find(
     version: Version, path: str, others: list[str], reads: list[Name], style: Style
-) -> Wanted | None:
+) -> NewImport | None:
     """Returns the import for a name, given the places that read it, if only one is likely."""
     name = reads[0].text
     members = {
@@ -142,7 +142,7 @@ def _find(
         if len(homes) > 1 or reaches(version, homes[0], path):
             return None
         like = usual_module(version, path, others)
-        return Wanted(spell(version, path, homes[0], like), name, name)
+        return NewImport(spell(version, path, homes[0], like), name, name)
     if not style.is_python:
         return _script_import(version, path, others, name)
     is_module = "" not in members
@@ -151,15 +151,15 @@ def _find(
         and is_module
         and members <= {"UTC", "date", "datetime", "time", "timedelta", "timezone"}
     ):
-        return Wanted(name, "", name)
+        return NewImport(name, "", name)
     if name in USUAL_HOMES:
-        return Wanted(USUAL_HOMES[name], name, name)
+        return NewImport(USUAL_HOMES[name], name, name)
     if is_module and name in {*sys.stdlib_module_names, "pytest"} - UNLIKELY_MODULES:
         module = f"{name}.{min(members)}" if name in ("concurrent", "urllib") else name
-        return Wanted(module, "", module)
+        return NewImport(module, "", module)
     own = resolve(version, path, name) if is_module else None
     return (
-        Wanted(name, "", name)
+        NewImport(name, "", name)
         if own and own != path and all(_offers(version, own, m) for m in members)
         else None
     )
@@ -176,10 +176,10 @@ def _offers(version: Version, path: str, name: str) -> bool:
     )
 
 
-def _script_import(version: Version, path: str, others: list[str], name: str) -> Wanted | None:
+def _script_import(version: Version, path: str, others: list[str], name: str) -> NewImport | None:
     """Returns the import from a package that the project's other files use for the name."""
     seen = Counter(
-        Wanted.like(found, found.module)
+        NewImport.like(found, found.module)
         for other in others
         if not RUNNER_GLOBALS.fullmatch(name)
         or posixpath.dirname(other) == posixpath.dirname(path)
@@ -190,4 +190,4 @@ def _script_import(version: Version, path: str, others: list[str], name: str) ->
     packages = {each.module.removeprefix("node:").removesuffix("/strict") for each in seen}
     if len(packages) == 1:
         return seen.most_common(1)[0][0]
-    return Wanted(f"node:{name}", "default", name) if name == "assert" else None
+    return NewImport(f"node:{name}", "default", name) if name == "assert" else None

@@ -16,9 +16,9 @@ from agent.errors import AgentError
 from agent.workspace.code import trees
 from agent.workspace.code.definitions import definitions
 from agent.workspace.code.modules import dotted
+from agent.workspace.code.references import COMMON_METHODS, References, Target, class_of
 from agent.workspace.code.scopes import Name, Role, names
 from agent.workspace.code.trees import Edit, enclosing, field_text, is_python, text_of
-from agent.workspace.code.usage import COMMON_METHODS, Target, Usage, class_of
 from agent.workspace.version import Version
 
 RESERVED = re.compile(
@@ -125,26 +125,26 @@ def _edits(version: Version, path: str, target: Target, new: str) -> Iterator[Ed
     text = version.text(path)
     data = trees.encode(text)
     root = trees.parse(path, text) if trees.language_of(path) else None
-    usage = Usage(version, path, target) if _has_scopes(path) else None
+    references = References(version, path, target) if _has_scopes(path) else None
     for match in re.finditer(_word(target.name), text):
         start = len(trees.encode(text[: match.start()]))
         end = start + len(trees.encode(target.name))
         node = root.descendant_for_byte_range(start, end) if root else None
         if node and not re.search("string|comment|text|heredoc|regex", node.type):
             is_whole = text_of(node) == target.name or "identifier" not in node.type
-            if usage is None and is_whole and _is_meant_elsewhere(node, path, target):
+            if references is None and is_whole and _is_meant_elsewhere(node, path, target):
                 yield start, end, new
-        elif not (usage and usage.is_module_path(start)):
+        elif not (references and references.is_module_path(start)):
             before = trees.decode(data[data.rfind(b"\n", 0, start) + 1 : start])
             after = text[match.end() : match.end() + 200].partition("\n")[0]
             if _is_mention(before, after, node, target):
                 yield start, end, new
-    if usage:
-        yield from usage.edits(new)
+    if references:
+        yield from references.edits(new)
 
 
 def _is_meant_elsewhere(node: Node, path: str, target: Target) -> bool:
-    """Judges an identifier in a language whose scopes are not followed."""
+    """Returns whether an identifier means the target, in a language without scope analysis."""
     if target.is_unmistakable or not target.homes:
         return True
     parent = node.parent
@@ -172,7 +172,7 @@ def _family(path: str) -> str | None:
 
 
 def _is_mention(before: str, after: str, node: Node | None, target: Target) -> bool:
-    """Judges the name in a string, a comment or a document, given the rest of its line."""
+    """Returns whether the name in a string, comment or document means the target, by its line."""
     is_quoted = before.endswith(("'", '"')) and after[:1] == before[-1]
     if node and is_quoted and target.homes and "string" in node.type:
         return _is_named_by_string(node, target)
@@ -198,7 +198,7 @@ def _is_mention(before: str, after: str, node: Node | None, target: Target) -> b
 
 
 def _is_named_by_string(node: Node, target: Target) -> bool:
-    """Judges a string that is just the name. A key of some data must stay as it is."""
+    """Returns whether a string that is just the name means the target, and is no key of data."""
     string = enclosing(node, "string") or node
     holder = string.parent
     if holder is None:

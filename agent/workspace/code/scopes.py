@@ -45,7 +45,7 @@ class Name:
 
     @property
     def is_global(self) -> bool:
-        """Whether it is a variable that no function, class or block binds."""
+        """Whether the name is a variable that no function, class or block binds."""
         return self.role in (Role.BINDS, Role.READS) and not (self.scope and self.scope.parent)
 
 

@@ -26,8 +26,8 @@ from agent.workspace.version import Version
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """An import that is to be written. Its fields mean what those of `Import` do."""
+class NewImport:
+    """An import that is to be written. Its fields mean the same as those of `Import`."""
 
     module: str
     name: str
@@ -68,12 +68,12 @@ class Style:
             ";" if ";\n" in text else "",
         )
 
-    def item(self, wanted: Wanted) -> str:
+    def item(self, wanted: NewImport) -> str:
         if wanted.name == wanted.local:
             return wanted.name
         return f"{wanted.name}{': ' if self.uses_require else ' as '}{wanted.local}"
 
-    def statement(self, group: list[Wanted]) -> str:
+    def statement(self, group: list[NewImport]) -> str:
         """Returns one statement for named imports from one module, or for one other import."""
         first, items = group[0], ", ".join(map(self.item, group))
         if self.is_python:
@@ -87,12 +87,12 @@ class Style:
         return f"{first.keyword} {'' if first.name else '* as '}{target} from {source}{self.end}"
 
 
-def add_imports(version: Version, path: str, wanted: Iterable[Wanted], style: Style) -> Version:
+def add_imports(version: Version, path: str, wanted: Iterable[NewImport], style: Style) -> Version:
     """Returns the version with the imports at the top of the file, joined to ones that it has."""
     for each in wanted:
         text = version.text(path)
         present = _leading_imports(path, text)
-        if any(Wanted.like(found, found.module) == each for found in present):
+        if any(NewImport.like(found, found.module) == each for found in present):
             continue
         fellows = [found for found in present if _can_join(found, each)]
         if fellows:
@@ -114,9 +114,9 @@ def _leading_imports(path: str, text: str) -> list[Import]:
     return [each for each in found if each.is_top_level and each.statement.end_byte <= end]
 
 
-def _can_join(found: Import, wanted: Wanted) -> bool:
+def _can_join(found: Import, wanted: NewImport) -> bool:
     is_named = {found.name, wanted.name}.isdisjoint(("", "*", "default")) and _is_listed(found)
-    is_alike = Wanted.like(found, "").keyword == wanted.keyword != "import type"
+    is_alike = NewImport.like(found, "").keyword == wanted.keyword != "import type"
     return is_named and is_alike and found.module == wanted.module
 
 
@@ -147,7 +147,7 @@ def _indent_of(node: Node) -> str:
 
 
 def _new_statement(
-    version: Version, path: str, present: list[Import], wanted: Wanted, style: Style
+    version: Version, path: str, present: list[Import], wanted: NewImport, style: Style
 ) -> Edit:
     """Returns the edit that puts a statement where isort would, as far as the others are sorted."""
 
@@ -223,7 +223,7 @@ def removing_items(text: str, items: list[Node], gone: Collection[Node]) -> Iter
 
 
 def replacing_imports(
-    path: str, text: str, changes: dict[Import, list[Wanted]], style: Style
+    path: str, text: str, changes: dict[Import, list[NewImport]], style: Style
 ) -> Iterator[Edit]:
     """Yields the edits that put other imports, or none, in the place of each of those given."""
     for statement, group in groupby(imports(path, text), lambda found: found.statement):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agent.sandbox import Sandbox
-from agent.sandbox.primed.landlock import GUARDS_UNIX_SOCKETS
+from agent.sandbox.forkserver.landlock import GUARDS_UNIX_SOCKETS
 from tests.agent.sandbox.projects import encoded, files, run
 
 PROGRAMS = {

@@ -84,14 +84,14 @@ def test_the_copy_has_the_git_state_and_the_data_but_no_secret(python, tmp_path,
     assert (report.output, report.written) == (shell(root, line), {})
     assert seen == "0\n"
     assert project.notes == ("Left out .env, local.yaml, which may hold secrets.",)
-    assert project.withheld == {".env", *ignored}
+    assert {*project.contents.secrets, *project.contents.data} == {".env", *ignored}
 
 
 def test_what_git_ignores_is_copied_within_bounds(tmp_path, monkeypatch):
     write(tmp_path, {".gitignore": "big/\nsmall/\n", "big/1": "1", "big/2": "2", "small/1": ""})
     monkeypatch.setattr(folder, "IGNORED_FILES", 2)
     project = Project.from_folder(tmp_path)
-    assert project.withheld == {"small/1"}
+    assert (project.contents.secrets, project.contents.data) == ({}, ("small/1",))
     assert project.notes == ("Left out big/, which git ignores and is too large to copy.",)
 
 

@@ -35,7 +35,7 @@ def test_the_self_test_passes(python, isolation):
 
 def test_the_self_tests_attempts_succeed_without_the_walls(machine):
     with ExitStack() as stack:
-        command = [sys.executable, environment.PRIMED / "trial.py", *set_up_targets(stack)]
+        command = [sys.executable, environment.FORKSERVER / "escapes.py", *set_up_targets(stack)]
         lines = subprocess.check_output(command, text=True).splitlines()
     assert len(set(lines) - {"act as root", "done"}) == 9
 

@@ -1,0 +1,1 @@
+"""Holds the reporters that other test runners load, to write each result to $HOTLOOP_REPORT."""

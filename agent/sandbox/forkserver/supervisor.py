@@ -1,0 +1,112 @@
+"""The fork server's main loop: it loads pytest once, forks for each run, and watches that run.
+
+It runs none of the project's code and holds no secret, so a fork of it is safe to hand over.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import child, confinement, folder, process_tree, wire, written
+from .bytecode import Bytecode
+from .preload import preload
+from .setup import Setup
+from .watch import Watch
+from .watchdog import Watchdog
+
+
+def serve() -> None:
+    """Talks to the host on standard input, and cleans up when that closes."""
+    host = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.umask(0o022)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a host that ignores it would hide exits
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    fields, (snapshot,) = wire.receive(host)
+    setup = Setup(**fields)
+    if not setup.namespaces:
+        Path(setup.scratch).mkdir(mode=0o700)
+    try:
+        with suppress(EOFError, ConnectionError):
+            Supervisor(host, setup, snapshot).serve()
+    except OSError as error:
+        wire.send(host, {"error": str(error)})
+    finally:
+        process_tree.end_all()
+        if not setup.namespaces:
+            folder.remove(setup.scratch)
+    os._exit(0)  # a plugin may have left a thread or an exit handler
+
+
+class Supervisor:
+    def __init__(self, host: socket.socket, setup: Setup, snapshot: int) -> None:
+        self._host = host
+        self._setup = setup
+        self._shared_user = confinement.confine_supervisor(setup)
+        self._scratch = folder.Scratch(setup, snapshot)
+        self._scratch.restore(with_project=False)
+        preload(setup)
+        self._scratch.restore()
+        self._watchdog = Watchdog(setup)
+        self._bytecode = Bytecode(setup)
+
+    def serve(self) -> None:
+        wire.send(self._host, {"ready": True})
+        while True:
+            job, descriptors = wire.receive(self._host)
+            changes = job["changes"].items()
+            applied = self._scratch.apply(
+                {path: None if text is None else text.encode("latin-1") for path, text in changes}
+            )
+            answer = self._run(job, descriptors)
+            wire.send(self._host, {**answer, "left": self._left(job, applied)})
+            # While the host is busy with the answer.
+            if answer["ending"] == "out_of_disk":
+                self._scratch.drop_cache()
+            self._scratch.restore()
+            self._bytecode.catch_up(lambda: bool(select.select([self._host], [], [], 0)[0]))
+
+    def _run(self, job: dict[str, Any], descriptors: list[int]) -> dict[str, Any]:
+        keepalive, output, results = descriptors
+        first, listeners = self._fork(job, output, results)
+        exited = os.pidfd_open(first)
+        watch = Watch(self._setup, self._watchdog, first, exited, listeners)
+        ending = watch.until_over(job["seconds"], stoppers=(keepalive, self._host.fileno()))
+        if ending == "timed_out" and job["kind"] == "tests":
+            os.kill(first, child.STACK_DUMP_SIGNAL)
+            select.select([exited], [], [], self._setup.stack_dump_timeout)
+        statuses = {**process_tree.end_all(), **watch.statuses}
+        for descriptor in (*descriptors, *listeners, exited):
+            os.close(descriptor)
+        ending = ending or self._watchdog.over_on_disk(running=False)
+        return {"status": statuses[first], "ending": ending}
+
+    def _left(self, job: dict[str, Any], applied: dict[str, bytes | None]) -> dict[str, Any]:
+        """Returns what a command left behind: its report, and the files that it wrote."""
+        if job["kind"] != "command":
+            return {}
+        files, complete = written.written_files(self._setup, self._scratch.contents(applied), job)
+        report = written.report(self._setup, job["report_bytes"])
+        return {"written": files, "written_complete": complete, "report": report}
+
+    def _fork(self, job: dict[str, Any], output: int, results: int) -> tuple[int, list[int]]:
+        """Starts a run, and once it is confined, returns its first process and any listener."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            first = os.fork()
+            if first == 0:
+                pipes = child.Pipes(theirs, output, results)
+                child.become_run(self._setup, self._shared_user, self._bytecode, job, pipes)
+            theirs.close()
+            confined, listeners = wire.receive(ours)
+        if "error" in confined:
+            raise OSError(confined["error"])
+        return first, listeners

@@ -1,1 +1,0 @@
-"""What other test runners load, so that they write each test's result to $HOTLOOP_REPORT."""
