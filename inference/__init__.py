@@ -1,1 +1,1 @@
-"""Checkpoints, prompts, engines, the worker and its client. This import loads no torch."""
+"""Holds the checkpoints, prompts, engines, worker and client. This import loads no torch."""

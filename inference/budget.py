@@ -22,7 +22,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Budget:
-    """`precisions` gives what some flags may load the model as, or refuses them."""
+    """Fits a model into free memory. `precisions` lists what flags allow, or refuses them."""
 
     sizes: Architecture
     device_type: str
@@ -30,7 +30,7 @@ class Budget:
     precisions: Callable[[Flags], list[Precision]]
 
     def fit(self, flags: Flags) -> Fit:
-        """Returns the best that the flags allow, or raises an error that names flags that fit."""
+        """Returns the best fit that the flags allow, or raises an error naming flags that fit."""
         nearest = self._nearest(flags)
         if nearest.needed_bytes > self.free_bytes:
             raise self._shortfall(flags, nearest)
@@ -44,7 +44,7 @@ class Budget:
         return nearest if nearest.needed_bytes <= self.free_bytes else None
 
     def longest(self, flags: Flags) -> Fit | None:
-        """Returns the longest context that fits: the one in the flags, or it halved some times."""
+        """Returns the longest context that fits, halving the flags' context until one does."""
         contexts = _halvings(flags.context or self.sizes.context, limits.SMALLEST_ADVISED_CONTEXT)
         return next(filter(None, (self.fits(replace(flags, context=n)) for n in contexts)), None)
 
@@ -75,7 +75,7 @@ class Budget:
         return [asked] if asked else _halvings(default, limits.SMALLEST_DEFAULT_CONTEXT)
 
     def _remedies(self, flags: Flags) -> list[Flags]:
-        """Returns the widest precision that keeps the context, and the widest that has any."""
+        """Returns the widest precision that keeps the context, and the widest with a shorter."""
         narrower = [*_narrower(flags)]
         whole = next((each for each in narrower if self.fits(each)), None)
         context = self._contexts(flags.context)[-1]

@@ -1,12 +1,12 @@
-"""Sends requests to the workers and reads their events. It imports no torch."""
+"""Sends requests to the workers and reads their events. This module imports no torch."""
 
 import asyncio
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from redis import RedisError
 from redis.asyncio import Redis
@@ -14,11 +14,10 @@ from redis.asyncio import Redis
 from inference import limits
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed, Queued
-from inference.length import check_length, is_large
 from inference.request import Request
 from inference.status import WorkerInfo
 from inference.transport import codec, keys, scripts
-from inference.validation import validate
+from inference.validation import check_length, is_large, validate
 
 __all__ = ["AsyncClient", "Client", "WorkerInfo"]
 
@@ -33,7 +32,7 @@ _NO_ROOM = {
 
 
 class _Redis(Redis):
-    """Times commands out by itself.
+    """A Redis client that times out its own commands.
 
     The library's `socket_timeout` goes through `asyncio.wait_for`, which on Python 3.11 can swallow
     a task's cancellation, and the work of a client that had left would then go on.
@@ -48,7 +47,7 @@ class _Redis(Redis):
 
 
 class AsyncClient:
-    """Belongs to one event loop, on which it serves any number of requests at once."""
+    """Sends any number of requests at once. An instance belongs to one event loop."""
 
     def __init__(self, redis_url: str) -> None:
         self._redis = _Redis.from_url(
@@ -83,7 +82,7 @@ class AsyncClient:
             await self._cancel(*scripts.call(request_id))
 
     async def workers(self) -> list[WorkerInfo]:
-        """The live workers. Raises `InferenceError` when Redis doesn't answer."""
+        """Returns the live workers. Raises `InferenceError` when Redis doesn't answer."""
         try:
             members: Any = await self._redis.smembers(keys.WORKERS)
             ids = sorted(member.decode() for member in members)
@@ -160,7 +159,7 @@ class AsyncClient:
                     )
 
     async def _lacking(self, request: Request, last_read: bytes) -> str | None:
-        """The kind of worker that the request needs, if none has it or could take it."""
+        """Names the kind of worker that the request lacks, or None if one has or can take it."""
         state = await self._watch(*scripts.call(request.id, last_read))
         if state == b"lost":
             raise InferenceError(
@@ -182,8 +181,8 @@ class AsyncClient:
             await self._release(*scripts.call(request_id))
 
 
-class Client:
-    """`AsyncClient` for code without an event loop. Any thread may call it."""
+class Client(AbstractContextManager["Client"]):
+    """Wraps `AsyncClient` for code without an event loop. Any thread may call it."""
 
     def __init__(self, redis_url: str) -> None:
         self._client = AsyncClient(redis_url)
@@ -217,9 +216,6 @@ class Client:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

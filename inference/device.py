@@ -24,7 +24,7 @@ PROMPT_TOKENS_PER_REPLY_TOKEN = 16
 
 
 def pick_device(name: str | None) -> torch.device:
-    """`cpu`, `cuda` or `cuda:N`. Without a name, the first GPU that torch can use, if any."""
+    """Returns the device `cpu`, `cuda` or `cuda:N`, or by default the first usable GPU, if any."""
     if name in (None, "auto"):
         return _best_device()
     if name == "cpu":
@@ -117,7 +117,7 @@ def quickest_floats(device: torch.device) -> torch.dtype:
 
 
 def device_name(device: torch.device) -> str:
-    """The product's name, such as `NVIDIA H100 80GB HBM3`."""
+    """Returns the device's product name, such as `NVIDIA H100 80GB HBM3`."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     description = Path("/proc/cpuinfo")

@@ -2,7 +2,7 @@
 
 
 class InferenceError(Exception):
-    """Says what happened and what to do. `code` is the stable name that clients see."""
+    """An error that says what happened and what to do. `code` is its stable name for clients."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -10,7 +10,7 @@ class InferenceError(Exception):
 
 
 class PromptTooLongError(InferenceError):
-    """Carries the two counts, which each API words in the way that its clients look for."""
+    """Carries the prompt's and the context's lengths, which each API words for its clients."""
 
     def __init__(self, message: str, prompt_tokens: int, context: int) -> None:
         super().__init__("prompt_too_long", message)

@@ -1,4 +1,4 @@
-"""What a request sends back: `Queued`, any number of `Delta`, then one `Done` or one `Failed`."""
+"""The events of a request: `Queued`, any number of `Delta`, then one `Done` or one `Failed`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -66,7 +66,7 @@ def join_calls(pieces: Iterable[CallDelta]) -> tuple[ToolCall, ...]:
 
 @dataclass(frozen=True)
 class Delta:
-    """A reply is reasoning, then text, then calls, and never goes back to an earlier part."""
+    """A piece of a reply, which is reasoning, then text, then tool calls, always in that order."""
 
     text: str  # may be empty: a token can be part of a character, or the start of a stop string
     token_ids: tuple[int, ...]

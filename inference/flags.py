@@ -1,4 +1,4 @@
-"""The flags that say how a model is held. Every command that loads one takes the same."""
+"""The flags for a model's precision and context, shared by every command that loads a model."""
 
 from argparse import ArgumentParser
 from dataclasses import asdict, dataclass
@@ -14,7 +14,7 @@ class Flags:
     context: int | None = None
 
     def typed(self, since: "Flags | None" = None) -> str:
-        """Returns what to type to get these flags, in place of `since` or of the defaults."""
+        """Returns the command-line flags that turn `since`, or the defaults, into these."""
         before = asdict(since or Flags())
         changed = {name: value for name, value in asdict(self).items() if value != before[name]}
         return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in changed.items())

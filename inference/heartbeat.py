@@ -1,4 +1,4 @@
-"""Tells a process that has stalled from one whose whole machine was asleep or paused."""
+"""Detects a stalled process, without mistaking a machine that was asleep or paused for one."""
 
 import os
 import time
@@ -10,7 +10,7 @@ LONGEST_STEP = 2.0  # seconds between two looks. Any more is time in which nobod
 
 
 class StallTimer:
-    """Counts the seconds for which a sign of progress has stayed the same. Look every second."""
+    """Counts the seconds for which a sign of progress has stayed the same. Poll it every second."""
 
     def __init__(self) -> None:
         self._sign: object = object()
@@ -25,7 +25,7 @@ class StallTimer:
 
 
 def tell_supervisor(environment: Mapping[str, str] = os.environ) -> None:
-    """Says that this process is alive. After the first call, silence gets it replaced."""
+    """Sends the supervisor a heartbeat. After the first, silence gets this process replaced."""
     if pipe := environment.get(HEARTBEAT_VARIABLE):
         with suppress(OSError):  # it is full, because the supervisor isn't looking
             os.write(int(pipe), b".")

@@ -21,12 +21,12 @@ MAX_COUNTED_TOKENS = 262_144  # of a prompt that is only counted, unless the con
 
 MAX_QUEUED = 1024  # completions that may wait, and as many other requests
 MAX_QUEUED_BY_OWNER = 256  # the same, of one owner
-MOST_DEATHS = 2  # of workers on one request, which is then failed
+MAX_WORKER_DEATHS = 2  # a request fails once this many workers have died on it
 
 # How a worker shares its engine.
 QUANTUM = {"cpu": 0.3, "cuda": 0.005}  # seconds for which a completion runs undisturbed
 TIME_SLICE = {"cpu": 5.0, "cuda": 0.25}  # seconds of long work, until it is another owner's turn
-WORK_FOR_REREADING = 3  # a turn lasts at least this many times what it took to restore its cache
+WORK_PER_RECOMPUTE = 3  # a turn lasts at least this many times what it took to restore its cache
 SHARING_OWNERS = 3  # whose chats, edits and agents take turns at once
 LONG_COMPLETIONS = 3  # of one owner that a worker holds. Then that owner's completions wait
 SHORT_PAYLOAD = 16_000  # bytes. A longer request is tokenised on one of these threads:
@@ -52,29 +52,29 @@ MAX_CACHES = 4
 SPARE_CACHE_SHARE = 0.25  # of the memory still free after the first cache, for the others
 SHORT_CACHE_STEP = 2048  # a spare cache that can't hold the context holds a multiple of this
 REPLY_ROOM = 512  # tokens. A reply begins in any cache that has so many left after its prompt
-REMEMBERED_CURSORS = 32  # whose prompts hold still while their owners type
-REMEMBERED_CHARACTERS = 2_000_000  # of files that are kept tokenised
-REMEMBERED_TOKENS = 8_000_000  # of conversations, as the model read and wrote them
-REMEMBERED_TOOL_SETS = 32  # whose schemas have been tried out
+CACHED_CURSORS = 32  # whose prompts hold still while their owners type
+CACHED_CHARACTERS = 2_000_000  # of files that are kept tokenised
+CACHED_TOKENS = 8_000_000  # of conversations, as the model read and wrote them
+CACHED_TOOL_SETS = 32  # whose schemas have been tried out
 WORKING_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}  # activations, logits and libraries
 
 # Time, in seconds.
 DELTA_INTERVAL = 0.005
-LONGEST_PAUSE = 2.0  # for which completions may keep other work waiting,
+MAX_PAUSE = 2.0  # for which completions may keep other work waiting,
 PROTECTED_SHARE = 0.25  # which then runs undisturbed for this share of that time
 HEARTBEAT_INTERVAL = 1.0
 WORKER_LEASE = 10.0  # a worker that is silent for this long is taken for dead
 CLIENT_LEASE = 60.0  # the same for a client, whose request is then dropped
-TYPING_LULL = 300.0  # for so long after a completion, other work leaves its KV cache alone
+TYPING_TIMEOUT = 300.0  # for so long after a completion, other work leaves its KV cache alone
 WORKER_WAIT = 120.0  # how long a request waits while no worker is ready
 IDLE_WAIT = 0.25  # how often an idle worker looks up, to stop or to find Redis again
 # How long a request is kept for the worker that may have its prompt cached: about what that saves.
-CACHE_WAIT = {"cpu": 1.0, "cuda": 0.05}
-KEPT_WAIT = 0.02  # how often an idle worker looks whether such a request is still kept
+AFFINITY_WAIT = {"cpu": 1.0, "cuda": 0.05}
+AFFINITY_POLL = 0.02  # how often an idle worker looks whether such a request is still kept
 DRAIN = 20.0  # how long a worker goes on with the request in hand after SIGTERM
 STOP_GRACE = 1.0  # how long a stopping worker waits for the pass in progress
 REDIS_TIMEOUT = 10.0  # must outlast every blocking read
-LONGEST_PASS = 300.0  # a worker that is silent for this long in a request is stuck, and ends
+PASS_TIMEOUT = 300.0  # a worker that is silent for this long in a request is stuck, and ends
 RANK_TIMEOUT = 60.0  # for one transfer between ranks
 HUB_TIMEOUT = 10.0
 PROGRESS_INTERVAL = 5.0  # between the log lines of a download

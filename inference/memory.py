@@ -1,4 +1,4 @@
-"""How much memory a device has free, and how much of it this process holds."""
+"""Measures how much memory a device has free, and how much of it this process holds."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def free_host_bytes(root: Path = Path("/")) -> int:
-    """The least that the machine and each container around this process allow."""
+    """Returns the free memory of the machine or of a container around us, whichever is least."""
     available = _field(root / "proc/meminfo", "MemAvailable:") * 1024
     machine = available or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([machine, *_cgroup_headroom(root)])
@@ -56,7 +56,7 @@ def peak_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch raises a plain RuntimeError."""
+    """Returns whether memory ran out, which torch on a CPU reports as a plain RuntimeError."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     return isinstance(error, RuntimeError) and bool(

@@ -1,4 +1,4 @@
-"""The one request type. Every front translates to it."""
+"""The one request type, to which every API and the agent translate their own."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -33,7 +33,7 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class Completion:
-    """Write what belongs between `prefix` and `suffix`."""
+    """Asks for the text that belongs between `prefix` and `suffix`."""
 
     prefix: str
     suffix: str = ""
@@ -47,7 +47,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Raw:
-    """Continue a prompt that the client has templated. Nothing is healed, cut or trimmed."""
+    """Asks to continue a prompt that the client has templated. Nothing is healed or cut."""
 
     content: str | tuple[int, ...]  # a text whose control tokens count as such, or token ids
 
@@ -80,14 +80,14 @@ class Message:
 
 @dataclass(frozen=True)
 class ResponseFormat:
-    """The reply's text is JSON that follows a schema. The default takes any object."""
+    """Asks for a reply whose text is JSON that follows a schema. The default takes any object."""
 
     schema: str = '{"type": "object"}'  # as JSON text
 
 
 @dataclass(frozen=True)
 class Chat:
-    """Write the assistant's next message."""
+    """Asks for the assistant's next message."""
 
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
@@ -104,7 +104,7 @@ class Chat:
 
 @dataclass(frozen=True)
 class Edit:
-    """Write `text` again, changed as `instruction` says. The reply is the new text alone."""
+    """Asks for `text` again, changed as `instruction` says. The reply is the new text alone."""
 
     text: str
     instruction: str
@@ -140,5 +140,5 @@ class Request:
 
     @property
     def urgent(self) -> bool:
-        """Whether a typist waits for it. Then it goes before other work, and interrupts that."""
+        """Whether a typist waits for this request, which then goes first and preempts others."""
         return isinstance(self.prompt, Completion | Raw) and self.front != "agent"

@@ -6,13 +6,13 @@ from typing import Literal
 
 
 def worker_name(process_id: int) -> str:
-    """How a worker's id begins, by which whoever started it can tell it from the others."""
+    """Returns the start of a worker's id, by which its parent tells it from other workers."""
     return f"{socket.gethostname()}-{process_id}"
 
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """A loading worker leaves what it doesn't know yet at the defaults."""
+    """Describes a worker. While it loads, what it doesn't know yet stays at the defaults."""
 
     id: str
     state: Literal["loading", "ready"] = "loading"

@@ -1,16 +1,21 @@
-"""Refuses a request that no model could serve. The client and the worker both call it."""
+"""Refuses a request that is malformed or far too long. The client and the worker both call this."""
 
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from inference import limits
-from inference.errors import InferenceError
+from inference.errors import InferenceError, PromptTooLongError
 from inference.request import TEMPLATE_OPTIONS, Chat, Completion, Edit, Prompt, Raw, Request
 
 _TOOL_NAME = re.compile(rf"[A-Za-z0-9_.:/-]{{1,{limits.MAX_TOOL_NAME_CHARACTERS}}}")
+
+MORE_ROOM = "start with a longer --context, or with a model that holds more."
+AVERAGE_TOKEN = 4  # characters
+_MANY_TEXTS = 500
+_SLACK = 1.01  # a text that is tokenised in pieces has a few more tokens than it has whole
 
 
 def validate(request: Request) -> None:
@@ -162,7 +167,7 @@ def too_many(things: str, count: int, limit: int) -> Iterator[str]:
 
 
 def _texts(request: Request) -> Iterator[tuple[str, str]]:
-    """Each text that a user wrote, with the name of its field."""
+    """Yields each text that a user wrote, with the name of its field."""
     prompt = request.prompt
     if isinstance(prompt, Chat):
         yield from _chat_texts(prompt)
@@ -205,3 +210,83 @@ def _schemas(chat: Chat) -> Iterator[tuple[str, str]]:
         yield f"The schema of {tool.name}", tool.parameters
     if chat.response_format:
         yield "response_format", chat.response_format.schema
+
+
+def is_large(request: Request) -> bool:
+    """Returns whether checking and encoding the request would hold up an event loop."""
+    return (
+        len(_prompt_texts(request)) > _MANY_TEXTS or _size(request) > limits.LONG_PROMPT_CHARACTERS
+    )
+
+
+def _size(request: Request) -> int:
+    """Returns how many characters or token ids the model must read. A completion is cut to fit."""
+    return len(_token_ids(request)) + sum(map(len, _prompt_texts(request)))
+
+
+def check_length(request: Request, context: int) -> None:
+    """Raises `PromptTooLongError` if the length alone shows that the prompt can't fit."""
+    most, length = _most_tokens(request, context), _size(request)
+    if len(_token_ids(request)) > most:
+        raise too_many_tokens(length, context)
+    if length > most * limits.CHARACTERS_PER_TOKEN:
+        raise _too_many_characters(length, length // AVERAGE_TOKEN, context)
+
+
+def check_start(
+    request: Request, context: int, pieces: Callable[[str], Iterable[tuple[int, list[int]]]]
+) -> None:
+    """Tokenises a long prompt piece by piece, and refuses it as soon as its start is too long.
+
+    pieces: yields the characters and the tokens of each piece of a text.
+    """
+    check_length(request, context)
+    most, length = _most_tokens(request, context), _size(request)
+    if length <= max(most * AVERAGE_TOKEN, limits.LONG_PROMPT_CHARACTERS):
+        return
+    characters = tokens = 0
+    for text in _prompt_texts(request):
+        for count, piece in pieces(text):
+            characters, tokens = characters + count, tokens + len(piece)
+            if tokens > most * _SLACK:
+                raise _too_many_characters(length, length * tokens // characters, context)
+
+
+def too_many_tokens(tokens: int, context: int) -> PromptTooLongError:
+    return _refusal(f"{tokens:,} tokens", tokens, context)
+
+
+def _most_tokens(request: Request, context: int) -> int:
+    """Returns the prompt's limit. A count may go over the context, to tell a client how far."""
+    return max(context, limits.MAX_COUNTED_TOKENS) if request.count_only else context
+
+
+def _too_many_characters(characters: int, tokens: int, context: int) -> PromptTooLongError:
+    return _refusal(f"{characters:,} characters, or about {tokens:,} tokens,", tokens, context)
+
+
+def _refusal(amount: str, tokens: int, context: int) -> PromptTooLongError:
+    message = f"This prompt has {amount} and the model holds {context:,}."
+    return PromptTooLongError(f"{message} Shorten it, or {MORE_ROOM}", tokens, context)
+
+
+def _token_ids(request: Request) -> tuple[int, ...]:
+    content = request.prompt.content if isinstance(request.prompt, Raw) else ""
+    return () if isinstance(content, str) else content
+
+
+def _prompt_texts(request: Request) -> list[str]:
+    """Returns the texts that the model reads. Like a template, it omits earlier reasoning."""
+    match request.prompt:
+        case Raw(str(content)):
+            return [content]
+        case Edit(text, instruction):
+            return [instruction, text]
+        case Chat(messages, tools, prefill=prefill):
+            return [
+                *(message.content for message in messages),
+                *(call.arguments for message in messages for call in message.tool_calls),
+                *(text for tool in tools for text in (tool.description, tool.parameters)),
+                prefill,
+            ]
+    return []

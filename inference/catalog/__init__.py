@@ -1,1 +1,1 @@
-"""`hotloop models`: what fits this machine, and the ceiling on its speed."""
+"""`hotloop models` lists the models that fit this machine, and the ceiling on their speed."""

@@ -1,4 +1,4 @@
-"""`hotloop models`. docs/memory.md describes its output."""
+"""Runs `hotloop models`. docs/memory.md describes its output."""
 
 import argparse
 import json

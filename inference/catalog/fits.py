@@ -1,4 +1,4 @@
-"""Each precision in which a model could run here, by the same budget that a worker keeps."""
+"""Finds each precision in which a model could run here, by the budget that a worker keeps."""
 
 from dataclasses import dataclass, replace
 from functools import partial

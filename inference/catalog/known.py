@@ -72,7 +72,7 @@ class _FoundError(Exception):
 
 
 def find_config(name: str, scratch: Path) -> Config:
-    """Downloads no weights. A known model that the hub won't give gets a folder in `scratch`."""
+    """Finds config.json without the weights. Failing the hub, a known model's goes in `scratch`."""
     try:
         return Config(name, _folder_with_config(name))
     except InferenceError:

@@ -1,4 +1,4 @@
-"""What fits, as text."""
+"""Formats the models that fit as a text table."""
 
 from collections.abc import Iterator, Sequence
 

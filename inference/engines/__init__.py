@@ -1,1 +1,1 @@
-"""The engines, which turn token ids into token ids."""
+"""The engines, each of which takes a prompt's token ids and generates the reply's."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def cached_build(recipe: object, build: Callable[[], bytes], kind: str = "kernels") -> bytes:
-    """A cache that is damaged or can't be written only costs the time to build."""
+    """Returns what `build` makes, cached by recipe. A damaged or read-only cache costs a build."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = home / "hotloop" / kind / hashlib.sha256(repr(recipe).encode()).hexdigest()
     with contextlib.suppress(OSError):

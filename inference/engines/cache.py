@@ -10,7 +10,7 @@ BLOCK = 128
 
 
 class KVCache:
-    """Keys and values for `tokens`. What lies past them is garbage, and may be NaN."""
+    """Holds the keys and values of `tokens`. The entries past those are garbage, and may be NaN."""
 
     def __init__(self, weights: Weights, capacity: int) -> None:
         sizes = weights.architecture
@@ -22,7 +22,7 @@ class KVCache:
         self.tokens: list[int] = []
 
     def reusable(self, prompt: Sequence[int]) -> int:
-        """How many of the prompt's tokens need no prefill. Never the last, for its logits."""
+        """Counts the prompt's cached tokens, but never its last, whose logits are needed."""
         shared = min(len(self.tokens), len(prompt) - 1)
         start = 0  # whole blocks are compared at once, since every keystroke waits for this
         while (end := start + BLOCK) <= shared and self.tokens[start:end] == [*prompt[start:end]]:

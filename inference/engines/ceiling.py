@@ -15,7 +15,7 @@ REPEATS = 11
 
 
 def measure_read_ceiling(device: torch.device) -> float:
-    """Bytes a second, as the median of several plain reads. Call it before loading a model."""
+    """Returns the median bytes a second of several plain reads. Call it before loading a model."""
     if device.type == "cpu":
         data = torch.ones(CPU_BYTES // 4)
         return data.nbytes / statistics.median(_cpu_seconds(data.sum) for _ in range(REPEATS))

@@ -7,7 +7,7 @@ from inference.models.weights import Weights
 
 
 class Meter:
-    """Counts from the pass that wrote the first token. Speed leaves that one out."""
+    """Counts passes from the one that wrote the first token, which the speed leaves out."""
 
     def __init__(self, weights: Weights, read_ceiling: float) -> None:
         sizes, precision = weights.architecture, weights.precision
@@ -51,7 +51,7 @@ class Meter:
         self.routed += other.routed
 
     def routing(self) -> dict[str, float]:
-        """The mean experts that a pass read in a layer, and the share that was foreseen."""
+        """Returns the mean experts that a pass read in a layer, and the share that was foreseen."""
         if not (passes := self.routed["passes"]):
             return {}
         return {

@@ -15,6 +15,6 @@ def _read_blocks(source: tl.tensor, largest: tl.tensor, block: tl.constexpr) -> 
 
 
 def read_all(words: torch.Tensor) -> None:
-    """Their number must be a multiple of BLOCK."""
+    """Reads every word once. The number of words must be a multiple of BLOCK."""
     blocks = len(words) // BLOCK
     _read_blocks[(blocks,)](words, words.new_empty(blocks), BLOCK, num_warps=8)

@@ -32,7 +32,7 @@ def noise_key(seed: int) -> int:
 
 
 def gumbel_noise(seed: int, position: int, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-    """The noise that each of `ids` gets as a candidate for `position`."""
+    """Returns the noise that each of `ids` gets as a candidate for `position`."""
     counters = np.uint64(position << 32) + ids.astype(np.uint64)
     bits = _scramble(np.uint64(noise_key(seed)) + counters * GOLDEN_RATIO) >> np.uint64(32)
     # Floats are densest near 0, so that end is mapped to the large noise that decides the winner.
@@ -41,7 +41,7 @@ def gumbel_noise(seed: int, position: int, ids: NDArray[np.int64]) -> NDArray[np
 
 
 def penalise(logits: Tensor, history: Sequence[int], sampling: Sampling) -> Tensor:
-    """The repetition penalty counts the prompt too, and the other two only the reply."""
+    """Applies the repetition penalty over all of `history`, and the other two over the reply."""
     if (penalty := sampling.repetition_penalty) != 1:
         seen = torch.from_numpy(np.fromiter(set(history), np.int64)).to(logits.device)
         values = logits[seen]
@@ -56,7 +56,7 @@ def penalise(logits: Tensor, history: Sequence[int], sampling: Sampling) -> Tens
 
 
 def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
-    """The ids that top-k, then top-p, then min-p keep. Tokens that tie stay or go together."""
+    """Returns the ids that top-k, then top-p, then min-p keep. Ties stay or go together."""
     kept = torch.arange(len(scores), device=scores.device)
     if 0 < sampling.top_k < len(scores):
         kept = kept[scores >= scores.topk(sampling.top_k).values[-1]]
@@ -68,7 +68,8 @@ def candidates(scores: Tensor, sampling: Sampling) -> Tensor:
 
 
 def _least_in_nucleus(scores: Tensor, top_p: float) -> Tensor:
-    """Sorting a vocabulary takes milliseconds on a CPU, and its head is nearly always enough."""
+    """Returns the lowest score that top-p keeps."""
+    # Sorting a vocabulary takes milliseconds on a CPU, and its head is nearly always enough.
     total = scores.double().logsumexp(0)
     for count in (min(LIKELY_NUCLEUS, len(scores)), len(scores)):
         ranked = scores.topk(count).values
@@ -81,7 +82,7 @@ def _least_in_nucleus(scores: Tensor, top_p: float) -> Tensor:
 def sample(
     logits: Tensor, history: Sequence[int], sampling: Sampling, among: TokenSet = NO_TOKENS
 ) -> int:
-    """The token that follows `history`, and one of `among` if that has any. logits: [vocab]."""
+    """Returns the token after `history`, from `among` unless that is empty. logits: [vocab]."""
     if among:
         allowed = torch.from_numpy(among.flags(len(logits))).to(logits.device)
         logits = logits.where(allowed, -torch.inf)

@@ -147,7 +147,7 @@ def best_engine(model: Model, read_ceiling: float) -> tuple[DraftingEngine, str]
 
 
 def _tried_monokernel(model: Model, read_ceiling: float) -> DraftingEngine:
-    """Only a launch shows that all its blocks can run at once, on a card that may be shared."""
+    """Builds and launches the monokernel, which alone shows that a shared card fits its blocks."""
     from inference.engines.monokernel.engine import MonokernelEngine
 
     weights = model.weights

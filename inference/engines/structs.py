@@ -1,4 +1,4 @@
-"""Shorthand for the ctypes twins of the kernels' structs."""
+"""Shortens the ctypes declarations that mirror the kernels' structs."""
 
 
 def fields(kind: type, names: str) -> list[tuple[str, type]]:

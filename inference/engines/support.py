@@ -1,4 +1,4 @@
-"""What an engine can do. Whatever it doesn't list is refused, so nothing is ever ignored."""
+"""Lists what an engine can do. Whatever isn't listed is refused, so nothing is ever ignored."""
 
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 
@@ -12,7 +12,7 @@ DENSE_FEATURES = frozenset(
 
 
 def features(part: object) -> set[str]:
-    """The names of the fields that aren't at their defaults, in an architecture and its parts."""
+    """Names the fields of an architecture and its parts that aren't at their defaults."""
     if isinstance(part, tuple):
         return set().union(*map(features, set(part)))
     if not is_dataclass(part):
@@ -33,7 +33,7 @@ class Support:
     cache_formats: frozenset[str]
 
     def missing(self, sizes: Architecture, precision: Precision) -> str | None:
-        """The first thing that the model needs and the engine lacks, in words, or None."""
+        """Names the first thing that the model needs and the engine lacks, or returns None."""
         if lacking := features(sizes) - self.features:
             return f"models with {min(lacking)}"
         if lacking := {each.name for each in precision.weight_formats} - self.weight_formats:

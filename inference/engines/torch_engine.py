@@ -1,4 +1,4 @@
-"""The engine that runs anywhere: one forward pass of the readable model at a time."""
+"""The engine that runs on any device, by calling a `Model` for one forward pass at a time."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -24,7 +24,8 @@ TIMED_BYTES = 128 << 20  # enough weights that a pass over them can't come from 
 
 
 def _chunk_size(model: Model, position: int) -> int:
-    """On a GPU, experts are quicker with more tokens each, and attention slows with position."""
+    """Returns the length of the prefill chunk that starts at `position`."""
+    # On a GPU, experts are quicker with more tokens each, and attention slows with position.
     size = PREFILL_CHUNK[model.weights.device.type]
     if model.weights.device.type == "cpu":
         return size
@@ -36,7 +37,7 @@ def _chunk_size(model: Model, position: int) -> int:
 def _chunks(
     model: Model, tokens: Sequence[int], position: int, short: bool = False
 ) -> Iterator[Sequence[int]]:
-    """Cuts up tokens that begin at `position`."""
+    """Cuts tokens that begin at `position` into prefill chunks."""
     start, most = 0, SHORT_CHUNK if short else len(tokens)
     while chunk := tokens[start : start + min(_chunk_size(model, position + start), most)]:
         yield chunk
@@ -61,7 +62,7 @@ def prefill(
 
 
 def measure_pass_costs(model: Model) -> tuple[int, ...]:
-    """What passes over 1 to 16 tokens cost here, in thousandths of the first.
+    """Measures the cost of passes over 1 to 16 tokens, in thousandths of the first.
 
     Eight tokens cost from one to five times one, depending on the device and the precision.
     The tokens differ, so that a pass over experts reads as many of them as it would in use.
@@ -81,7 +82,7 @@ def measure_pass_costs(model: Model) -> tuple[int, ...]:
 def time_pass_costs(
     widths: Sequence[int], seconds: Callable[[int], float], rounds: int
 ) -> tuple[int, ...]:
-    """Times passes of some widths, and fills in the others. Each costs more than the last."""
+    """Times passes of some widths, and interpolates the rest. Each costs more than the last."""
     # Each round takes every width, so that a busy moment can't make one of them look dear.
     timed = np.min([[*map(seconds, widths)] for _ in range(rounds)], axis=0)
     timed = np.minimum.accumulate(timed[::-1])[::-1]  # noise only ever adds
@@ -95,7 +96,7 @@ class TorchEngine:
     def __init__(
         self, model: Model, pass_costs: Sequence[int] = (1,), proposer: ProposerFactory = Drafter
     ) -> None:
-        """pass_costs: of a pass over 1, 2, ... tokens. With only the first, it never drafts."""
+        """`pass_costs` are for 1, 2, ... tokens. Given only the first, the engine never drafts."""
         self.model = model
         self.pass_costs = pass_costs
         self.proposer = proposer
@@ -126,7 +127,7 @@ class TorchEngine:
             began = ended
 
     def _check(self, job: Job, cache: KVCache, history: list[int], draft: Draft) -> tuple[int, ...]:
-        """One pass: the sampled tokens, up to the first that the draft lacks."""
+        """Runs one pass, and returns the sampled tokens up to the first that the draft lacks."""
         tokens: list[int] = []
         node: int | None = 0
         places = []  # in the cache, of the nodes that were sampled from

@@ -1,1 +1,1 @@
-"""One request across several devices. docs/lanes.md says when that pays."""
+"""Runs one request across several devices. docs/lanes.md says when that pays."""

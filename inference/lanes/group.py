@@ -1,4 +1,4 @@
-"""The first rank. It starts the others, and has them take part in each of its passes."""
+"""Runs the first rank, which starts the other ranks and has them take part in each pass."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ from inference.engines.cache import KVCache
 from inference.engines.reference.model import Model
 from inference.engines.torch_engine import measure_pass_costs
 from inference.errors import InferenceError
-from inference.lanes.rank import Copy, Forward, Setup, join, load_share
+from inference.lanes.rank import Copy, Forward, RankSetup, join, load_share
 
 FOLLOWER = "import sys; from inference.lanes.rank import main; main(int(sys.argv[1]))"
 
@@ -25,7 +25,7 @@ FOLLOWER = "import sys; from inference.lanes.rank import main; main(int(sys.argv
 class GroupCache(KVCache):
     """The first rank's share of a cache. Each other rank has its own under the same number."""
 
-    def __init__(self, group: "Group", number: int, capacity: int) -> None:
+    def __init__(self, group: "RankGroup", number: int, capacity: int) -> None:
         super().__init__(group.weights, capacity)
         self._group = group
         self.number = number
@@ -37,10 +37,10 @@ class GroupCache(KVCache):
         super().copy_entries(source, positions)
 
 
-class Group(Model):
-    """To an engine it is one model. `give_up` ends the process, since no rank can go on alone."""
+class RankGroup(Model):
+    """Presents all ranks as one model. `give_up` ends the process, as no rank can go on alone."""
 
-    def __init__(self, setup: Setup, give_up: Callable[[str], NoReturn]) -> None:
+    def __init__(self, setup: RankSetup, give_up: Callable[[str], NoReturn]) -> None:
         self._give_up = give_up
         self._followers: list[tuple[subprocess.Popen[bytes], Connection]] = []
         self._caches = 0
@@ -50,11 +50,11 @@ class Group(Model):
         self._share = load_share(setup, 0)
         super().__init__(self._share.weights, setup.context)
         self._wait_for_followers()
-        self.pass_costs = measure_pass_costs(self._share)  # of its own work, before it has a link
+        self.pass_costs = measure_pass_costs(self._share)  # of its own work, before any transfer
         with tempfile.TemporaryDirectory() as folder:
             self.tell(meeting := Path(folder, "meeting"))
             join(setup, 0, meeting)
-            self._share.link = setup.link
+            self._share.communicator = setup.communicator
             self.forward([0], self.new_cache(1))  # NCCL meets only at its first transfer
 
     def new_cache(self, capacity: int) -> GroupCache:
@@ -99,7 +99,7 @@ class Group(Model):
             self._give_up(f"Rank {rank} ended with status {status}.")
 
 
-def _spawn(setup: Setup, rank: int) -> tuple[subprocess.Popen[bytes], Connection]:
+def _spawn(setup: RankSetup, rank: int) -> tuple[subprocess.Popen[bytes], Connection]:
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(

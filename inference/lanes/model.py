@@ -1,4 +1,4 @@
-"""The readable model, run as lanes: all of them on one device, or one rank's share of them."""
+"""Runs the reference model as lanes: all of them on one device, or one rank's share of them."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -14,8 +14,7 @@ from inference.engines.cache import KVCache
 from inference.engines.reference.model import ATTENTION, Model
 from inference.engines.support import DENSE_FEATURES, Support
 from inference.errors import InferenceError
-from inference.lanes.link import Link
-from inference.lanes.schedule import Module, through_lanes
+from inference.lanes.schedule import Communicator, Module, through_lanes
 from inference.lanes.shares import share_of_layer, share_of_sizes
 from inference.models.architecture import Architecture, LayerSpec
 from inference.models.precision import Precision
@@ -40,7 +39,7 @@ def check_lanes(sizes: Architecture, precision: Precision, ranks: int) -> None:
 
 
 class LaneModel(Model):
-    """`weights` is this rank's share. Of a stock model, each rank's share is one lane."""
+    """Runs this rank's share of the weights. For a stock model, that share is one lane."""
 
     def __init__(self, weights: Weights, context: int, ranks: int = 1) -> None:
         super().__init__(replace(weights, layers=()), context)
@@ -53,7 +52,7 @@ class LaneModel(Model):
             for layer in weights.layers
         ]
         self.sizes = share_of_sizes(share, self._own)  # one lane's, which is what a module sees
-        self.link = Link()
+        self.communicator = Communicator()
 
     @torch.inference_mode()
     def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
@@ -65,8 +64,8 @@ class LaneModel(Model):
     @torch.inference_mode()
     @sdpa_kernel(ATTENTION)
     def run(self, x: Tensor, start: int, cache: KVCache) -> Tensor:
-        """Every rank calls this together. x: [tokens, hidden], which only the first need fill."""
-        self.link.hand_out(x)
+        """Runs a pass on all ranks at once. Only the first rank need fill x: [tokens, hidden]."""
+        self.communicator.broadcast(x)
         end, sizes = start + len(x), self.sizes
         modules: list[Module] = []
         each = zip(sizes.layers, self._layers, cache.entries[..., :end, :], strict=False)
@@ -75,7 +74,8 @@ class LaneModel(Model):
             modules.append(partial(self._mlp, spec, lanes))
         # In float32, because a lane takes its own part away from the sum of all.
         streams = x.float().expand(self._own, -1, -1)
-        return through_lanes(streams, modules, sizes.lanes, sizes.lane_delay, self.link).to(x.dtype)
+        states = through_lanes(streams, modules, sizes.lanes, sizes.lane_delay, self.communicator)
+        return states.to(x.dtype)
 
     def first_layers(self, count: int) -> Self:
         shorter = copy(self)

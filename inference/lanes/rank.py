@@ -1,4 +1,4 @@
-"""What each rank loads, and the life of those after the first, which do as it tells them."""
+"""Loads a rank's share of a model, and runs the later ranks, which obey the first."""
 
 import os
 import queue
@@ -18,8 +18,8 @@ from torch import distributed
 from inference import limits
 from inference.engines.cache import KVCache
 from inference.errors import InferenceError
-from inference.lanes.link import DistributedLink
 from inference.lanes.model import LaneModel
+from inference.lanes.schedule import DistributedCommunicator
 from inference.lanes.shares import share_of_layer, share_of_sizes
 from inference.models.loading.config import read_architecture
 from inference.models.loading.load import load_weights
@@ -27,13 +27,13 @@ from inference.models.precision import Precision
 
 
 @dataclass(frozen=True)
-class Setup:
+class RankSetup:
     folder: Path
     devices: tuple[torch.device, ...]  # one for each rank
     precision: Precision
     context: int
     threads: int  # of each rank
-    link: DistributedLink
+    communicator: DistributedCommunicator
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Copy:
     positions: slice
 
 
-def load_share(setup: Setup, rank: int) -> LaneModel:
-    """Only the first rank keeps the embedding and the head."""
+def load_share(setup: RankSetup, rank: int) -> LaneModel:
+    """Loads one rank's share of the model. Only the first rank keeps the embedding and the head."""
     device, ranks, sizes = setup.devices[rank], len(setup.devices), read_architecture(setup.folder)
     torch.set_num_threads(setup.threads)
     if device.type == "cuda":
@@ -65,8 +65,8 @@ def load_share(setup: Setup, rank: int) -> LaneModel:
     return LaneModel(weights, setup.context, ranks)
 
 
-def join(setup: Setup, rank: int, meeting: Path) -> None:
-    """The ranks are on one machine, so they listen on nothing but its loopback."""
+def join(setup: RankSetup, rank: int, meeting: Path) -> None:
+    """Joins the process group. The ranks are on one machine, so they listen only on loopback."""
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(
             f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
@@ -95,7 +95,7 @@ def _follow(leader: Connection) -> None:
         match inbox.get():
             case Path() as meeting:
                 join(setup, rank, meeting)
-                model.link = setup.link
+                model.communicator = setup.communicator
             case int(capacity):
                 caches.append(KVCache(model.weights, capacity))
             case Forward(cache, start, count):

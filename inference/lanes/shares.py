@@ -11,7 +11,7 @@ from inference.models.weights import Layer, Linear
 
 
 def check_ranks(sizes: Architecture, ranks: int) -> None:
-    """A rank takes whole KV heads, and whole lanes if the model has any."""
+    """Raises unless each rank can take whole KV heads, and whole lanes if the model has any."""
     if sizes.lanes > 1:
         units, what = [sizes.lanes], f"{sizes.lanes} lanes"
     else:
@@ -36,7 +36,7 @@ def share_of_sizes(sizes: Architecture, count: int) -> Architecture:
 
 
 def share_of_layer(layer: Layer, sizes: Architecture, index: int, count: int) -> Layer:
-    """A copy, so that the whole can be let go. The shares' outputs add up to the layer's."""
+    """Copies one share, so that the layer can be freed. The shares' outputs sum to the layer's."""
 
     def rows(tensor: Tensor, parts: list[int]) -> Tensor:
         return torch.cat([part.chunk(count)[index] for part in tensor.split(parts)])
@@ -46,7 +46,7 @@ def share_of_layer(layer: Layer, sizes: Architecture, index: int, count: int) ->
         return Linear(replace(linear.matrix, values=rows(linear.matrix.values, [*parts])), bias)
 
     def inputs(linear: Linear) -> Linear:
-        """Only the first share adds the bias."""
+        """Cuts the matrix by its columns. Only the first share adds the bias."""
         values = linear.matrix.values.chunk(count, dim=1)[index]
         matrix = replace(linear.matrix, values=values.clone(memory_format=torch.contiguous_format))
         return Linear(matrix, None if index else linear.bias)

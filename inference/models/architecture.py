@@ -1,4 +1,4 @@
-"""What a model computes, in terms that name no family. The engines read only this."""
+"""Describes what a model computes, in terms that name no family. The engines read only this."""
 
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ class LayerSpec:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A field with a default is a feature, which an engine must list to run: see support.py."""
+    """A model's shape. A field with a default is a feature, which an engine's SUPPORT lists."""
 
     hidden: int
     layers: tuple[LayerSpec, ...]
@@ -98,7 +98,7 @@ class Architecture:
 
     @property
     def parameters(self) -> int:
-        """Leaves out norms and biases, which are under a thousandth of the whole."""
+        """The number of weights, without norms and biases, which are under a thousandth of all."""
         mlps = sum(layer.intermediate * layer.mlps for layer in self.layers)
         embedding = 0 if self.tied_embeddings else self.vocab * self.hidden
         return self._shared_parameters + 3 * self.hidden * mlps + embedding

@@ -19,7 +19,7 @@ LARGE_MIXTURE = 10**10  # parameters, from which attention has the experts' grou
 
 @dataclass(frozen=True)
 class Precision:
-    """Every layer has the same formats."""
+    """Names the format of each part of a model. Every layer has the same formats."""
 
     dtype: torch.dtype  # of activations, gains, biases, routers and the embedding
     qkv: WeightFormat
@@ -40,10 +40,11 @@ class Precision:
 
     @classmethod
     def int4(cls, dtype: torch.dtype, sizes: Architecture) -> "Precision":
-        """The head stays in int8, and so does a matrix whose rows no group size divides.
+        """Returns the formats that `--dtype int4` gives a model.
 
-        So does a dense model's qkv, which has a tenth of the weights but would bring two fifths
-        of the error. In a mixture it is too much of what a token reads for that.
+        The head stays in int8, and so does a matrix whose rows no group size divides. So does a
+        dense model's qkv, which has a tenth of the weights but would bring two fifths of the error.
+        In a mixture, qkv is too much of what a token reads to stay in int8.
         """
 
         def grouped(largest: int, *columns: int) -> WeightFormat:
@@ -73,17 +74,17 @@ class Precision:
         return self.qkv, self.output, self.gate_up, self.down, self.head
 
     def mlp_bytes(self, sizes: Architecture, layer: LayerSpec) -> int:
-        """The size of one MLP or one expert."""
+        """Returns the size of one MLP or one expert."""
         gate_up = self.gate_up.stored_bytes(2 * layer.intermediate, sizes.hidden)
         return gate_up + self.down.stored_bytes(sizes.hidden, layer.intermediate)
 
     def streamed_bytes(self, sizes: Architecture) -> int:
-        """The weights that a pass over one token reads."""
+        """Returns the size of the weights that a pass over one token reads."""
         mlps = sum(self.mlp_bytes(sizes, layer) * layer.mlps_per_token for layer in sizes.layers)
         return self._shared_bytes(sizes) + mlps
 
     def stored_bytes(self, sizes: Architecture) -> int:
-        """The weights in memory, without norms and biases."""
+        """Returns the size of the weights in memory, without norms and biases."""
         mlps = sum(self.mlp_bytes(sizes, layer) * layer.mlps for layer in sizes.layers)
         shares_head = sizes.tied_embeddings and self.head == Floats(self.dtype)
         embedding = 0 if shares_head else sizes.vocab * sizes.hidden * self.dtype.itemsize

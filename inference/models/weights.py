@@ -1,4 +1,4 @@
-"""A model's tensors. Every engine reads these where they lie, so there is only one copy."""
+"""A model's tensors. Every engine reads them in place, so there is only one copy."""
 
 from dataclasses import dataclass
 

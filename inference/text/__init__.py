@@ -1,1 +1,1 @@
-"""From text to token ids, and back."""
+"""Turns requests into token ids, and generated token ids back into text."""

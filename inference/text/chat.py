@@ -1,4 +1,4 @@
-"""From a chat to its prompt, and to the form that its reply takes."""
+"""Turns a chat into its prompt, and into the format that its reply must take."""
 
 import re
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from itertools import accumulate
 
 from inference import limits
 from inference.request import Chat, Message, Tool
-from inference.text.abilities import probe
-from inference.text.layout import FILLER, Layout, tidy
-from inference.text.message import MessageForm, Remember
+from inference.text.capabilities import probe
+from inference.text.chat_input import FILLER, ConversationAdapter, tidy
+from inference.text.chat_output import ChatOutputFormat, Remember
 from inference.text.scanner import Spelling
 from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
@@ -22,23 +22,23 @@ _NOTHING = Transcript((), 0, ())
 @dataclass(frozen=True)
 class ChatPrompt:
     tokens: list[int]
-    form: MessageForm
+    form: ChatOutputFormat
     remember: Remember
 
 
 class ChatFormat:
-    """A conversation only grows: where it goes on from a reply of ours, so does its prompt."""
+    """Encodes chats. A chat that goes on from one of our replies extends that reply's tokens."""
 
     def __init__(self, template: ChatTemplate, tokenizer: Tokenizer, context: int) -> None:
         self._template, self._tokenizer, self._context = template, tokenizer, context
-        self.abilities = probe(template, tokenizer)
-        self._layout = Layout(self.abilities, tokenizer)
+        self.capabilities = probe(template, tokenizer)
+        self._adapter = ConversationAdapter(self.capabilities, tokenizer)
         self._transcripts = Transcripts()
-        self._signatures = lru_cache(limits.REMEMBERED_TOOL_SETS)(_signatures)
+        self._signatures = lru_cache(limits.CACHED_TOOL_SETS)(_signatures)
 
     def encode_question(self, text: str) -> list[int]:
         """Returns the prompt of a conversation that is one message from the user."""
-        turns = self._layout.turns([Message("user", text)])
+        turns = self._adapter.turns([Message("user", text)])
         return self._tokenizer.encode_markup(self._template.render(turns))
 
     def encode(self, owner: str, chat: Chat) -> ChatPrompt:
@@ -54,15 +54,15 @@ class ChatFormat:
         tokens = [*earlier.tokens, *self._tokenizer.encode_markup(markup)]
         # Old reasoning is kept only while it takes less room than is left.
         if earlier is _NOTHING or earlier.reasoning_tokens >= self._context - len(tokens):
-            instructions = self._layout.instructions(chat, reasoning=reasoning)
+            instructions = self._adapter.instructions(chat, reasoning=reasoning)
             turns, tools = (
-                self._layout.turns(messages, instructions),
-                self._layout.tools(chat.tools),
+                self._adapter.turns(messages, instructions),
+                self._adapter.tools(chat.tools),
             )
             earlier, markup = _NOTHING, self._template.render(turns, tools, reasoning=reasoning)
             tokens = self._encode_by_turn(owner, markup)
 
-        style = self.abilities.reasoning
+        style = self.capabilities.reasoning
         opened = style is not None and markup.rstrip().endswith(style.opening)
         if chat.prefill:
             if style and opened:
@@ -78,14 +78,14 @@ class ChatFormat:
                 written.call_ids,
             )
 
-        dialect, spelling = self.abilities.dialect, Spelling(self._tokenizer.controls)
+        dialect, spelling = self.capabilities.dialect, Spelling(self._tokenizer.controls)
         signatures = list(map(Signature, chat.narrowed_tools)) or signatures
-        form = MessageForm(chat, signatures, dialect, spelling, style, reasoning, opened)
+        form = ChatOutputFormat(chat, signatures, dialect, spelling, style, reasoning, opened)
         return ChatPrompt(tokens, form, remember)
 
     def _encode_by_turn(self, owner: str, markup: str) -> list[int]:
-        """Tokenises only the turns that the owner hasn't sent lately. No token spans two."""
-        end = self.abilities.end_of_turn
+        """Tokenises only the turns that the owner hasn't sent lately. No token spans two turns."""
+        end = self.capabilities.end_of_turn
         tokens: list[int] = []
         for turn in re.split(rf"(?={re.escape(end)})(?<=\S)", markup) if end else [markup]:
             key = first_key(owner, turn)
@@ -99,7 +99,7 @@ class ChatFormat:
         self, messages: list[Message], keys: list[bytes], reasoning: bool
     ) -> tuple[Transcript, str]:
         """Returns the transcript up to our latest reply, and the markup of all that follows it."""
-        end = self.abilities.end_of_turn
+        end = self.capabilities.end_of_turn
         if not end:
             return _NOTHING, ""
         for index in reversed(range(len(messages) - 1)):
@@ -110,17 +110,17 @@ class ChatFormat:
             return _NOTHING, ""
         # What follows the reply is the same after a short conversation as after the real one.
         # A template that moves the system message to the user's latest would show it again.
-        stays = messages[0].role == "system" and self.abilities.system_with_results
+        stays = messages[0].role == "system" and self.capabilities.system_with_results
         system = messages[:1] if stays else []
         short = [*system, Message("user", FILLER), messages[index]]
-        before = self._template.render(self._layout.turns(short), reasoning=reasoning, ask=False)
+        before = self._template.render(self._adapter.turns(short), reasoning=reasoning, ask=False)
         if not before.rstrip().endswith(end):
             return _NOTHING, ""
-        turns = self._layout.turns(short + messages[index + 1 :], call_ids=earlier.call_ids)
+        turns = self._adapter.turns(short + messages[index + 1 :], call_ids=earlier.call_ids)
         whole = self._template.render(turns, reasoning=reasoning)
         return earlier, end + whole.split(end, before.count(end))[-1]
 
 
 def _signatures(_owner: str, tools: tuple[Tool, ...]) -> list[Signature]:
-    """Each is tried out once. They are kept by owner, or a quick answer would tell of another's."""
+    """Wraps the tools. The cache is keyed by owner, or a quick answer would reveal another's."""
     return list(map(Signature, tools))

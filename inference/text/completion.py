@@ -1,4 +1,4 @@
-"""Completion prompts: fill-in-the-middle where the model knows it, and else the prefix alone.
+"""Builds completion prompts: fill-in-the-middle if the model knows it, else the prefix alone.
 
 A prompt is laid out once for a place in a file. While the user types there, the layout holds still
 and only the prompt's end changes, so the KV cache keeps all the rest.
@@ -7,12 +7,12 @@ and only the prompt's end changes, so the KV cache keeps all the rest.
 import re
 import threading
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from inference import limits
 from inference.request import Completion, SourceFile
-from inference.text.markers import Markers
-from inference.text.memo import TokenMemo
+from inference.text.token_cache import TokenCache
 from inference.text.tokenizer import Tokenizer
 
 ENDS_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
@@ -35,8 +35,43 @@ Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)
+class FimTokens:
+    """Names the control tokens of fill-in-the-middle prompts, as one kind of tokenizer has them."""
+
+    prefix: str
+    suffix: str
+    middle: str
+    pad: str
+    repository: str
+    file: str
+    files_in_prefix: bool  # whether the other files follow the prefix marker, or come before it
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.prefix, self.suffix, self.middle, self.pad, self.repository, self.file
+
+
+QWEN = FimTokens(
+    *("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|fim_pad|>"),
+    *("<|repo_name|>", "<|file_sep|>"),
+    files_in_prefix=False,
+)
+STARCODER = FimTokens(  # which Granite 3 has too
+    *("<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<fim_pad>", "<reponame>", "<filename>"),
+    files_in_prefix=True,
+)
+FIM_SPELLINGS = (QWEN, STARCODER)
+FIM_TOKEN_NAMES = tuple(name for markers in FIM_SPELLINGS for name in markers.names)
+
+
+def find_fim_tokens(controls: Collection[str]) -> FimTokens | None:
+    """Returns the spelling whose three main markers are among a tokenizer's control tokens."""
+    return next((m for m in FIM_SPELLINGS if {m.prefix, m.suffix, m.middle} <= {*controls}), None)
+
+
+@dataclass(frozen=True)
 class _Place:
-    """All of a request but its prefix. Typing doesn't change it."""
+    """Holds all of a request but its prefix, which is the only part that typing changes."""
 
     owner: str
     path: str
@@ -56,17 +91,17 @@ class _Layout:
 
 class CompletionFormat:
     def __init__(
-        self, tokenizer: Tokenizer, markers: Markers | None, context: int, longest: int
+        self, tokenizer: Tokenizer, markers: FimTokens | None, context: int, longest: int
     ) -> None:
-        """markers: None for a model that wasn't trained to fill in the middle."""
+        """`markers` is None for a model that wasn't trained to fill in the middle."""
         self._tokenizer = tokenizer
         self._controls = tokenizer.controls
         self._markers = markers
         self.fill_in_middle = markers is not None
         file_marks = (markers.repository, markers.file) if markers else ("", "")
         self._repository_mark, self._file_mark = map(self._controls.get, file_marks)
-        self._memo = TokenMemo(tokenizer)
-        self._recent: deque[tuple[str, _Layout]] = deque(maxlen=limits.REMEMBERED_CURSORS)
+        self._token_cache = TokenCache(tokenizer)
+        self._recent: deque[tuple[str, _Layout]] = deque(maxlen=limits.CACHED_CURSORS)
         self._lock = threading.Lock()  # of the recent layouts
 
         for_reply = min(limits.COMPLETION_TOKENS, context // 4)
@@ -76,7 +111,7 @@ class CompletionFormat:
         self._room = context - for_reply - len(tokenizer.opening) - marks
 
     def encode(self, owner: str, completion: Completion) -> tuple[Tokens, str]:
-        """The prompt for a completion with LF line endings, and a notice of what it leaves out."""
+        """Returns the prompt for a completion with LF line endings, and a notice of any cuts."""
         place = _Place(owner, completion.path, self._shown(completion.suffix), completion.context)
         prefix = completion.prefix
         with self._lock:
@@ -90,19 +125,19 @@ class CompletionFormat:
         return prompt, layout.notice
 
     def blank_page(self) -> Tokens:
-        """A model needs one token to start from, and in training a text follows another's end."""
+        """Returns the one token that an empty prompt needs: an end of text, as in training."""
         ends = [self._controls[name] for name in ENDS_OF_TEXT if name in self._controls]
         return tuple(ends[:1] or self._tokenizer.encode("\n"))
 
     def headings(self, completion: Completion) -> list[str]:
-        """The lines of plain text that set the prompt's files apart, if it has any."""
+        """Returns the lines of plain text that set the prompt's files apart, if it has any."""
         if self._file_mark is not None or not completion.context:
             return []
         paths = {completion.path, *(file.path for file in completion.context)}
         return [f"\n{_heading(path)}" for path in paths if path]
 
     def _shown(self, suffix: str) -> str:
-        """The model is left to write closing brackets and quotes, since typing changes those."""
+        """Returns the suffix without leading closers, which typing changes, so the model writes."""
         if not self.fill_in_middle:
             return ""
         closers = _AUTO_CLOSED.match(suffix)
@@ -118,7 +153,7 @@ class CompletionFormat:
         return None
 
     def _typed_into(self, layout: _Layout, prefix: str) -> Tokens | None:
-        """The prompt in an earlier layout, if it still fits."""
+        """Returns the prompt in an earlier layout, or None if it no longer fits."""
         if len(prefix) - len(layout.settled) > self._room * USUAL_CHARACTERS_PER_TOKEN:
             return None
         end = self._end(layout, prefix)
@@ -127,14 +162,14 @@ class CompletionFormat:
     def _end(self, layout: _Layout, prefix: str) -> Tokens:
         text, place = prefix[layout.start :], layout.place
         name = "middle" if self.fill_in_middle else "prefix"
-        return self._memo.encode(text, place.owner, name, place.path)[layout.dropped :]
+        return self._token_cache.encode(text, place.owner, name, place.path)[layout.dropped :]
 
     def _lay_out(self, place: _Place, prefix: str) -> _Layout:
         """Cuts what doesn't fit: other files down to their share, then far from the cursor."""
         room, split = self._room, len(prefix)
         if self.fill_in_middle:
             split = _start_of_middle(prefix, longest=room // 8)
-            room -= len(self._memo.encode(prefix[split:], place.owner, "middle", place.path))
+            room -= len(self._token_cache.encode(prefix[split:], place.owner, "middle", place.path))
         start, whole_prefix = self._before(place, prefix[:split])
         suffix_read, whole_suffix = self._from_start(
             place.suffix, room, place.owner, "suffix", place.path
@@ -162,26 +197,26 @@ class CompletionFormat:
         return _Layout(place, prefix[:split], head, split, 0, notice)
 
     def _before(self, place: _Place, text: str) -> tuple[int, Tokens]:
-        """The ids of enough of the text's end to fill the room, and where that end starts."""
+        """Returns where enough of the text's end starts to fill the room, and that end's ids."""
         for density in (USUAL_CHARACTERS_PER_TOKEN, limits.CHARACTERS_PER_TOKEN):
             # In steps, so that the tokens from an edit nearby can be used again.
             start = max(len(text) // self._room - density, 0) * self._room
-            tokens = self._memo.encode(text[start:], place.owner, "prefix", place.path)
+            tokens = self._token_cache.encode(text[start:], place.owner, "prefix", place.path)
             if not start or len(tokens) > self._room:
                 break
         return start, tokens
 
     def _from_start(self, text: str, room: int, *key: str) -> tuple[bool, Tokens]:
-        """The ids of enough of the text's start to fill the room, and whether that is all of it."""
+        """Returns whether the whole text was read, and enough of its first ids to fill the room."""
         for density in (USUAL_CHARACTERS_PER_TOKEN, limits.CHARACTERS_PER_TOKEN):
             reach = max(room, 0) * density
-            tokens = self._memo.encode(text[:reach], *key)
+            tokens = self._token_cache.encode(text[:reach], *key)
             if len(text) <= reach or len(tokens) > room:
                 break
         return len(text) <= reach, tokens
 
     def _other_files(self, place: _Place, room: int) -> tuple[Tokens, int]:
-        """The files in order, then the current one's heading. Also counts those that aren't whole.
+        """Returns the other files and then the current one's heading, and how many were cut.
 
         The small ones go in whole. The others share what is left, and lose their ends.
         """
@@ -214,7 +249,7 @@ class CompletionFormat:
         return read, tokens if mark is None else (mark, *tokens)
 
     def _whole_lines(self, tokens: Tokens) -> Tokens:
-        """Ends with a line break, in at most one more token."""
+        """Cuts the tokens so that they end with a line break, which adds at most one token."""
         spell = self._tokenizer.token_bytes
         last = next((at for at in reversed(range(len(tokens))) if b"\n" in spell(tokens[at])), 0)
         if not last or spell(tokens[last]).endswith(b"\n"):
@@ -227,13 +262,13 @@ def _heading(path: str) -> str:
 
 
 def _typed_on(earlier: str, prefix: str) -> bool:
-    """Whether the prefix is the earlier one with its end deleted, or its last line changed."""
+    """Returns whether the prefix is the earlier one with its end deleted or last line changed."""
     stem = earlier[: earlier.rfind("\n") + 1 or len(earlier) // 2]
     return (stem != "" and prefix.startswith(stem)) or earlier.startswith(prefix)
 
 
 def _start_of_middle(prefix: str, longest: int) -> int:
-    """The start of the line of code before the cursor's, so that backspace can join the two."""
+    """Returns the start of the line of code above the cursor's, so backspace can join the two."""
     earlier_lines = prefix[: prefix.rfind("\n") + 1].rstrip()
     starts = (earlier_lines.rfind("\n") + 1, prefix.rfind("\n") + 1, len(prefix) - longest // 2)
     return next(start for start in starts if len(prefix) - start <= longest)

@@ -1,7 +1,10 @@
-"""Edits: the text goes to the model in a code block, and its reply is started inside another."""
+"""Formats edits: the text goes to the model in a code block, and its reply begins in another."""
 
 import os
 import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from inference.request import Edit
@@ -35,7 +38,7 @@ _BLANK_START = re.compile(r"\ufeff?(?:[^\S\n]*\n)*")
 
 
 class EditFormat:
-    """The model sees LF and no margin. What it doesn't see is put back around its reply."""
+    """Shows the model a text with LF and no margin, and keeps the rest to put around the reply."""
 
     def __init__(self, edit: Edit) -> None:
         text = edit.text.replace("\r\n", "\n")
@@ -53,13 +56,13 @@ class EditFormat:
         )
 
     def as_reply(self, text: str) -> str:
-        """What the model would write for the result to be this text."""
+        """Returns what the model would write for the result to be this text."""
         _, _, body, _ = _split(text.replace("\r\n", "\n"))
         return f"{body}\n{self.fence}"
 
 
 class CodeBlock:
-    """Passes on what the model writes until it closes the block."""
+    """A filter that passes on what the model writes until it closes the code block."""
 
     def __init__(self, form: EditFormat) -> None:
         self._form = form
@@ -72,7 +75,7 @@ class CodeBlock:
         self.ended = False
 
     def feed(self, text: str) -> str:
-        """The text that is now safe to send."""
+        """Returns the text that is now safe to send."""
         sent = ""
         for piece in re.findall(r"\n|[^\n]+", text):
             sent += self._end_line() if piece == "\n" else self._extend_line(piece)
@@ -81,7 +84,7 @@ class CodeBlock:
         return sent
 
     def flush(self) -> str:
-        """What was held back, once the reply has ended by itself."""
+        """Returns what was held back, once the reply has ended by itself."""
         sent = self._end_line()
         if self._doubtful and self._form.body.endswith(self._doubtful.strip()):
             sent += self._doubtful
@@ -131,7 +134,7 @@ class CodeBlock:
 
 
 def _split(text: str) -> tuple[str, str, str, str]:
-    """The blank start, the margin that all lines share, the body without it, and the blank end."""
+    """Returns the blank start, the margin of all lines, the body without it, and the blank end."""
     if not text.removeprefix("\ufeff").strip():
         return text[:1] if text.startswith("\ufeff") else "", "", "", "\n"
     head = _BLANK_START.match(text)[0]  # type: ignore[index]  # it matches the empty text too
@@ -147,3 +150,61 @@ def _split(text: str) -> tuple[str, str, str, str]:
 def _language(path: str) -> str:
     suffix = PurePosixPath(path).suffix.removeprefix(".").lower()
     return LANGUAGES.get(suffix, suffix if suffix.isascii() and suffix.isalnum() else "")
+
+
+class OriginalLines:
+    """A filter that gives the lines that an edit left unchanged their own bytes back.
+
+    The model sees LF, and only what the tokenizer keeps: one that normalises shows an ohm sign as
+    an omega, and SentencePiece shows a low block as a space. A faithful copy would then change the
+    line. A line is held back only while it could become one that the tokenizer changed.
+    """
+
+    ended = False
+
+    def __init__(self, text: str, as_seen: Callable[[str], str], newline: str) -> None:
+        """`as_seen` returns what the tokenizer leaves of a text, and `newline` ends new lines."""
+        *parts, last = re.split(r"(\r?\n)", text)
+        self._lines, self._endings = [*parts[::2], last], [*parts[1::2], newline]
+        self._newline = newline
+        seen = as_seen("\n".join(self._lines)).split("\n")
+        if len(seen) != len(self._lines):
+            seen = self._lines
+        self._places: defaultdict[str, list[int]] = defaultdict(list)
+        for index, line in enumerate(seen):
+            self._places[line].append(index)
+        self._altered = sorted(a for a, b in zip(seen, self._lines, strict=True) if a != b)
+        self._next = 0  # the original's line that a faithful copy would write now
+        self._new = 0  # lines since then, which may have replaced as many
+        self._line = ""
+        self._sent = 0  # of the line's characters
+
+    def feed(self, text: str) -> str:
+        sent = ""
+        for piece in re.findall(r"\n|[^\n]+", text):
+            sent += "".join(self._end_line()) if piece == "\n" else self._extend_line(piece)
+        return sent
+
+    def flush(self) -> str:
+        return self._end_line()[0]
+
+    def _extend_line(self, piece: str) -> str:
+        self._line += piece
+        at = bisect_left(self._altered, self._line)
+        if at < len(self._altered) and self._altered[at].startswith(self._line):
+            return ""
+        start, self._sent = self._sent, len(self._line.removesuffix("\r"))
+        return self._line[start : self._sent]
+
+    def _end_line(self) -> tuple[str, str]:
+        """Returns the rest of the line, and its ending."""
+        line, sent = self._line, self._sent
+        self._line, self._sent = "", 0
+        places = self._places.get(line)
+        if not places:
+            self._new += 1
+            return line[sent:].removesuffix("\r"), self._newline
+        index = places[min(bisect_left(places, self._next), len(places) - 1)]
+        if len(places) == 1 or 0 <= index - self._next <= self._new:  # a common line may be new
+            self._next, self._new = index + 1, 0
+        return self._lines[index][sent:], self._endings[index]

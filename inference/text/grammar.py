@@ -1,4 +1,4 @@
-"""The parts that a grammar is written from. A grammar is a text in llguidance's form of Lark.
+"""Builds the parts of a grammar, which is a text in llguidance's form of Lark.
 
 Users' text enters one only through `literal` and `json_value`, so it is never read as Lark, and
 never becomes a control token.
@@ -74,7 +74,7 @@ def refusal(problem: str, subject: str = "its schema") -> InferenceError:
 
 
 def _with_real_dates(part: Any, *, names: bool = False) -> Any:
-    """Returns a copy in which dates and times have patterns. names: its keys aren't keywords."""
+    """Returns a copy whose dates and times have patterns. With `names`, keys aren't keywords."""
     if isinstance(part, list):
         return [_with_real_dates(item) for item in part]
     if not isinstance(part, Mapping):

@@ -1,4 +1,4 @@
-"""Heals the token that the cursor splits.
+"""Token healing repairs the token that the cursor splits.
 
 A prompt that ends in ` ret` tells the model that the word is not ` return`, which would have been
 one token. So the prompt's last tokens are taken back, and the reply must begin by writing them
@@ -13,21 +13,21 @@ from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.text.tokenizer import Tokenizer
 
 MOST_TAKEN_BACK = 3  # tokens
-REMEMBERED_TAILS = 256
+CACHED_TAILS = 256
 
 Tokens = tuple[int, ...]
 
 
-class Healer:
+class TokenHealer:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._ids = sorted(range(tokenizer.largest_text_token + 1), key=tokenizer.token_bytes)
         self._pieces = list(map(tokenizer.token_bytes, self._ids))
         # A set may hold half the vocabulary, and the commonest tails come again and again.
-        self.choices = lru_cache(REMEMBERED_TAILS)(self._choices)
+        self.choices = lru_cache(CACHED_TAILS)(self._choices)
 
     def split(self, prompt: Tokens) -> tuple[Tokens, Tokens]:
-        """What stays of the prompt, and the longest tail that could begin some longer token."""
+        """Returns the prompt that stays, and the longest tail that could begin a longer token."""
         kept, end = prompt[:-MOST_TAKEN_BACK], prompt[-MOST_TAKEN_BACK:]
         end, indented = self._as_if_code_followed(end)
         for start in range(len(end) - 1 if indented else 0, len(end)):
@@ -40,7 +40,7 @@ class Healer:
         return b"".join(map(self._tokenizer.token_bytes, tokens))
 
     def _choices(self, tail: Tokens) -> TokenSet:
-        """The tokens that cover the whole tail, and the tail's own first.
+        """Returns the tokens that cover the whole tail, and the tail's own first token.
 
         No other shorter one is allowed: it would lead to a spelling that the model has never seen.
         """
@@ -49,9 +49,10 @@ class Healer:
         return TokenSet.of([tail[0], *self._ids[start:stop]])
 
     def _as_if_code_followed(self, end: Tokens) -> tuple[Tokens, bool]:
-        """White space is split differently before a word, which takes its last blank for itself.
+        """Splits trailing white space as it would be before a word, which takes the last blank.
 
-        Also says whether it ends in such a blank. Then the indentation before that stands as typed.
+        Also returns whether it ends in such a blank. The indentation before that then stays as
+        typed.
         """
         start = len(end)
         while start and self._tokenizer.token_bytes(end[start - 1]).isspace():
@@ -68,10 +69,10 @@ class Healer:
         return end[:start] + tokens, space.endswith((b" ", b"\t"))
 
 
-class Healing:
+class HealingConstraint:
     """The Constraint that holds a reply to the tail, until it has written that again."""
 
-    def __init__(self, healer: Healer, tail: Tokens) -> None:
+    def __init__(self, healer: TokenHealer, tail: Tokens) -> None:
         self._healer = healer
         self.tail = tail  # what is still to be written
 

@@ -1,7 +1,7 @@
 """Compiles grammars with llguidance, and follows a reply through one."""
 
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -10,9 +10,10 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from inference.engines.token_set import TokenSet
 from inference.errors import InferenceError
 from inference.text.grammar import refusal
+from inference.text.lru import LruCache
 from inference.text.tokenizer import Tokenizer
 
-KEPT_GRAMMARS = 32
+CACHED_GRAMMARS = 32
 COMPILING_THREADS = 2
 STACK_BYTES = 128 << 20  # of each. Only what a schema needs is ever touched
 _CONTROL_MARK = b"\xff"  # to llguidance, a token that begins with this byte is not text
@@ -20,8 +21,8 @@ _CONTROL_MARK = b"\xff"  # to llguidance, a token that begins with this byte is 
 _LIMITS = LLParserLimits(max_items_in_row=10_000, verbose_errors=False)
 
 
-class Matcher:
-    """The Constraint that holds a reply to a grammar. It forces an end token at the grammar's."""
+class GrammarMatcher:
+    """The Constraint that holds a reply to a grammar, and forces an end token where that ends."""
 
     def __init__(self, inner: LLMatcher, end_token: int) -> None:
         self._inner = inner
@@ -60,59 +61,54 @@ class Matcher:
             self._forced.extend(self._inner.compute_ff_tokens())
 
     def _check(self) -> None:
-        """A matcher that has failed allows an end token, which would pass for a valid reply."""
+        """Raises if the matcher has failed, since it would then allow an end token as if valid."""
         if self._inner.is_error():
             problem = self._inner.get_error()
             raise refusal("no text fits it" if problem.startswith("NoExtension") else problem)
 
 
-class Grammars:
+class GrammarCompiler:
     """Compiles grammars for one model, on threads that leave the worker free to serve others.
 
     Nothing is shared between owners, since a quick answer would tell what another had sent.
     """
 
     def __init__(self, tokenizer: Tokenizer, vocab: int, end_tokens: Collection[int]) -> None:
-        """This holds Python's lock for up to a second, so call it before serving anyone."""
+        """Builds the vocabulary. That holds the GIL for up to a second, so do it before serving."""
         self._tokenizer: LLTokenizer | None = None
         if end_tokens:
             vocabulary = TokenizerWrapper(_Vocabulary(tokenizer, vocab, min(end_tokens)))
             self._tokenizer = LLTokenizer(vocabulary, eos_token=sorted(end_tokens))
         self._threads = ThreadPoolExecutor(COMPILING_THREADS, "grammar")
-        self._kept: OrderedDict[tuple[str, str], LLMatcher] = OrderedDict()
-        self._lock = threading.Lock()
+        self._compiled = LruCache[tuple[str, str], LLMatcher](CACHED_GRAMMARS)
 
-    def compile(self, owner: str, write: Callable[[], str]) -> Future[Matcher]:
-        """Returns a matcher for the grammar that `write` gives, or an `InferenceError`."""
+    def compile(self, owner: str, write: Callable[[], str]) -> Future[GrammarMatcher]:
+        """Starts to compile the grammar that `write` returns. It may fail with `InferenceError`."""
         usual = threading.stack_size(STACK_BYTES)  # a thread may start here
         try:
             return self._threads.submit(lambda: self._matcher(owner, write()))
         finally:
             threading.stack_size(usual)
 
-    def _matcher(self, owner: str, grammar: str) -> Matcher:
+    def _matcher(self, owner: str, grammar: str) -> GrammarMatcher:
         if not self._tokenizer:
             raise InferenceError(
                 "invalid_request",
                 "This model has no token that ends a reply, which tools and response_format need. "
                 "Use an instruct model.",
             )
-        with self._lock:
-            start = self._kept.pop((owner, grammar), None)
+        start = self._compiled.get((owner, grammar))
         if not start:
             start = LLMatcher(self._tokenizer, grammar, log_level=0, limits=_LIMITS)
             # This finds more faults. It also finds the first forced text without Python's lock.
             start.compute_bitmask()
-        matcher = Matcher(start.deep_copy(), self._tokenizer.eos_token)
-        with self._lock:
-            self._kept[owner, grammar] = start
-            if len(self._kept) > KEPT_GRAMMARS:
-                self._kept.popitem(last=False)
+        matcher = GrammarMatcher(start.deep_copy(), self._tokenizer.eos_token)
+        self._compiled.put((owner, grammar), start)
         return matcher
 
 
 class _Vocabulary:
-    """Our tokenizer in the form that llguidance takes. Only a grammar can ask for a control."""
+    """Adapts our tokenizer to llguidance, so that only a grammar can ask for a control token."""
 
     bos_token_id = None
 

@@ -16,7 +16,7 @@ _JSON_SYNTAX = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
 class Spelling:
-    """A marker such as `<think>` is a control token in one vocabulary, and text in another."""
+    """Spells a marker such as `<think>` as a control token or as text, as the vocabulary has it."""
 
     def __init__(self, controls: Mapping[str, int]) -> None:
         self.controls = controls
@@ -30,7 +30,7 @@ class Spelling:
 
 
 class Scanner:
-    """Each method that needs text that will never come raises `EOFError`."""
+    """Reads streamed text. A method raises `EOFError` if it needs text that will never come."""
 
     def __init__(self, spelling: Spelling) -> None:
         self._spelling = spelling

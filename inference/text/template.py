@@ -1,4 +1,4 @@
-"""A checkpoint's own chat template, rendered as `transformers` renders it."""
+"""Renders a checkpoint's own chat template as `transformers` does."""
 
 import json
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class ChatTemplate:
         reasoning: bool = False,
         ask: bool = True,
     ) -> str:
-        """Returns the markup of a conversation. ask: it ends where a new message's text begins."""
+        """Returns a conversation's markup. With `ask`, it ends where a new reply's text begins."""
         if self._template is None:
             raise InferenceError(
                 "no_chat_template",
@@ -79,7 +79,7 @@ def _default_template(config: Settings) -> str:
 
 
 class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's words for training, and changes no text."""
+    """Accepts `{% generation %}`, which marks replies for training and changes no text."""
 
     tags = {"generation"}  # noqa: RUF012 (as the base class declares it)
 
@@ -93,7 +93,7 @@ def _environment() -> ImmutableSandboxedEnvironment:
         raise TemplateError(message)
 
     def tojson(value: Any, **options: Any) -> str:
-        """Jinja's own escapes HTML, and escaping other characters would undo the shield."""
+        """Dumps JSON without Jinja's HTML escapes, or ASCII ones, which would undo the shield."""
         return json.dumps(value, **{**options, "ensure_ascii": False})
 
     environment = ImmutableSandboxedEnvironment(

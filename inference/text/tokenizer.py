@@ -62,7 +62,7 @@ class Tokenizer:
         self._first_word = re.compile(rf"\s*([^\s{finals}]*[{finals}]?)")
 
     def encode(self, text: str) -> list[int]:
-        """The ids of plain text, whatever it contains."""
+        """Returns the ids of plain text, which never include a control token."""
         if len(text) < _SHORT_TEXT:
             return self._inner.encode(text, add_special_tokens=False).ids
         # Unlike `encode`, this skips the offsets and lets other threads run.
@@ -75,7 +75,7 @@ class Tokenizer:
             yield len(piece), (self.encode_continuation if start else self.encode)(piece)
 
     def encode_continuation(self, text: str) -> list[int]:
-        """The ids of plain text that follows other text."""
+        """Returns the ids of plain text that follows other text."""
         if self._lead_in:
             tokens = self.encode("\n" + text)
             if tokens[: len(self._lead_in)] == self._lead_in:
@@ -102,7 +102,7 @@ class Tokenizer:
         return _GUARD + self.shield(text) if continues else self.shield(text)
 
     def encode_markup(self, markup: str) -> list[int]:
-        """The ids of a text whose control tokens are meant as such, outside its shielded parts."""
+        """Returns the ids of markup, whose control tokens count as such outside shielded parts."""
         aliased = self._control_pattern.sub(lambda match: self._aliases[match[0]], markup)
         return self.encode(_replace_each(aliased, self._unshield))
 
@@ -112,19 +112,19 @@ class Tokenizer:
         return found[0] if found else ""
 
     def token_bytes(self, token: int) -> bytes:
-        """Empty for a control token, and for the ids that only pad a model's embedding."""
+        """Returns a token's bytes, or none for a control token or an id that pads the embedding."""
         return self._bytes.get(token, b"")
 
 
 def _replace_each(text: str, replacements: dict[str, str]) -> str:
-    """`str.translate` would hold up the worker's other threads for 0.1 ms per 1,000 characters."""
+    """Replaces characters. `str.translate` would hold the GIL for 0.1 ms per 1,000 of them."""
     for old, new in replacements.items():
         text = text.replace(old, new)
     return text
 
 
 def _rename_added_tokens(spec: dict[str, Any]) -> dict[str, str]:
-    """Changes the contents of `tokenizer.json` in place, keeping every id. Returns the aliases."""
+    """Renames the added tokens in `spec` to aliases, keeping every id. Returns the aliases."""
     secret, model, aliases = secrets.token_hex(16), spec["model"], {}
     for index, token in enumerate(spec.get("added_tokens") or ()):
         name = token["content"]

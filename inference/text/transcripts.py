@@ -6,14 +6,13 @@ dropped. Rendered afresh, that would differ from what the KV cache holds, and be
 
 import hashlib
 import json
-import threading
 from array import array
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inference import limits
 from inference.request import Message, ToolCall
+from inference.text.lru import LruCache
 from inference.text.tools.signature import Signature
 
 
@@ -36,33 +35,15 @@ def next_key(tools: Mapping[str, Signature], key: bytes, message: Message) -> by
     return _digest(key, repr((message.role, calls)) + text)
 
 
-class Transcripts:
+class Transcripts(LruCache[bytes, Transcript]):
     def __init__(self) -> None:
-        self._kept: OrderedDict[bytes, Transcript] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: bytes) -> Transcript | None:
-        return self._kept.get(key)
+        super().__init__(limits.CACHED_TOKENS)
 
     def add(
         self, key: bytes, tokens: Sequence[int], reasoning: int = 0, call_ids: Sequence[str] = ()
     ) -> None:
-        transcript = Transcript(array("i", tokens), reasoning, call_ids)
-        with self._lock:
-            self._forget(key)
-            self._kept[key] = transcript
-            self._size += _size(transcript)
-            while self._size > limits.REMEMBERED_TOKENS:
-                self._forget(next(iter(self._kept)))
-
-    def _forget(self, key: bytes) -> None:
-        if transcript := self._kept.pop(key, None):
-            self._size -= _size(transcript)
-
-
-def _size(transcript: Transcript) -> int:
-    return len(transcript.tokens) + 128  # for its key and objects
+        size = len(tokens) + 128  # for its key and objects
+        self.put(key, Transcript(array("i", tokens), reasoning, call_ids), size)
 
 
 def _digest(key: bytes, text: str) -> bytes:
@@ -70,7 +51,8 @@ def _digest(key: bytes, text: str) -> bytes:
 
 
 def _canonical(call: ToolCall, tools: Mapping[str, Signature]) -> str:
-    """A client may reorder keys, change spaces and escapes, write 1.0 as 1, and add defaults."""
+    """Returns a call's arguments in one spelling, however the client sent them back."""
+    # A client may reorder keys, change spaces and escapes, write 1.0 as 1, and add defaults.
     defaults = tools[call.name].defaults if call.name in tools else {}
     try:
         arguments = json.loads(call.arguments or "{}", parse_float=_number)

@@ -1,1 +1,1 @@
-"""What clients and workers agree on: the Redis keys, the scripts that change them, the encoding."""
+"""The protocol between clients and workers: Redis keys, the Lua scripts on them, and encodings."""

@@ -1,4 +1,4 @@
-"""Requests, events and heartbeats as JSON."""
+"""Encodes and decodes requests, events and heartbeats as JSON."""
 
 from typing import Any, get_args
 
@@ -35,7 +35,7 @@ def decode_request(payload: bytes) -> Request:
 
 
 def encode_event(event: Event) -> tuple[bytes, bytes]:
-    """The field and the value of a stream entry."""
+    """Returns the field and the value of the event's entry in a Redis stream."""
     kind = type(event).__name__.encode()
     return kind, _EVENTS[kind].dump_json(event)
 
@@ -58,7 +58,7 @@ def decode_worker(body: bytes) -> WorkerInfo:
 
 
 def _abandoned(deaths: int) -> str:
-    if deaths < limits.MOST_DEATHS:
+    if deaths < limits.MAX_WORKER_DEATHS:
         return "The one inference worker that this request was for has stopped. Try again."
     return (
         f"{deaths} inference workers died while writing this reply, so it was given up. "

@@ -1,4 +1,4 @@
-"""The Redis keys. Each expires unless a live client or worker renews it."""
+"""Names the Redis keys. Each key expires unless a live client or worker renews it."""
 
 import hashlib
 
@@ -17,7 +17,7 @@ _OPENING = 1024  # characters of its first message, by which a conversation is k
 
 
 def for_model(queue: str, model: str) -> str:
-    """The queue's twin for the requests that need this model."""
+    """Returns the variant of a queue that holds the requests for one model."""
     return queue + FOR_MODEL + model if model else queue
 
 
@@ -26,12 +26,12 @@ def model_of(queue: str) -> str:
 
 
 def own_queue(worker_id: str) -> str:
-    """The requests that only this worker may take."""
+    """Returns the queue of the requests that only this worker may take."""
     return f"{PREFIX}queue:of:{worker_id}"
 
 
 def queues_through(request: Request) -> tuple[str, ...]:
-    """The queues that are served before this request's, and then its own."""
+    """Returns the queues that are served before the request's own, and then its own."""
     kinds = QUEUES[:1] if request.urgent and not request.worker else QUEUES
     models = ("", request.model) if request.model else ("",)
     queues = [for_model(kind, model) for kind in kinds for model in models]
@@ -39,17 +39,18 @@ def queues_through(request: Request) -> tuple[str, ...]:
 
 
 def request(request_id: str) -> str:
-    """A hash, whose fields scripts.py lists."""
+    """Returns the key of a request's hash, whose fields scripts.py lists."""
     return f"{PREFIX}request:{request_id}"
 
 
 def events(request_id: str) -> str:
-    """A stream whose entries are numbered 0-1, 0-2 and so on."""
+    """Returns the key of a request's stream, whose entries are numbered 0-1, 0-2 and so on."""
     return f"{PREFIX}events:{request_id}"
 
 
 def subject(request: Request) -> str:
-    """Which worker last read this owner's file or conversation, and so may have it in a cache."""
+    """Returns the key for cache affinity, which is one for each owner's file or conversation."""
+    # The key names the worker that last read that text, and so may have it in a KV cache.
     prompt = request.prompt
     if isinstance(prompt, Chat):  # a side request begins otherwise, and mustn't draw a chat away
         topic = "".join(message.content[:_OPENING] for message in prompt.messages[:1])
@@ -60,10 +61,10 @@ def subject(request: Request) -> str:
 
 
 def worker(worker_id: str) -> str:
-    """The worker's latest heartbeat."""
+    """Returns the key that holds the worker's latest heartbeat."""
     return f"{PREFIX}worker:{worker_id}"
 
 
 def doorbell(worker_id: str) -> str:
-    """A list that the worker blocks on while it is idle."""
+    """Returns the key of the list that an idle worker blocks on. A new request pushes to it."""
     return f"{PREFIX}doorbell:{worker_id}"

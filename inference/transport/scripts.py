@@ -1,4 +1,4 @@
-"""Each step in a request's life, as a Lua script.
+"""Defines each step in a request's life as a Lua script.
 
 A step is atomic, so a request is always either queued, claimed or gone, whoever dies and whenever.
 Times are milliseconds on Redis's clock, which is the only one that all machines share.
@@ -7,10 +7,10 @@ Times are milliseconds on Redis's clock, which is the only one that all machines
 |---|---|
 | `payload`, `submitted`, `waited` | The request, when it came, and how long until a worker began |
 | `owner` | Whose it is |
-| `queue`, `owned`, `subject` | Keys |
+| `queue`, `owned`, `subject` | The keys of its queue, its owner's set and its cache affinity |
 | `kept_for`, `kept_until` | The worker that may have its prompt cached, and is let take it first |
 | `claim`, `claimed_until` | The number of the one claim that counts, and that claim's lease |
-| `resume_in` | Its queue if it is handed on with text written. Empty if it can't be handed on |
+| `resume_in` | Its queue if it is requeued with text written. Empty if it can't be requeued |
 | `deaths`, `cancelled` | How many workers died on it, and whether its client has asked to stop |
 """
 
@@ -57,7 +57,7 @@ local function withdraw()
 end
 
 -- Voids the claim, so that nothing more from its worker counts, and queues the request first.
-local function hand_on(died)
+local function requeue(died)
     redis.call('HINCRBY', request, 'claim', 1)
     redis.call('HDEL', request, 'claimed_until', 'kept_for')
     local deaths = redis.call('HINCRBY', request, 'deaths', died)
@@ -65,7 +65,7 @@ local function hand_on(died)
         redis.call('HMGET', request, 'queue', 'resume_in', 'cancelled'))
     if cancelled then
         withdraw()
-    elseif deaths >= {limits.MOST_DEATHS} or resume_in == '' then
+    elseif deaths >= {limits.MAX_WORKER_DEATHS} or resume_in == '' then
         append('abandoned', deaths)
     else
         enqueue(redis.call('EXISTS', events) == 1 and resume_in or queue, 0)
@@ -140,7 +140,7 @@ redis.call('PEXPIRE', request, client_lease)
 if dequeue() then withdraw() end
 """
 
-# Renews the client's lease, and hands the request on if its worker's has run out. Takes the id of
+# Renews the client's lease, and requeues the request if its worker's has run out. Takes the id of
 # the last event read. Returns 'lost', 'running', or the queue that the request waits in.
 WATCH = f"""{_PRELUDE}
 local queue, owned, claimed_until = unpack(
@@ -153,7 +153,7 @@ for _, key in ipairs({{request, events, queue, owned, '{keys.SERVED}' .. queue}}
 end
 if unread then return 'running' end
 if not claimed_until then return queue end
-if tonumber(claimed_until) <= now then hand_on(1) end
+if tonumber(claimed_until) <= now then requeue(1) end
 return 'running'
 """
 
@@ -180,7 +180,7 @@ for i = 5, #ARGV do
         local served = math.max(score, redis.call('GET', '{keys.SERVED}' .. queue) or 0)
         redis.call('SET', '{keys.SERVED}' .. queue, served, 'PX', client_lease)
         redis.call('HSET', subject, 'worker', worker, 'wait', ARGV[3])
-        redis.call('PEXPIRE', subject, {limits.TYPING_LULL * 1000:.0f})
+        redis.call('PEXPIRE', subject, {limits.TYPING_TIMEOUT * 1000:.0f})
 
         -- Token ids mean the same only to the same model.
         local resume_in = queue
@@ -201,30 +201,30 @@ end
 return kept
 """
 
-UNWANTED, WANTED, OUTRANKED = range(3)
+STOP, CONTINUE, PREEMPT = range(3)  # what REPORT returns
 
 # Takes the claim's number, the worker's id and the urgent queue for its model, and then events as
 # kinds and bodies. Renews the claim's lease and appends the events. Returns whether the reply is
 # still wanted from this worker, and if so, whether an urgent request waits for it.
 REPORT = f"""{_PRELUDE}
 local claim, cancelled = unpack(redis.call('HMGET', request, 'claim', 'cancelled'))
-if claim ~= ARGV[2] then return {UNWANTED} end
+if claim ~= ARGV[2] then return {STOP} end
 redis.call('HSET', request, 'claimed_until', now + worker_lease)
 for i = 5, #ARGV, 2 do
     append(ARGV[i], ARGV[i + 1])
     if ARGV[i] ~= 'Delta' then redis.call('HDEL', request, 'claim') end  -- it has ended
 end
-if cancelled then return {UNWANTED} end
+if cancelled then return {STOP} end
 local urgent = first_for(ARGV[3], '{keys.URGENT}') or first_for(ARGV[3], ARGV[4])
-return urgent and {OUTRANKED} or {WANTED}
+return urgent and {PREEMPT} or {CONTINUE}
 """
 
 # Takes the claim's number, and 1 if the request may have broken its worker.
-HAND_ON = f"""{_PRELUDE}
-if redis.call('HGET', request, 'claim') == ARGV[2] then hand_on(ARGV[3]) end
+REQUEUE = f"""{_PRELUDE}
+if redis.call('HGET', request, 'claim') == ARGV[2] then requeue(ARGV[3]) end
 """
 
 
 def call(request_id: str, *arguments: Argument) -> tuple[list[str], list[Argument]]:
-    """The keys and arguments for a script about one request."""
+    """Returns the keys and arguments for a script about one request."""
     return [keys.request(request_id), keys.events(request_id)], [request_id, *arguments]

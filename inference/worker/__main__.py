@@ -1,4 +1,4 @@
-"""`python -m inference.worker`. SIGTERM lets it finish the request in hand, and SIGINT doesn't.
+"""Runs a worker. SIGTERM lets it finish the request in hand, and SIGINT doesn't.
 
 It exits with 0 when told to stop, with 1 after a GPU fault, and with 2 if it can't start.
 """
@@ -30,7 +30,7 @@ def main() -> int:
 
 
 def _set_up_output() -> None:
-    """The log goes to stdout. Stderr has only progress bars, and why a start failed."""
+    """Sends the log to stdout, leaving stderr for progress bars and for why a start failed."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.getLogger("inference").addHandler(handler)
@@ -38,7 +38,7 @@ def _set_up_output() -> None:
 
 
 def _interrupt_once(*_: object) -> None:
-    """A second Ctrl-C must not cut short the handing on of requests."""
+    """Raises on the first Ctrl-C only, since a second must not cut short the requeueing."""
     signal.signal(signal.SIGINT, lambda *_: None)
     raise KeyboardInterrupt
 

@@ -1,4 +1,4 @@
-"""The worker's command line."""
+"""Parses the worker's command line."""
 
 import argparse
 import os

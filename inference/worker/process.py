@@ -1,4 +1,4 @@
-"""A worker's life. One thread loads and serves; the main one sends heartbeats and takes signals."""
+"""Runs a worker. One thread loads and serves; the main one sends heartbeats and takes signals."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ from inference import limits
 from inference.errors import InferenceError
 from inference.heartbeat import StallTimer, tell_supervisor
 from inference.status import WorkerInfo, worker_name
-from inference.worker.link import Link, Taker
+from inference.worker.broker import Broker, WorkerIdentity
 from inference.worker.options import Options
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Worker:
         self._info = WorkerInfo(
             f"{worker_name(os.getpid())}-{secrets.token_hex(3)}", model=options.model or ""
         )
-        self._link = Link(options.redis_url)
+        self._broker = Broker(options.redis_url)
         self._memory_bytes: Callable[[], int] = lambda: 0
         self._beating = threading.Lock()  # so that an older heartbeat never lands on a newer one
         self._connected = True
@@ -38,9 +38,9 @@ class Worker:
 
     def drain(self) -> None:
         """Takes no more requests, and stops when the one in hand has ended or had its time."""
-        if not self._link.draining.is_set():
+        if not self._broker.draining.is_set():
             self._deadline = time.monotonic() + limits.DRAIN * (self._info.state == "ready")
-            self._link.draining.set()
+            self._broker.draining.set()
 
     def run(self) -> None:
         """Serves until it is interrupted, or raises what kept it from serving."""
@@ -61,7 +61,7 @@ class Worker:
 
     def _arrive(self) -> None:
         try:
-            self._link.announce(self._info)
+            self._broker.announce(self._info)
         except RedisError as error:
             problem = f"The worker can't use Redis ({str(error).rstrip('.')})."
             raise InferenceError("unavailable", f"{problem} Start it, or check its URL.") from None
@@ -80,17 +80,17 @@ class Worker:
 
         runtime = start(self._options, self._info.id, self._announce)
         self._memory_bytes = runtime.memory_bytes
-        cache_wait = limits.CACHE_WAIT[runtime.weights.device.type]
-        self._link.taker = Taker(self._info.id, runtime.info.model, cache_wait)
+        affinity_wait = limits.AFFINITY_WAIT[runtime.weights.device.type]
+        self._broker.identity = WorkerIdentity(self._info.id, runtime.info.model, affinity_wait)
         log.info("Worker %s is ready.", self._info.id)
         self._announce(runtime.info)
-        while not (self._link.draining.is_set() or self._link.closing.is_set()):
+        while not (self._broker.draining.is_set() or self._broker.closing.is_set()):
             try:
-                with self._link.next_request() as claim:
+                with self._broker.next_request() as claim:
                     if claim:
                         serve(runtime, claim)
             except RedisError:  # the client of a request in hand hands it on, or is told so
-                self._link.closing.wait(limits.IDLE_WAIT)
+                self._broker.closing.wait(limits.IDLE_WAIT)
 
     def _announce(self, info: WorkerInfo) -> None:
         self._info = info
@@ -98,10 +98,10 @@ class Worker:
 
     def _beat(self) -> None:
         with self._beating:
-            if self._link.closing.is_set():
+            if self._broker.closing.is_set():
                 return
             try:
-                self._link.announce(replace(self._info, memory_bytes=self._memory_bytes()))
+                self._broker.announce(replace(self._info, memory_bytes=self._memory_bytes()))
             except RedisError as error:
                 if self._connected:
                     log.warning("Lost Redis, and waiting for it to return: %s", error)
@@ -112,21 +112,21 @@ class Worker:
                 self._connected = True
 
     def _end_if_stuck(self) -> None:
-        """Heartbeats would keep a pass that never ends, and the whole queue behind it, for ever."""
-        claims = self._link.claims
-        if self._stall.seconds(self._link.progressed) > limits.LONGEST_PASS and claims:
+        """Ends the worker in a hung pass, which heartbeats would let block the queue for ever."""
+        claims = self._broker.claims
+        if self._stall.seconds(self._broker.progressed) > limits.PASS_TIMEOUT and claims:
             with suppress(RedisError):
-                claims[-1].hand_on(blamed=True)
-            problem = f"A pass has taken over {limits.LONGEST_PASS:g} seconds"
+                claims[-1].requeue(blamed=True)
+            problem = f"A pass has taken over {limits.PASS_TIMEOUT:g} seconds"
             raise InferenceError("device_fault", f"{problem}, so this worker ends.")
 
     def _leave(self, outcome: Future[None]) -> None:
-        """Its requests are left to another worker or our successor, also from a pass that hangs."""
+        """Requeues the requests in hand for another worker, even if a pass hangs."""
         with self._beating:
-            self._link.closing.set()
+            self._broker.closing.set()
         if self._info.state == "ready":
             wait([outcome], limits.STOP_GRACE)
         with suppress(RedisError):
-            for claim in self._link.claims:
-                claim.hand_on()
-            self._link.withdraw(self._info.id)
+            for claim in self._broker.claims:
+                claim.requeue()
+            self._broker.withdraw(self._info.id)

@@ -15,22 +15,22 @@ from redis import RedisError
 
 from inference import limits
 from inference.errors import InferenceError
-from inference.worker.link import Claim
-from inference.worker.runtime import Runtime
+from inference.worker.broker import Claim
+from inference.worker.startup import Runtime
 from inference.worker.task import Task
 
 log = logging.getLogger(__name__)
 
 
 def serve(runtime: Runtime, claim: Claim) -> None:
-    """Serves the request, and all that the worker takes meanwhile.
+    """Serves the request, and all others that the worker claims meanwhile.
 
-    Each ends in an event, or is handed on. It raises only if Redis or the GPU is gone.
+    Each request ends in an event, or is requeued. This raises only if Redis or the GPU is gone.
     """
     _Scheduler(runtime, claim).run()
 
 
-class Credit:
+class StarvationCredit:
     """Keeps a stream of keystrokes from starving long work.
 
     Waiting earns a share of its time, and running spends it. Once the longest pause has been
@@ -43,7 +43,7 @@ class Credit:
 
     def waited(self, seconds: float) -> None:
         self._earned += seconds * limits.PROTECTED_SHARE
-        self.protected |= self._earned >= limits.LONGEST_PAUSE * limits.PROTECTED_SHARE
+        self.protected |= self._earned >= limits.MAX_PAUSE * limits.PROTECTED_SHARE
 
     def advanced(self, seconds: float) -> None:
         self._earned = max(self._earned - seconds, 0)
@@ -51,43 +51,43 @@ class Credit:
 
 
 @dataclass
-class _Turn:
+class _SliceUsage:
     """The seconds that a request has used of its time slice."""
 
     advanced: float = 0
-    reread: float = 0  # before it advanced, since another request had taken its cache
+    recomputed: float = 0  # before it advanced, since another request had taken its cache
 
-    def add(self, seconds: float, rereads: bool) -> None:
-        if not rereads:
+    def add(self, seconds: float, recomputes: bool) -> None:
+        if not recomputes:
             self.advanced += seconds
         elif not self.advanced:
-            self.reread += seconds
+            self.recomputed += seconds
 
     def is_over(self, time_slice: float) -> bool:
-        return self.advanced >= max(time_slice, limits.WORK_FOR_REREADING * self.reread)
+        return self.advanced >= max(time_slice, limits.WORK_PER_RECOMPUTE * self.recomputed)
 
 
 @dataclass(eq=False)
 class _Entry:
     task: Task
-    turn: _Turn = field(default_factory=_Turn)
+    usage: _SliceUsage = field(default_factory=_SliceUsage)
     undisturbed: float = 0  # seconds for which it has advanced since it was last paused
 
     @property
-    def line(self) -> tuple[str, bool]:
-        """Requests in one line are served in order, and the lines take turns."""
+    def flow(self) -> tuple[str, bool]:
+        """The owner and the kind. A flow's requests are served in order, and flows take turns."""
         return self.task.claim.owner, self.task.claim.urgent
 
 
 class _Scheduler:
     def __init__(self, runtime: Runtime, first: Claim) -> None:
-        self._runtime, self._link = runtime, first.link
+        self._runtime, self._broker = runtime, first.broker
         device = runtime.weights.device.type
         self._quantum, self._time_slice = limits.QUANTUM[device], limits.TIME_SLICE[device]
         self._completions: list[_Entry] = []  # the second has interrupted the first
         self._long: list[_Entry] = []  # the first has the turn
         self._running: _Entry | None = None
-        self._credit = Credit()
+        self._credit = StarvationCredit()
         self._looked = time.monotonic()  # for cancels among the paused requests
         self._admit(first)
 
@@ -99,13 +99,13 @@ class _Scheduler:
             for entry in self._entries:
                 log.warning("Request %s was dropped, because Redis went away.", entry.task.claim.id)
             raise
-        except InferenceError:  # the request that broke the GPU has been handed on with the blame
+        except InferenceError:  # the request that broke the GPU has been requeued with the blame
             for entry in self._entries:
-                entry.task.claim.hand_on()
+                entry.task.claim.requeue()
             raise
         finally:
             for entry in self._entries:
-                self._link.release(entry.task.claim)
+                self._broker.release(entry.task.claim)
 
     @property
     def _entries(self) -> list[_Entry]:
@@ -144,63 +144,63 @@ class _Scheduler:
             return
         if self._running:
             self._running.task.clock.pause()
-            self._running.task.outbox.send_held()
+            self._running.task.streamer.send_held()
         self._running, entry.undisturbed = entry, 0
-        self._link.note_running(entry.task.claim)
+        self._broker.note_running(entry.task.claim)
         if entry.task.clock.resume():
-            entry.task.outbox.send()  # which brings back word of a cancel or a keystroke
+            entry.task.streamer.send()  # which brings back word of a cancel or a keystroke
 
-    def _after_step(self, entry: _Entry, seconds: float, rereads: bool) -> bool:
-        entry.turn.add(seconds, rereads)
-        entry.undisturbed += 0 if rereads else seconds
+    def _after_step(self, entry: _Entry, seconds: float, recomputes: bool) -> bool:
+        entry.usage.add(seconds, recomputes)
+        entry.undisturbed += 0 if recomputes else seconds
         if entry in self._long:
-            (self._credit.waited if rereads else self._credit.advanced)(seconds)
+            (self._credit.waited if recomputes else self._credit.advanced)(seconds)
         return entry.task.over or self._should_yield(entry)
 
     def _should_yield(self, entry: _Entry) -> bool:
-        """Takes whichever request should interrupt this one, and returns whether one does."""
+        """Claims any request that should preempt this one, and returns whether another is next."""
         self._end_cancelled()
-        if entry.turn.is_over(self._time_slice):
-            self._end_turn(entry)
-        outbox = entry.task.outbox
-        if outbox.outranked and self._may_interrupt(entry):
-            outbox.outranked = False
-            held = Counter(owner for owner, urgent in (e.line for e in self._long) if urgent)
+        if entry.usage.is_over(self._time_slice):
+            self._end_time_slice(entry)
+        streamer = entry.task.streamer
+        if streamer.should_preempt and self._may_preempt(entry):
+            streamer.should_preempt = False
+            held = Counter(owner for owner, urgent in (e.flow for e in self._long) if urgent)
             full = [owner for owner, count in held.items() if count >= limits.LONG_COMPLETIONS]
-            self._admit(self._link.take(urgent=True, not_of=full))
+            self._admit(self._broker.take(urgent=True, not_of=full))
         return self._next() is not entry
 
-    def _may_interrupt(self, entry: _Entry) -> bool:
-        """Few completions are paused at once, or they would take each other's caches."""
-        if self._link.draining.is_set() or self._is_protected:
+    def _may_preempt(self, entry: _Entry) -> bool:
+        """Allows only a few paused completions, since more would take each other's caches."""
+        if self._broker.draining.is_set() or self._is_protected:
             return False
         if entry in self._long:
             return not self._completions
         has_room = len(self._completions) == 1 and len(self._runtime.caches) > 1
         return has_room and entry.undisturbed >= self._quantum
 
-    def _end_turn(self, entry: _Entry) -> None:
-        entry.turn = _Turn()
+    def _end_time_slice(self, entry: _Entry) -> None:
+        entry.usage = _SliceUsage()
         if entry in self._completions:
             self._completions.remove(entry)
             self._long.append(entry)
-        owners = [owner for owner, urgent in (e.line for e in self._long) if not urgent]
-        if len(owners) < limits.SHARING_OWNERS and not self._link.draining.is_set():
-            self._admit(self._link.take(urgent=False, not_of=owners))
+        owners = [owner for owner, urgent in (e.flow for e in self._long) if not urgent]
+        if len(owners) < limits.SHARING_OWNERS and not self._broker.draining.is_set():
+            self._admit(self._broker.take(urgent=False, not_of=owners))
         self._send_back(entry)
 
     def _send_back(self, entry: _Entry) -> None:
-        """Moves the request's line behind the others."""
-        self._long.sort(key=lambda other: other.line == entry.line)
+        """Moves the request's flow behind the other flows."""
+        self._long.sort(key=lambda other: other.flow == entry.flow)
 
     def _end_cancelled(self) -> None:
-        """A paused request's cancel doesn't wait for its turn."""
+        """Ends the paused requests that were cancelled, without waiting for their turns."""
         if time.monotonic() - self._looked < limits.IDLE_WAIT:
             return
         self._looked = time.monotonic()
         for entry in self._entries:
             if entry is not self._running:
-                entry.task.outbox.send()
+                entry.task.streamer.send()
                 if entry.task.over:
                     self._end(entry)
 
@@ -210,6 +210,6 @@ class _Scheduler:
         if self._long[:1] == [entry]:
             self._send_back(entry)
         (self._long if entry in self._long else self._completions).remove(entry)
-        self._link.release(entry.task.claim)
+        self._broker.release(entry.task.claim)
         if entry is self._running:
             self._running = None

@@ -1,10 +1,10 @@
-"""From the command line to a model that is loaded and warm. Cheap checks come first."""
+"""Builds a worker's `Runtime`, with its model loaded and warm. Cheap checks come first."""
 
 import gc
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,17 +18,16 @@ from inference.engines.ceiling import measure_read_ceiling
 from inference.engines.drafting import public_code
 from inference.engines.protocol import DraftingEngine, Engine, Job
 from inference.errors import InferenceError
-from inference.memory import is_out_of_memory
+from inference.memory import held_bytes, is_out_of_memory
 from inference.models.loading.hub import locate, locate_default
+from inference.models.weights import Weights
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
-from inference.text.matcher import Grammars
-from inference.text.prompter import Prompter
-from inference.worker.caches import CachePool
+from inference.text.input_processor import InputProcessor
+from inference.text.matcher import GrammarCompiler
 from inference.worker.options import Options
-from inference.worker.placement import OneDevice
-from inference.worker.ranks import SeveralDevices
-from inference.worker.runtime import Runtime
+from inference.worker.placement import OneDevice, SeveralDevices
+from inference.worker.prefix_cache import PrefixCache
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +35,35 @@ WARM_UP_CODE = "def add(a, b):\n    return a + b\n\n" * 4 + "total = "  # heals 
 LONG_WARM_UP_TOKENS = 1500
 
 
+@dataclass(frozen=True)
+class Runtime:
+    """Holds all that a ready worker serves requests with."""
+
+    info: WorkerInfo
+    weights: Weights
+    engine: Engine
+    processor: InputProcessor
+    grammars: GrammarCompiler
+    caches: PrefixCache
+
+    def memory_bytes(self) -> int:
+        return held_bytes(self.weights.device)
+
+    def check_device(self) -> None:
+        """Raises if a fault has made the GPU refuse work from this process, which must then end."""
+        if self.weights.device.type != "cuda":
+            return
+        try:
+            torch.cuda.synchronize(self.weights.device)
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            raise InferenceError(
+                "device_fault", f"The GPU no longer works for this worker ({cause}). Restart it."
+            ) from None
+
+
 def start(options: Options, worker_id: str, announce: Callable[[WorkerInfo], None]) -> Runtime:
-    """`announce` hears what is known so far. The returned runtime's info says `ready`."""
+    """Loads the model and returns a ready runtime. `announce` is told what is known on the way."""
     device = pick_device(options.device)
     place = partial(SeveralDevices if options.ranks > 1 else OneDevice, options, device)
     name = options.model or "the default model"
@@ -71,8 +97,8 @@ def _load(
     precision, context = place.fit.precision, place.fit.context
     longest = options.context or limits.COMPLETION_PROMPT_TOKENS.get(device.type)
     vocab = place.budget.sizes.vocab
-    prompter = Prompter(folder, vocab, context, longest)
-    grammars = Grammars(prompter.tokenizer, vocab, prompter.stop_tokens)
+    processor = InputProcessor(folder, vocab, context, longest)
+    grammars = GrammarCompiler(processor.tokenizer, vocab, processor.stop_tokens)
     read_ceiling = measure_read_ceiling(device)
 
     log.info(
@@ -87,12 +113,12 @@ def _load(
         threading.Thread(
             target=_give_draft_table, args=(engine, folder, vocab), daemon=True
         ).start()
-    _warm_up(engine, prompter, cache)
+    _warm_up(engine, processor, cache)
     # The budget counts too, since a CPU's unwritten cache and mapped weights still look free.
     planned = place.budget.free_bytes - place.fit.needed_bytes
     found = place.free_bytes() - limits.WORKING_BYTES[device.type]
     spares = spare_caches(min(planned, found), cache.entries.nbytes // context, context)
-    caches = CachePool([cache, *map(place.new_cache, spares)])
+    caches = PrefixCache([cache, *map(place.new_cache, spares)])
     gc.collect()
     gc.freeze()  # or each full collection would walk all of torch, in the middle of a reply
 
@@ -105,14 +131,14 @@ def _load(
         kv_dtype=precision.cache.name,
         ranks=options.ranks,
         context=context,
-        fill_in_middle=prompter.fill_in_middle,
+        fill_in_middle=processor.fill_in_middle,
         read_ceiling=read_ceiling,
     )
-    return Runtime(info, place.model.weights, engine, prompter, grammars, caches)
+    return Runtime(info, place.model.weights, engine, processor, grammars, caches)
 
 
 def _give_draft_table(engine: DraftingEngine, folder: Path, vocab: int) -> None:
-    """The engine serves meanwhile, and drafts from each request's own text alone."""
+    """Loads the engine's draft table. Until then, it drafts from each request's own text alone."""
     try:
         engine.draft_table = public_code.draft_table(folder / "tokenizer.json", vocab)
         log.info("The draft table is ready.")
@@ -120,12 +146,12 @@ def _give_draft_table(engine: DraftingEngine, folder: Path, vocab: int) -> None:
         log.warning("New code will be written more slowly than it could be. %s", error)
 
 
-def _warm_up(engine: Engine, prompter: Prompter, cache: KVCache) -> None:
+def _warm_up(engine: Engine, processor: InputProcessor, cache: KVCache) -> None:
     """Runs the engine greedy and sampled, so that no request waits for a library to load."""
     greedy = Request("warm-up", "", Completion(WARM_UP_CODE), seed=0, max_tokens=2)
     for request in (greedy, replace(greedy, temperature=1.0, top_k=20, top_p=0.9)):
         cache.truncate(0)
-        list(engine.generate(prompter.prepare(request).job, cache))
+        list(engine.generate(processor.prepare(request).job, cache))
     cache.truncate(0)
     if cache.entries.is_cuda:  # a long prompt takes other kernels
         list(engine.generate(Job((0,) * min(LONG_WARM_UP_TOKENS, cache.capacity), 1), cache))

@@ -16,7 +16,7 @@ from inference.models.loading.config import read_architecture
 from inference.models.loading.hub import locate
 from inference.request import Edit, Request
 from inference.text.edit import EditFormat
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 
 EACH = 20  # commits from a repository
 LONGEST = 8000  # characters
@@ -46,12 +46,12 @@ def main():
     parser.add_argument("repository", nargs="+")
     given = parser.parse_args()
     folder = locate(given.model)
-    prompter = Prompter(folder, read_architecture(folder).vocab, 2 * LONGEST)
+    processor = InputProcessor(folder, read_architecture(folder).vocab, 2 * LONGEST)
     with given.out.open("w") as out:
         for repository in given.repository:
             for edit, after in islice(edits(repository), EACH):
-                job = prompter.prepare(Request("", "", edit, seed=0)).job
-                reply = prompter.tokenizer.encode(EditFormat(edit).as_reply(after))
+                job = processor.prepare(Request("", "", edit, seed=0)).job
+                reply = processor.tokenizer.encode(EditFormat(edit).as_reply(after))
                 print(json.dumps({"prompt_ids": job.prompt, "reply_ids": reply}), file=out)
 
 

@@ -26,7 +26,7 @@ from inference.events import Delta, Failed
 from inference.flags import add_precision_flags
 from inference.models.loading.hub import locate
 from inference.request import Completion, Raw, Request
-from inference.text.markers import find_markers
+from inference.text.completion import find_fim_tokens
 from inference.text.tokenizer import Tokenizer
 from playground.launcher.redis_server import private_redis
 from tests.playground.stack import wait_for
@@ -99,7 +99,7 @@ def results(client, info, rows, store):
     """Keeps each in the store, and takes from there those that an earlier run got to."""
     store.seek(0)
     known = {tuple(result["key"]): result for result in map(json.loads, store)}
-    marks = info.fill_in_middle and find_markers(Tokenizer(locate(info.model)).controls)
+    marks = info.fill_in_middle and find_fim_tokens(Tokenizer(locate(info.model)).controls)
     for row in rows:
         for place, prefix, missing, suffix in cursors(row):
             key = (info.model, info.dtype, info.kv_dtype, row["task_id"], place)

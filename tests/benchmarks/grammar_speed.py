@@ -21,14 +21,14 @@ from inference.budget import Budget
 from inference.device import device_name, pick_device
 from inference.engines.cache import KVCache
 from inference.engines.ceiling import measure_read_ceiling
+from inference.engines.constrained import ConstrainedEngine
 from inference.engines.selection import best_engine, best_model, precisions
 from inference.events import join_calls
 from inference.flags import Flags, add_precision_flags
 from inference.memory import free_bytes
 from inference.request import Chat, Message, Request, ToolCall
-from inference.text.matcher import Grammars
-from inference.text.prompter import Prompter
-from inference.worker.steering import Steering
+from inference.text.input_processor import InputProcessor
+from inference.text.matcher import GrammarCompiler
 from tests.inference.worker.schemas import USUAL_TOOLS
 
 CONTEXT = 8192
@@ -61,30 +61,30 @@ class Replay:
     def __init__(self, folder, engine):
         weights = engine.model.weights
         self.engine, self.device = engine, weights.device.type
-        self.prompter = Prompter(folder, weights.architecture.vocab, CONTEXT)
-        self.tokenizer, ends = self.prompter.tokenizer, self.prompter.stop_tokens
-        self.grammars = Grammars(self.tokenizer, weights.architecture.vocab, ends)
+        self.processor = InputProcessor(folder, weights.architecture.vocab, CONTEXT)
+        self.tokenizer, ends = self.processor.tokenizer, self.processor.stop_tokens
+        self.grammars = GrammarCompiler(self.tokenizer, weights.architecture.vocab, ends)
         self.cache = KVCache(weights, CONTEXT)
 
     def time(self, name, arguments, *, steered, **changes):
         """Returns the seconds from the launch to the last token, the tokens and the passes."""
-        prepared = self.prompter.prepare(conversation())
+        prepared = self.processor.prepare(conversation())
         call = ToolCall("0", name, json.dumps(arguments, ensure_ascii=False))
-        written = self.prompter._chat.abilities.dialect.write([call])
-        script = (*self.tokenizer.encode_markup(written), min(self.prompter.stop_tokens))
+        written = self.processor._chat.capabilities.dialect.write([call])
+        script = (*self.tokenizer.encode_markup(written), min(self.processor.stop_tokens))
         job = replace(prepared.job, script=script, max_tokens=len(script), **changes)
         list(self.engine.generate(replace(job, max_tokens=1), self.cache))
         engine = self.engine
         if steered:
             matcher = self.grammars.compile("", prepared.grammar).result()
-            engine = Steering(engine, matcher, self.device)
+            engine = ConstrainedEngine(engine, matcher, self.device)
         tokens, passes, began = [], 0, time.perf_counter()
         for step in engine.generate(job, self.cache):
-            prepared.reply.feed(step.tokens)
+            prepared.detokenizer.feed(step.tokens)
             tokens += step.tokens
             passes += 1
         seconds = time.perf_counter() - began
-        if tuple(tokens) != script or join_calls(prepared.reply.take_parts()[1]) != (call,):
+        if tuple(tokens) != script or join_calls(prepared.detokenizer.take_parts()[1]) != (call,):
             raise SystemExit(f"The reply is not the call to {name} that was replayed.")
         return seconds, len(tokens), passes
 
@@ -136,7 +136,7 @@ def main():
         precision = budget.fit(Flags(options.dtype, options.kv_dtype, CONTEXT)).precision
         model = best_model(seeded_weights(sizes, device, precision, sharp=True), CONTEXT)
         replay = Replay(Path(folder), best_engine(model, ceiling)[0])
-        prompt = len(replay.prompter.prepare(conversation()).job.prompt)
+        prompt = len(replay.processor.prepare(conversation()).job.prompt)
         print(
             f"\n{shape}, seeded weights in {precision.name}, {replay.engine.name} engine on "
             f"{device_name(device)}, {prompt:,} cached tokens. Pairs: without, with the grammar"

@@ -30,7 +30,7 @@ from inference.bench.shapes import SHAPES
 from inference.client import Client
 from inference.flags import DTYPES
 from inference.request import Completion, Request
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from inference.worker.options import Options
 from inference.worker.scheduler import serve
 from inference.worker.startup import start
@@ -84,14 +84,14 @@ def report(title, rows):
 
 
 def in_this_process(runtime, url, keys):
-    link = Link(url)
+    broker = Broker(url)
     with Client(url) as client:
         for prefix in prefixes(keys):
             prompt = Completion(prefix, SUFFIX, "a.py")
             stream = client.stream(Request(uuid.uuid4().hex, "typist", prompt, 0, REPLY_TOKENS))
             next(stream)
             engine = TimedEngine(runtime.engine)
-            with link.next_request() as claim:
+            with broker.next_request() as claim:
                 began = time.perf_counter()
                 serve(replace(runtime, engine=engine), claim)
             *_, done = stream
@@ -209,7 +209,7 @@ def measure(folder, model, device, dtype, keys):
     with private_redis(folder) as url:
         report("In this process", list(in_this_process(runtime, url, keys)))
     tokens = min(LONG_PROMPT_TOKENS, runtime.info.context * 9 // 10)
-    long_text = text_of_length(runtime.prompter.tokenizer, tokens)
+    long_text = text_of_length(runtime.processor.tokenizer, tokens)
     print(f"The long prompts have about {tokens:,} tokens.")
     del runtime
     gc.unfreeze()

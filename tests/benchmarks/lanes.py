@@ -17,8 +17,8 @@ import torch
 
 from inference.device import device_name
 from inference.engines.cache import KVCache
-from inference.lanes.group import Group
-from inference.lanes.rank import Setup, load_share
+from inference.lanes.group import RankGroup
+from inference.lanes.rank import RankSetup, load_share
 from inference.models.precision import Precision
 from tests.benchmarks.slow_link import SlowLink
 from tests.inference import seeded
@@ -55,7 +55,7 @@ def main():
 
         def setup(latency):
             precision = Precision.floats(torch.float32)
-            return Setup(folder, (CPU,) * ranks, precision, CONTEXT, 1, SlowLink(latency))
+            return RankSetup(folder, (CPU,) * ranks, precision, CONTEXT, 1, SlowLink(latency))
 
         alone = load_share(setup(0), 0)
         module = pass_seconds(alone, KVCache(alone.weights, CONTEXT)) / (2 * LAYERS)
@@ -65,7 +65,7 @@ def main():
             seeded.edit_json(folder / "config.json", **{"lanes": ranks} | config)
             seconds = []
             for latency in (0, module):
-                with closing(Group(setup(latency), exit)) as group:
+                with closing(RankGroup(setup(latency), exit)) as group:
                     seconds.append(pass_seconds(group, group.new_cache(CONTEXT)))
             lost[kind] = seconds[1] - seconds[0]
             print(

@@ -33,7 +33,7 @@ from inference.flags import Flags
 from inference.models.loading.config import read_architecture
 from inference.models.loading.hub import locate
 from inference.request import Chat, Edit, Message, Request
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from playground.launcher.redis_server import private_redis
 
 CONTEXT = 2048
@@ -119,7 +119,7 @@ def timed(client, request):
     return *read, written, written / stats.tokens_per_second
 
 
-def compare(client, peers, prompter, work):
+def compare(client, peers, processor, work):
     runs = defaultdict(list)
     for name, prompt, length in work:
         for drafts in (True, False) if name == "new code" else (True,):
@@ -127,7 +127,7 @@ def compare(client, peers, prompter, work):
             request = Request(*ids, prompt, 0, length, temperature=0, drafts=drafts)
             *_, written, _ = row = timed(client, request)
             runs[name, "Hotloop" if drafts else "Hotloop, no drafts"].append(row)
-        tokens = list(prompter.prepare(request).job.prompt)
+        tokens = list(processor.prepare(request).job.prompt)
         for peer, complete in peers.items():
             if name == "edits" or "lookup" not in peer:
                 runs[name, peer].append(complete(tokens, written + 1))
@@ -179,8 +179,8 @@ def main():
             f"{options.model} in {options.dtype}, {threads} threads of", client.workers()[0].device
         )
         sizes = read_architecture(folder)
-        prompter = Prompter(folder, sizes.vocab, CONTEXT)
-        compare(client, peers, prompter, workloads(options.edits, options.count))
+        processor = InputProcessor(folder, sizes.vocab, CONTEXT)
+        compare(client, peers, processor, workloads(options.edits, options.count))
         report_memory(worker, sizes, options.dtype)
 
 

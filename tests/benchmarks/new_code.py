@@ -57,7 +57,7 @@ def main():
         for language, task in ((name, task) for name in TASKS for task in TASKS[name]):
             chat = Chat((SYSTEM, Message("user", f"Write, in {language}, {task}.")))
             request = Request("", "", chat, seed=0, max_tokens=TOKENS, temperature=0)
-            job = runtime.prompter.prepare(request).job
+            job = runtime.processor.prepare(request).job
             passes = [step.tokens for step in runtime.engine.generate(job, cache) if step.tokens]
             reply = [token for tokens in passes for token in tokens]
             record = {"language": language, "prompt_ids": job.prompt, "reply_ids": reply}

@@ -21,7 +21,7 @@ from inference.client import AsyncClient
 from inference.events import Delta, Done, Stats
 from inference.request import Raw, Request
 from inference.status import WorkerInfo
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from playground import limits
 from playground.config import Config
 from playground.launcher.database import prepare_database
@@ -37,11 +37,11 @@ TARGET = 0.01
 
 
 def stand_in(redis_url):
-    link = Link(redis_url)
+    broker = Broker(redis_url)
     while True:
-        with link.next_request() as claim:
+        with broker.next_request() as claim:
             if not claim:  # as between turns
-                link.announce(WorkerInfo(link.taker.id, "ready"))
+                broker.announce(WorkerInfo(broker.identity.id, "ready"))
                 continue
             began = time.perf_counter()
             for number in range(1, DELTAS + 1):

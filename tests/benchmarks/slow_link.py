@@ -4,14 +4,14 @@ import time
 
 from torch import distributed
 
-from inference.lanes.link import DistributedLink
+from inference.lanes.schedule import DistributedCommunicator
 
 
-class SlowLink(DistributedLink):
+class SlowLink(DistributedCommunicator):
     def __init__(self, latency):
         self.latency = latency
 
-    def add_up(self, part):
+    def all_reduce(self, part):
         transfer = distributed.all_reduce(part, async_op=True).get_future()
         due = transfer.then(lambda _: time.perf_counter() + self.latency)
 
@@ -21,8 +21,8 @@ class SlowLink(DistributedLink):
 
         return arrived
 
-    def hand_out(self, tensor):
-        super().hand_out(tensor)
+    def broadcast(self, tensor):
+        super().broadcast(tensor)
         _wait_until(time.perf_counter() + self.latency)
 
 

@@ -1,4 +1,4 @@
-"""The client on a real Redis. Where a worker is needed, the test takes its steps through `Link`."""
+"""The client on a real Redis. Where a worker is needed, the test acts through `Broker`."""
 
 import asyncio
 import subprocess
@@ -16,7 +16,7 @@ from inference.request import Chat, Completion, Message, Request, SourceFile
 from inference.status import WorkerInfo
 from inference.transport import keys
 from inference.transport.codec import decode_request
-from inference.worker.link import Link, Taker
+from inference.worker.broker import Broker, WorkerIdentity
 
 ENDING = Failed("out_of_memory", "An ending that needs no figures.")
 CHAT = Chat((Message("user", "Hello"),))
@@ -35,8 +35,8 @@ async def client(own_redis, monkeypatch):
 
 
 @pytest.fixture
-def link(own_redis):
-    return Link(own_redis)
+def broker(own_redis):
+    return Broker(own_redis)
 
 
 @pytest.fixture
@@ -54,47 +54,47 @@ def test_the_client_loads_no_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-async def test_a_request_and_its_events_cross_unchanged(client, link, server):
+async def test_a_request_and_its_events_cross_unchanged(client, broker, server):
     sent = request("a", stop=("\n",), temperature=0.5)
     stream = client.stream(sent)
     assert await anext(stream) == Queued(0)
     events = [*(Delta(f"漢{n}", (n, n + 1)) for n in range(500)), ENDING]
-    with link.next_request() as claim:
+    with broker.next_request() as claim:
         assert decode_request(claim.payload) == sent
-        link.announce(WorkerInfo("w"))
+        broker.announce(WorkerInfo("w"))
         assert all(claim.report(event) for event in events)
     assert all(server.pttl(key) > 0 for key in server.scan_iter())
     assert await rest(stream) == events
     assert not server.exists(keys.request("a"), keys.events("a"))
 
 
-async def test_completions_go_before_chats(client, link):
+async def test_completions_go_before_chats(client, broker):
     requests = [request("chat", CHAT), request("first"), request("later", CHAT), request("second")]
     streams = list(map(client.stream, requests))
     assert [(await anext(stream)).position for stream in streams] == [0, 0, 2, 1]
     for expected in ("first", "second", "chat", "later"):
-        with link.next_request() as claim:
+        with broker.next_request() as claim:
             assert claim.id == expected
     for stream in streams:
         await stream.aclose()
 
 
-async def test_a_request_for_one_worker_waits_for_that_worker_to_be_idle(client, link):
+async def test_a_request_for_one_worker_waits_for_that_worker_to_be_idle(client, broker):
     requests = [request("own", worker="w"), request("gone", worker="w"), request("chat", CHAT)]
     streams = list(map(client.stream, requests))
     for stream in streams:
         await anext(stream)
     await client.cancel("gone")
     for worker, expected in (("w", "chat"), ("other", None), ("w", "own"), ("w", None)):
-        link.taker = Taker(worker)
-        with link.next_request() as claim:
+        broker.identity = WorkerIdentity(worker)
+        with broker.next_request() as claim:
             assert (claim and claim.id) == expected
     for stream in streams:
         await stream.aclose()
 
 
 @pytest.mark.parametrize("overtakes", [False, True])
-async def test_a_cancel_in_the_queue_needs_no_worker(client, link, overtakes):
+async def test_a_cancel_in_the_queue_needs_no_worker(client, broker, overtakes):
     stream = client.stream(request("a"))
     if overtakes:
         await client.cancel("a")
@@ -103,22 +103,22 @@ async def test_a_cancel_in_the_queue_needs_no_worker(client, link, overtakes):
     await client.cancel("a")
     [done] = await rest(stream)
     assert (done.finish_reason, done.stats.output_tokens) == ("cancelled", 0)
-    with link.next_request() as claim:
+    with broker.next_request() as claim:
         assert claim is None
 
 
-async def test_leaving_the_queue_withdraws_the_request(client, link):
+async def test_leaving_the_queue_withdraws_the_request(client, broker):
     async with aclosing(client.stream(request("a"))) as stream:
         await anext(stream)
-    with link.next_request() as claim:
+    with broker.next_request() as claim:
         assert claim is None
 
 
-async def test_cancelling_the_reading_task_at_any_moment_stops_the_work(client, link, server):
+async def test_cancelling_the_reading_task_at_any_moment_stops_the_work(client, broker, server):
     for turns in range(1, 30):
         stream = client.stream(request("a"))
         await anext(stream)
-        with link.next_request() as claim:
+        with broker.next_request() as claim:
             assert claim.report(Delta("early", (1,)))
             reader = asyncio.create_task(rest(stream))
             for _ in range(turns):
@@ -139,22 +139,22 @@ async def test_a_redis_that_stops_answering_fails_the_request(client, server, mo
     assert "no reply in 0.1 seconds" in failed.message
 
 
-async def test_the_request_of_a_client_that_died_is_skipped(client, link, server):
+async def test_the_request_of_a_client_that_died_is_skipped(client, broker, server):
     stream = client.stream(request("a"))
     await anext(stream)
     server.pexpire(keys.request("a"), 0)
-    with link.next_request() as claim:
+    with broker.next_request() as claim:
         assert claim is None
     assert [event.code for event in await rest(stream)] == ["unavailable"]
 
 
-async def test_an_id_in_use_is_refused_without_harm_to_its_owner(client, link):
+async def test_an_id_in_use_is_refused_without_harm_to_its_owner(client, broker):
     async with aclosing(client.stream(request("a"))) as stream:
         await anext(stream)
         assert await rest(client.stream(request("a"))) == [
             Failed("invalid_request", "The request id a is in use.")
         ]
-        with link.next_request() as claim:
+        with broker.next_request() as claim:
             assert claim.report()
 
 
@@ -163,12 +163,12 @@ async def test_an_invalid_request_fails_without_being_queued(client):
     assert failed.code == "invalid_request"
 
 
-async def test_heartbeats_keep_a_request_alive_through_a_long_pass(client, link, server):
+async def test_heartbeats_keep_a_request_alive_through_a_long_pass(client, broker, server):
     stream = client.stream(request("a"))
     await anext(stream)
-    with link.next_request() as claim:
+    with broker.next_request() as claim:
         server.hset(keys.request("a"), "claimed_until", 0)
-        link.announce(WorkerInfo("w", "ready"))
+        broker.announce(WorkerInfo("w", "ready"))
         reader = asyncio.create_task(rest(stream))
         done, _ = await asyncio.wait([reader], timeout=0.5)
         assert not done
@@ -176,13 +176,13 @@ async def test_heartbeats_keep_a_request_alive_through_a_long_pass(client, link,
     assert await reader == [ENDING]
 
 
-async def test_waiting_ends_only_when_no_worker_is_ready(client, link, monkeypatch):
+async def test_waiting_ends_only_when_no_worker_is_ready(client, broker, monkeypatch):
     monkeypatch.setattr(limits, "WORKER_WAIT", 0.05)
-    link.announce(WorkerInfo("w", "ready"))
+    broker.announce(WorkerInfo("w", "ready"))
     reader = asyncio.create_task(rest(client.stream(request("a"))))
     done, _ = await asyncio.wait([reader], timeout=0.5)
     assert not done
-    link.announce(WorkerInfo("w", "loading"))
+    broker.announce(WorkerInfo("w", "loading"))
     assert (await reader)[-1].code == "no_worker"
 
 
@@ -195,11 +195,11 @@ async def test_more_requests_at_once_than_the_default_pool_holds(client):
     assert [done.finish_reason for [done] in await readers] == ["cancelled"] * 150
 
 
-def test_only_live_workers_are_listed(own_redis, link, server):
+def test_only_live_workers_are_listed(own_redis, broker, server):
     alive = WorkerInfo("alive", "ready", model="m", context=8, read_ceiling=1e9)
     for worker in (alive, WorkerInfo("dead"), WorkerInfo("left")):
-        link.announce(worker)
-    link.withdraw("left")
+        broker.announce(worker)
+    broker.withdraw("left")
     server.pexpire(keys.worker("dead"), 0)
     with Client(own_redis) as client:
         assert client.workers() == [alive]
@@ -220,7 +220,7 @@ async def test_a_full_queue_refuses_only_its_own_kind(client, server):
         assert isinstance(await anext(stream), Queued)
 
 
-async def test_a_request_for_a_worker_that_is_gone_fails(client, link, monkeypatch):
+async def test_a_request_for_a_worker_that_is_gone_fails(client, broker, monkeypatch):
     monkeypatch.setattr(limits, "WORKER_WAIT", 0)
-    link.announce(WorkerInfo("other", "ready"))
+    broker.announce(WorkerInfo("other", "ready"))
     assert (await rest(client.stream(request("a", worker="gone"))))[-1].code == "no_worker"

@@ -11,8 +11,8 @@ from inference.events import Delta, Failed
 from inference.request import Chat, Completion, Message, Request
 from inference.status import WorkerInfo
 from inference.transport import keys
-from inference.transport.scripts import OUTRANKED, UNWANTED, WANTED
-from inference.worker.link import Link, Taker
+from inference.transport.scripts import CONTINUE, PREEMPT, STOP
+from inference.worker.broker import Broker, WorkerIdentity
 
 CHAT = Chat((Message("user", "Hello"),))
 KEY = Completion("a", path="a.py")
@@ -23,7 +23,7 @@ HOUR = 3600
 def client(own_redis, monkeypatch):
     monkeypatch.setattr(limits, "HEARTBEAT_INTERVAL", 0.02)
     monkeypatch.setattr(limits, "IDLE_WAIT", 0.01)
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", HOUR)
+    monkeypatch.setattr(limits, "MAX_PAUSE", HOUR)
     with Client(own_redis) as client:
         yield client
 
@@ -42,10 +42,10 @@ def submit(client):
 
 @pytest.fixture
 def worker(own_redis):
-    def worker(name, model="m", cache_wait=0):
-        link = Link(own_redis, Taker(name, model, cache_wait))
-        link.announce(WorkerInfo(name, "ready", model))
-        return link
+    def worker(name, model="m", affinity_wait=0):
+        broker = Broker(own_redis, WorkerIdentity(name, model, affinity_wait))
+        broker.announce(WorkerInfo(name, "ready", model))
+        return broker
 
     return worker
 
@@ -56,13 +56,13 @@ def server(own_redis):
         yield server
 
 
-def take(link):
-    with link.next_request() as claim:
+def take(broker):
+    with broker.next_request() as claim:
         return claim
 
 
-def order(link):
-    return " ".join(claim.id for claim in iter(lambda: take(link), None))
+def order(broker):
+    return " ".join(claim.id for claim in iter(lambda: take(broker), None))
 
 
 def test_owners_take_turns(submit, worker):
@@ -72,11 +72,11 @@ def test_owners_take_turns(submit, worker):
 
 
 def test_owners_who_ask_one_thing_after_another_starve_nobody(submit, worker):
-    link, served = worker("w"), ""
+    broker, served = worker("w"), ""
     for name in ("a1", "a2", "a3", "b", "c"):
         submit(name)
     for number in range(9):
-        served += (owner := take(link).id[0])
+        served += (owner := take(broker).id[0])
         if owner != "a":
             submit(f"{owner}{number}")
     assert served == "abc" * 3
@@ -129,13 +129,13 @@ def test_only_a_key_that_it_could_serve_interrupts_a_worker(submit, worker):
     submit("a", CHAT)
     claim = take(worker("w"))
     submit("b", model="other")
-    assert claim.report() == WANTED
+    assert claim.report() == CONTINUE
     submit("c", model="m")
-    assert claim.report() == OUTRANKED
+    assert claim.report() == PREEMPT
 
 
 def test_a_request_is_kept_for_the_worker_that_read_its_file(submit, worker, server):
-    first, second = worker("w1", cache_wait=HOUR), worker("w2", cache_wait=HOUR)
+    first, second = worker("w1", affinity_wait=HOUR), worker("w2", affinity_wait=HOUR)
     submit("a1")
     take(first)
     submit("a2")
@@ -152,7 +152,7 @@ def test_a_request_is_kept_for_the_worker_that_read_its_file(submit, worker, ser
 
 
 def test_a_side_request_doesnt_draw_a_conversation_to_another_worker(submit, worker):
-    first, second = worker("w1", cache_wait=HOUR), worker("w2", cache_wait=HOUR)
+    first, second = worker("w1", affinity_wait=HOUR), worker("w2", affinity_wait=HOUR)
     submit("a1", CHAT)
     take(first)
     submit("a2", Chat((Message("user", "Give it a title."),)))
@@ -172,33 +172,33 @@ def test_a_request_that_is_handed_on_goes_first_and_to_the_same_model(submit, wo
     first = take(worker("w1"))
     first.report(Delta("one", (1,)))
     submit("b", model="m")
-    first.hand_on()
+    first.requeue()
     assert take(worker("w2", "other")) is None
     second = take(worker("w3"))
     assert (second.id, second.sent, second.queue_ms) == ("a", (Delta("one", (1,)),), first.queue_ms)
 
-    assert first.report(Delta("stale", (9,))) == UNWANTED
-    first.hand_on()
+    assert first.report(Delta("stale", (9,))) == STOP
+    first.requeue()
     second.report(Delta("two", (2,)), Failed("end", ""))
-    second.hand_on()
+    second.requeue()
     assert list(stream) == [Delta("one", (1,)), Delta("two", (2,)), Failed("end", "")]
     assert order(worker("w4")) == "b"
 
 
 def test_before_any_text_another_model_may_take_over(submit, worker):
     submit("a")
-    take(worker("w1")).hand_on()
+    take(worker("w1")).requeue()
     assert order(worker("w2", "other")) == "a"
 
 
 def test_only_deaths_count_against_a_request(submit, worker):
     _, stream = submit("a")
-    link = worker("w")
+    broker = worker("w")
     for blamed in (False, True, False, False, True):
-        take(link).hand_on(blamed=blamed)
+        take(broker).requeue(blamed=blamed)
     [failed] = stream
     assert (failed.code, "2 inference workers died" in failed.message) == ("worker_lost", True)
-    assert take(link) is None
+    assert take(broker) is None
 
 
 @pytest.mark.parametrize("cancel_first", [False, True])
@@ -206,7 +206,7 @@ def test_a_cancel_between_two_workers_ends_it_once(submit, worker, client, cance
     _, stream = submit("a")
     claim = take(worker("w"))
     claim.report(Delta("one", (1, 2)))
-    steps = [claim.hand_on, lambda: client.cancel("a")]
+    steps = [claim.requeue, lambda: client.cancel("a")]
     for step in reversed(steps) if cancel_first else steps:
         step()
     assert take(worker("w")) is None
@@ -216,5 +216,5 @@ def test_a_cancel_between_two_workers_ends_it_once(submit, worker, client, cance
 
 def test_a_request_for_one_worker_ends_with_it(submit, worker):
     _, stream = submit("a", worker="w")
-    take(worker("w")).hand_on()
+    take(worker("w")).requeue()
     assert [event.code for event in stream] == ["worker_lost"]

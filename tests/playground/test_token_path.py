@@ -8,7 +8,7 @@ import pytest
 from websockets.sync.client import connect
 
 from inference.events import Delta, Failed
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from playground import limits
 from playground.launcher.listener import listen, local_url
 from playground.launcher.programs import python_command, python_environment
@@ -45,7 +45,7 @@ def batch_text(number):
 
 
 def write_reply(redis_url):
-    with Link(redis_url).next_request() as claim:
+    with Broker(redis_url).next_request() as claim:
         start = time.monotonic()
         for number in range(BATCHES):
             time.sleep(max(0, start + number * BATCH_SECONDS - time.monotonic()))

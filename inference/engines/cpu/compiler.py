@@ -17,7 +17,7 @@ SECONDS = 120
 
 
 class BuildError(Exception):
-    """Its text completes the words "because ..."."""
+    """Says why the C kernels can't be built, in words that follow "because"."""
 
 
 @cache
@@ -42,7 +42,7 @@ def library(target: tuple[str, ...] = THIS_PROCESSOR) -> ctypes.CDLL:
 
 @cache
 def build_failure() -> str | None:
-    """Why the kernels can't be built on this machine, or None."""
+    """Returns why the kernels can't be built on this machine, or None."""
     try:
         library()
     except BuildError as error:

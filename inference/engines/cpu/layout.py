@@ -1,4 +1,4 @@
-"""The structs of the C kernels, field for field."""
+"""Mirrors the structs of the C kernels in ctypes, field for field."""
 
 from ctypes import Structure, c_float, c_int, c_void_p
 

@@ -32,7 +32,7 @@ SUPPORT = Support(
 
 
 def unsupported_reason(sizes: Architecture, precision: Precision) -> str | None:
-    """Why the C kernels can't run this model, as words that follow "because", or None."""
+    """Returns why the C kernels can't run this model, as words that follow "because", or None."""
     if missing := SUPPORT.missing(sizes, precision):
         return f"they don't take {missing}"
     if precision.dtype != torch.bfloat16:
@@ -48,7 +48,7 @@ def unsupported_reason(sizes: Architecture, precision: Precision) -> str | None:
 
 
 class CpuModel(Model):
-    """Reads each matrix where it lies, in its own format."""
+    """Runs a model on the C kernels, which read each matrix in place and in its own format."""
 
     def __init__(self, weights: Weights, context: int, kernels: ctypes.CDLL) -> None:
         super().__init__(weights, context)
@@ -65,7 +65,7 @@ class CpuModel(Model):
         return states
 
     def forward_tree(self, tokens: Sequence[int], parents: Sequence[int], cache: KVCache) -> Tensor:
-        """As `forward`, but each token after the first follows only its parent and its ancestors.
+        """Runs `forward` on a tree, in which each token after the first sees only its ancestors.
 
         All go into the cache in the order given, so the caller must then keep one path of them.
         """
@@ -184,7 +184,7 @@ class CpuModel(Model):
 
 @lru_cache
 def _word_groups(columns: int, group: int) -> Tensor:
-    """The group of each int32 in a row of int4. The last is repeated to fill a vector."""
+    """Returns the group of each int32 in a row of int4. The last is repeated to fill a vector."""
     starts = torch.arange(0, columns + 8 * layout.MAX_LANES, 8, dtype=torch.int32)
     return starts.clamp_max(columns - 1) // group
 

@@ -26,21 +26,21 @@ ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBack
 
 
 def rotary_table(rotary: Rotary, positions: int, device: torch.device) -> Tensor:
-    """[positions, head_dim / 2, (cos, sin)] in float32."""
+    """Returns the rotary embedding's table: [positions, head_dim / 2, (cos, sin)] in float32."""
     frequencies = torch.tensor(rotary.frequencies, dtype=torch.float32, device=device)
     angles = torch.outer(torch.arange(positions, dtype=torch.float32, device=device), frequencies)
     return torch.stack([angles.cos(), angles.sin()], dim=-1) * rotary.magnitude
 
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
-    """x: [heads, tokens, head_dim]. Dimension d turns together with d + head_dim / 2."""
+    """Rotates x: [heads, tokens, head_dim]. Dimension d turns together with d + head_dim / 2."""
     first, second = x.float().chunk(2, dim=-1)
     cos, sin = turns.unbind(-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
 
 
 def project(x: Tensor, linear: Linear) -> Tensor:
-    """A quantised matrix is decoded a few rows at a time, so that it is never held whole."""
+    """Applies a linear layer. A quantised matrix is decoded a few rows at a time, never whole."""
     matrix = linear.matrix
     if matrix.scales is None:
         return _multiply(x, matrix.values, linear.bias)
@@ -67,13 +67,13 @@ def mlp(x: Tensor, gate_up: Linear, down: Linear) -> Tensor:
 
 
 def route(logits: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
-    """Each token's experts and their weights, both [tokens, chosen]."""
+    """Returns each token's experts and their weights, both [tokens, chosen]."""
     best, ids = logits.topk(experts.chosen)
     return ids, best.softmax(-1) if experts.normalised else logits.softmax(-1).gather(-1, ids)
 
 
 def causal_mask(start: int, end: int, window: int | None, device: torch.device) -> Tensor | None:
-    """Which of the positions before `end` each of those from `start` on may see."""
+    """Returns which positions before `end` each position from `start` on may attend to."""
     if window and end > window:
         everything = torch.ones(end - start, end, dtype=torch.bool, device=device)
         return everything.tril(start).triu(start + 1 - window)
@@ -114,18 +114,19 @@ class Model:
 
     @torch.inference_mode()
     def logits(self, states: Tensor) -> Tensor:
-        """[tokens, hidden] to [tokens, vocab], in float32."""
+        """Turns final states [tokens, hidden] into logits [tokens, vocab], in float32."""
         normed = self._norm(states, self.weights.final_norm)
         return project(normed, Linear(self.weights.head)).float().mul_(self.sizes.logit_scale)
 
     def first_layers(self, count: int) -> "Model":
-        """The start of this model, to time when whole passes would take too long."""
+        """Returns a model of only the first layers, to time when whole passes take too long."""
         layers = self.weights.layers[:count]
         sizes = replace(self.sizes, layers=self.sizes.layers[:count])
         return Model(replace(self.weights, layers=layers, architecture=sizes), self.context)
 
     def _attend(self, spec: LayerSpec, layer: Layer, x: Tensor, entries: Tensor) -> Tensor:
-        """entries: [(keys, values), kv_heads, positions, head_dim], ending in room for x."""
+        """Runs attention, and stores x's keys and values at the end of `entries`."""
+        # The shape of `entries` is [(keys, values), kv_heads, positions, head_dim].
         sizes = self.sizes
         count, end = len(x), entries.shape[2]
         heads = project(x, layer.qkv).view(count, -1, sizes.head_dim).transpose(0, 1)

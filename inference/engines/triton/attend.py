@@ -75,7 +75,7 @@ def attend_kernel(
     block_rows: tl.constexpr,
     block_keys: tl.constexpr,
 ) -> None:
-    """A row is one query head of one token, so a group's heads share each read of the cache."""
+    """Attends with a row for each token's query head, so a group's heads share each cache read."""
     start, count = span(where)
     group: tl.constexpr = heads // kv_heads
     first_row = (tl.num_programs(0) - 1 - tl.program_id(0)) * block_rows  # the longest go first
@@ -140,7 +140,7 @@ def merge_kernel(
 
 
 def attend(where: Tensor, anchor: Tensor, qkv: Tensor, index: int, sizes: Architecture) -> Tensor:
-    """[tokens, heads * head_dim], for the layer of that index."""
+    """Returns the attention output of layer `index`, as [tokens, heads * head_dim]."""
     width, heads, head_dim = len(qkv), sizes.heads, sizes.head_dim
     spec, tiles = sizes.layers[index], tiling.attention(width, heads)
     row_blocks = triton.cdiv(width * heads // sizes.kv_heads, tiles["block_rows"])

@@ -24,7 +24,7 @@ LIST_STEP = 4096  # slots
 
 @dataclass(frozen=True)
 class Routing:
-    """Only a wide pass has lists. In a narrow one, each program looks through all of `ids`."""
+    """Holds the router's choices. Only a wide pass has lists: a narrow one searches all `ids`."""
 
     ids: Tensor  # [tokens, chosen]: each slot's expert
     shares: Tensor  # [tokens, chosen]: each slot's weight
@@ -42,7 +42,7 @@ def route_kernel(
     chosen: tl.constexpr,
     normalised: tl.constexpr,
 ) -> None:
-    """Floats are ranked as integers, so even NaNs choose distinct experts that exist."""
+    """Chooses experts, ranking floats as integers so that even NaNs choose distinct, real ones."""
     _, count = span(where)
     token, each = tl.program_id(0), tl.arange(0, triton.next_power_of_2(experts))
     scores = tl.load(logits + token * experts + each, each < experts, -float("inf"))
@@ -85,7 +85,8 @@ def list_kernel(
 def _searched_slots(
     where: tl.tensor, ids: tl.tensor, chosen: tl.constexpr, block_t: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """There is a tile for each slot. An expert's first takes all its slots, and the rest idle."""
+    """Finds a tile's slots. Each slot has a tile, but an expert's first takes all its slots."""
+    # The expert's other tiles stay idle.
     _, count = span(where)
     tile, tokens = tl.program_id(1), tl.arange(0, block_t)
     places = tl.arange(0, triton.next_power_of_2(chosen))
@@ -105,7 +106,7 @@ def _listed_slots(
     experts: tl.constexpr,
     block_t: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Each expert's list is cut into tiles, and those past the last expert's idle."""
+    """Finds a tile's slots in the experts' lists. Tiles past the last expert's list are idle."""
     tile, each = tl.program_id(1), tl.arange(0, triton.next_power_of_2(experts))
     tiles = tl.cdiv(tl.load(lengths + each, each < experts, 0), block_t)
     passed = tl.cumsum(tiles) <= tile
@@ -140,7 +141,7 @@ def expert_kernel(
     block_n: tl.constexpr,
     block_k: tl.constexpr,
 ) -> None:
-    """Some rows of one expert, times a tile of its slots. If `gated`, x has a row for a token."""
+    """Multiplies an expert's rows by a tile of its slots. If `gated`, x has a row per token."""
     if lists is None:
         busy, expert, slots, real = _searched_slots(where, ids, chosen, block_t)
     else:
@@ -160,7 +161,7 @@ def expert_kernel(
 
 
 def route(where: Tensor, logits: Tensor, experts: Experts) -> Routing:
-    """logits: the router's, [tokens, experts] in float32."""
+    """Chooses each token's experts from the router's logits, [tokens, experts] in float32."""
     width, count, chosen = len(logits), experts.count, experts.chosen
     shares = logits.new_empty(width, chosen)
     ids = torch.empty_like(shares, dtype=torch.int32)
@@ -176,7 +177,7 @@ def route(where: Tensor, logits: Tensor, experts: Experts) -> Routing:
 def project_slots(
     where: Tensor, x: Normed, matrix: Matrix, routing: Routing, *, gated: bool = False
 ) -> Tensor:
-    """Each slot's product with its own expert. x has a row for each token if `gated`, else slot."""
+    """Multiplies each slot by its expert. x has a row for each token if `gated`, else each slot."""
     (width, chosen), count = routing.ids.shape, len(matrix.values)
     slots, outputs = width * chosen, matrix.rows // (1 + gated)
     out = x.values.new_empty(slots, outputs)

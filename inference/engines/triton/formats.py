@@ -18,19 +18,19 @@ DECODED_ROWS, DECODED_COLUMNS = 16, 256
 
 
 def typed(values: Tensor) -> Tensor:
-    """The tensor with a type that Triton has on every card."""
+    """Returns the tensor viewed as a type that Triton has on every card."""
     return values.view(torch.uint8) if values.dtype == E4M3 else values
 
 
 def operands(matrix: Matrix) -> tuple[Tensor, Tensor | None, int, int]:
-    """A kernel's `values`, `scales`, `inputs` and `group`."""
+    """Returns a kernel's arguments `values`, `scales`, `inputs` and `group`."""
     groups = 1 if matrix.scales is None else matrix.scales.shape[-1]
     return typed(matrix.values), matrix.scales, matrix.columns, matrix.columns // groups
 
 
 @triton.jit
 def widened(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Floats, signed bytes or fp8 as `dtype`, exactly."""
+    """Converts floats, signed bytes or fp8 to `dtype`, exactly."""
     if stored.dtype == tl.uint8:
         if cuda_capability_geq(8, 9):
             stored = stored.to(tl.float8e4nv, bitcast=True)
@@ -77,7 +77,7 @@ def _as_loaded(numbers: tl.tensor, anywhere: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _in_runs(tile: tl.tensor, factors: tl.tensor, size: tl.constexpr) -> tl.tensor:
-    """The tile with `size` values for each of the factors, which are [..., rows, runs, 1]."""
+    """Reshapes the tile to `size` values for each factor. Factors are [..., rows, runs, 1]."""
     return tl.reshape(tile, factors.shape[:-1] + [size])  # noqa: RUF005 (Triton can't unpack)
 
 
@@ -85,7 +85,7 @@ def _in_runs(tile: tl.tensor, factors: tl.tensor, size: tl.constexpr) -> tl.tens
 def _int4_weights(
     words: tl.tensor, factors: tl.tensor, run: tl.constexpr, anywhere: tl.tensor
 ) -> tl.tensor:
-    """Exact, in float32. A code becomes the top of the fraction of 16.0, and so 16 + code."""
+    """Decodes int4 exactly in float32. A code tops the fraction of 16.0, which gives 16 + code."""
     columns = tl.arange(0, 8)
     turn = _as_loaded(columns // 2 * 4 + columns % 2 * 16 + 13, anywhere) & 31
     turned = (words >> turn) | (words << ((32 - turn) & 31))
@@ -98,7 +98,7 @@ def _int4_weights(
 def _int4_pairs(
     words: tl.tensor, factors: tl.tensor, run: tl.constexpr, anywhere: tl.tensor
 ) -> tl.tensor:
-    """The same in bfloat16, two at a time. A code becomes the end of 128.0, and so 128 + code.
+    """Decodes int4 in pairs of bfloat16. A code ends the fraction of 128.0, giving 128 + code.
 
     The scale has more bits than bfloat16, so it is applied as a high and a low part.
     """
@@ -140,7 +140,7 @@ def weight_tile(
     ragged: tl.constexpr,
     dtype: tl.constexpr,
 ) -> tl.tensor:
-    """`width` columns from `start` on, of `rows`: [..., rows, 1]. `scaled_by_row` is still due.
+    """Loads `width` columns from `start` of `rows`: [..., rows, 1]. Apply `scaled_by_row` later.
 
     If the tile is `ragged`, it may pass the end of the rows, and holds zeros there.
     """
@@ -202,7 +202,7 @@ def decode_kernel(
 
 
 def decoded(matrix: Matrix, dtype: torch.dtype) -> Tensor:
-    """The matrix as floats, for cuBLAS. Within a graph, each reuses the memory of the last."""
+    """Returns the matrix as floats for cuBLAS. In a graph, each call reuses the last's memory."""
     if matrix.scales is None:
         return matrix.values
     out = matrix.values.new_empty(matrix.rows, matrix.columns, dtype=dtype)

@@ -18,7 +18,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **named: obje
 
 @contextmanager
 def compiling_only() -> Iterator[None]:
-    """Within this, a launch only starts its kernel's compilation. All are done on leaving.
+    """Makes each launch only start its kernel's compilation, and waits for all on leaving.
 
     A kernel that fails to compile raises its error at its first real launch.
     """

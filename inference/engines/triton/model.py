@@ -26,7 +26,7 @@ EXPERT_WIDTHS = (1, 4, NARROW, 64, 128, 256, 512, 1024, 2048)
 
 
 class TritonModel(Model):
-    """Every graph is built here, so no request waits for a compiler."""
+    """Runs a model on the Triton kernels. It builds all graphs first, so no request waits."""
 
     @torch.inference_mode()
     def __init__(self, weights: Weights, context: int, widths: Sequence[int] = ()) -> None:
@@ -43,7 +43,7 @@ class TritonModel(Model):
 
     @torch.inference_mode()
     def forward(self, tokens: Sequence[int], cache: KVCache) -> Tensor:
-        """Takes at most the widest graph's tokens. The next pass overwrites the result."""
+        """Runs at most the widest graph's tokens. The next pass overwrites the result."""
         if len(cache.tokens) + len(tokens) > min(cache.capacity, self.context):
             raise ValueError("The cache has no room for these tokens.")
         width = min(width for width in self._passes if width >= len(tokens))
@@ -62,7 +62,7 @@ class TritonModel(Model):
         return logits if self.sizes.logit_scale == 1 else logits.mul_(self.sizes.logit_scale)
 
     def _build_passes(self, widths: Sequence[int]) -> dict[int, Callable[[], None]]:
-        """Widest first, so that the others fit in the memory that it used."""
+        """Builds the graphs widest first, so that the others fit in the memory that it used."""
         with compiling_only():
             self.logits(self._states[:1])
             for width in widths:
@@ -77,7 +77,7 @@ class TritonModel(Model):
         return passes
 
     def _run_layers(self, width: int) -> None:
-        """Rows past the real tokens hold garbage, which never reaches another row or the cache."""
+        """Runs all layers. Rows past the real tokens hold garbage that reaches no row or cache."""
         where, anchor, sizes, x = self._where, self._anchor, self.sizes, self._states[:width]
         torch.index_select(self.weights.embedding, 0, self._tokens[:width], out=x)
         if sizes.embedding_scale != 1:
@@ -131,5 +131,5 @@ class TritonModel(Model):
         return Normed(rowwise.add_mixture(results, routing.shares, scale, residual, gain, eps))
 
     def _choose(self, logits: Tensor, experts: Experts) -> Routing:
-        """A subclass can watch the choices here."""
+        """Chooses each token's experts. A subclass can watch the choices here."""
         return route(self._where, logits, experts)

@@ -1,4 +1,4 @@
-"""A matrix times a few tokens, with the steps before and after it in the same kernel.
+"""Multiplies a matrix by a few tokens, with the steps before and after fused into the kernel.
 
 A norm is shared between two kernels. The one that adds to the residual applies the next gain and
 sums the squares, and the next one scales its product. So both loops only load and multiply.
@@ -28,7 +28,7 @@ class Normed:
 
     @property
     def operands(self) -> tuple[Tensor, Tensor | None, int, float]:
-        """A kernel's `x`, `squares`, `parts` and `eps`."""
+        """Returns a kernel's arguments `x`, `squares`, `parts` and `eps`."""
         parts = 0 if self.squares is None else self.squares.shape[1]
         return self.values, self.squares, parts, self.eps
 
@@ -50,7 +50,7 @@ def products(
     shares: tl.constexpr,
     block_k: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The `real` ones of x's `tokens` times `rows`, and times the rows `ups` further on, if any.
+    """Multiplies x's `real` `tokens` by `rows`, and by the rows `ups` further on, if any.
 
     Both are [tokens, rows]. A small tile has no rows to share, so with several `shares` each warp
     takes a share of the columns.
@@ -177,7 +177,7 @@ def project(
     gated: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """gated: the rows are gates, then ups."""
+    """Multiplies the tokens by a matrix. If `gated`, its rows are the gates and then the ups."""
     width, outputs = len(x.values), linear.matrix.rows // (1 + gated)
     out = x.values.new_empty(width, outputs, dtype=dtype)
     tiles = tiling.dense(linear.matrix, width, gated=gated)

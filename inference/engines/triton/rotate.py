@@ -67,7 +67,7 @@ def rotate_and_cache(
     index: int,
     sizes: Architecture,
 ) -> None:
-    """Without `turns`, nothing is rotated."""
+    """Rotates queries and keys, unless `turns` is None, and caches the keys and values."""
     launch(
         rotate_kernel,
         (triton.cdiv(len(qkv), BLOCK_TOKENS), sizes.heads + 2 * sizes.kv_heads),

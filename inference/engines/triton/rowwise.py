@@ -77,7 +77,7 @@ def gate_kernel(x: tl.tensor, out: tl.tensor, width: tl.constexpr, block: tl.con
 
 
 def gate(x: Tensor) -> Tensor:
-    """[tokens, gates then ups] to silu(gate) * up."""
+    """Returns silu(gate) * up, given x as [tokens, gates then ups]."""
     width = x.shape[1] // 2
     out = x.new_empty(len(x), width)
     launch(gate_kernel, (len(x), triton.cdiv(width, GATE_BLOCK)), x, out, width, GATE_BLOCK)

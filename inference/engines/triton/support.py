@@ -15,7 +15,7 @@ HEAD_DIMS = (16, 32, 64, 128)
 
 
 def unsupported_reason(sizes: Architecture, precision: Precision) -> str | None:
-    """Why the Triton kernels can't run this model, to follow "because", or None if they can."""
+    """Returns why the Triton kernels can't run this model, to follow "because", or None."""
     if precision.dtype.itemsize != 2:
         return "the Triton kernels compute in bfloat16 or float16 only"
     if missing := SUPPORT.missing(sizes, precision):

@@ -1,4 +1,4 @@
-"""How the kernels cut up their work: as was quickest on an H100, within every card's memory."""
+"""Chooses the kernels' tile sizes: the quickest on an H100 that fit every card's memory."""
 
 import torch
 
@@ -15,7 +15,7 @@ Tiles = dict[str, int]  # a kernel's last arguments, and its launch options
 
 
 def _options(warps: int, stages: int) -> Tiles:
-    """AMD's cards have 64 KiB of shared memory, and NVIDIA's at least 99."""
+    """Returns launch options that fit in shared memory: 64 KiB on AMD, at least 99 on NVIDIA."""
     return {"num_warps": warps, "num_stages": min(stages, 2) if torch.version.hip else stages}
 
 
@@ -29,13 +29,13 @@ def _columns(matrix: Matrix) -> int:
 
 
 def is_fused(matrix: Matrix, width: int) -> bool:
-    """Whether `project` is quicker than cuBLAS for a pass of this width."""
+    """Returns whether `project` is quicker than cuBLAS for a pass of this width."""
     is_large = matrix.scales is not None and matrix.rows >= MANY_QUANTISED_ROWS
     return width <= (WIDEST_FUSED if is_large else NARROW)
 
 
 def dense(matrix: Matrix, width: int, *, gated: bool = False) -> Tiles:
-    """With few outputs there are few programs, so each needs more in flight."""
+    """Returns a dense matrix's tiles. Few outputs mean few programs, each with more in flight."""
     if width > NARROW:
         return _tiles(64, 64, _columns(matrix), warps=4, stages=3)
     if matrix.scales is None:
@@ -50,7 +50,7 @@ def dense(matrix: Matrix, width: int, *, gated: bool = False) -> Tiles:
 
 
 def experts(matrix: Matrix, width: int, load: float, *, gated: bool) -> Tiles:
-    """`load` is the number of tokens that an expert gets on average."""
+    """Returns the tiles for experts, each of which gets `load` tokens on average."""
     if width <= NARROW:
         return _tiles(NARROW, 64, _columns(matrix), warps=4, stages=4)
     rows = 64 if gated else 128

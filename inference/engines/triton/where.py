@@ -1,4 +1,4 @@
-"""What changes from one replay of a graph to the next. The kernels read it from the device."""
+"""Holds what changes between replays of a graph, which the kernels read from the device."""
 
 import triton
 import triton.language as tl
@@ -10,7 +10,7 @@ FIELDS = 4
 
 
 def describe(cache: KVCache, count: int, anchor: Tensor) -> list[int]:
-    """The cache's address goes in as a distance from `anchor`, so a graph serves every cache.
+    """Describes a pass, with the cache as a distance from `anchor`, so a graph serves any cache.
 
     `anchor` is any tensor of the cache's type.
     """
@@ -20,7 +20,7 @@ def describe(cache: KVCache, count: int, anchor: Tensor) -> list[int]:
 
 @triton.jit
 def span(where: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """The position of the pass's first token, and how many of its rows are real tokens."""
+    """Returns the position of the pass's first token, and how many of its rows are real tokens."""
     return tl.load(where).to(tl.int32), tl.load(where + 1).to(tl.int32)
 
 
@@ -28,5 +28,5 @@ def span(where: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 def cached_head(
     where: tl.tensor, anchor: tl.tensor, index: tl.tensor, head_dim: tl.constexpr
 ) -> tl.tensor:
-    """The start of one head's keys or values. `index` counts over [layer, kind, kv head]."""
+    """Returns where one head's keys or values start. `index` counts over [layer, kind, kv head]."""
     return anchor + tl.multiple_of(tl.load(where + 3) + index * tl.load(where + 2) * head_dim, 16)

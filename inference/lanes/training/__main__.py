@@ -1,4 +1,4 @@
-"""`python -m inference.lanes.training FOLDER`: held-out loss with and without delayed lanes."""
+"""`python -m inference.lanes.training FOLDER` compares loss with and without delayed lanes."""
 
 import argparse
 import statistics

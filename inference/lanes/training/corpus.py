@@ -1,4 +1,4 @@
-"""Local source code as tokens, with some files held out."""
+"""Tokenises local source code for training, and holds some files out."""
 
 import random
 from contextlib import suppress

@@ -8,15 +8,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from inference.engines.reference.model import rotary_table, rotate
-from inference.lanes.link import Link
-from inference.lanes.schedule import Module, through_lanes
+from inference.lanes.schedule import Communicator, Module, through_lanes
 from inference.models.architecture import Architecture
 
 SPREAD = 0.02
 
 
 class Network:
-    """A seed gives the same first weights whatever the lanes are."""
+    """A trainable lane model. A seed gives the same first weights whatever the lanes are."""
 
     def __init__(self, sizes: Architecture, seed: int, device: torch.device) -> None:
         self.sizes = sizes
@@ -44,7 +43,7 @@ class Network:
         self.tensors = {name: t.to(device).requires_grad_() for name, t in tensors.items()}
 
     def logits(self, tokens: Tensor) -> Tensor:
-        """[batch, positions] to [batch, positions, vocab]."""
+        """Turns tokens [batch, positions] into logits [batch, positions, vocab]."""
         sizes, embedding = self.sizes, self.tensors["embed_tokens"]
         modules: list[Module] = [
             partial(module, f"layers.{index}")
@@ -52,7 +51,7 @@ class Network:
             for module in (self._attention, self._mlp)
         ]
         streams = functional.embedding(tokens, embedding).expand(sizes.lanes, -1, -1, -1)
-        states = through_lanes(streams, modules, sizes.lanes, sizes.lane_delay, Link())
+        states = through_lanes(streams, modules, sizes.lanes, sizes.lane_delay, Communicator())
         return self._norm(states, "norm") @ embedding.T
 
     def _attention(self, layer: str, streams: Tensor) -> Tensor:
@@ -76,12 +75,12 @@ class Network:
         return self._gather(functional.silu(gate) * up, f"{layer}.mlp.down_proj")
 
     def _spread(self, x: Tensor, name: str) -> Tensor:
-        """Each lane has its own rows of the matrix."""
+        """Projects x with each lane's own rows of the matrix (column-parallel)."""
         weight = self.tensors[name].unflatten(0, (self.sizes.lanes, -1))
         return torch.einsum("lbti,loi->lbto", x, weight)
 
     def _gather(self, x: Tensor, name: str) -> Tensor:
-        """Each lane has its own columns of the matrix."""
+        """Projects x with each lane's own columns of the matrix (row-parallel)."""
         weight = self.tensors[name].unflatten(1, (self.sizes.lanes, -1))
         return torch.einsum("lbti,oli->lbto", x, weight).float()
 

@@ -1,4 +1,4 @@
-"""The one way in which every variant is trained, measured and saved."""
+"""Trains, measures and saves every variant in the same way."""
 
 import json
 import math
@@ -33,7 +33,7 @@ HELD_OUT_BATCHES = 32
 
 
 def train(network: Network, tokens: Tensor, steps: int, batch: int, seed: int) -> None:
-    """AdamW with a warm-up and a cosine. A seed gives every variant the same batches."""
+    """Trains with AdamW, a warm-up and cosine decay. A seed gives all variants the same batches."""
     tensors = list(network.tensors.values())
     groups = [
         {"params": [t for t in tensors if t.dim() == dims], "weight_decay": decay}
@@ -55,7 +55,7 @@ def train(network: Network, tokens: Tensor, steps: int, batch: int, seed: int) -
 
 @torch.no_grad()
 def held_out_loss(network: Network, tokens: Tensor, batch: int) -> float:
-    """In nats a token, over windows spread evenly through the files."""
+    """Returns the loss in nats a token, over windows spread evenly through the files."""
     windows = tokens.unfold(0, network.sizes.context + 1, network.sizes.context)
     windows = windows[:: math.ceil(len(windows) / (HELD_OUT_BATCHES * batch))]
     return sum(float(_loss(network, w)) * len(w) for w in windows.split(batch)) / len(windows)

@@ -1,4 +1,4 @@
-"""What a family must say, and the fields of `config.json` that several families share."""
+"""Defines `Family`, and reads the fields of `config.json` that several families share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

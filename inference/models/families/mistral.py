@@ -11,7 +11,7 @@ from inference.models.loading.settings import Settings
 
 
 def describe(config: Settings, sizes: Architecture) -> Architecture:
-    """With `layer_types`, transformers runs it as a Ministral, whose windows differ by layer."""
+    """Adds the windows. With `layer_types` they differ by layer, as in transformers' Ministral."""
     if config.get("layer_types") is None or config.get("sliding_window") is None:
         return with_layers(sizes, window=read_window(config, sizes))
     windowed = config.overlaid({"use_sliding_window": True})

@@ -1,1 +1,1 @@
-"""Reading Hugging Face checkpoints."""
+"""Reads Hugging Face checkpoints."""

@@ -1,6 +1,6 @@
-"""Reads `config.json`, and refuses by name whatever the engines would run wrongly."""
+"""Reads a checkpoint's config files, and refuses by name what the engines would run wrongly."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -16,6 +16,7 @@ from inference.models.loading.quantised.scheme import Scheme, uneven
 from inference.models.loading.rotary import read_rotary
 from inference.models.loading.settings import Settings, damaged, unsupported
 from inference.models.precision import Precision
+from inference.request import Sampling
 
 SUPPORTED = f"It runs these families: {', '.join(family.name for family in FAMILIES)}."
 MEANINGFUL_NULLS = ("num_key_value_heads", "sliding_window")  # as many as the heads, and none
@@ -26,7 +27,7 @@ def read_family(folder: Path) -> Family:
 
 
 def read_architecture(folder: Path) -> Architecture:
-    """A field that is absent takes the default that `transformers` gives it."""
+    """Reads config.json. A field that is absent takes the default that `transformers` gives it."""
     stated = _config(folder)
     family = _family(stated)
     given = {k: v for k, v in stated.values.items() if v is not None or k in MEANINGFUL_NULLS}
@@ -36,7 +37,7 @@ def read_architecture(folder: Path) -> Architecture:
 
 
 def stored_precision(folder: Path, dtype: torch.dtype) -> Precision | None:
-    """How a quantised checkpoint is stored, from its config alone. None means plain floats."""
+    """Returns how config.json says a quantised checkpoint is stored, or None for plain floats."""
     scheme = read_quantisation(folder)
     if scheme is None:
         return None
@@ -114,7 +115,7 @@ def _with_lanes(config: Settings, sizes: Architecture) -> Architecture:
 
 
 def _shared_format(scheme: Scheme, weights: list[Projection], plain: Floats) -> WeightFormat:
-    """The one format of the weights that make the same matrix in every layer."""
+    """Returns the one format of the weights that make the same matrix in every layer."""
     examples = {(scheme.stated(weight), weight.shape[-1]): weight for weight in reversed(weights)}
     formats = {
         packing.format(columns) if packing else plain: weight
@@ -131,3 +132,33 @@ def _described(form: WeightFormat) -> str:
         return "plain floats"
     group = getattr(form, "group", None)
     return f"{form.name} in groups of {group}" if group else form.name
+
+
+@dataclass(frozen=True)
+class GenerationDefaults:
+    """Holds how a checkpoint's makers want it sampled, and the tokens that end its replies."""
+
+    sampling: Sampling
+    end_tokens: frozenset[int]
+
+
+def read_generation_defaults(folder: Path) -> GenerationDefaults:
+    config = Settings.read(folder / "config.json")
+    stated = Settings.read(folder / "generation_config.json", optional=True)
+    source = stated if stated.values else config  # old checkpoints keep it all in config.json
+    sampling = Sampling(
+        temperature=source.number("temperature", 1, zero=True) if source.flag("do_sample") else 0,
+        top_k=max(source.count("top_k", 0, least=-1), 0),
+        top_p=min(source.number("top_p", 1, zero=True), 1),
+        repetition_penalty=source.number("repetition_penalty", 1),
+        min_p=min(source.number("min_p", 0, zero=True), 1),
+    )
+    return GenerationDefaults(sampling, _end_tokens(config) | _end_tokens(stated))
+
+
+def _end_tokens(settings: Settings) -> frozenset[int]:
+    stated = settings.get("eos_token_id", [])
+    ids = stated if isinstance(stated, list) else [stated]
+    if not all(isinstance(token, int) for token in ids):
+        settings.refuse("eos_token_id", "a token id or a list of them")
+    return frozenset(ids)

@@ -17,12 +17,12 @@ SUFFIX = re.compile(r"(?i)([-._](UD|i1))?[-._](gguf|[IT]?Q\d(_\w+)?|B?FP?(16|32)
 
 
 def is_gguf(file: Path) -> bool:
-    """Ollama's files have no suffix."""
+    """Returns whether a file is GGUF, by its suffix or its start, since Ollama's have no suffix."""
     return file.suffix == ".gguf" or _start(file).startswith(MAGIC)
 
 
 def gguf_refusal(model: str, original: str | None = None) -> InferenceError:
-    """`model` is a hub name, a GGUF file or a folder of them."""
+    """Returns the error that refuses `model`: a hub name, a GGUF file or a folder of them."""
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's raises for ~unknown)
     file = min(path.glob("*.gguf"), default=path)
     header = _start(file)
@@ -37,7 +37,8 @@ def gguf_refusal(model: str, original: str | None = None) -> InferenceError:
 
 
 def _hub_name(header: bytes, name: str) -> str | None:
-    """A base model may be the one that this was tuned from, so it counts only if it is so named."""
+    """Returns the hub name of the checkpoint that a GGUF file was made from, if it says."""
+    # A base model may be the one that this was tuned from, so it counts only if it is so named.
     source, base = (
         _metadata(header, f"general.{key}.repo_url").partition("huggingface.co/")[2].strip("/")
         for key in ("source", "base_model.0")

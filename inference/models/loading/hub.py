@@ -1,9 +1,11 @@
-"""From a model's name to a folder that holds its checkpoint, downloading it if need be."""
+"""Finds the folder that holds a named model's checkpoint, downloading it if need be."""
 
 import errno
+import io
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,13 +14,12 @@ from typing import Any
 import torch
 from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import tqdm, validate_repo_id
 
 from inference import limits
 from inference.errors import InferenceError
 from inference.models.loading.config import read_architecture, stored_precision
 from inference.models.loading.gguf import gguf_refusal, is_gguf
-from inference.models.loading.progress import progress_options
 from inference.models.loading.shards import INDEX, SINGLE, require_safetensors, shard_names
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ Check = Callable[[Path], object]
 
 
 def locate(name_or_folder: str, check: Check | None = None) -> Path:
-    """A folder is used as it is. A hub model that was downloaded before needs no network.
+    """Returns a model's folder. A hub model that was downloaded before needs no network.
 
     `check` gets the folder once config.json is in it, and before any weight is downloaded.
     """
@@ -74,7 +75,7 @@ def _local(name_or_folder: str) -> Path | None:
 
 
 def locate_default(device_type: str, check: Check | None = None) -> tuple[str, Path]:
-    """The default model's name and folder."""
+    """Returns the default model's name and folder."""
     preferred, substitute = DEFAULT_MODELS[device_type]
     try:
         return preferred, locate(preferred, check)
@@ -95,7 +96,7 @@ def _cached(name: str) -> Path | None:
 
 
 def _download(name: str, check: Check | None) -> Path:
-    """The weights come last: so a model is refused before them, and is whole once they are here."""
+    """Downloads the weights last, so a model is refused before them and is whole once they come."""
     with _explaining_hub_errors(name):
         # Unlike a download, this call doesn't retry, so a refusal is known at once.
         listing = HfApi().model_info(name, timeout=limits.HUB_TIMEOUT, files_metadata=True)
@@ -118,7 +119,7 @@ def _download(name: str, check: Check | None) -> Path:
             _fetch(name, file, revision=folder.name)
     _require_room(name, folder, {file: files.get(file, 0) for file in shard_names(folder)})
     for file in shard_names(folder):
-        _fetch(name, file, revision=folder.name, **progress_options(file))
+        _fetch(name, file, revision=folder.name, **_progress_options(file))
     return folder
 
 
@@ -173,3 +174,25 @@ def _cant_save(name: str, reason: str | None) -> InferenceError:
 
 def _not_found(message: str) -> InferenceError:
     return InferenceError("model_not_found", message)
+
+
+def _progress_options(file: str) -> dict[str, Any]:
+    """Returns download options that log progress, since the hub's own bar needs a terminal."""
+    if sys.stderr.isatty():
+        return {}
+
+    class LoggedProgress(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options |= {
+                "disable": False,
+                "file": io.StringIO(),
+                "mininterval": limits.PROGRESS_INTERVAL,
+                "bar_format": "{percentage:.0f}% of {total_fmt}B",
+            }
+            super().__init__(*arguments, **options)
+
+        def display(self, *_: Any, **__: Any) -> None:
+            stages = self.desc.split(": ")[1:]  # a Xet download has two bars
+            log.info("%s: %s", ", ".join([file, *stages]), self)
+
+    return {"tqdm_class": LoggedProgress}

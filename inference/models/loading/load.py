@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class _Progress:
-    """Says nothing about a load that is quick."""
+    """Logs how far loading has come, and stays silent if it is quick."""
 
     def __init__(self, precision: str, total: int) -> None:
         self._precision, self._total, self._done = precision, total, 0
@@ -45,7 +45,7 @@ def load_weights(
     precision: Precision | torch.dtype,
     keep: Callable[[Layer], Layer] = _whole,
 ) -> Weights:
-    """Weights go straight to their places, so loading needs little more room than the result.
+    """Loads each weight straight into its place, so it needs little more room than the result.
 
     A dtype means plain floats. `keep` says what to hold on to of each layer, before the next is
     read. A quantised checkpoint keeps every value if `precision` is its `stored_precision`.

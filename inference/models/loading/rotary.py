@@ -1,4 +1,4 @@
-"""The rotary embedding that `config.json` describes, with its scaling applied."""
+"""Reads the rotary embedding that `config.json` describes, and applies its scaling."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
 
 def read_rotary(config: Settings, head_dim: int, context: int) -> tuple[Rotary, int]:
-    """The embedding, and the positions that it holds: YaRN stretches the stated context."""
+    """Returns the embedding and the positions that it holds. YaRN stretches the stated context."""
     # transformers 4 wrote rope_theta beside rope_scaling, and 5 writes both in rope_parameters.
     rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
     if any(isinstance(value, dict) for value in rope.values.values()):
@@ -53,7 +53,7 @@ def _slow_down(plain: Rotary, factor: float, share: Callable[[int], float]) -> t
 
 
 def _llama3(plain: Rotary, rope: Settings, original: int) -> Rotary:
-    """Pairs that turn few times over the original context are slowed, and quick ones are kept."""
+    """Slows the pairs that turn few times over the original context, and keeps the quick ones."""
     few, many = rope.number("low_freq_factor"), rope.number("high_freq_factor")
     if many < few:
         rope.refuse("high_freq_factor", "at least low_freq_factor")
@@ -66,7 +66,7 @@ def _llama3(plain: Rotary, rope: Settings, original: int) -> Rotary:
 
 
 def _yarn(plain: Rotary, rope: Settings, theta: float, factor: float, original: int) -> Rotary:
-    """The same idea with a ramp over pairs, and attention sharpened to suit the longer context."""
+    """Slows the slow pairs along a ramp, and sharpens attention to suit the longer context."""
     pairs = len(plain.frequencies)
 
     def pair_that_makes(turns: float) -> float:

@@ -1,4 +1,4 @@
-"""A checkpoint's JSON files, read with errors that name the file and the field."""
+"""Reads a checkpoint's JSON files, with errors that name the file and the field."""
 
 import json
 import math
@@ -18,7 +18,7 @@ def unsupported(what: str, advice: str) -> InferenceError:
 
 
 def read_text(path: Path) -> str:
-    """Editors on Windows may have added a byte order mark, or saved the file as UTF-16."""
+    """Reads a text file, even if an editor on Windows added a byte order mark or saved UTF-16."""
     try:
         data = path.read_bytes()
         return data.decode(json.detect_encoding(data))
@@ -83,7 +83,7 @@ class Settings:
         return value
 
     def items(self, name: str, kind: type, default: list[Any], *, least: int = 0) -> list[Any]:
-        """A list of at least `least` values, which are all of one kind."""
+        """Returns a list of at least `least` values, which must all be of one kind."""
         values = self.get(name, default)
         if kind is int and isinstance(values, list):
             values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]

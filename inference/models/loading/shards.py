@@ -33,7 +33,7 @@ DTYPES = {
 
 
 class StoredTensor(NamedTuple):
-    """It is read and not mapped, so that the file's pages never count as our memory."""
+    """A tensor in a file. It is read, not mapped, so the file's pages never count as our memory."""
 
     path: Path
     name: str
@@ -70,7 +70,7 @@ class Tensors:
     def take(
         self, name: str, shape: tuple[int, ...] | None, dtypes: Collection[str] = FLOATS
     ) -> StoredTensor:
-        """With no `shape`, any will do."""
+        """Removes and returns a tensor, checking its dtype, and its shape if one is given."""
         tensor = self.left.pop(name, None)
         if tensor is None:
             raise damaged(self.folder, f"lacks the tensor {name}, which its config.json calls for.")
@@ -126,7 +126,7 @@ def shard_names(folder: Path) -> list[str]:
 
 
 def _header(path: Path) -> list[StoredTensor]:
-    """The library checks the header, but doesn't tell where each tensor lies."""
+    """Parses a file's header, since the library checks it but doesn't tell where tensors lie."""
     with _opened(path) as file:
         if file.read(64).startswith(b"version https://git-lfs"):
             raise damaged(path, "is a Git LFS pointer. Run `git lfs pull` in its folder.")

@@ -1,4 +1,4 @@
-"""A reply that is one call in JSON without its `<tool_call>` tags, as Qwen2.5-Coder writes.
+"""Reads a reply that is one JSON call without `<tool_call>` tags, as Qwen2.5-Coder writes.
 
 It counts only at a reply's very start, and only with the name of one of the tools. So other JSON
 stays text, and so does a call that an answer quotes.

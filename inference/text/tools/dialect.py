@@ -1,4 +1,4 @@
-"""What a dialect provides, and the parts that those which write calls as JSON share."""
+"""Defines `Dialect`, a family's syntax for tool calls, and the parts that JSON dialects share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -37,7 +37,7 @@ class Dialect(Protocol):
         """Returns a grammar's rules, among them `calls` for all that follows an opener."""
 
     def read(self, scanner: Scanner, tools: Sequence[Signature], sink: CallSink) -> Reading[None]:
-        """Reads what that rule matches."""
+        """Parses the text that the rule `calls` matches, and passes the calls to the sink."""
 
 
 def write_json_call(call: ToolCall, extra: str = "") -> str:

@@ -1,4 +1,4 @@
-"""One JSON list of calls after `<|tool_call|>`, as Granite 3 writes."""
+"""Granite 3 writes its tool calls as one JSON list after `<|tool_call|>`."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The calls after `[TOOL_CALLS]`: a JSON list in Mistral's older models, and names in the newer.
+"""Mistral writes calls after `[TOOL_CALLS]`: as a JSON list in older models, by name in newer.
 
 Where a template shows an id with each call, the model writes one too. Only the results that it is
 shown later name that id: the client has its own.

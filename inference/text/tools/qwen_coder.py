@@ -1,4 +1,4 @@
-"""A tag for the function and for each parameter, as Qwen3-Coder writes.
+"""Qwen3-Coder writes a tool call as a tag for the function and a tag for each parameter.
 
 A string stands as it is, and any other value as JSON, so only the schema tells them apart.
 """

@@ -1,4 +1,4 @@
-"""The schema that a tool's arguments are held to."""
+"""Works out the schema that a tool's arguments are held to."""
 
 import json
 from contextlib import suppress
@@ -26,9 +26,10 @@ _LONGEST_CHAIN = 3  # of references and unions that are followed to find a value
 
 
 class Signature:
-    """Agents send schemas with all kinds of faults, so only a strict tool is refused for one.
+    """Holds a tool's schema in a form that can be enforced.
 
-    In any other, a parameter whose schema can't be enforced is held only to its type.
+    Agents send schemas with all kinds of faults, so only a strict tool is refused for one. In any
+    other tool, a parameter whose schema can't be enforced is held only to its type.
     """
 
     def __init__(self, tool: Tool) -> None:
@@ -37,7 +38,7 @@ class Signature:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Finding it takes trial compilations, which belong on a grammar's thread."""
+        """The schema to enforce. Finding it takes trial compilations, so use a grammar's thread."""
         schema = _closed({**json.loads(self._parameters), "type": "object"})
         if not (problem := _problem(schema, strict=self.strict)):
             return schema

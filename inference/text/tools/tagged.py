@@ -1,4 +1,4 @@
-"""A JSON object between `<tool_call>` tags for each call, as Qwen and SmolLM3 write."""
+"""Qwen and SmolLM3 write each tool call as a JSON object between `<tool_call>` tags."""
 
 from collections.abc import Mapping, Sequence
 

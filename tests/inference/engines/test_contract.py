@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from inference.bench.shapes import seeded_weights
+from inference.engines.constrained import ConstrainedEngine
 from inference.engines.cpu.compiler import library
 from inference.engines.cpu.model import CpuModel
 from inference.engines.monokernel.plan import Card
@@ -18,7 +19,6 @@ from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
 from inference.models.architecture import LayerSpec
 from inference.request import Sampling
-from inference.worker.steering import Steering
 from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, run, tokens_of
 from tests.inference.engines.monokernel.variants import BFLOAT16, INT8, SMALL, plan_for
 
@@ -157,7 +157,7 @@ def test_a_constraint_keeps_the_free_choice_or_else_filters_among_its_own(engine
     assert min(rules[rule] for rule in choices) >= 3
 
     for device, drafts, most in (("cpu", False, 45), ("cuda", True, 45), ("cpu", True, 4)):
-        steering, written = Steering(engine, Hurdles(), device), ()
+        steering, written = ConstrainedEngine(engine, Hurdles(), device), ()
         cache.truncate(0)
         while left := min(45 - len(written), most):  # in slices of at most that
             onward = replace(job, prompt=PROMPT + written, max_tokens=left, drafts=drafts)

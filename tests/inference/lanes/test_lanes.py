@@ -15,10 +15,9 @@ from inference.engines.reference.model import Model
 from inference.engines.selection import best_model
 from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
-from inference.lanes.group import Group
-from inference.lanes.link import DistributedLink, Link
-from inference.lanes.rank import Setup, load_share
-from inference.lanes.schedule import through_lanes
+from inference.lanes.group import RankGroup
+from inference.lanes.rank import RankSetup, load_share
+from inference.lanes.schedule import Communicator, DistributedCommunicator, through_lanes
 from inference.lanes.shares import check_ranks
 from inference.models.loading.config import read_architecture
 from inference.models.loading.load import load_weights
@@ -58,18 +57,18 @@ def on_one_device(folder, device=CPU):
 
 def setup_of(folder, ranks):
     precision, threads = Precision.floats(torch.float32), torch.get_num_threads()
-    return Setup(folder, (CPU,) * ranks, precision, 64, threads, DistributedLink())
+    return RankSetup(folder, (CPU,) * ranks, precision, 64, threads, DistributedCommunicator())
 
 
 def assert_close(ours, theirs):
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
-class Noted(Link):
+class Noted(Communicator):
     def __init__(self, events):
         self.events = events
 
-    def add_up(self, part):
+    def all_reduce(self, part):
         self.events.append("send")
         return lambda: self.events.append("wait") or part
 
@@ -90,7 +89,7 @@ def test_each_lane_adds_what_the_formula_says(delay):
             streams[lane] = streams[lane] + added
 
     modules = [lambda x, m=m: torch.einsum("loi,li->lo", m, x).tanh() for m in matrices]
-    merged = through_lanes(first.expand(lanes, 4), modules, lanes, delay, Link())
+    merged = through_lanes(first.expand(lanes, 4), modules, lanes, delay, Communicator())
     assert torch.allclose(merged, sum(streams) / lanes)
 
 
@@ -116,7 +115,7 @@ def test_real_processes_match_one_device_with_drafts_and_copied_caches(tmp_path,
     reference = on_one_device(checkpoint(tmp_path, lanes=4, lane_delay=delay))
     job = Job(TOKENS, 20, drafts=False)
     reply = tokens_of(TorchEngine(reference).generate(job, KVCache(reference.weights, 64)))
-    with closing(Group(setup_of(tmp_path, ranks), pytest.fail)) as group:
+    with closing(RankGroup(setup_of(tmp_path, ranks), pytest.fail)) as group:
         first, second = group.new_cache(64), group.new_cache(64)
         assert_close(logits(group, first), logits(reference))
         second.copy_entries(first, slice(0, 30))
@@ -159,5 +158,5 @@ def test_a_config_whose_lanes_cannot_be_is_refused(tmp_path, wrong):
 def test_on_a_gpu_through_nccl_the_lanes_match_the_cpu(tmp_path):
     reference = logits(on_one_device(checkpoint(tmp_path, lanes=4, lane_delay=2)))
     setup = replace(setup_of(tmp_path, 1), devices=(torch.device("cuda", 0),))
-    with closing(Group(setup, pytest.fail)) as group:
+    with closing(RankGroup(setup, pytest.fail)) as group:
         assert_close(logits(group, group.new_cache(64)).cpu(), reference)

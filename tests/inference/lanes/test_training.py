@@ -41,7 +41,7 @@ def test_each_variant_learns_and_is_served_with_the_logits_that_it_was_trained_t
     saved = load_file(folder / "model.safetensors")
     network.tensors = {name: saved[f"model.{name}.weight"] for name in network.tensors}
     runtime = start(Options("", str(folder), "cpu", "float32"), "worker", lambda _: None)
-    prompt = runtime.prompter.prepare(
+    prompt = runtime.processor.prepare(
         Request("a", "", Completion("import os\nimport"), 0)
     ).job.prompt
     model = runtime.engine.model

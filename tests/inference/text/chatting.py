@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from inference.events import join_calls
 from inference.request import Chat, Message, Request, Tool, ToolCall
-from inference.text.matcher import Grammars
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
+from inference.text.matcher import GrammarCompiler
 from tests.inference.text.completing import spell
 
 VOCAB = 448
@@ -145,20 +145,20 @@ class Said:
 
 class Model:
     def __init__(self, folder, vocab=VOCAB, context=8192):
-        self.prompter = Prompter(folder, vocab, context)
-        self.tokenizer = self.prompter.tokenizer
-        self.dialect = self.prompter._chat.abilities.dialect
-        self.grammars = Grammars(self.tokenizer, vocab, self.prompter.stop_tokens)
+        self.processor = InputProcessor(folder, vocab, context)
+        self.tokenizer = self.processor.tokenizer
+        self.dialect = self.processor._chat.capabilities.dialect
+        self.grammars = GrammarCompiler(self.tokenizer, vocab, self.processor.stop_tokens)
 
     def prepare(self, *messages, owner="ada", stop=(), **fields):
         chat = Chat(messages or (HELLO,), **fields)
-        return self.prompter.prepare(Request("id", owner, chat, seed=0, stop=stop))
+        return self.processor.prepare(Request("id", owner, chat, seed=0, stop=stop))
 
     def markup(self, *messages, **fields):
         return spell(self.tokenizer, self.prepare(*messages, **fields).job.prompt)
 
     def tokens(self, written, ends=True):
-        end = [min(self.prompter.stop_tokens)] if ends else []
+        end = [min(self.processor.stop_tokens)] if ends else []
         return self.tokenizer.encode_markup(written) + end
 
     def matcher(self, prepared):
@@ -177,7 +177,7 @@ class Model:
         return self.read(prepared, self.tokens(written, ends))
 
     def read(self, prepared, tokens):
-        reply = prepared.reply
+        reply = prepared.detokenizer
         said = Said("", "", [], reply, (*prepared.job.prompt, *tokens[:-1]))
         for token in [*tokens, None]:
             if token is None or not reply.ended:

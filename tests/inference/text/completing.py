@@ -5,9 +5,9 @@ from inference.request import Completion, Request
 CURSOR = "‸"
 
 
-def prepare(prompter, *parts, open_ended=False, n_indent=0, t_max_predict_ms=0, **options):
+def prepare(processor, *parts, open_ended=False, n_indent=0, t_max_predict_ms=0, **options):
     limits = {"open_ended": open_ended, "n_indent": n_indent, "t_max_predict_ms": t_max_predict_ms}
-    return prompter.prepare(Request("id", "owner", Completion(*parts, **limits), 7, **options))
+    return processor.prepare(Request("id", "owner", Completion(*parts, **limits), 7, **options))
 
 
 def spell(tokenizer, tokens):
@@ -26,5 +26,5 @@ def markup(tokenizer, prepared):
 
 def sent(tokenizer, prepared, written):
     """What the user gets, if the model writes `written` at the cursor."""
-    text, _ = prepared.reply.feed([*tail(prepared), *tokenizer.encode_markup(written)])
-    return text + prepared.reply.flush()
+    text, _ = prepared.detokenizer.feed([*tail(prepared), *tokenizer.encode_markup(written)])
+    return text + prepared.detokenizer.flush()

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from inference.text.tokenizer import Tokenizer
 from tests.inference.text.chatting import CONTROLS, TEMPLATES, Model, write_family
 
@@ -19,12 +19,12 @@ def smollm_tokenizer(smollm_folder):
 
 @pytest.fixture(scope="session")
 def coder(coder_folder):
-    return Prompter(coder_folder, vocab=448, context=256)
+    return InputProcessor(coder_folder, vocab=448, context=256)
 
 
 @pytest.fixture(scope="session")
 def smollm(smollm_folder):
-    return Prompter(smollm_folder, vocab=49152, context=256)
+    return InputProcessor(smollm_folder, vocab=49152, context=256)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from inference.errors import InferenceError
 from inference.request import Chat, Message, Request, Sampling
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from tests.inference.seeded import TEMPLATE, edit_json
 
 CONVERSATIONS = [
@@ -23,9 +23,9 @@ CONVERSATIONS = [
 ]
 
 
-def prepare(prompter, turns=(("user", "Hello"),), **options):
+def prepare(processor, turns=(("user", "Hello"),), **options):
     chat = Chat(tuple(Message(*turn) for turn in turns))
-    return prompter.prepare(Request("id", "owner", chat, seed=7, **options)).job
+    return processor.prepare(Request("id", "owner", chat, seed=7, **options)).job
 
 
 def expected_ids(oracle, turns):
@@ -36,7 +36,7 @@ def expected_ids(oracle, turns):
 
 def with_template(folder, template):
     (folder / "chat_template.jinja").write_text(template)
-    return Prompter(folder, 448, 256)
+    return InputProcessor(folder, 448, 256)
 
 
 @pytest.mark.parametrize("turns", CONVERSATIONS)
@@ -48,14 +48,14 @@ def test_the_ids_are_those_of_transformers(smollm, smollm_folder, coder, coder_f
 
 
 def test_a_template_may_use_what_transformers_offers(coder_copy):
-    prompter = with_template(
+    processor = with_template(
         coder_copy,
         "{{ strftime_now('%%') }}{% if tools is not none %}tools{% endif %}"
         "{% for m in messages %}{% if m.content == 'x' %}{% continue %}{% endif %}"
         "{% generation %}{{ m | tojson(indent=1) }}{% endgeneration %}{{ eos_token }}{% endfor %}",
     )
     oracle, turns = PreTrainedTokenizerFast.from_pretrained(coder_copy), CONVERSATIONS[-1]
-    assert prepare(prompter, turns).prompt == expected_ids(oracle, turns)
+    assert prepare(processor, turns).prompt == expected_ids(oracle, turns)
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_a_template_may_use_what_transformers_offers(coder_copy):
 def test_the_template_may_be_in_tokenizer_config(coder, coder_copy, stated):
     (coder_copy / "chat_template.jinja").unlink()
     edit_json(coder_copy / "tokenizer_config.json", chat_template=stated)
-    assert prepare(Prompter(coder_copy, 448, 256)).prompt == prepare(coder).prompt
+    assert prepare(InputProcessor(coder_copy, 448, 256)).prompt == prepare(coder).prompt
 
 
 def test_a_model_without_a_template_says_so(coder_copy):
     (coder_copy / "chat_template.jinja").unlink()
-    prompter = Prompter(coder_copy, 448, 256)
+    processor = InputProcessor(coder_copy, 448, 256)
     with pytest.raises(InferenceError, match="no chat template"):
-        prepare(prompter)
+        prepare(processor)
 
 
 def test_a_broken_template_is_named_at_start_up(coder_copy):
@@ -81,9 +81,9 @@ def test_a_broken_template_is_named_at_start_up(coder_copy):
 
 
 def test_a_template_cant_reach_python(coder_copy):
-    prompter = with_template(coder_copy, "{{ messages.__class__.__mro__ }}")
+    processor = with_template(coder_copy, "{{ messages.__class__.__mro__ }}")
     with pytest.raises(InferenceError, match="unsafe"):
-        prepare(prompter)
+        prepare(processor)
 
 
 def test_a_templates_own_refusal_reaches_the_user(coder_copy):
@@ -122,9 +122,11 @@ def test_sampling_is_the_checkpoints_unless_the_request_says_otherwise(coder_cop
         "min_p": 0.05,
     }
     (coder_copy / "generation_config.json").write_text(json.dumps(stated | {"do_sample": True}))
-    prompter = Prompter(coder_copy, 448, 256)
-    own = Sampling(0.7, 20, 0.8, 1.1, seed=7, min_p=0.05, reply_start=len(prepare(prompter).prompt))
-    assert prepare(prompter).sampling == own
+    processor = InputProcessor(coder_copy, 448, 256)
+    own = Sampling(
+        0.7, 20, 0.8, 1.1, seed=7, min_p=0.05, reply_start=len(prepare(processor).prompt)
+    )
+    assert prepare(processor).sampling == own
     asked = {"temperature": 0, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
     asked |= {"presence_penalty": 0.5, "frequency_penalty": -1}
-    assert prepare(prompter, **asked).sampling == replace(own, **asked)
+    assert prepare(processor, **asked).sampling == replace(own, **asked)

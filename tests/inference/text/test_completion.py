@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inference.request import Sampling, SourceFile
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from tests.inference.text.completing import markup, prepare, sent, spell
 
 
@@ -49,7 +49,7 @@ def test_an_empty_prefix(smollm, smollm_tokenizer):
 def test_completions_are_greedy_whatever_the_checkpoint_prefers(coder_copy):
     stated = {"do_sample": True, "temperature": 0.7, "top_k": 20, "repetition_penalty": 1.1}
     (coder_copy / "generation_config.json").write_text(json.dumps(stated))
-    job = prepare(Prompter(coder_copy, 448, 256), "a").job
+    job = prepare(InputProcessor(coder_copy, 448, 256), "a").job
     assert job.sampling == Sampling(seed=7, reply_start=len(job.prompt))
 
 
@@ -94,7 +94,9 @@ def test_a_files_heading_never_leaks(smollm, smollm_tokenizer):
 
 
 def test_a_prompt_may_be_held_to_less_than_the_context(smollm_folder):
-    prepared = prepare(Prompter(smollm_folder, 49152, 8192, 512), "a = 1\n" * 500, max_tokens=8192)
+    prepared = prepare(
+        InputProcessor(smollm_folder, 49152, 8192, 512), "a = 1\n" * 500, max_tokens=8192
+    )
     assert 400 < len(prepared.job.prompt) <= 512
     assert len(prepared.job.prompt) + prepared.job.max_tokens == 8192
     assert "the start of the file" in prepared.notice

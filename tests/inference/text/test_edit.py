@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from inference.errors import InferenceError
 from inference.request import Edit, Request, Sampling
-from inference.text.edit import CodeBlock, EditFormat
-from inference.text.prompter import Prompter
+from inference.text.edit import CodeBlock, EditFormat, OriginalLines
+from inference.text.input_processor import InputProcessor
 from inference.text.tokenizer import Tokenizer
-from inference.text.trims.originals import OriginalLines
 from inference.transport.codec import decode_request, encode_request
 from tests.inference.seeded import QWEN_VOCAB, TEMPLATE
 
@@ -24,7 +23,7 @@ def request(text, instruction="Tidy it.", path="a.py", **options):
 def result(smollm, smollm_tokenizer):
     def result(text, written):
         """What the client gets when the model writes that, a token at a time."""
-        reply, sent = smollm.prepare(request(text)).reply, ""
+        reply, sent = smollm.prepare(request(text)).detokenizer, ""
         for token in smollm_tokenizer.encode_markup(written + "<|im_end|>"):
             sent += reply.feed([token])[0]
             if reply.ended:
@@ -78,7 +77,7 @@ OHM, OMEGA = "\N{OHM SIGN}", "\N{GREEK CAPITAL LETTER OMEGA}"
 def normalising(qwen_folder, tmp_path_factory):
     folder = shutil.copytree(qwen_folder, tmp_path_factory.mktemp("nfc"), dirs_exist_ok=True)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
-    return Prompter(folder, QWEN_VOCAB, 512), Tokenizer(folder)
+    return InputProcessor(folder, QWEN_VOCAB, 512), Tokenizer(folder)
 
 
 @pytest.mark.parametrize(
@@ -93,17 +92,17 @@ def normalising(qwen_folder, tmp_path_factory):
     ],
 )
 def test_unchanged_lines_keep_their_bytes(normalising, text):
-    prompter, tokenizer = normalising
-    prepared = prompter.prepare(request(text))
+    processor, tokenizer = normalising
+    prepared = processor.prepare(request(text))
     seen = b"".join(map(tokenizer.token_bytes, prepared.job.prediction)).decode()
     written = tokenizer.encode(seen.replace("old", "new") + "\n")
-    sent = "".join(prepared.reply.feed([token])[0] for token in written)
-    assert sent + prepared.reply.flush() == text.replace("old", "new")
+    sent = "".join(prepared.detokenizer.feed([token])[0] for token in written)
+    assert sent + prepared.detokenizer.flush() == text.replace("old", "new")
 
 
 def test_unchanged_lines_keep_ascii_that_the_tokenizer_drops(smollm, smollm_tokenizer):
     text = 'GS = "\x1d"\nold = 1\n'
-    reply = smollm.prepare(request(text)).reply
+    reply = smollm.prepare(request(text)).detokenizer
     written = smollm_tokenizer.encode(text.replace("old", "new") + "```\n")
     assert "\x1d" not in smollm_tokenizer.as_seen(text)
     sent = "".join(reply.feed([token])[0] for token in written)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from inference.text.tokenizer import Tokenizer
 from tests.inference import seeded
 from tests.inference.text.completing import markup, prepare, spell, tail
@@ -33,7 +33,7 @@ def test_the_model_may_choose_the_whole_token(smollm, smollm_tokenizer, prefix, 
 
 
 def test_what_was_typed_is_not_sent_again(smollm, smollm_tokenizer):
-    reply = prepare(smollm, "for a in enumera").reply
+    reply = prepare(smollm, "for a in enumera").detokenizer
     assert reply.feed(smollm_tokenizer.encode(" enumerate(xs)"))[0] == "te(xs)"
     assert reply.retyped == 0
 
@@ -47,8 +47,8 @@ def test_a_token_that_strays_from_what_was_typed_is_refused(smollm, smollm_token
     assert rest[0] in healing.allowed()
     assert all(map(healing.advance, [*rest, *onward]))
     assert not healing.allowed()
-    assert prepared.reply.feed([first, *rest, *onward])[0] == "(xs)"
-    assert prepared.reply.retyped == 1 + len(rest)
+    assert prepared.detokenizer.feed([first, *rest, *onward])[0] == "(xs)"
+    assert prepared.detokenizer.retyped == 1 + len(rest)
 
 
 def test_a_marker_is_never_taken_back(coder, coder_tokenizer):
@@ -60,14 +60,14 @@ def test_a_marker_is_never_taken_back(coder, coder_tokenizer):
 @pytest.fixture(scope="module", params=["qwen_folder", "smollm_folder"])
 def real(request):
     folder = request.getfixturevalue(request.param)
-    return Prompter(folder, 49152, 1024), Tokenizer(folder)
+    return InputProcessor(folder, 49152, 1024), Tokenizer(folder)
 
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.text("ab \t\n(é漢🚀", min_size=1), st.data())
 def test_any_allowed_token_keeps_what_was_typed(real, prefix, data):
-    prompter, tokenizer = real
-    prepared = prepare(prompter, prefix, open_ended=True)
+    processor, tokenizer = real
+    prepared = prepare(processor, prefix, open_ended=True)
     assert markup(tokenizer, prepared).replace("<|fim_suffix|><|fim_middle|>", "").endswith(prefix)
     typed = b"".join(map(tokenizer.token_bytes, tail(prepared)))
     if typed:
@@ -77,11 +77,11 @@ def test_any_allowed_token_keeps_what_was_typed(real, prefix, data):
 
 def test_a_cursor_anywhere_in_real_code_leaves_the_files_own_tokens_open(real):
     """Without healing, the prompt strays from the whole file's tokens at most cursors."""
-    prompter, tokenizer = real
+    processor, tokenizer = real
     text = SOURCE[SOURCE.index("\ndef ", 100_000) + 1 :][:900]
     open_at = 0
     for cursor in range(100, 800):
-        prepared = prepare(prompter, text[:cursor])
+        prepared = prepare(processor, text[:cursor])
         job, controls = prepared.job, tokenizer.control_ids
         last = max((at for at, token in enumerate(job.prompt) if token in controls), default=-1)
         prompt = job.prompt[last + 1 :]

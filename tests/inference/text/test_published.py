@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from inference.models.loading.config import read_architecture
 from inference.request import Chat, Edit, Message, Request, SourceFile, ToolCall
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from tests.inference.text.chatting import tool
 from tests.inference.text.completing import markup, prepare, sent, spell
 
@@ -28,21 +28,21 @@ CALLS = dict.fromkeys(TURN_ENDS, "<|tool_call|>[CALL]") | {
 @cache
 def published(name):
     folder = Path(snapshot_download(name, allow_patterns=["*config.json", "*token*", "*.jinja"]))
-    prompter = Prompter(folder, read_architecture(folder).vocab, 1024)
-    return folder, prompter, prompter.tokenizer
+    processor = InputProcessor(folder, read_architecture(folder).vocab, 1024)
+    return folder, processor, processor.tokenizer
 
 
-def ask(prompter, prompt):
-    return prompter.prepare(Request("id", "owner", prompt, seed=0))
+def ask(processor, prompt):
+    return processor.prepare(Request("id", "owner", prompt, seed=0))
 
 
-def chat(prompter, *turns):
-    return ask(prompter, Chat(tuple(Message(*turn) for turn in turns)))
+def chat(processor, *turns):
+    return ask(processor, Chat(tuple(Message(*turn) for turn in turns)))
 
 
 @pytest.mark.parametrize("name", TURN_ENDS)
 def test_a_chat_is_that_of_transformers_with_thinking_off_and_todays_date(name):
-    folder, prompter, tokenizer = published(name)
+    folder, processor, tokenizer = published(name)
     turns = [("user", "Is a < b?"), ("assistant", "漢 🚀"), ("user", "Why?")]
     messages = [{"role": role, "content": content} for role, content in turns]
     oracle = AutoTokenizer.from_pretrained(folder)
@@ -51,7 +51,7 @@ def test_a_chat_is_that_of_transformers_with_thinking_off_and_todays_date(name):
         options |= {"add_generation_prompt": True, "enable_thinking": False, "return_dict": True}
         return tuple(oracle.apply_chat_template(messages, **options)["input_ids"])
 
-    prompt = chat(prompter, *turns).job.prompt
+    prompt = chat(processor, *turns).job.prompt
     assert prompt == expected(messages)
     assert str(datetime.now().astimezone().year) in spell(tokenizer, prompt)
 
@@ -66,17 +66,17 @@ def test_a_chat_is_that_of_transformers_with_thinking_off_and_todays_date(name):
     written = CALLS[name].replace("CALL", '{"name": "f", "arguments": {"a": 1}}')
     messages[1:] = [{"role": "assistant", "content": written}, {"role": "tool", "content": "2"}]
     prompt = ask(
-        prompter, Chat((Message(*turns[0]), call, Message("tool", "2")), (own,))
+        processor, Chat((Message(*turns[0]), call, Message("tool", "2")), (own,))
     ).job.prompt
     assert prompt == expected(messages, tools=[{"type": "function", "function": function}])
 
 
 @pytest.mark.parametrize("name", TURN_ENDS)
 def test_a_users_control_tokens_stay_text(name):
-    _, prompter, tokenizer = published(name)
+    _, processor, tokenizer = published(name)
 
     def controls(text):
-        prompt = chat(prompter, ("system", text), ("user", text)).job.prompt
+        prompt = chat(processor, ("system", text), ("user", text)).job.prompt
         return [token for token in prompt if token in tokenizer.controls.values()]
 
     some = [name for name in tokenizer.controls if "reserved" not in name and "/" not in name]
@@ -85,23 +85,23 @@ def test_a_users_control_tokens_stay_text(name):
 
 @pytest.mark.parametrize(("name", "end"), TURN_ENDS.items())
 def test_a_chat_and_an_edit_end_with_the_turn(name, end):
-    _, prompter, tokenizer = published(name)
+    _, processor, tokenizer = published(name)
     for prompt in (Chat((Message("user", "Hi"),)), Edit("<p>a</p>", "Mark it as code.")):
-        prepared = ask(prompter, prompt)
-        text, _ = prepared.reply.feed(tokenizer.encode_markup(f"<code>a</code>{end}more"))
-        assert text + prepared.reply.flush() == "<code>a</code>"
+        prepared = ask(processor, prompt)
+        text, _ = prepared.detokenizer.feed(tokenizer.encode_markup(f"<code>a</code>{end}more"))
+        assert text + prepared.detokenizer.flush() == "<code>a</code>"
         assert tokenizer.controls[end] in prepared.job.stop_tokens
 
 
 def test_granite_fills_in_the_middle_in_its_own_spelling():
-    _, prompter, tokenizer = published(GRANITE)
-    alone = prepare(prompter, "a = 1\nb = 2\nc = ", "\nprint(c)", "a.py")
+    _, processor, tokenizer = published(GRANITE)
+    alone = prepare(processor, "a = 1\nb = 2\nc = ", "\nprint(c)", "a.py")
     assert (
         markup(tokenizer, alone)
         == "<fim_prefix>a = 1\n<fim_suffix>\nprint(c)<fim_middle>b = 2\nc = "
     )
     assert sent(tokenizer, alone, "'<filename'<filename>b.py") == "'<filename'"
-    among = prepare(prompter, "P", "S", "a.py", (SourceFile("b.py", "b = 1"),))
+    among = prepare(processor, "P", "S", "a.py", (SourceFile("b.py", "b = 1"),))
     assert markup(tokenizer, among) == (
         "<fim_prefix><reponame>project\n<filename>b.py\nb = 1\n<filename>a.py\n"
         "<fim_suffix>S<fim_middle>P"
@@ -115,6 +115,6 @@ def test_granite_fills_in_the_middle_in_its_own_spelling():
 def test_the_family_says_whether_the_markers_were_trained(qwen_folder, tmp_path, family, trained):
     shutil.copytree(qwen_folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
-    prompter = Prompter(tmp_path, 4096, 256)
-    assert prompter.fill_in_middle == trained
-    assert ("after" in markup(prompter.tokenizer, prepare(prompter, "a", "after"))) == trained
+    processor = InputProcessor(tmp_path, 4096, 256)
+    assert processor.fill_in_middle == trained
+    assert ("after" in markup(processor.tokenizer, prepare(processor, "a", "after"))) == trained

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from inference.text.trims.brackets import Scanner
-from inference.text.trims.syntax import literals_in
+from inference.text.filters.syntax import LiteralScanner, literals_in
 
 PIECES = ("-", "--", "=", "*", ".", '"', "'", '"""', "#", "/", "/*", "*/", "\\", "ab ", "r#", "`")
 
@@ -22,7 +21,7 @@ class Counting:
 @pytest.mark.parametrize("piece", ["-", "-->", "'' ", '""', "; ", "a/"])
 def test_a_long_line_without_brackets_is_not_searched_again_for_each_character(piece):
     pattern, text = Counting(literals_in("a.py")), piece * 2000
-    Scanner(pattern).read(text)
+    LiteralScanner(pattern).read(text)
     assert pattern.searched < 100 * len(text)
 
 
@@ -31,7 +30,7 @@ def test_reading_by_the_character_ends_as_reading_all_at_once_does(path):
     literals, rng = literals_in(path), random.Random(0)
     for _ in range(60):
         text = "".join(rng.choice(PIECES) * rng.choice((1, 1, 1, 5)) for _ in range(60))
-        scanner = Scanner(literals)
+        scanner = LiteralScanner(literals)
         scanner.read(text)
-        found, wanted = scanner.literal, Scanner(literals, text).literal
+        found, wanted = scanner.literal, LiteralScanner(literals, text).literal
         assert (found and found.start()) == (wanted and wanted.start()), text

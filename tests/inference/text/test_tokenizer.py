@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from inference.errors import InferenceError
 from inference.request import Chat, Completion, Message, Request, SourceFile
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from inference.text.tokenizer import Tokenizer
 from tests.inference.seeded import NOT_SPECIAL, SPECIAL, edit_json
 
@@ -72,7 +72,7 @@ def test_a_message_adds_no_control_token(coder, coder_tokenizer, text):
 
 @pytest.fixture(scope="module")
 def roomy(coder_folder):
-    return Prompter(coder_folder, vocab=448, context=4096)
+    return InputProcessor(coder_folder, vocab=448, context=4096)
 
 
 @seeded
@@ -127,4 +127,4 @@ def test_a_tokenizer_that_we_cant_read(coder_copy, model, problem):
 
 def test_a_tokenizer_larger_than_its_model(smollm_folder):
     with pytest.raises(InferenceError, match="has 49,152 tokens, but the model has 448"):
-        Prompter(smollm_folder, vocab=448, context=256)
+        InputProcessor(smollm_folder, vocab=448, context=256)

@@ -227,7 +227,7 @@ def test_whatever_the_grammar_allows_is_read_as_valid_calls(model):
     for _ in range(15):
         prepared = model.prepare(tools=tools, tool_choice="required")
         matcher, tokens = model.matcher(prepared), []
-        while not model.prompter.stop_tokens.intersection(tokens[-1:]):
+        while not model.processor.stop_tokens.intersection(tokens[-1:]):
             allowed = matcher.allowed()
             tokens.append(chance.choice([token for token in range(448) if token in allowed]))
             assert matcher.advance(tokens[-1])

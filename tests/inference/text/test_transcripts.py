@@ -102,7 +102,7 @@ def test_a_system_message_that_follows_the_users_latest_is_shown_once(family):
 
 
 def test_the_oldest_transcripts_are_forgotten(monkeypatch):
-    monkeypatch.setattr(limits, "REMEMBERED_TOKENS", 2500)
+    monkeypatch.setattr(limits, "CACHED_TOKENS", 2500)
     transcripts = Transcripts()
     for key in (b"a", b"b", b"b", b"c"):
         transcripts.add(key, range(1000))

@@ -8,8 +8,8 @@ import pytest
 from inference.client import Client
 from inference.engines.cache import KVCache
 from inference.engines.torch_engine import TorchEngine
-from inference.worker.caches import CachePool
 from inference.worker.options import Options
+from inference.worker.prefix_cache import PrefixCache
 from inference.worker.startup import start
 from tests.inference import seeded
 from tests.inference.worker.serving import Asker
@@ -45,7 +45,7 @@ def loaded(endless_folder):
 def with_caches(loaded):
     def with_caches(count):
         caches = [KVCache(loaded.weights, 1024) for _ in range(count)]
-        return replace(loaded, caches=CachePool(caches))
+        return replace(loaded, caches=PrefixCache(caches))
 
     return with_caches
 

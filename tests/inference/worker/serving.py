@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from inference.events import Delta, Done, Failed
 from inference.request import Raw, Request
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from inference.worker.scheduler import serve
 
 CODE = Raw("def area(radius):\n    return")
@@ -48,7 +48,7 @@ class Altered:
 
 class Asker:
     def __init__(self, runtime, client, redis_url):
-        self.runtime, self.link = runtime, Link(redis_url)
+        self.runtime, self.broker = runtime, Broker(redis_url)
         self._client, self._numbers = client, itertools.count()
 
     def __call__(self, prompt=CODE, owner="ada", *, alter=None, payload=None, **options):
@@ -67,7 +67,7 @@ class Asker:
 
     def serve_next(self, alter=None, payload=None):
         """Returns whether there was a request."""
-        with self.link.next_request() as claim:
+        with self.broker.next_request() as claim:
             if claim:
                 serve(self.altered(alter), replace(claim, payload=payload or claim.payload))
         return claim is not None

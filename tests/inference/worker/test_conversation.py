@@ -10,8 +10,8 @@ from inference import limits
 from inference.engines.cache import KVCache
 from inference.events import join_calls
 from inference.request import Chat, Message
-from inference.worker.caches import CachePool
 from inference.worker.options import Options
+from inference.worker.prefix_cache import PrefixCache
 from inference.worker.startup import start
 from tests.inference.text.chatting import HELLO, respelt, tool
 from tests.inference.worker.serving import Answer
@@ -29,7 +29,7 @@ def long_runtime(endless_folder):
 
 
 def with_capacities(runtime, *capacities):
-    return replace(runtime, caches=CachePool([KVCache(runtime.weights, n) for n in capacities]))
+    return replace(runtime, caches=PrefixCache([KVCache(runtime.weights, n) for n in capacities]))
 
 
 def calls(answer):
@@ -95,13 +95,13 @@ def test_another_worker_goes_on_in_the_middle_of_a_call(ask, with_caches, monkey
     def stop_after_a_pass(passes):
         for step in passes:
             if step.tokens:
-                ask.link.closing.set()
+                ask.broker.closing.set()
             yield step
 
     takers = 0
     while ask.serve_next(stop_after_a_pass):
         ask.runtime, takers = with_caches(1), takers + 1
-        ask.link.closing.clear()
+        ask.broker.closing.clear()
     assert takers > 1
     assert calls(Answer.of(stream)) == calls(alone)
     assert json.loads(calls(alone)[0].arguments).keys() == {"old", "new"}

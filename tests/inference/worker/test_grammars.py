@@ -14,9 +14,9 @@ from inference.engines.torch_engine import TorchEngine
 from inference.errors import InferenceError
 from inference.request import Chat, Completion, Message, Request, ResponseFormat, ToolCall
 from inference.text.grammar import json_value
-from inference.text.matcher import Grammars, Matcher
-from inference.text.prompter import Prompter
-from inference.worker import generation
+from inference.text.input_processor import InputProcessor
+from inference.text.matcher import GrammarCompiler, GrammarMatcher
+from inference.worker import task
 from inference.worker.options import Options
 from inference.worker.startup import start
 from tests.inference.engines.jobs import draft_lengths
@@ -105,13 +105,13 @@ def test_a_schema_that_is_too_large_or_deep_is_refused(loaded, schema, reason):
 def test_a_large_schema_within_the_limits_is_followed(loaded, schema):
     """The first is too deep for a thread's usual stack, and the second for llguidance's rows."""
     matcher = compiled(loaded.grammars, schema)
-    assert all(map(matcher.advance, loaded.prompter.tokenizer.encode('{"a": {}}')))
-    assert [*matcher.forced()] == [min(loaded.prompter.stop_tokens)]
+    assert all(map(matcher.advance, loaded.processor.tokenizer.encode('{"a": {}}')))
+    assert [*matcher.forced()] == [min(loaded.processor.stop_tokens)]
 
 
 def takes(runtime, schema, value):
     inner = compiled(runtime.grammars, schema)._inner
-    tokens = runtime.prompter.tokenizer.encode(json.dumps(value))
+    tokens = runtime.processor.tokenizer.encode(json.dumps(value))
     return inner.try_consume_tokens(tokens) == len(tokens) and inner.is_accepting()
 
 
@@ -136,17 +136,17 @@ def test_a_minute_has_no_60th_second_and_a_constant_stays_as_it_is(loaded):
 
 
 def test_each_of_the_models_end_tokens_may_end_free_text(loaded):
-    grammar = loaded.prompter.prepare(Request("", "", Chat((HELLO,), TOOLS), 0)).grammar
-    for end in loaded.prompter.stop_tokens:
+    grammar = loaded.processor.prepare(Request("", "", Chat((HELLO,), TOOLS), 0)).grammar
+    for end in loaded.processor.stop_tokens:
         matcher = loaded.grammars.compile("ada", grammar).result()
-        assert all(map(matcher.advance, loaded.prompter.tokenizer.encode("Done.")))
+        assert all(map(matcher.advance, loaded.processor.tokenizer.encode("Done.")))
         assert end in matcher.allowed()
         assert matcher.advance(end)
 
 
 def test_a_model_with_no_end_token_refuses_only_grammars(loaded):
     with pytest.raises(InferenceError, match="no token that ends a reply"):
-        compiled(Grammars(loaded.prompter.tokenizer, 448, ()), {})
+        compiled(GrammarCompiler(loaded.processor.tokenizer, 448, ()), {})
 
 
 def test_an_engine_that_strays_though_it_was_told_is_not_asked_forever(ask):
@@ -160,8 +160,10 @@ def test_an_engine_that_strays_though_it_was_told_is_not_asked_forever(ask):
 @pytest.fixture
 def compiler_held(monkeypatch):
     """No grammar is ready until this event is set."""
-    released, begin = threading.Event(), Matcher.__init__
-    monkeypatch.setattr(Matcher, "__init__", lambda *given: released.wait() and begin(*given))
+    released, begin = threading.Event(), GrammarMatcher.__init__
+    monkeypatch.setattr(
+        GrammarMatcher, "__init__", lambda *given: released.wait() and begin(*given)
+    )
     yield released
     released.set()
 
@@ -170,7 +172,7 @@ def test_a_keystroke_is_served_while_a_grammar_compiles(ask, compiler_held):
     chat = ask.submit(formatted({"const": 1}))
     worker = threading.Thread(target=ask.serve_next)
     worker.start()
-    while not ask.link.claims:
+    while not ask.broker.claims:
         worker.join(0.001)
     assert Answer.of(ask.submit(Completion("x = "), "eve", max_tokens=2)).tokens
     assert worker.is_alive()
@@ -180,19 +182,21 @@ def test_a_keystroke_is_served_while_a_grammar_compiles(ask, compiler_held):
 
 
 def test_a_grammar_that_takes_too_long_is_refused(ask, compiler_held, monkeypatch):
-    monkeypatch.setattr(generation, "GRAMMAR_TIMEOUT", 0.05)
+    monkeypatch.setattr(task, "GRAMMAR_TIMEOUT", 0.05)
     assert "took more than 0.05 seconds" in ask(formatted({"const": 1})).ending.message
 
 
 @pytest.fixture(scope="module")
 def smollm(smollm_folder):
-    return Prompter(smollm_folder, 49152, 8192)
+    return InputProcessor(smollm_folder, 49152, 8192)
 
 
 def test_the_usual_tools_compile_with_a_real_vocabulary(smollm):
     strict = tuple(replace(tool, strict=True) for tool in USUAL_TOOLS)
     prepared = smollm.prepare(Request("", "", Chat((HELLO,), strict), 0))
-    matcher = Grammars(smollm.tokenizer, 49152, smollm.stop_tokens).compile("", prepared.grammar)
+    matcher = GrammarCompiler(smollm.tokenizer, 49152, smollm.stop_tokens).compile(
+        "", prepared.grammar
+    )
     call = '<tool_call>\n{"name": "stop_job", "arguments": {"job": -'
     allowed = [*map(matcher.result().advance, smollm.tokenizer.encode(call))]
     assert allowed == [True] * (len(allowed) - 1) + [False]

@@ -10,8 +10,8 @@ from inference import limits
 from inference.engines import torch_engine
 from inference.engines.torch_engine import TorchEngine
 from inference.request import Chat, Completion, Message, Raw
-from inference.text.prompter import Prompter
-from inference.worker.scheduler import Credit
+from inference.text.input_processor import InputProcessor
+from inference.worker.scheduler import StarvationCredit
 from tests.inference.worker.serving import Answer
 
 CHAT = Chat((Message("user", "?" * 300),))  # several chunks of prefill
@@ -27,7 +27,7 @@ class Typist:
         self.streams, self.work = [], []
 
     def __call__(self, passes):
-        if len(self._ask.link.claims) > 1:
+        if len(self._ask.broker.claims) > 1:
             yield from passes
             return
         for step in passes:
@@ -43,7 +43,7 @@ class Typist:
 @pytest.fixture(autouse=True)
 def report_every_pass(monkeypatch):
     monkeypatch.setattr(limits, "DELTA_INTERVAL", 0)
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", 3600)
+    monkeypatch.setattr(limits, "MAX_PAUSE", 3600)
     monkeypatch.setitem(limits.QUANTUM, "cpu", 3600)
     monkeypatch.setitem(limits.TIME_SLICE, "cpu", 3600)
 
@@ -79,7 +79,7 @@ def test_interrupted_work_keeps_its_cache_even_from_its_own_owner(ask):
 
     def note(passes):
         for step in passes:
-            if len(ask.link.claims) == 1:
+            if len(ask.broker.claims) == 1:
                 widths.append(step.width)
                 if len(widths) < 9:
                     streams.append(ask.submit(Completion(str(len(widths)) * 9), max_tokens=1))
@@ -96,10 +96,10 @@ def test_the_stats_leave_pauses_out(ask, monkeypatch):
     typist = Typist(ask, lambda passes: passes in (1, 8))
 
     def keys_take_an_hour(passes):
-        hours[0] += len(ask.link.claims) > 1
+        hours[0] += len(ask.broker.claims) > 1
         return typist(passes)
 
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", 10 * 3600)
+    monkeypatch.setattr(limits, "MAX_PAUSE", 10 * 3600)
     stats = ask(CHAT, alter=keys_take_an_hour).ending.stats
     assert hours == [2]
     assert stats.first_token_ms + stats.decode_ms < 3600_000
@@ -112,7 +112,7 @@ def test_the_stats_leave_pauses_out(ask, monkeypatch):
 def test_endless_typing_doesnt_starve_the_work(ask, with_caches, monkeypatch, caches):
     ask.runtime = with_caches(caches)
     alone = ask(CHAT, "eve")
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", 0.005)
+    monkeypatch.setattr(limits, "MAX_PAUSE", 0.005)
     streams = []
 
     def type_on(passes):
@@ -128,24 +128,24 @@ def test_endless_typing_doesnt_starve_the_work(ask, with_caches, monkeypatch, ca
 
 
 def test_work_that_has_waited_long_runs_undisturbed_for_its_share():
-    credit = Credit()
+    credit = StarvationCredit()
     for _ in range(3):  # it has run for more than its share between these
-        credit.waited(limits.LONGEST_PAUSE * 0.9)
+        credit.waited(limits.MAX_PAUSE * 0.9)
         assert not credit.protected
-        credit.advanced(limits.LONGEST_PAUSE)
-    credit.waited(limits.LONGEST_PAUSE)
-    credit.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.9)
+        credit.advanced(limits.MAX_PAUSE)
+    credit.waited(limits.MAX_PAUSE)
+    credit.advanced(limits.MAX_PAUSE * limits.PROTECTED_SHARE * 0.9)
     assert credit.protected
-    credit.advanced(limits.LONGEST_PAUSE * limits.PROTECTED_SHARE * 0.2)
+    credit.advanced(limits.MAX_PAUSE * limits.PROTECTED_SHARE * 0.2)
     assert not credit.protected
 
 
 def test_endless_typing_doesnt_keep_a_chat_in_the_queue(ask, monkeypatch):
     streams = [ask.submit(CHAT), *(ask.submit(KEY) for _ in range(3))]
     ask.serve_next()
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", 0)
+    monkeypatch.setattr(limits, "MAX_PAUSE", 0)
     for expected in ("0", "2"):
-        with ask.link.next_request() as claim:
+        with ask.broker.next_request() as claim:
             assert claim.id == expected
     for stream in streams:
         stream.close()
@@ -165,7 +165,7 @@ def test_a_completion_is_interrupted_after_its_quantum_and_the_agents_at_once(
     answer = ask(prompt, alter=typist, front=front)
     assert answer.text == alone.text
     assert (answer.ending.stats.paused_ms > 0) == interrupted
-    assert (ask.link.take(urgent=True) is None) == interrupted
+    assert (ask.broker.take(urgent=True) is None) == interrupted
     typist.streams[0].close()
 
 
@@ -173,15 +173,15 @@ def test_a_completion_is_interrupted_after_its_quantum_and_the_agents_at_once(
 def test_a_keystroke_and_a_cancel_dont_wait_for_a_long_prompt_to_be_tokenised(
     ask, client, monkeypatch, prompt
 ):
-    begun, released, prepare = threading.Event(), threading.Event(), Prompter.prepare
+    begun, released, prepare = threading.Event(), threading.Event(), InputProcessor.prepare
 
-    def held(prompter, request):
+    def held(processor, request):
         if request.owner == "ada":
             begun.set()
             released.wait()
-        return prepare(prompter, request)
+        return prepare(processor, request)
 
-    monkeypatch.setattr(Prompter, "prepare", held)
+    monkeypatch.setattr(InputProcessor, "prepare", held)
     monkeypatch.setitem(limits.QUANTUM, "cpu", 0)
     long = ask.submit(prompt, prediction="x" * limits.SHORT_PAYLOAD)
     worker = threading.Thread(target=ask.serve_next)
@@ -200,7 +200,7 @@ def test_a_cancel_reaches_paused_work(ask, client):
     typist = Typist(ask, lambda passes: passes == 5)
 
     def cancel_meanwhile(passes):
-        if len(ask.link.claims) > 1:
+        if len(ask.broker.claims) > 1:
             client.cancel("0")
         return typist(passes)
 
@@ -212,7 +212,7 @@ def test_a_failing_keystroke_spares_the_work(ask):
     alone, typist = ask(CHAT, "eve"), Typist(ask, lambda passes: passes == 5)
 
     def fail(passes):
-        if len(ask.link.claims) > 1:
+        if len(ask.broker.claims) > 1:
             raise KeyError
         return typist(passes)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from inference.engines.cache import KVCache
 from inference.engines.torch_engine import PREFILL_CHUNK
 from inference.request import Chat, Completion, Message, Raw
-from inference.worker.caches import CachePool
 from inference.worker.options import Options
+from inference.worker.prefix_cache import PrefixCache
 from inference.worker.startup import start
 from tests.inference import seeded
 from tests.inference.worker.serving import Asker
@@ -35,7 +35,7 @@ def test_a_prompt_can_fill_the_longest_context(tmp_path, client, own_redis, monk
 
 def test_a_keystroke_takes_a_short_cache_and_leaves_a_long_prompt_cached(ask, loaded):
     caches = [KVCache(loaded.weights, capacity) for capacity in (1024, 128)]
-    ask.runtime = replace(loaded, caches=CachePool(caches))
+    ask.runtime = replace(loaded, caches=PrefixCache(caches))
     chat = Chat((Message("user", "?" * 300),))
     first = ask(chat)
     for owner in ("ada", "bob", "eve"):

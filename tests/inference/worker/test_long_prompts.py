@@ -40,7 +40,7 @@ def test_the_worker_refuses_it_by_its_length(ask, tokenised, kind):
 def test_only_its_start_is_tokenised_where_its_length_would_fit(ask, tokenised):
     failed = ask(PROMPTS["chat"], count_only=True).ending
     assert sum(tokenised) < len(HUGE) / 2
-    per_word = len(ask.runtime.prompter.tokenizer.encode("word " * 1000)) / 1000
+    per_word = len(ask.runtime.processor.tokenizer.encode("word " * 1000)) / 1000
     assert failed.prompt_tokens == pytest.approx(798_000 * per_word, rel=0.01)
 
 
@@ -57,12 +57,12 @@ def test_only_as_much_of_a_prediction_is_tokenised_as_could_be_written(ask, toke
 
 def test_it_never_reaches_redis_unless_some_worker_may_have_room(ask, client):
     request = Request("huge", "ada", PROMPTS["chat"], 0)
-    ask.link.announce(ask.runtime.info)
+    ask.broker.announce(ask.runtime.info)
     [failed] = client.stream(request)
     assert isinstance(failed, Failed)
     assert failed.code == "prompt_too_long"
 
-    ask.link.announce(replace(ask.runtime.info, id="roomy", context=limits.WHOLE_CONTEXT))
+    ask.broker.announce(replace(ask.runtime.info, id="roomy", context=limits.WHOLE_CONTEXT))
     stream = client.stream(request)
     assert next(stream).position == 0
     stream.close()

@@ -13,7 +13,7 @@ from inference.client import Client
 from inference.events import Delta
 from inference.transport import keys
 from inference.worker import startup
-from inference.worker.link import Taker
+from inference.worker.broker import WorkerIdentity
 from inference.worker.options import Options
 from inference.worker.process import Worker
 from tests.inference.worker.processes import ENDLESS, begin_endless_reply, last, request
@@ -104,7 +104,10 @@ def test_a_drain_that_takes_too_long_hands_the_reply_on(ask, own_redis, with_cac
         hanging.wait()
         worker.drain()
         running.result()
-    ask.runtime, ask.link.taker = with_caches(1), Taker("next", ask.runtime.info.model)
+    ask.runtime, ask.broker.identity = (
+        with_caches(1),
+        WorkerIdentity("next", ask.runtime.info.model),
+    )
     assert ask.serve_next()
     released.set()
     assert Answer.of(stream).text == alone.text

@@ -69,7 +69,7 @@ def test_no_tokens_only_warms_the_cache(ask):
 
 def test_a_raw_prompt_may_be_a_text_with_control_tokens_or_ids(ask, runtime):
     text = Raw("<|fim_prefix|>def<|fim_suffix|><|fim_middle|>")
-    ids = runtime.prompter.prepare(Request("", "", text, 0)).job.prompt
+    ids = runtime.processor.prepare(Request("", "", text, 0)).job.prompt
     assert len(ids) == 4
     assert ask(text).text == ask(Raw(ids)).text != ""
     assert "Token ids must be from 0 to 447" in ask(Raw((1, 10**30))).ending.message
@@ -96,7 +96,7 @@ def test_the_overshoot_of_a_stop_string_is_trimmed(ask, runtime):
     assert grouped.ending.finish_reason == "stop"
     stats = grouped.ending.stats
     assert stats.output_tokens == len(single.tokens)
-    prompt = runtime.prompter.prepare(Request("", "", CODE, 0)).job.prompt
+    prompt = runtime.processor.prepare(Request("", "", CODE, 0)).job.prompt
     onward = ask(Raw((*prompt, *whole.tokens)))
     assert onward.ending.stats.cached_tokens == len(prompt) + len(single.tokens)
 

@@ -10,7 +10,7 @@ from inference.events import Delta
 from inference.request import Chat, Completion, Edit, Message
 from inference.worker.options import Options
 from inference.worker.process import Worker
-from inference.worker.runtime import Runtime
+from inference.worker.startup import Runtime
 from tests.inference.worker.serving import Answer
 
 CHAT = Chat((Message("user", "Hello"),))
@@ -35,13 +35,13 @@ def test_a_new_worker_for_each_token(ask, with_caches, prompt, options):
     def stop_after_a_token(passes):
         for step in passes:
             if step.tokens and next(written) > 2:  # the first may only retype the prompt's end
-                ask.link.closing.set()
+                ask.broker.closing.set()
             yield step
 
     written, takers = itertools.count(1), 0
     while ask.serve_next(stop_after_a_token):
         ask.runtime, takers = with_caches(1), takers + 1
-        ask.link.closing.clear()
+        ask.broker.closing.clear()
     answer = Answer.of(stream)
     assert takers >= len(alone.tokens) - 2 > 1
     assert (answer.text, answer.tokens) == (alone.text, alone.tokens)
@@ -51,9 +51,9 @@ def test_a_new_worker_for_each_token(ask, with_caches, prompt, options):
 
 def test_a_reply_that_lacked_only_its_ending_is_not_written_on(ask):
     alone, stream = ask(max_tokens=3), ask.submit(max_tokens=3)
-    with ask.link.next_request() as claim:
+    with ask.broker.next_request() as claim:
         claim.report(*alone.deltas)
-        claim.hand_on()
+        claim.requeue()
     ask.serve_next()
     answer = Answer.of(stream)
     assert (answer.text, answer.ending.finish_reason) == (alone.text, "length")
@@ -61,9 +61,9 @@ def test_a_reply_that_lacked_only_its_ending_is_not_written_on(ask):
 
 def test_a_worker_that_reads_the_tokens_otherwise_says_so(ask):
     stream = ask.submit()
-    with ask.link.next_request() as claim:
+    with ask.broker.next_request() as claim:
         claim.report(Delta("from another tokenizer", (5,)))
-        claim.hand_on()
+        claim.requeue()
     ask.serve_next()
     assert "same version and model files" in Answer.of(stream).ending.message
 
@@ -103,7 +103,7 @@ def test_a_key_that_breaks_two_gpus_fails_and_the_work_it_interrupted_doesnt(ask
     alone, work, keys = ask(CHAT), ask.submit(CHAT), []
 
     def fault_on_a_key(passes):
-        if ask.link.claims[-1].urgent:
+        if ask.broker.claims[-1].urgent:
             break_gpu()
         keys.append(ask.submit())
         yield from passes
@@ -119,12 +119,12 @@ def test_a_key_that_breaks_two_gpus_fails_and_the_work_it_interrupted_doesnt(ask
 
 def test_a_worker_that_is_stuck_in_a_pass_hands_the_request_on(ask, monkeypatch):
     worker = Worker(Options("unix:///unused"))
-    worker._link = ask.link
+    worker._broker = ask.broker
 
     def stall(passes):
         yield next(passes)
         worker._end_if_stuck()
-        monkeypatch.setattr(limits, "LONGEST_PASS", -1)
+        monkeypatch.setattr(limits, "PASS_TIMEOUT", -1)
         with pytest.raises(InferenceError, match="A pass has taken over"):
             worker._end_if_stuck()
         yield from passes

@@ -22,7 +22,7 @@ class Passes:
 
     def __call__(self, passes):
         for step in passes:
-            self.ids.append(self._ask.link.claims[-1].id)
+            self.ids.append(self._ask.broker.claims[-1].id)
             self.width += step.width
             self._after(len(self.ids))
             yield replace(step, seconds=1)
@@ -36,7 +36,7 @@ class Passes:
 def short_turns(ask, with_caches, monkeypatch):
     ask.runtime = with_caches(4)
     monkeypatch.setattr(limits, "DELTA_INTERVAL", 0)
-    monkeypatch.setattr(limits, "LONGEST_PAUSE", 3600)
+    monkeypatch.setattr(limits, "MAX_PAUSE", 3600)
     monkeypatch.setitem(limits.QUANTUM, "cpu", 2)
     monkeypatch.setitem(limits.TIME_SLICE, "cpu", 8)
 
@@ -59,7 +59,7 @@ def test_two_owners_take_turns_and_one_owners_chats_dont(ask, with_caches, cache
     assert {answer.text for answer in answers} == {ask(CHAT, "eve", max_tokens=40).text}
     read_once = sum(answer.prefilled + 39 for answer in answers)
     assert (passes.width == read_once) == (caches > 1)
-    assert ask.link.claims == ()
+    assert ask.broker.claims == ()
 
 
 def test_a_turn_grows_with_the_time_that_restoring_its_cache_takes(ask, with_caches):
@@ -77,9 +77,9 @@ def test_an_owner_is_found_behind_any_number_of_anothers_requests(ask):
     waiting = [ask.submit(CHAT, max_tokens=1) for _ in range(40)]
     short = [ask.submit(CHAT, "bob", max_tokens=1) for _ in range(40)]
     for _ in short:
-        ask.link.release(claim := ask.link.take(urgent=False, not_of=["ada"]))
+        ask.broker.release(claim := ask.broker.take(urgent=False, not_of=["ada"]))
         assert claim.owner == "bob"
-    assert ask.link.take(urgent=False, not_of=["ada"]) is None
+    assert ask.broker.take(urgent=False, not_of=["ada"]) is None
     for stream in (*waiting, *short):
         stream.close()
 
@@ -96,7 +96,7 @@ def test_a_flood_of_long_completions_stays_in_the_queue_and_others_type_on(ask):
     flood, keys, held = [ask.submit(RAW, "eve", max_tokens=30) for _ in range(8)], [], []
 
     def note(count):
-        held.append(len(ask.link.claims))
+        held.append(len(ask.broker.claims))
         if count == 50:
             keys.append(ask.submit(Completion("x = "), max_tokens=1))
 
@@ -116,7 +116,7 @@ def test_a_paused_requests_cancel_doesnt_wait_for_its_turn(ask, client, monkeypa
         if count == 9:
             client.cancel("0")
         elif count == 15:
-            endings.append([claim.id for claim in ask.link.claims])
+            endings.append([claim.id for claim in ask.broker.claims])
 
     ask.serve_next(Passes(ask, cancel))
     assert endings == [["1"]]
@@ -127,7 +127,7 @@ def test_a_paused_requests_cancel_doesnt_wait_for_its_turn(ask, client, monkeypa
 def test_a_worker_that_stops_hands_on_all_that_it_holds(ask):
     alone = ask(CHAT, "eve")
     streams = [ask.submit(CHAT, owner) for owner in ("ada", "bob")]
-    ask.serve_next(Passes(ask, lambda count: count == 14 and ask.link.closing.set()))
-    ask.link.closing.clear()
+    ask.serve_next(Passes(ask, lambda count: count == 14 and ask.broker.closing.set()))
+    ask.broker.closing.clear()
     serve_all(ask, None)
     assert [Answer.of(stream).text for stream in streams] == [alone.text] * 2

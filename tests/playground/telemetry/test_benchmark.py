@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from inference.status import WorkerInfo
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from playground.telemetry import benchmark
 from playground.telemetry.models import Benchmark
 from playground.telemetry.workloads import SUITE, WORKLOADS
@@ -21,13 +21,13 @@ def kept(speed=None, spread=0.02, **changes):
 
 
 @pytest.fixture
-def link(settings, redis_url):
+def broker(settings, redis_url):
     """That of a worker that says it is ready, and serves nothing."""
     settings.HOTLOOP = replace(settings.HOTLOOP, external_redis_url=redis_url)
-    link = Link(redis_url)
-    link.announce(WorkerInfo("w", "ready", context=2048))
-    yield link
-    link.withdraw("w")
+    broker = Broker(redis_url)
+    broker.announce(WorkerInfo("w", "ready", context=2048))
+    yield broker
+    broker.withdraw("w")
 
 
 def test_a_result_is_compared_with_the_last_of_its_model_and_coloured_beyond_the_noise(staff):
@@ -50,7 +50,7 @@ def test_a_result_is_compared_with_the_last_of_its_model_and_coloured_beyond_the
     assert not any("change" in cell for row in others for cell in row["cells"])
 
 
-def test_a_worker_that_is_busy_being_measured_or_unknown_is_refused(staff, link):
+def test_a_worker_that_is_busy_being_measured_or_unknown_is_refused(staff, broker):
     kept(worker="w", finished=None, alive_until=timezone.now() + timedelta(hours=1))
     for worker, message in (("w", "being measured already"), ("gone", "or has gone")):
         assert message in staff.post("/admin/benchmarks/", {"worker": worker}, follow=True).text
@@ -63,8 +63,8 @@ def test_one_that_its_server_left_unfinished_says_so(staff):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_one_whose_worker_goes_away_ends(link, writer, monkeypatch):
+def test_one_whose_worker_goes_away_ends(broker, writer, monkeypatch):
     monkeypatch.setattr(benchmark, "writer", lambda: writer)
-    link.withdraw("w")
+    broker.withdraw("w")
     benchmark.Measurement(kept(finished=None).id, WorkerInfo("w", context=2048)).run()
     assert Benchmark.objects.get().problem == benchmark.WORKER_LEFT

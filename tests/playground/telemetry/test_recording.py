@@ -13,7 +13,7 @@ from inference.client import AsyncClient
 from inference.events import CallDelta, Delta, Done, Failed, Stats
 from inference.request import Chat, Completion, Request, Tool
 from inference.status import WorkerInfo
-from inference.worker.link import Link
+from inference.worker.broker import Broker
 from playground.api.inference_client import InferenceClient
 from playground.runs import store as runs
 from playground.runs.options import RunOptions
@@ -52,7 +52,7 @@ def recorded(writer, redis_url, monkeypatch):
             recording = InferenceClient(plain)
             async with aclosing(recording.stream(sent)) as stream:
                 await anext(stream)
-                await scene(stream, Link(redis_url), recording, sent.id)
+                await scene(stream, Broker(redis_url), recording, sent.id)
             await asyncio.gather(*recording._recorder._readers)
 
     def record(scene, **changes):
@@ -64,8 +64,8 @@ def recorded(writer, redis_url, monkeypatch):
 
 
 def test_a_finished_request_keeps_every_figure_and_no_text(recorded):
-    async def scene(stream, link, *_):
-        with link.next_request() as claim:
+    async def scene(stream, broker, *_):
+        with broker.next_request() as claim:
             claim.report(Delta(SECRET, (1, 2, 3, 4, 5)), Done("stop", STATS, SECRET, "w"))
         assert [type(event) async for event in stream] == [Delta, Done]
 
@@ -77,8 +77,8 @@ def test_a_finished_request_keeps_every_figure_and_no_text(recorded):
 
 
 def test_a_client_that_leaves_in_mid_reply_still_gets_its_figures_recorded(recorded):
-    async def scene(stream, link, *_):
-        with link.next_request() as claim:
+    async def scene(stream, broker, *_):
+        with broker.next_request() as claim:
             claim.report(Delta("a", (1,)))
             await anext(stream)
             await stream.aclose()
@@ -101,12 +101,12 @@ def test_one_that_ends_in_the_queue_has_only_its_wait(recorded, ending):
 
 
 def test_a_failure_keeps_its_code_its_workers_model_and_the_tokens_so_far(recorded):
-    async def scene(stream, link, *_):
-        link.announce(WorkerInfo("w", "ready", model="m"))
-        with link.next_request() as claim:
+    async def scene(stream, broker, *_):
+        broker.announce(WorkerInfo("w", "ready", model="m"))
+        with broker.next_request() as claim:
             claim.report(Delta("a", (1, 2)), Failed("out_of_memory", SECRET, "w"))
         [_ async for _ in stream]
-        link.withdraw("w")
+        broker.withdraw("w")
 
     record = recorded(scene)
     assert (record.ending, record.error) == ("error", "out_of_memory")

@@ -7,8 +7,7 @@ from transformers import AutoConfig
 
 from inference.errors import InferenceError
 from inference.models.families import FAMILIES
-from inference.models.loading.config import read_architecture, read_family
-from inference.models.loading.generation import read_generation_defaults
+from inference.models.loading.config import read_architecture, read_family, read_generation_defaults
 from inference.request import Sampling
 from tests.inference.seeded import edit_json
 

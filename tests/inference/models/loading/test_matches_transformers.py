@@ -10,7 +10,7 @@ from inference.engines.reference.model import Model
 from inference.engines.torch_engine import TorchEngine
 from inference.models.loading.load import load_weights
 from inference.request import Chat, Message, Raw, Request
-from inference.text.prompter import Prompter
+from inference.text.input_processor import InputProcessor
 from tests.inference.seeded import edit_json, write_model
 
 LLAMA3 = {
@@ -123,6 +123,6 @@ def test_smollm(smollm_folder, prompt):
     expected = oracle.generate(**inputs, max_new_tokens=16, do_sample=False)[0].tolist()
 
     model = load(smollm_folder)
-    prompter = Prompter(smollm_folder, model.sizes.vocab, model.context)
-    job = prompter.prepare(Request("id", "owner", prompt, seed=0, max_tokens=16)).job
+    processor = InputProcessor(smollm_folder, model.sizes.vocab, model.context)
+    job = processor.prepare(Request("id", "owner", prompt, seed=0, max_tokens=16)).job
     assert [*job.prompt, *write(model, job)] == expected

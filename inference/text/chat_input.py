@@ -8,7 +8,7 @@ from typing import Any
 
 from inference.errors import InferenceError
 from inference.request import Chat, Message, Tool, ToolCall
-from inference.text.abilities import Abilities
+from inference.text.capabilities import Capabilities
 from inference.text.template import Turn
 from inference.text.tokenizer import Tokenizer
 from inference.validation import read_json
@@ -50,9 +50,9 @@ def tidy(messages: Sequence[Message]) -> list[Message]:
     return tidied
 
 
-class Layout:
-    def __init__(self, abilities: Abilities, tokenizer: Tokenizer) -> None:
-        self._can, self._tokenizer = abilities, tokenizer
+class ConversationAdapter:
+    def __init__(self, capabilities: Capabilities, tokenizer: Tokenizer) -> None:
+        self._can, self._tokenizer = capabilities, tokenizer
 
     def tools(self, tools: Sequence[Tool]) -> list[Any]:
         """Returns the tools for the template to list, if it lists them."""
@@ -61,7 +61,8 @@ class Layout:
     def turns(
         self, messages: Sequence[Message], instructions: str = "", call_ids: Sequence[str] = ()
     ) -> list[Turn]:
-        """Takes tidy messages, markup to add to the system message, and the first calls' ids."""
+        """Returns the turns of tidy messages. `instructions` is markup for the system message."""
+        # `call_ids` are the ids that the first calls get.
         shield, can = self._tokenizer.shield, self._can
         shielded = [
             replace(m, content=shield(m.content), reasoning=shield(m.reasoning)) for m in messages
@@ -128,7 +129,7 @@ class Layout:
         return [Message("user", _lines(*tagged, AFTER_RESULTS))]
 
     def _with_system(self, messages: list[Message], instructions: str) -> list[Message]:
-        """A system message that the template would drop or refuse is shown as the user's."""
+        """Places the system messages. One that the template would drop or refuse is the user's."""
         can = self._can
         leading = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
         leading = min(leading, 1) if can.later_system else leading
@@ -184,7 +185,7 @@ class Layout:
 
 
 class _Shielded(str):
-    """SmolLM3's template prints tools with `repr`, which would spell out the shield's stand-ins."""
+    """Keeps its stand-ins as they are in `repr`, with which SmolLM3's template prints tools."""
 
     __slots__ = ("_printed",)
     _printed: str
@@ -208,7 +209,8 @@ def _parse_arguments(text: str) -> dict[str, Any]:
 
 
 def _alternating(messages: list[Message]) -> Iterator[Message]:
-    """Such templates count only the user's messages, and the assistant's that have no calls."""
+    """Joins and adds messages, for a template that needs the roles to alternate."""
+    # Such templates count only the user's messages, and the assistant's that have no calls.
     answered = True
     for role, group in groupby(messages, lambda message: message.role):
         if role not in ("user", "assistant"):

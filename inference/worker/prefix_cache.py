@@ -1,4 +1,4 @@
-"""A few KV caches, so that going back to an earlier prompt doesn't prefill it again."""
+"""Keeps a few KV caches, so that going back to an earlier prompt doesn't prefill it again."""
 
 import math
 import time
@@ -24,8 +24,11 @@ class _Slot:
     has_replies: bool = False
 
 
-class CachePool:
-    """Nothing is shared between owners, since a quick answer would tell what another had sent."""
+class PrefixCache:
+    """Lends each request the KV cache that suits its prompt best.
+
+    Nothing is shared between owners, since a quick answer would tell what another had sent.
+    """
 
     def __init__(self, caches: Sequence[KVCache]) -> None:
         self._slots = [_Slot(cache) for cache in caches]  # the least recently used first
@@ -58,7 +61,7 @@ class CachePool:
 
     @contextmanager
     def reserve(self, caches: Collection[KVCache | None]) -> Iterator[None]:
-        """Keeps the caches of paused requests for them, unless there is no other."""
+        """Keeps paused requests' caches from being lent, unless there is no other to lend."""
         self._reserved = caches
         try:
             yield
@@ -84,12 +87,14 @@ class CachePool:
         return chosen
 
     def _least_needed(self, roomy: list[_Slot], request: Request) -> _Slot:
-        """An agent asks many things between two keys, so typists keep up to half of the caches.
+        """Returns the slot to evict.
+
+        An agent asks many things between two keys, so typists keep up to half of the caches.
 
         A keystroke takes a short cache if there is one, and leaves the long prompt in the other.
         Side requests, such as for a title, pass over the latest conversations that will go on.
         """
-        lately = time.monotonic() - limits.TYPING_LULL
+        lately = time.monotonic() - limits.TYPING_TIMEOUT
         typed = [slot for slot in reversed(self._slots) if slot.typed_at > lately]
         kept = typed[: len(self._slots) // 2]
         ongoing = [slot for slot in reversed(self._slots) if slot.has_replies]
@@ -104,6 +109,6 @@ class CachePool:
 
 
 def _supersedes(slot: _Slot, path: str, shared: int) -> bool:
-    """Whether the new prompt is a later version of the slot's, which then won't be asked again."""
+    """Returns whether the new prompt is a later version of the slot's, which is then obsolete."""
     loss = slot.prompt_length - shared
     return loss <= shared and (loss <= SMALL_LOSS or (path != "" and path == slot.path))

@@ -1,11 +1,10 @@
-"""The lines around the cursor, which tell what kind of completion fits there."""
+"""Describes the lines around the cursor, which tell what kind of completion fits there."""
 
 import re
 from dataclasses import dataclass
 from typing import Self
 
-from inference.text.trims.brackets import left_open
-from inference.text.trims.syntax import literals_in
+from inference.text.filters.syntax import left_open, literals_in
 
 REACH = 4000  # characters that are looked at on each side
 LINE_REACH = 400  # and on each side of the cursor's own line, which is read a character at a time
@@ -45,12 +44,12 @@ class Cursor:
 
     @property
     def inside_line(self) -> bool:
-        """Whether there is code on both sides of it."""
+        """Whether there is code on both sides of the cursor."""
         return bool(self.rest and self.typed.strip())
 
     @property
     def before_line(self) -> bool:
-        """Whether all of its line's code is after it, so that a reply must end in a line break."""
+        """Whether all the line's code follows the cursor, so a reply must end in a line break."""
         return bool(self.rest and not self.typed.strip())
 
     @property

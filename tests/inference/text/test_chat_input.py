@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from inference.request import Message, ResponseFormat, Tool, ToolCall
-from inference.text.layout import AFTER_RESULTS
+from inference.text.chat_input import AFTER_RESULTS
 from tests.inference.text.chatting import HELLO, READ, TOOLS
 
 SYSTEM = Message("system", "Be brief.")

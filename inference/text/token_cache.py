@@ -1,43 +1,33 @@
 """Keeps recent files tokenised, so that after an edit only the changed tail is tokenised again."""
 
 import re
-import threading
-from collections import OrderedDict
 
 from inference import limits
+from inference.text.lru import LruCache
 from inference.text.tokenizer import Tokenizer
 
 # No token spans the end of this match, and what is on one side has no effect on the other.
 _LAST_SEAM = re.compile(r".*(?:\S(?= )|[A-Za-z0-9](?=\n))", re.DOTALL)
 _BLOCK = 4096  # characters that are compared at once
+_Entry = tuple[str, tuple[int, ...]]  # a text and its ids
 
 
-class TokenMemo:
-    """Nothing is shared between owners, since a quick answer would tell what another had sent."""
+class TokenCache:
+    """Caches ids for each owner apart, since a quick answer would tell what another had sent."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._texts: OrderedDict[tuple[str, ...], tuple[str, tuple[int, ...]]] = OrderedDict()
-        self._characters = 0
-        self._lock = threading.Lock()
+        self._texts = LruCache[tuple[str, ...], _Entry](limits.CACHED_CHARACTERS)
 
     def encode(self, text: str, owner: str, *name: str) -> tuple[int, ...]:
-        """The text's ids, worked out from the last text that this owner had under this name."""
+        """Returns the text's ids, reusing those of this owner's last text under this name."""
         key = (owner, *name)
-        old, tokens = self._texts.get(key, ("", ()))
+        old, tokens = self._texts.get(key) or ("", ())
         if text != old:
             tokens = self._revise(old, tokens, text)
-        with self._lock:
-            self._forget(key)
-            self._texts[key] = text, tokens
-            self._characters += _size(key, text)
-            while self._characters > limits.REMEMBERED_CHARACTERS:
-                self._forget(next(iter(self._texts)))
+        size = len(text) + sum(map(len, key)) + 64  # so that empty texts can't pile up
+        self._texts.put(key, (text, tokens), size)
         return tokens
-
-    def _forget(self, key: tuple[str, ...]) -> None:
-        if key in self._texts:
-            self._characters -= _size(key, self._texts.pop(key)[0])
 
     def _revise(self, old: str, tokens: tuple[int, ...], text: str) -> tuple[int, ...]:
         seam = _LAST_SEAM.match(text, 0, _shared_length(old, text))
@@ -46,7 +36,7 @@ class TokenMemo:
         return tuple(self._tokenizer.encode(text))
 
     def _tokens_before(self, tokens: tuple[int, ...], tail: bytes) -> int:
-        """How many come before those that spell the tail. 0 if none spell it, as after NFC."""
+        """Counts the tokens before those that spell the tail, or gives 0 if none do (after NFC)."""
         count, end = len(tokens), len(tail)
         while end and count:
             count -= 1
@@ -55,10 +45,6 @@ class TokenMemo:
                 return 0
             end -= len(piece)
         return count
-
-
-def _size(key: tuple[str, ...], text: str) -> int:
-    return len(text) + sum(map(len, key)) + 64  # so that empty texts can't pile up
 
 
 def _shared_length(first: str, second: str) -> int:

@@ -1,11 +1,11 @@
-"""What a chat template can show, found by giving it small conversations."""
+"""Finds out what a chat template can show, by rendering small conversations with it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from inference.errors import InferenceError
 from inference.request import ToolCall
-from inference.text.reasoning import ReasoningStyle, find_style
 from inference.text.template import ChatTemplate, Turn
 from inference.text.tokenizer import Tokenizer
 from inference.text.tools import DIALECTS
@@ -31,7 +31,44 @@ _RESULT = {"role": "tool", "content": "probe_result", "tool_call_id": _CALL.id, 
 
 
 @dataclass(frozen=True)
-class Abilities:
+class ReasoningStyle:
+    """The markers that a family writes around the reasoning before its answer."""
+
+    opening: str
+    closing: str
+    answer_tags: tuple[str, ...] = ()  # a pair that the answer then stands between
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return self.opening, self.closing, *self.answer_tags
+
+    @property
+    def instruction(self) -> str:
+        """The request to reason, for a template that has it only in a default system message."""
+        place = f" between {''.join(self.answer_tags)}" if self.answer_tags else ""
+        return (
+            "Think the request through before you answer. Write your thoughts between "
+            f"{self.opening}{self.closing}, and then your response{place}."
+        )
+
+
+STYLES = (
+    ReasoningStyle("<think>", "</think>", ("<response>", "</response>")),  # Granite
+    ReasoningStyle("<think>", "</think>"),  # Qwen3 and SmolLM3
+    ReasoningStyle("[THINK]", "[/THINK]"),  # Mistral
+)
+
+
+def find_style(template: str, controls: Collection[str]) -> ReasoningStyle | None:
+    """Returns the first style whose markers a checkpoint's template or vocabulary has."""
+    for style in STYLES:
+        if all(marker in template or marker in controls for marker in style.markers):
+            return style
+    return None
+
+
+@dataclass(frozen=True)
+class Capabilities:
     dialect: Dialect
     lists_tools: bool  # and shows their results, for a dialect that is known here
     shows_calls: bool
@@ -45,7 +82,7 @@ class Abilities:
     end_of_turn: str  # the control token after an assistant's text, if there is one
 
 
-def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
+def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Capabilities:
     def render(*turns: Turn, tools: tuple[Any, ...] = (), reasoning: bool = False) -> str:
         try:
             return template.render(turns, tools, reasoning=reasoning)
@@ -60,7 +97,7 @@ def probe(template: ChatTemplate, tokenizer: Tokenizer) -> Abilities:
     by_default, with_system = render(_USER, reasoning=True), render(_SYSTEM, _USER, reasoning=True)
     looping = render(_SYSTEM, _USER, _CALLING, _RESULT, tools=(_TOOL,))
     answered = render(_USER, _ASSISTANT, _USER)
-    return Abilities(
+    return Capabilities(
         dialect=dialect or DIALECTS[0],
         lists_tools=dialect is not None,
         shows_calls=dialect is not None and "probe_value" in used,

@@ -14,10 +14,10 @@ from tests.inference.text.completing import CURSOR, prepare, sent, tail
 def complete(request, coder, coder_tokenizer, smollm, smollm_tokenizer):
     """The two tokenizers also cut the reply into different pieces."""
     marks = request.param == "fill-in-the-middle"
-    prompter, tokenizer = (coder, coder_tokenizer) if marks else (smollm, smollm_tokenizer)
+    processor, tokenizer = (coder, coder_tokenizer) if marks else (smollm, smollm_tokenizer)
 
     def complete(file, written, **options):
-        return sent(tokenizer, prepare(prompter, *file.split(CURSOR), **options), written)
+        return sent(tokenizer, prepare(processor, *file.split(CURSOR), **options), written)
 
     return complete
 
@@ -227,8 +227,8 @@ def test_a_loop_leaves_its_first_round(complete, round_, open_ended):
 def test_a_run_ends_soon(smollm, smollm_tokenizer, unit):
     prepared = prepare(smollm, "x = [\n")
     tokens = [*tail(prepared), *smollm_tokenizer.encode(unit) * 2000]
-    _, count = prepared.reply.feed(tokens)
-    assert prepared.reply.ended
+    _, count = prepared.detokenizer.feed(tokens)
+    assert prepared.detokenizer.ended
     assert count < 400
 
 
@@ -246,9 +246,9 @@ def test_repeats_that_are_meant_stay(complete, written):
 
 def test_a_first_line_streams_as_it_is_written(smollm, smollm_tokenizer):
     prepared = prepare(smollm, "def f():\n    total", "\n    return total")
-    prepared.reply.feed(tail(prepared))
+    prepared.detokenizer.feed(tail(prepared))
     for word in (" =", " sum", "(", "xs"):
-        assert prepared.reply.feed(smollm_tokenizer.encode(word))[0] == word
+        assert prepared.detokenizer.feed(smollm_tokenizer.encode(word))[0] == word
 
 
 fragments = st.sampled_from(
@@ -264,7 +264,7 @@ def test_any_split_of_the_tokens_joins_to_the_same_text(
 ):
     def joined(cuts):
         prepared = prepare(smollm, prefix, suffix, open_ended=open_ended, stop=("b:", "漢a"))
-        tokens, reply = [*tail(prepared), *smollm_tokenizer.encode(written)], prepared.reply
+        tokens, reply = [*tail(prepared), *smollm_tokenizer.encode(written)], prepared.detokenizer
         groups = (tokens[start:end] for start, end in pairwise([0, *sorted(cuts), None]))
         return "".join(reply.feed(group)[0] for group in groups if not reply.ended) + reply.flush()
 

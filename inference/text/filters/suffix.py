@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from inference.text.trims.brackets import CLOSERS, Brackets, Scanner
-from inference.text.trims.cursor import Cursor, indent
+from inference.text.filters.cursor import Cursor, indent
+from inference.text.filters.syntax import CLOSERS, Brackets, LiteralScanner
 
 _GAP = re.compile(r"\s*\n")
 _UNEVENTFUL = re.compile(f"[^\n{re.escape(CLOSERS)}]+")
@@ -23,7 +23,7 @@ class _Enclosing:
     brackets: Brackets = field(default_factory=Brackets)  # that the completion opens inside it
 
     @classmethod
-    def at(cls, cursor: Cursor, scanner: Scanner) -> Self | None:
+    def at(cls, cursor: Cursor, scanner: LiteralScanner) -> Self | None:
         if not scanner.literal:
             return None
         rest, place = cursor.rest, scanner.closer_in(cursor.rest)
@@ -33,7 +33,7 @@ class _Enclosing:
         return cls(closer, after, Brackets().read(inside).unmatched[:opened])
 
 
-class SuffixTrim:
+class SuffixFilter:
     """Passes text on until it writes what the suffix already holds.
 
     That is the rest of the cursor's line, the next line of code, or a bracket, a string or a
@@ -43,14 +43,14 @@ class SuffixTrim:
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor, self._next_line = cursor, cursor.next_line
-        self._scanner = Scanner(cursor.literals, cursor.left_open)
+        self._scanner = LiteralScanner(cursor.literals, cursor.left_open)
         typed = Brackets().read(self._scanner.read(cursor.typed))
         self._literal = _Enclosing.at(cursor, self._scanner)  # until the completion leaves it
         self._brackets = Brackets()  # the completion's own
         self._line = cursor.typed  # the one that is being written
         self._previous = ""
         code_after = self._literal.after if self._literal else cursor.rest
-        self._closers = Brackets().read(Scanner(cursor.literals).read(code_after)).unmatched
+        self._closers = Brackets().read(LiteralScanner(cursor.literals).read(code_after)).unmatched
         if not cursor.rest and (first := self._next_line.lstrip()[:1]) and first in CLOSERS:
             self._closers = first
             if indent(self._next_line) < indent(cursor.typed):  # it closes an earlier line's
@@ -84,7 +84,7 @@ class SuffixTrim:
         return text
 
     def flush(self) -> str:
-        """What was held back, unless it lacked only a line break to be a repeat."""
+        """Returns what was held back, unless it lacked only a line break to be a repeat."""
         if not self._held.strip():
             return self._held
         text = self.feed("\n")
@@ -98,7 +98,7 @@ class SuffixTrim:
         return run[0] if run else ""
 
     def _read(self, text: str) -> None:
-        """Takes a line break alone, or text that has none."""
+        """Advances over either a line break alone, or text that has none."""
         self._brackets.read(self._scanner.read(text))
         if not self._scanner.literal:
             self._literal = None
@@ -116,14 +116,14 @@ class SuffixTrim:
         return literal is not None and not literal.brackets.depth and character in literal.closers
 
     def _closes_inner_block(self) -> bool:
-        """Whether the line steps out of the code above, but not as far as the suffix's closer."""
+        """Whether the line dedents from the code above, but not as far as the suffix's closer."""
         if self._cursor.inside_line or self._line.strip(f" \t{CLOSERS}"):
             return False
         above = self._cursor.above.rstrip().rpartition("\n")[2]
         return indent(self._next_line) < indent(self._line) < indent(above)
 
     def _repeats(self, text: str) -> bool | None:
-        """Whether the text starts with what the suffix does. None if it is too soon to tell."""
+        """Returns whether the text starts as the suffix does, or None if it is too soon to tell."""
         previous, literal = self._previous, self._literal
         if self._next_line and (text[0] == "\n" or not previous):
             gap = _GAP.match(text) if text[0] == "\n" else None
@@ -140,13 +140,14 @@ class SuffixTrim:
         return any(verdicts) or (None if None in verdicts else False)
 
     def _is_in_own_literal(self, character: str) -> bool:
-        """Inside the cursor's string or comment, the completion's own brackets count as one."""
+        """Returns whether the character is in a literal that the completion opened itself."""
+        # Inside the cursor's string or comment, the completion's own brackets count as one.
         if self._literal:
             return self._literal.brackets.depth > 0
         return self._scanner.literal is not None and not self._scanner.is_code(character)
 
     def _gap_before_suffix(self, repeat: str) -> str:
-        """The line breaks and indentation that leave the cursor's line as it was."""
+        """Returns the line breaks and indentation that leave the cursor's line as it was."""
         gap = _GAP.match(repeat)
         wanted = gap and self._cursor.before_line and self._previous
         return gap[0] + self._cursor.typed if gap and wanted else ""
@@ -162,7 +163,7 @@ def _endings(cursor: Cursor, in_literal: bool) -> list[str]:
 
 
 def _starts(text: str, ending: str) -> bool | None:
-    """Whether the text starts with the ending, and not with a longer word. None if it yet may."""
+    """Returns whether the text starts with the ending, not a longer word, or None if it yet may."""
     if not text.startswith(ending):
         return None if ending.startswith(text) else False
     if not _WORD.match(ending[-1]):

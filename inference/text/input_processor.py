@@ -1,4 +1,4 @@
-"""From a request to a job for an engine, and to the reader of that job's tokens."""
+"""Turns a request into a job for an engine, and a detokenizer for that job's tokens."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,27 +6,28 @@ from itertools import chain, islice
 from pathlib import Path
 
 from inference import limits
+from inference.engines.constrained import Constraint
 from inference.engines.protocol import Job
 from inference.errors import PromptTooLongError
-from inference.length import MORE_ROOM, check_start, too_many_tokens
-from inference.models.loading.config import read_family
-from inference.models.loading.generation import read_generation_defaults
+from inference.models.loading.config import read_family, read_generation_defaults
 from inference.models.loading.settings import damaged
 from inference.request import Chat, Completion, Edit, Raw, Request, Sampling
 from inference.text.chat import ChatFormat
-from inference.text.completion import ENDS_OF_TEXT, CompletionFormat
-from inference.text.constraint import Constraint
-from inference.text.edit import CodeBlock, EditFormat
-from inference.text.healing import Healer, Healing
-from inference.text.markers import MARKER_NAMES, find_markers
-from inference.text.message import MessageReply
-from inference.text.reply import Reply
+from inference.text.chat_output import ChatDetokenizer
+from inference.text.completion import (
+    ENDS_OF_TEXT,
+    FIM_TOKEN_NAMES,
+    CompletionFormat,
+    find_fim_tokens,
+)
+from inference.text.detokenizer import Detokenizer, StopStrings, TextFilter
+from inference.text.edit import CodeBlock, EditFormat, OriginalLines
+from inference.text.filters.pipeline import completion_filters
+from inference.text.healing import HealingConstraint, TokenHealer
 from inference.text.sources import DraftSources
 from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
-from inference.text.trims.choice import completion_trims
-from inference.text.trims.originals import OriginalLines
-from inference.text.trims.stops import StopStrings
+from inference.validation import MORE_ROOM, check_start, too_many_tokens
 
 # Checkpoints often declare only some of the tokens with which their model ends a turn.
 TURN_ENDS = (*ENDS_OF_TEXT, "<|im_start|>", "<|im_end|>", "<|eot_id|>", "<|start_of_role|>")
@@ -38,17 +39,17 @@ PLACEHOLDERS = ("<filename>", "<reponame>")  # markers that a usage text may wel
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRequest:
     job: Job
-    reply: Reply
+    detokenizer: Detokenizer
     notice: str = ""
     constraint: Constraint | None = None
     grammar: Callable[[], str] | None = None  # writes the one to compile, which may take a while
 
 
-class Prompter:
+class InputProcessor:
     def __init__(self, folder: Path, vocab: int, context: int, longest: int | None = None) -> None:
-        """longest: the most tokens in a completion's prompt, if that is to be less than fits."""
+        """`longest` limits the tokens in a completion's prompt to fewer than would fit."""
         self._context = context
         self.tokenizer = Tokenizer(folder)
         if (needed := self.tokenizer.largest_text_token + 1) > vocab:
@@ -57,11 +58,11 @@ class Prompter:
         template = ChatTemplate(folder)
         self._chat = ChatFormat(template, self.tokenizer, context)
         self._sources = DraftSources(self.tokenizer)
-        markers = find_markers(self.tokenizer.controls)
+        markers = find_fim_tokens(self.tokenizer.controls)
         if markers and not read_family(folder).fills_in_middle:
             markers = None
         self._completion = CompletionFormat(self.tokenizer, markers, context, longest or context)
-        self._healer = Healer(self.tokenizer)
+        self._healer = TokenHealer(self.tokenizer)
         self.fill_in_middle = self._completion.fill_in_middle
 
         defaults, controls = read_generation_defaults(folder), self.tokenizer.controls
@@ -69,13 +70,13 @@ class Prompter:
         names = (*TURN_ENDS, template.named_tokens.get("eos_token"))
         ends = defaults.end_tokens | {controls[name] for name in names if name in controls}
         self.stop_tokens = frozenset(token for token in ends if 0 <= token < vocab)
-        self._markers = frozenset(controls[name] for name in MARKER_NAMES if name in controls)
-        spelled = (name for name in (*MARKER_NAMES, *TURN_ENDS) if name not in PLACEHOLDERS)
+        self._markers = frozenset(controls[name] for name in FIM_TOKEN_NAMES if name in controls)
+        spelled = (name for name in (*FIM_TOKEN_NAMES, *TURN_ENDS) if name not in PLACEHOLDERS)
         self._marker_names = [name for name in spelled if name in controls]
         self._code_ends = self.stop_tokens | self.tokenizer.control_ids
 
-    def prepare(self, request: Request) -> Prepared:
-        """Any thread may call it, and several at once."""
+    def prepare(self, request: Request) -> PreparedRequest:
+        """Tokenises the request and sets up its reply. Several threads may call this at once."""
         check_start(request, self._context, self.tokenizer.encode_in_pieces)
         if isinstance(request.prompt, Chat):
             return self._prepare_chat(request, request.prompt)
@@ -85,7 +86,7 @@ class Prompter:
             return self._prepare_raw(request, request.prompt)
         return self._prepare_completion(request, request.prompt)
 
-    def _prepare_raw(self, request: Request, raw: Raw) -> Prepared:
+    def _prepare_raw(self, request: Request, raw: Raw) -> PreparedRequest:
         if isinstance(raw.content, str):
             prompt, opening = self.tokenizer.encode_markup(raw.content), self.tokenizer.opening
             if tuple(prompt[: len(opening)]) != opening:
@@ -97,9 +98,9 @@ class Prompter:
             request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
         )
         ends = self.stop_tokens | self._markers
-        return Prepared(job, Reply(self.tokenizer, ends, [StopStrings(request.stop)]))
+        return PreparedRequest(job, Detokenizer(self.tokenizer, ends, [StopStrings(request.stop)]))
 
-    def _prepare_chat(self, request: Request, chat: Chat) -> Prepared:
+    def _prepare_chat(self, request: Request, chat: Chat) -> PreparedRequest:
         prompt = self._chat.encode(request.owner, chat)
         if not request.count_only:
             self._check_room(prompt.tokens)
@@ -107,10 +108,12 @@ class Prompter:
         form = prompt.form
         if form.has_grammar and request.drafts and not request.count_only:
             job = replace(job, sources=self._sources.encode(request.owner, chat))
-        reply = MessageReply(self.tokenizer, self.stop_tokens, form, request.stop, prompt.remember)
-        return Prepared(job, reply, grammar=form.grammar if form.has_grammar else None)
+        detokenizer = ChatDetokenizer(
+            self.tokenizer, self.stop_tokens, form, request.stop, prompt.remember
+        )
+        return PreparedRequest(job, detokenizer, grammar=form.grammar if form.has_grammar else None)
 
-    def _prepare_edit(self, request: Request, edit: Edit) -> Prepared:
+    def _prepare_edit(self, request: Request, edit: Edit) -> PreparedRequest:
         form = EditFormat(edit)
         prompt = self._chat.encode_question(form.message)
         prompt += self.tokenizer.encode(form.opening)
@@ -127,11 +130,12 @@ class Prompter:
         stops = StopStrings([_lf(stop) for stop in request.stop])
         newline = "\r\n" if _mostly_crlf(edit.text) else "\n"
         originals = OriginalLines(edit.text, self.tokenizer.as_seen, newline)
-        reply = Reply(self.tokenizer, self.stop_tokens, [stops, CodeBlock(form), originals])
-        return Prepared(self._job(request, prompt, length, Sampling()), reply)
+        filters: list[TextFilter] = [stops, CodeBlock(form), originals]
+        detokenizer = Detokenizer(self.tokenizer, self.stop_tokens, filters)
+        return PreparedRequest(self._job(request, prompt, length, Sampling()), detokenizer)
 
-    def _prepare_completion(self, request: Request, completion: Completion) -> Prepared:
-        """The model sees and writes LF, and the reply gets the file's own line endings."""
+    def _prepare_completion(self, request: Request, completion: Completion) -> PreparedRequest:
+        """Prepares a completion, in LF for the model. The reply gets the file's line endings."""
         prefix = _lf(completion.prefix).removeprefix("\ufeff")
         others = tuple(f for f in completion.context if not f.path or f.path != completion.path)
         seen = replace(completion, prefix=prefix, suffix=_lf(completion.suffix), context=others)
@@ -144,15 +148,17 @@ class Prompter:
         job = self._job(
             request, prompt or self._completion.blank_page(), limits.COMPLETION_TOKENS, Sampling()
         )
-        healing = Healing(self._healer, tail)
+        healing = HealingConstraint(self._healer, tail)
         # With the tail as a draft, a pass that only writes it again gets the next token too.
         job = replace(job, first_tokens=healing.allowed(), prediction=job.prediction or tail)
 
         markers = [*self._marker_names, *self._completion.headings(seen)]
-        trims = completion_trims(seen, [_lf(stop) for stop in request.stop], markers)
+        filters = completion_filters(seen, [_lf(stop) for stop in request.stop], markers)
         crlf = _mostly_crlf(completion.prefix, completion.suffix)
-        reply = Reply(self.tokenizer, self._code_ends, trims, typed=len(typed), crlf=crlf)
-        return Prepared(job, reply, notice, healing)
+        detokenizer = Detokenizer(
+            self.tokenizer, self._code_ends, filters, typed=len(typed), crlf=crlf
+        )
+        return PreparedRequest(job, detokenizer, notice, healing)
 
     def _check_room(self, prompt: list[int]) -> None:
         if len(prompt) >= self._context:

@@ -1,9 +1,9 @@
-"""Chooses between one line and a block, by indentation, which nearly every language shares."""
+"""Ends a completion after one line or one block, by indentation, which most languages share."""
 
 import re
 import time
 
-from inference.text.trims.cursor import TRIPLE_QUOTES, Cursor, indent, margin, opens_long_string
+from inference.text.filters.cursor import TRIPLE_QUOTES, Cursor, indent, margin, opens_long_string
 
 # A line that belongs to the statement above it, though it is indented no deeper.
 _GOES_ON = re.compile(
@@ -14,7 +14,7 @@ _FIRST_WORD_IS_KNOWN = re.compile(r"\w*[^\w \t]|\w+[ \t]+[^ \t]")
 _COMMENTS = ("#", "//", "--")
 
 
-class Extent:
+class StatementFilter:
     """Passes on one statement: a line, and the block that it opens unless the suffix has that.
 
     In a block that is still empty, it passes on the whole block. White space at the end of a line
@@ -22,7 +22,7 @@ class Extent:
     """
 
     def __init__(self, cursor: Cursor, least_margin: int = 0, seconds: float = 0) -> None:
-        """Also ends before a line with a shorter margin, and at a line break after the seconds."""
+        """The reply also ends before a margin below `least_margin`, or a line after `seconds`."""
         self._cursor, self._least_margin, self._seconds = cursor, least_margin, seconds
         self._next_line = cursor.next_line
         self._began: float | None = None
@@ -47,7 +47,7 @@ class Extent:
         return sent
 
     def flush(self) -> str:
-        """A reply that ends in white space keeps it only where code follows on the same line."""
+        """Returns the held text. White space at its end stays only if code follows on its line."""
         if self._line.strip():
             sent = self._open_line(whole=True)
             return self._last_break() if self.ended else sent
@@ -114,7 +114,7 @@ class Extent:
 
     @property
     def _unfinished(self) -> bool:
-        """A decorator, or a comment that the user didn't start, needs a statement to follow it."""
+        """Whether the reply needs more, as after a decorator or a comment that the model began."""
         last = self._lines[-1].lstrip()
         own = len(self._lines) > 1 or not self._cursor.typed.strip()
         leads_in = last.startswith("@") or (own and last.startswith(_COMMENTS))
@@ -126,7 +126,7 @@ class Extent:
 
 
 def _last_line_of_code(text: str) -> str:
-    """Comments don't count, and neither does a docstring."""
+    """Returns the text's last line that is neither a comment nor part of a docstring."""
     text = _without_last_comments(text)
     if text.endswith(TRIPLE_QUOTES):
         text = _without_last_comments(text[:-3].rpartition(text[-3:])[0].rpartition("\n")[0])

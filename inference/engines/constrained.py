@@ -1,4 +1,4 @@
-"""Holds an engine to a Constraint without slowing it.
+"""Constrained decoding: holds any engine to a `Constraint` without slowing the engine.
 
 Sampling is a pure function of the logits, the seed and the position, so the engine runs free while
 the host checks its tokens. The token at each position is, by the first rule that applies:
@@ -11,15 +11,15 @@ No rule asks where a pass, a slice or a worker's part began, so none of those ch
 """
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Protocol
 
 from inference.engines.cache import KVCache
 from inference.engines.protocol import Engine, Job, Pass
-from inference.engines.token_set import NO_TOKENS
+from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.errors import InferenceError
-from inference.text.constraint import Constraint
 
 # A forced run of this many tokens is prefilled whole, even if a draft had its start. Engines round
 # a long prefill differently, so its length must not depend on drafts.
@@ -29,8 +29,21 @@ LONG_RUN = 8
 WORTH_STOPPING = {"cpu": 1, "cuda": LONG_RUN}
 
 
-class Steering:
-    """An engine for one reply. Each job must go on from all that the earlier ones yielded."""
+class Constraint(Protocol):
+    """Says which tokens may come next. Replaying the tokens that it took restores its state."""
+
+    def advance(self, token: int) -> bool:
+        """Takes the next token if it is allowed, and returns whether it was."""
+
+    def allowed(self) -> TokenSet:
+        """Returns the tokens that may come next, or an empty set if any may."""
+
+    def forced(self) -> Sequence[int]:
+        """Returns the tokens that must come next, which then need no sampling."""
+
+
+class ConstrainedEngine:
+    """Wraps an engine for one reply. Each job must continue from all that earlier jobs yielded."""
 
     def __init__(self, engine: Engine, constraint: Constraint, device: str) -> None:
         self.name = engine.name
@@ -39,7 +52,7 @@ class Steering:
         self._required = NO_TOKENS  # if it holds any, the engine must go on with one of them
 
     def generate(self, job: Job, cache: KVCache) -> Generator[Pass, None, None]:
-        """As an engine's, but forced tokens may run past the cache's end.
+        """Generates as any engine does, except that forced tokens may run past the cache's end.
 
         A pass that adds no token is left out, and its time counts in the next one.
         """

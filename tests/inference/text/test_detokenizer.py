@@ -3,8 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inference.text.reply import Reply
-from inference.text.trims.stops import StopStrings
+from inference.text.detokenizer import Detokenizer, StopStrings
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
 
@@ -28,7 +27,9 @@ def through(trimmer, chunks):
 
 
 def test_characters_that_span_tokens(smollm_tokenizer):
-    texts = pieces(Reply(smollm_tokenizer, frozenset()), smollm_tokenizer.encode("naïve 漢 🚀"))
+    texts = pieces(
+        Detokenizer(smollm_tokenizer, frozenset()), smollm_tokenizer.encode("naïve 漢 🚀")
+    )
     assert "".join(texts) == "naïve 漢 🚀"
     assert "" in texts[:-1], "no character was split, so this proves nothing"
 
@@ -36,29 +37,29 @@ def test_characters_that_span_tokens(smollm_tokenizer):
 @seeded
 @given(st.text())
 def test_any_text_streams_whole(coder_tokenizer, text):
-    reply = Reply(coder_tokenizer, frozenset())
+    reply = Detokenizer(coder_tokenizer, frozenset())
     assert "".join(pieces(reply, coder_tokenizer.encode(text))) == text
 
 
 def test_a_reply_cut_inside_a_character_drops_it(coder_tokenizer):
-    reply = Reply(coder_tokenizer, frozenset())
+    reply = Detokenizer(coder_tokenizer, frozenset())
     assert "".join(pieces(reply, coder_tokenizer.encode("go 🚀")[:-1])) == "go "
 
 
 def test_control_tokens_and_padding_ids_have_no_text(coder_tokenizer):
     tokens = [*coder_tokenizer.encode_markup("a<tool_call><|im_start|>b"), 447, 10**6]
-    assert Reply(coder_tokenizer, frozenset()).feed(tokens) == ("ab", 6)
+    assert Detokenizer(coder_tokenizer, frozenset()).feed(tokens) == ("ab", 6)
 
 
 def test_tokens_past_a_stop_string_dont_count(coder_tokenizer):
-    reply = Reply(coder_tokenizer, frozenset(), [StopStrings(["34"])])
+    reply = Detokenizer(coder_tokenizer, frozenset(), [StopStrings(["34"])])
     assert reply.feed(coder_tokenizer.encode("123456")) == ("12", 4)
     assert reply.ended
     assert reply.flush() == ""
 
 
 def test_an_end_token_releases_what_was_held(coder_tokenizer):
-    reply = Reply(coder_tokenizer, coder_tokenizer.control_ids, [StopStrings(["34"])])
+    reply = Detokenizer(coder_tokenizer, coder_tokenizer.control_ids, [StopStrings(["34"])])
     assert reply.feed(coder_tokenizer.encode_markup("123<|im_end|>4")) == ("12", 4)
     assert reply.flush() == "3"
 

@@ -1,4 +1,4 @@
-"""An assistant's message is reasoning, text and calls. Here are its grammar and its reader."""
+"""Defines the grammar and the parser of a chat's reply, which is reasoning, text and tool calls."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ from functools import cached_property
 
 from inference.events import CallDelta, FinishReason, join_calls
 from inference.request import Chat, Message
+from inference.text.capabilities import ReasoningStyle
+from inference.text.detokenizer import Detokenizer, StopStrings
 from inference.text.grammar import ANY_TEXT, json_value, literal
-from inference.text.reasoning import ReasoningStyle
-from inference.text.reply import Reply
 from inference.text.scanner import CONTROL, SPACE, Reading, Scanner, Spelling
 from inference.text.tokenizer import Tokenizer
 from inference.text.tools import bare
@@ -18,12 +18,11 @@ from inference.text.tools.dialect import Dialect
 from inference.text.tools.signature import Signature
 from inference.text.tools.tagged import TaggedJson
 from inference.text.transcripts import Transcript
-from inference.text.trims.stops import StopStrings
 
 
 @dataclass(frozen=True)
-class MessageForm:
-    """What the reply to one chat may hold."""
+class ChatOutputFormat:
+    """Describes what the reply to one chat may hold, and writes the grammar for that."""
 
     chat: Chat
     signatures: Sequence[Signature]  # of the chat's tools
@@ -75,7 +74,8 @@ class MessageForm:
         ]
 
     def _answer_rules(self) -> list[str]:
-        """A marker that is only text has to be cut out of the free text, or that would hide it."""
+        """Returns the answer's rules. A marker that is plain text is cut out of the free text."""
+        # Otherwise the free text would match the marker too, and hide it.
         controls, openers = self.spelling.controls, self.dialect.openers
         text, choices, rules = ANY_TEXT, [], []
         if self.style and self.style.opening not in controls:
@@ -105,13 +105,13 @@ class MessageForm:
         return [f"answer: {' | '.join(choices)}", f"TEXT: {text}", *rules]
 
 
-class MessageReader:
-    """The Trim that lets only a message's text through, and keeps its other parts aside.
+class ChatOutputParser:
+    """A filter that lets only a message's text through, and keeps its other parts aside.
 
     Stop strings end the text. They are not looked for in reasoning or calls.
     """
 
-    def __init__(self, form: MessageForm, stops: Sequence[str]) -> None:
+    def __init__(self, form: ChatOutputFormat, stops: Sequence[str]) -> None:
         self._form, self._scanner = form, Scanner(form.spelling)
         self.stops = StopStrings(stops)
         self.ended = False
@@ -210,16 +210,18 @@ class MessageReader:
 Remember = Callable[[Message, Transcript], None]
 
 
-class MessageReply(Reply):
+class ChatDetokenizer(Detokenizer):
+    """Detokenises a chat's reply, splits it into its parts, and remembers it for the next turn."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,
         end_tokens: frozenset[int],
-        form: MessageForm,
+        form: ChatOutputFormat,
         stops: Sequence[str],
         remember: Remember,
     ) -> None:
-        self._reader = MessageReader(form, stops)
+        self._reader = ChatOutputParser(form, stops)
         super().__init__(tokenizer, end_tokens, [self._reader])
         markers = (*form.dialect.markers, *(form.style.markers if form.style else ()))
         controls = tokenizer.controls
@@ -261,6 +263,6 @@ class MessageReply(Reply):
         self._tokens.append(token)
         was_reasoning = self._reader.in_reasoning
         marker = self._markers.get(token)
-        text = self._trimmed(marker) if marker else super()._read(token)
+        text = self._filtered(marker) if marker else super()._read(token)
         self.reasoning_tokens += was_reasoning or self._reader.in_reasoning
         return text

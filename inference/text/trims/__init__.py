@@ -1,1 +1,0 @@
-"""The stages that decide where a reply ends. `choice` lines them up for a completion."""
