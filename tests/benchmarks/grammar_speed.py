@@ -35,7 +35,8 @@ CONTEXT = 8192
 TOKENIZER = "HuggingFaceTB/SmolLM3-3B"
 ROOT = Path(__file__).parents[2]
 OLD, NEW = (
-    (ROOT / "inference" / name).read_text() for name in ("worker/turns.py", "text/constraint.py")
+    (ROOT / "inference" / name).read_text()
+    for name in ("worker/scheduler.py", "engines/constrained.py")
 )
 LONG = (ROOT / "inference/engines/drafting/copier.py").read_text()
 CALLS = {
