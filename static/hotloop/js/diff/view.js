@@ -9,11 +9,11 @@ const PAGE_ROWS = 100;
 const [HANG_COLUMNS, MOST_HANG_COLUMNS] = [4, 20];
 const TAGS = { added: "ins", removed: "del" };
 
-export function diffView(rows, path) {
+export function diffView(rows, path, firstRows = PAGE_ROWS) {
   const view = element("div", "code diff");
   const rowView = rowViews(path);
   const showFrom = (start) => {
-    const end = start + PAGE_ROWS;
+    const end = start ? start + PAGE_ROWS : firstRows;
     const page = rows.slice(start, end);
     const changed = changedParts(page);
     view.append(...page.map((row) => rowView(row, changed.get(row))));

@@ -15,6 +15,7 @@ const WATCHED_LINES = 200; // of a diff that is still being written
 const ROWS_PER_PIXEL = 0.28 / 19; // of the window's height, that editor.css lets the card show
 // Comparing more characters than this afresh would hold the page up, so the guess stands.
 const COMPARED_CHARACTERS = 20_000;
+const FIRST_LARGE_ROWS = 30; // that are drawn of such a diff, in the frame that also works it out
 const SECOND_TEMPERATURE = 0.8;
 const ENDINGS = {
   cancelled: "Stopped. Nothing was changed.",
@@ -152,7 +153,8 @@ export class InlineEdit {
       return this.#show("failed", "The model changed nothing. Ask again, or in other words.");
     reply.isReady = true;
     this.#follower.following = false;
-    this.#part("diff").append(diffView(rows, this.#place.buffer.file.path));
+    const { path } = this.#place.buffer.file;
+    this.#part("diff").append(diffView(rows, path, isLarge ? FIRST_LARGE_ROWS : undefined));
     this.#part("scroll").scrollTop = 0;
     // The focus stays in the instruction. On Accept, the next space or Enter typed would press it.
     this.#show(

@@ -65,7 +65,7 @@ export class Feed {
     const bite = BITE_LINES.exec(most)?.[0] ?? most;
     this.#waiting = this.#waiting.slice(bite.length);
     if (bite) this.#write(bite);
-    if (this.#waiting) return this.#schedule();
+    if (this.#waiting || (bite && this.#then)) return this.#schedule(); // `then` gets its own frame
     if (bite) this.#restFor(bite.length > LARGE_BITE ? LONG_REST_MS : REST_MS);
     const then = this.#then;
     this.#then = null;
