@@ -60,6 +60,7 @@ class AsyncClient:
         self._cancel = self._redis.register_script(scripts.CANCEL)
         self._watch = self._redis.register_script(scripts.WATCH)
         self._release = self._redis.register_script(scripts.RELEASE)
+        self._open: set[str] = set()  # the ids of the requests whose events are being read
 
     async def stream(self, request: Request) -> AsyncGenerator[Event, None]:
         """Yields `Queued`, deltas, and then one `Done` or `Failed`. Closing it cancels the work.
@@ -121,21 +122,24 @@ class AsyncClient:
                 raise InferenceError("invalid_request", f"The request id {request.id} is in use.")
             if position in _NO_ROOM:
                 raise InferenceError("queue_full", _NO_ROOM[position])
+            self._open.add(request.id)
             yield Queued(position)
             async with aclosing(self._follow(request)) as events:
                 async for event in events:
                     yield event
         finally:
             if not duplicate:
+                self._open.discard(request.id)
                 await asyncio.shield(self._forget(request.id))
 
     async def _follow(self, request: Request) -> AsyncGenerator[Event, None]:
-        """Reads events to the last, and about once a second checks that more can still come."""
+        """Reads events to the last, and now and then checks that more can still come."""
         last_read, tokens = b"0-0", 0
         checked = attended = time.monotonic()
         while True:
+            interval = self._check_interval()
             streams: Any = await self._redis.xread(
-                {keys.events(request.id): last_read}, block=int(limits.HEARTBEAT_INTERVAL * 1000)
+                {keys.events(request.id): last_read}, block=int(interval * 1000)
             )
             for number, fields in streams[0][1] if streams else ():
                 last_read = number
@@ -147,7 +151,7 @@ class AsyncClient:
                 yield event
                 if isinstance(event, Done | Failed):
                     return
-            if time.monotonic() - checked >= limits.HEARTBEAT_INTERVAL:
+            if time.monotonic() - checked >= interval:
                 checked = time.monotonic()
                 if (lacking := await self._lacking(request, last_read)) is None:
                     attended = checked
@@ -157,6 +161,11 @@ class AsyncClient:
                         f"No {lacking} was ready for {limits.WORKER_WAIT:g} seconds. "
                         "If one is still loading its model, try again; if not, start one.",
                     )
+
+    def _check_interval(self) -> float:
+        """Grows with the open requests, whose checks would otherwise fill the event loop."""
+        crowding = max(len(self._open) / limits.CHECKED_REQUESTS, 1)
+        return min(limits.HEARTBEAT_INTERVAL * crowding, limits.REDIS_TIMEOUT / 2)
 
     async def _lacking(self, request: Request, last_read: bytes) -> str | None:
         """Names the kind of worker that the request lacks, or None if one has or can take it."""

@@ -21,6 +21,7 @@ MAX_COUNTED_TOKENS = 262_144  # of a prompt that is only counted, unless the con
 
 MAX_QUEUED = 1024  # completions that may wait, and as many other requests
 MAX_QUEUED_BY_OWNER = 256  # the same, of one owner
+CHECKED_REQUESTS = 100  # by one client in a heartbeat. With more open, each is checked less often
 MAX_WORKER_DEATHS = 2  # a request fails once this many workers have died on it
 
 # How a worker shares its engine.

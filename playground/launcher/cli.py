@@ -68,7 +68,8 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
         return _admin(options.name, config)
     if options.command in AGENT_COMMANDS:
         return _run_agent(options, config)
-    worker = worker_command(config, {name: getattr(options, name, None) for name in WORKER_FLAGS})
+    worker_flags = {name: getattr(options, name) for name in WORKER_FLAGS}
+    worker = worker_command(config, worker_flags)
     if options.command == "up":
         from playground.launcher.up import up
 
@@ -79,7 +80,7 @@ def _run_on_folder(options: argparse.Namespace, config: Config) -> int:
         return add_worker(config, worker)
     from playground.launcher.doctor import doctor
 
-    return doctor(config, options.host, options.port, options.only)
+    return doctor(config, options.host, options.port, worker_flags, options.only)
 
 
 def _run_agent(options: argparse.Namespace, config: Config) -> int:
@@ -161,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
         default="admin",
         help="the user, who is made if there is none (default: %(default)s)",
     )
-    for loads_a_model in (up, worker):
+    for loads_a_model in (up, worker, doctor):
         loads_a_model.add_argument(
             "--model", help="a Hugging Face name or a folder (default: one that suits the device)"
         )
@@ -174,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
             type=_whole_number(1, sys.maxsize, "of 1 or more"),
             help="devices that share each request (default: $HOTLOOP_RANKS, else 1)",
         )
-    for loads_a_model in (up, worker, fix, chat, acp):
+    for loads_a_model in (up, worker, doctor, fix, chat, acp):
         loads_a_model.add_argument(
             "--context",
             type=_whole_number(MIN_CONTEXT, sys.maxsize, f"of {MIN_CONTEXT} or more"),

@@ -1,10 +1,10 @@
-"""`hotloop doctor`: what this machine can do, and what to fix. It changes nothing."""
+"""`hotloop doctor`: what this machine can do, and what to fix. It downloads no weights."""
 
 import json
 import platform
 import shutil
 import subprocess
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from playground.config import Config
 from playground.errors import SetupError
 from playground.launcher.database import check_database
 from playground.launcher.listener import DEFAULT_PORT, health_status, listen, local_url
-from playground.launcher.programs import python_command, python_environment
+from playground.launcher.programs import python_command, python_environment, worker_command
 from playground.launcher.redis_build import can_fetch_redis, find_redis, install_advice
 from playground.launcher.redis_server import redis_problem, require_redis
 
@@ -35,17 +35,21 @@ class Finding:
     text: str
 
 
-def doctor(config: Config, host: str, port: int, parts: Collection[str]) -> int:
+def doctor(
+    config: Config, host: str, port: int, worker_flags: Mapping[str, object], parts: Collection[str]
+) -> int:
     """Print each finding as it is made. The exit status is 1 if something needs a fix."""
     fixes = 0
-    for finding in _examine(config, host, port, parts):
+    for finding in _examine(config, host, port, worker_flags, parts):
         print(f"{finding.level:<5} {finding.subject:<8} {finding.text}", flush=True)
         fixes += finding.level == "fix"
     print("\nMend the lines marked `fix`." if fixes else "\nHotloop can run here.")
     return 1 if fixes else 0
 
 
-def _examine(config: Config, host: str, port: int, parts: Collection[str]) -> Iterator[Finding]:
+def _examine(
+    config: Config, host: str, port: int, worker_flags: Mapping[str, object], parts: Collection[str]
+) -> Iterator[Finding]:
     system = f"{platform.system()} {platform.machine()}"
     yield Finding("ok", "Python", f"{platform.python_version()} on {system}")
     yield from _devices()
@@ -55,7 +59,10 @@ def _examine(config: Config, host: str, port: int, parts: Collection[str]) -> It
     yield _finding("Database", _database, config)
     yield _finding("Redis", _redis, config)
     yield _sandbox(config)
-    yield from _workers(config)
+    yield from (running := [*_workers(config)])
+    # A running worker has shown that its model starts, and holds the memory that it needs.
+    if "inference" in parts and (worker_flags["model"] or not running):
+        yield _model(worker_command(config, worker_flags, "inference.worker.check"))
     if config.guests:
         yield Finding("note", "Access", "HOTLOOP_GUESTS is on, so nobody needs a key.")
     elif config.public_origin:
@@ -63,26 +70,17 @@ def _examine(config: Config, host: str, port: int, parts: Collection[str]) -> It
 
 
 def _devices() -> Iterator[Finding]:
-    """Asked of a child process, because only inference loads torch."""
     try:
-        answer = subprocess.run(
-            python_command("inference.engines.report"),
-            env=python_environment(),
-            capture_output=True,
-            text=True,
-            timeout=REPORT_SECONDS,
-            check=True,
-        )
+        answer = _ask(python_command("inference.engines.report"))
     except subprocess.TimeoutExpired:
         text = f"It gave no answer in {REPORT_SECONDS} s. Check the GPU's driver with nvidia-smi."
         yield Finding("fix", "torch", text)
         return
     except subprocess.CalledProcessError as error:
-        reason = (error.stderr.strip() or str(error)).splitlines()[-1]
-        yield Finding("fix", "torch", f"It doesn't load ({reason}). Install it again.")
+        yield Finding("fix", "torch", f"It doesn't load ({_last_words(error)}). Install it again.")
         return
 
-    report = json.loads(answer.stdout)
+    report = json.loads(answer)
     yield Finding("ok", "torch", report["torch"])
     for device in report["devices"]:
         yield Finding(
@@ -154,6 +152,32 @@ def _sandbox(config: Config) -> Finding:
     if reason := self_test(config.sandbox_python):
         return Finding("fix", "Sandbox", f"The agent is off, and the rest works. {reason}")
     return Finding("ok", "Sandbox", f"It passed its self-test: {best_isolation()}.")
+
+
+def _model(command: list[str]) -> Finding:
+    try:
+        answer = _ask(command)
+    except subprocess.TimeoutExpired:
+        return Finding("fix", "Model", f"Its check gave no answer in {REPORT_SECONDS} s.")
+    except subprocess.CalledProcessError as error:
+        return Finding("fix", "Model", _last_words(error))
+    return Finding("ok", "Model", answer.strip())
+
+
+def _ask(command: list[str]) -> str:
+    """Returns what a child process prints. Only inference loads torch."""
+    return subprocess.run(
+        command,
+        env=python_environment(),
+        capture_output=True,
+        text=True,
+        timeout=REPORT_SECONDS,
+        check=True,
+    ).stdout
+
+
+def _last_words(error: subprocess.CalledProcessError) -> str:
+    return str(error.stderr.strip() or error).splitlines()[-1]
 
 
 def _workers(config: Config) -> Iterator[Finding]:

@@ -29,11 +29,13 @@ def become(command: list[str]) -> NoReturn:
     os.execve(command[0], command, python_environment())
 
 
-def worker_command(config: Config, flags: Mapping[str, object]) -> list[str]:
+def worker_command(
+    config: Config, flags: Mapping[str, object], module: str = "inference.worker"
+) -> list[str]:
     """Flags that are None are left to the worker's own defaults."""
     # REDIS_URL may hold a password, so the worker inherits it: anyone can read a command line.
     private_redis = None if config.external_redis_url else config.redis_url
     named = {name.replace("_", "-"): value for name, value in flags.items()}
     flags = {**named, "redis-url": private_redis}
     given = (f"--{name}={value}" for name, value in flags.items() if value is not None)
-    return python_command("inference.worker", *given)
+    return python_command(module, *given)

@@ -195,6 +195,17 @@ async def test_more_requests_at_once_than_the_default_pool_holds(client):
     assert [done.finish_reason for [done] in await readers] == ["cancelled"] * 150
 
 
+async def test_each_request_is_checked_less_often_in_a_crowd(client, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKED_REQUESTS", 2)
+    streams = [client.stream(request(str(number))) for number in range(6)]
+    for stream in streams:
+        await anext(stream)
+    assert client._check_interval() == 3 * limits.HEARTBEAT_INTERVAL
+    for stream in streams:
+        await stream.aclose()
+    assert client._check_interval() == limits.HEARTBEAT_INTERVAL
+
+
 def test_only_live_workers_are_listed(own_redis, broker, server):
     alive = WorkerInfo("alive", "ready", model="m", context=8, read_ceiling=1e9)
     for worker in (alive, WorkerInfo("dead"), WorkerInfo("left")):

@@ -26,11 +26,11 @@ def test_doctor_says_what_to_fix(tmp_path):
     (tmp_path / "up.lock").mkdir()
     absent = f"unix://{tmp_path}/absent.sock"
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        flags = ("--data-dir", tmp_path, "--port", taken.getsockname()[1])
+        flags = ("--data-dir", tmp_path, "--port", taken.getsockname()[1], "--model", tmp_path)
         result = hotloop("doctor", *flags, REDIS_URL=absent, DATABASE_URL="")
     assert result.returncode == 1
     fixes = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("fix")]
-    assert fixes == ["Data", "Port", "Database", "Redis"]
+    assert fixes == ["Data", "Port", "Database", "Redis", "Model"]
     assert not (tmp_path / "secret-key").exists()
 
 

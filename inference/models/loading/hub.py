@@ -40,17 +40,23 @@ OPTIONAL_FILES = (
 Check = Callable[[Path], object]
 
 
-def locate(name_or_folder: str, check: Check | None = None) -> Path:
+def locate(name_or_folder: str, check: Check | None = None, *, weights: bool = True) -> Path:
     """Returns a model's folder. A hub model that was downloaded before needs no network.
 
     `check` gets the folder once config.json is in it, and before any weight is downloaded.
+    Without `weights`, a download stops short of them.
     """
     folder = _local(name_or_folder) or _cached(name_or_folder)
     if folder is None:
-        return _download(name_or_folder, check)
+        return _download(name_or_folder, check, weights=weights)
     if check:
         check(folder)
     return folder
+
+
+def is_present(name_or_folder: str) -> bool:
+    """Returns whether there is nothing left to download."""
+    return bool(_local(name_or_folder) or _cached(name_or_folder))
 
 
 def _local(name_or_folder: str) -> Path | None:
@@ -74,16 +80,18 @@ def _local(name_or_folder: str) -> Path | None:
     return None
 
 
-def locate_default(device_type: str, check: Check | None = None) -> tuple[str, Path]:
+def locate_default(
+    device_type: str, check: Check | None = None, *, weights: bool = True
+) -> tuple[str, Path]:
     """Returns the default model's name and folder."""
     preferred, substitute = DEFAULT_MODELS[device_type]
     try:
-        return preferred, locate(preferred, check)
+        return preferred, locate(preferred, check, weights=weights)
     except InferenceError as error:
         if error.code != "model_not_found":
             raise
         log.warning("The default model isn't available, so using %s. %s", substitute, error)
-    return substitute, locate(substitute, check)
+    return substitute, locate(substitute, check, weights=weights)
 
 
 def _cached(name: str) -> Path | None:
@@ -95,7 +103,7 @@ def _cached(name: str) -> Path | None:
     return folder if all((folder / file).exists() for file in needed) else None
 
 
-def _download(name: str, check: Check | None) -> Path:
+def _download(name: str, check: Check | None, *, weights: bool) -> Path:
     """Downloads the weights last, so a model is refused before them and is whole once they come."""
     with _explaining_hub_errors(name):
         # Unlike a download, this call doesn't retry, so a refusal is known at once.
@@ -118,7 +126,7 @@ def _download(name: str, check: Check | None) -> Path:
         if file in files:
             _fetch(name, file, revision=folder.name)
     _require_room(name, folder, {file: files.get(file, 0) for file in shard_names(folder)})
-    for file in shard_names(folder):
+    for file in shard_names(folder) if weights else ():
         _fetch(name, file, revision=folder.name, **_progress_options(file))
     return folder
 
