@@ -9,4 +9,4 @@ def main() -> int:
     # A wheel has the server's packages in here, where their names can't hide anyone's own.
     inside = Path(__file__).with_name("_server")
     sys.path.insert(0, str(inside if inside.is_dir() else inside.parents[1]))
-    return int(import_module("playground.launcher.cli").main())
+    return int(import_module("playground.commands.cli").main())

@@ -1,1 +1,1 @@
-"""The Django project: the pages, the websocket, and the launcher behind `hotloop`."""
+"""The Django project: its apps, the APIs for programs, and the `hotloop` command."""

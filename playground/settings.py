@@ -13,7 +13,7 @@ from playground.telemetry.dashboard import theme
 
 HOTLOOP = Config.from_environment()
 
-# A new key is kept only by playground.launcher.database, and only if the database has none.
+# A new key is kept only by playground.commands.database, and only if the database has none.
 SECRET_KEY = HOTLOOP.folder.secret_key() or secrets.token_urlsafe(48)
 ALLOWED_HOSTS = ["*"]  # playground.accounts.gate checks Host, for websockets too
 ROOT_URLCONF = "playground.urls"
@@ -32,7 +32,6 @@ INSTALLED_APPS = [
     "playground.accounts",
     "playground.api",
     "playground.installation",
-    "playground.pages",
     "playground.runs",
     "playground.telemetry",
     "playground.workspaces",
@@ -41,7 +40,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
-    "playground.pages.policy.content_security_policy",
+    "playground.content_policy.content_security_policy",
     "playground.telemetry.dashboard.policy.admin_policy",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

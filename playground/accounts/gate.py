@@ -12,8 +12,8 @@ from django.conf import settings
 from playground.accounts.access import is_own_page
 from playground.accounts.allowances import allowances
 from playground.accounts.credentials import Credential, endings
+from playground.accounts.user_agents import user_agent
 from playground.accounts.visitors import Visitor, identify, keys_in
-from playground.telemetry.recording.user_agents import user_agent
 
 log = logging.getLogger(__name__)
 

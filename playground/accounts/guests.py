@@ -8,30 +8,18 @@ import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from django.conf import settings
-from django.contrib.auth.models import User
-from django.db import DatabaseError, transaction
-from django.db.models import Model, Q
+from django.db import DatabaseError
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from playground import limits
-from playground.accounts.models import Guest, digest_of, owner_of
-from playground.api.models import StoredResponse
-from playground.runs.models import Run
-from playground.workspaces.models import Workspace
+from playground.accounts.models import Guest, digest_of
 
 COOKIE = "hotloop_guest"
 TOKEN = re.compile(r"[0-9a-f]{64}")
 NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cookie
-# These name their owner, and have no foreign key to a user.
-OWNED: dict[type[Model], str] = {
-    Workspace: "workspace",
-    Run: "run",
-    StoredResponse: "stored response",
-}
 
 
 def guest_of(cookies: Mapping[str, str]) -> str | None:
@@ -60,24 +48,3 @@ def remember_visitor(request: HttpRequest, response: HttpResponse) -> None:
         expires = timezone.now() + (limits.LOCAL_GUEST_AGE if local else limits.GUEST_AGE)
         with suppress(DatabaseError):  # on a full disk, the page still opens
             Guest.objects.update_or_create({"expires": expires}, owner=guest_of({COOKIE: token}))
-
-
-@transaction.atomic
-def adopt(request: HttpRequest, user: User, **_: Any) -> None:
-    """At each sign-in, the browser's guest hands over what it has. Its sockets then close.
-
-    The page opens an example for a guest with no workspace. A user who has their own isn't
-    given that, unless the guest has used it.
-    """
-    if guest := guest_of(request.COOKIES):
-        owner = owner_of(user.username)
-        handed = {model: model.objects.filter(owner=guest) for model in OWNED}
-        if Workspace.objects.filter(owner=owner).exists():
-            unused = ~Q(example="") & Q(revision=0, runs=None)
-            handed[Workspace] = handed[Workspace].exclude(unused)
-        for rows in handed.values():
-            rows.update(owner=owner)
-        now = timezone.now()
-        Guest.objects.update_or_create(
-            {"expires": now + limits.GUEST_AGE, "signed_in": now}, owner=guest
-        )

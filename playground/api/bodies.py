@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from inference.limits import WHOLE_CONTEXT
 from playground.api.options import SEEDS, Options
-from playground.api.reading import UnreadableError
+from playground.parsing.reading import UnreadableError
 
 # It stands for a picture or a file in a tool's result. A refusal would end the agent's session.
 UNSEEN = "[This result has a part that is not text, which you cannot see.]"

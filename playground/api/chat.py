@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from inference.limits import MAX_TOOL_CALLS, MAX_TOOLS
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolCall, ToolChoice
-from playground.api.reading import at_most, json_text, worded
-from playground.api.strict import Items, Lenient, Strict
+from playground.parsing.reading import at_most, json_text, worded
+from playground.parsing.strict import Items, Lenient, Strict
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 

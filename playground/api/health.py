@@ -12,7 +12,7 @@ from hotloop import __version__
 from inference.client import WorkerInfo
 from inference.errors import InferenceError
 from playground.api.inference_client import inference_client
-from playground.database_watch import database_watch
+from playground.runs.database_watch import database_watch
 from playground.runs.stream import are_workers_silent
 
 WORKER_FIELDS = (

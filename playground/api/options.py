@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from inference import limits
 from inference.request import Prompt, Request
-from playground.api.strict import Items, Strict
+from playground.parsing.strict import Items, Strict
 
 SEEDS = 2**63
 

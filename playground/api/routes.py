@@ -20,7 +20,13 @@ from playground.api.lengths import body_length, read_body
 from playground.api.openai import completions
 from playground.api.openai import errors as openai_errors
 from playground.api.openai.responses import routes as responses
-from playground.api.reading import LARGEST, LARGEST_WITH_IDS, Reply, read_object, without_blocking
+from playground.parsing.reading import (
+    LARGEST,
+    LARGEST_WITH_IDS,
+    Reply,
+    read_object,
+    without_blocking,
+)
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""What all the machines of one installation must agree on."""
+"""What spans the other apps: the secret key, scheduled upkeep, and all that a user owns."""

@@ -8,8 +8,8 @@ from channels.db import database_sync_to_async
 from django import db
 
 from playground import limits
-from playground.database_watch import database_watch
 from playground.runs import store
+from playground.runs.database_watch import database_watch
 
 
 class Lookout:

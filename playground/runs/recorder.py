@@ -14,9 +14,9 @@ from django.db import InterfaceError, OperationalError, connection
 from agent.events import Event
 from inference.heartbeat import StallTimer
 from playground import limits
-from playground.database_watch import shorten_lock_wait
 from playground.databases import Outage, outage_of
 from playground.runs import frames, store, stream
+from playground.runs.database_watch import shorten_lock_wait
 from playground.runs.frames import Body, Frame
 
 log = logging.getLogger(__name__)

@@ -184,5 +184,7 @@ def _write(run: Run, bodies: Sequence[Body]) -> None:
         outcome = last.body.get("status") or last.body["code"]
         evidence = last.body.get("evidence") or ""
         row.update(state=State.ENDED, outcome=outcome, evidence=evidence, ended=Now())
-        transaction.on_commit(partial(record_ending, run.id, run.owner, run.created, outcome))
+        transaction.on_commit(
+            partial(record_ending, run.id, run.owner, run.created, outcome, run.conversation)
+        )
     transaction.on_commit(partial(stream.publish, run.id.hex, new))

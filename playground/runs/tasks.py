@@ -17,11 +17,11 @@ from redis import RedisError
 from inference.heartbeat import tell_supervisor
 from playground import limits
 from playground.celery import app
-from playground.database_watch import database_watch
 from playground.runs import store, stream
+from playground.runs.database_watch import database_watch
 from playground.runs.models import Run
-from playground.runs.sandbox_state import sandbox_problem
 from playground.runs.work import work_on
+from playground.workspaces.sandbox_state import sandbox_problem
 
 log = logging.getLogger(__name__)
 

@@ -19,9 +19,9 @@ from playground.runs.frames import Body
 from playground.runs.models import Run
 from playground.runs.outside import with_outside_model
 from playground.runs.recorder import Recorder
-from playground.runs.sandbox_state import sandbox_problem
 from playground.telemetry.recording.runs import RunWatch
 from playground.telemetry.recording.writer import writer
+from playground.workspaces.sandbox_state import sandbox_problem
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def work_on(
             ending, moved = _outcome(run, recorder, watch)
             if shutdown.is_set() and ending.get("status") == "cancelled":
                 ending = STOPPED
-            watch.finish(ending.get("status") or ending["code"])
+            watch.finish(ending.get("status") or ending["code"], run.conversation)
             recorder.end(ending, moved)
     except Exception:
         log.exception("Run %s could not be recorded", run)

@@ -17,7 +17,7 @@ from django.db import connection
 
 from playground import limits
 from playground.accounts.gate import Receive, Scope, Send
-from playground.api.websocket.parsing import too_large
+from playground.parsing.reading import too_large
 from playground.workspaces.endpoint import parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.execution import Job, execute

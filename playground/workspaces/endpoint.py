@@ -10,10 +10,10 @@ from django.views import View
 from pydantic import StringConstraints, ValidationError
 
 from playground import limits
-from playground.api.json_size import JsonSize
-from playground.api.reading import LARGEST, LISTED_PROBLEMS
-from playground.api.strict import Strict
 from playground.databases import storage_failure
+from playground.parsing.json_size import JsonSize
+from playground.parsing.reading import LARGEST, LISTED_PROBLEMS
+from playground.parsing.strict import Strict
 from playground.workspaces import store
 from playground.workspaces.errors import WorkspaceError
 

@@ -15,11 +15,11 @@ from agent.sandbox import SandboxError
 from agent.workspace.source import Source
 from agent.workspace.version import Version
 from playground import limits
-from playground.api.strict import Strict
-from playground.runs.sandbox_state import sandbox_problem
+from playground.parsing.strict import Strict
 from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.go_output import GoOutput
+from playground.workspaces.sandbox_state import sandbox_problem
 from playground.workspaces.sandboxes import Copy, sandboxes
 
 Listener = Callable[[str], None]  # of output, as it is written

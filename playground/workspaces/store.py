@@ -9,10 +9,10 @@ from django.db import transaction
 from django.db.models import F, Sum
 
 from playground import limits
-from playground.runs.validation import first_path_problem
 from playground.workspaces import encodings, text
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import File, Original, Workspace
+from playground.workspaces.paths import first_path_problem
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from django.utils.http import content_disposition_header
 from pydantic import Field
 
 from playground import limits
-from playground.api.json_size import JsonSize
-from playground.api.strict import Items, Strict
+from playground.parsing.json_size import JsonSize
+from playground.parsing.strict import Items, Strict
 from playground.workspaces import exporting, importing, store
 from playground.workspaces.endpoint import Endpoint, parse
 from playground.workspaces.errors import WorkspaceError

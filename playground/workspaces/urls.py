@@ -2,7 +2,7 @@
 
 from django.urls import include, path
 
-from playground.workspaces import run_views, transfer_views, views
+from playground.workspaces import transfer_views, views
 from playground.workspaces.consumer import ExecutionConsumer
 
 _one = [
@@ -13,13 +13,10 @@ _one = [
     path("import", transfer_views.AddFiles.as_view()),
     path("zip", transfer_views.Zip.as_view()),
     path("patch", transfer_views.Patch.as_view()),
-    path("runs", run_views.Runs.as_view()),
-    path("runs/<run>", run_views.OneRun.as_view()),
-    path("runs/<run>/back", run_views.GoingBack.as_view()),
 ]
 urlpatterns = [
     path("workspaces/", views.Workspaces.as_view()),
-    path("workspaces/sandbox", run_views.SandboxState.as_view()),
+    path("workspaces/sandbox", views.SandboxState.as_view()),
     path("workspaces/sift", transfer_views.Sifting.as_view()),
     path("workspaces/import", transfer_views.Import.as_view()),
     path("workspaces/<workspace>/", include(_one)),

@@ -5,12 +5,13 @@ from typing import Any, Literal
 from django.db.models import Count
 from django.http import HttpRequest
 
-from playground.api.strict import Strict
+from playground.parsing.strict import Strict
 from playground.workspaces import encodings, store, text
 from playground.workspaces.endpoint import Endpoint, Name
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.examples import examples
 from playground.workspaces.models import Workspace
+from playground.workspaces.sandbox_state import sandbox_problem
 from playground.workspaces.store import NewFile
 
 Json = dict[str, Any]
@@ -159,3 +160,8 @@ class Encodings(Endpoint):
     def put(self, request: HttpRequest, number: int) -> Json:
         store.reopen(self.workspace, number, self.read(Reopening).encoding)
         return describe(self.workspace)
+
+
+class SandboxState(Endpoint):
+    def get(self, request: HttpRequest) -> Json:
+        return {"problem": sandbox_problem()}

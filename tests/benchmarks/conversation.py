@@ -18,7 +18,7 @@ from inference.events import Failed, join_calls
 from inference.request import Chat, Message, Tool
 from inference.worker.options import Options
 from inference.worker.startup import start
-from playground.launcher.redis_server import private_redis
+from playground.commands.processes.redis_server import private_redis
 from tests.inference.text.chatting import TEXT, respelt
 from tests.inference.worker.serving import Answer, Asker
 

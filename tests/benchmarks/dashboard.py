@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
+from playground.commands.database import prepare_database
 from playground.config import Config
-from playground.launcher.database import prepare_database
 from tests.playground.stack import PATIENCE, running_stack
 
 PAGE_SECONDS = 1.0
@@ -94,7 +94,7 @@ def sign_in(stack):
 
 
 def time_page(stack, session, path):
-    server, seconds = stack.child("playground.server"), []
+    server, seconds = stack.child("playground.commands.web"), []
     cpu = -sum(server.cpu_times()[:2])
     for _ in range(REPEATS):
         began = time.perf_counter()
@@ -109,7 +109,7 @@ def time_page(stack, session, path):
 
 def measure_export(stack, session, count):
     """Its reader stops for a while, as a slow network would."""
-    server = stack.child("playground.server")
+    server = stack.child("playground.commands.web")
     before = peak = server.memory_info().rss
     lines = size = 0
     began = time.perf_counter()
@@ -157,7 +157,7 @@ def main():
             met = [measure_export(stack, session, count)]  # first, while the server is small
             met += [time_page(stack, session, f"/admin/{path}") for path in paths]
             met.append(time_page(stack, session, "/metrics"))
-            memory = stack.child("playground.server").memory_info().rss
+            memory = stack.child("playground.commands.web").memory_info().rss
             print(f"The server then holds {memory / 1e6:.0f} MB.")
     return 0 if all(met) else 1
 

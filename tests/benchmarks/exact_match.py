@@ -28,7 +28,7 @@ from inference.models.loading.hub import locate
 from inference.request import Completion, Raw, Request
 from inference.text.completion import find_fim_tokens
 from inference.text.tokenizer import Tokenizer
-from playground.launcher.redis_server import private_redis
+from playground.commands.processes.redis_server import private_redis
 from tests.playground.stack import wait_for
 
 MAX_TOKENS = 64

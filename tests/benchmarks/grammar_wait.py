@@ -27,7 +27,7 @@ from huggingface_hub import snapshot_download
 from inference.client import Client
 from inference.events import Failed
 from inference.request import Chat, Completion, Request, ResponseFormat
-from playground.launcher.redis_server import private_redis
+from playground.commands.processes.redis_server import private_redis
 from tests.benchmarks.grammar_speed import TOKENIZER
 from tests.inference import seeded
 from tests.inference.text.chatting import HELLO

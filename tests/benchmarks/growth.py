@@ -78,7 +78,7 @@ def measure(stack, scale, step):
 def main():
     results = {}
     with tiny_stack() as stack:
-        web = stack.child("playground.server")
+        web = stack.child("playground.commands.web")
         for scale in SCALES:
             measure(stack, scale, lambda name: measured(web, results, name))
     print(f"{'':20}", *(f"{scale:>14} times" for scale in SCALES[1:]))

@@ -34,7 +34,7 @@ from inference.worker.broker import Broker
 from inference.worker.options import Options
 from inference.worker.scheduler import serve
 from inference.worker.startup import start
-from playground.launcher.redis_server import private_redis
+from playground.commands.processes.redis_server import private_redis
 from tests.benchmarks.whole_stack import PROJECT, TIED, write_checkpoint
 from tests.inference.seeded import source_code
 from tests.playground.stack import MODEL, running_stack

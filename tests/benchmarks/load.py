@@ -148,7 +148,7 @@ class Crowd:
         self.counts["tokens"] += sum(reply.get("tokens", 0) for reply in replies)
 
     async def watch_memory(self):
-        web, samples = self.stack.child("playground.server"), []
+        web, samples = self.stack.child("playground.commands.web"), []
         with redis.Redis.from_url(DataFolder(self.stack.data).redis_url) as server:
             while time.monotonic() < self.end:
                 await asyncio.sleep(SAMPLE_SECONDS)

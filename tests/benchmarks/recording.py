@@ -23,10 +23,10 @@ from inference.request import Raw, Request
 from inference.status import WorkerInfo
 from inference.worker.broker import Broker
 from playground import limits
+from playground.commands.database import prepare_database
+from playground.commands.processes.programs import python_environment, worker_command
+from playground.commands.processes.redis_server import private_redis
 from playground.config import Config
-from playground.launcher.database import prepare_database
-from playground.launcher.programs import python_environment, worker_command
-from playground.launcher.redis_server import private_redis
 from tests.playground.stack import ENDLESS
 
 DELTAS, DELTA_TOKENS, DELTA_SECONDS = 10, 50, 0.005

@@ -31,7 +31,7 @@ LINES = 10
 
 def serve(listener, folder):
     """The web process, which writes a snapshot on SIGUSR1."""
-    from playground.server.__main__ import serve
+    from playground.commands.web.__main__ import serve
 
     sqlite_bytes = ctypes.CDLL(getattr(_sqlite3, "__file__", None)).sqlite3_memory_used
     sqlite_bytes.restype = ctypes.c_int64

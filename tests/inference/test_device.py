@@ -8,7 +8,7 @@ from inference import device
 from inference.device import pick_device
 from inference.engines import report
 from inference.errors import InferenceError
-from playground.launcher import doctor
+from playground.commands import doctor
 
 
 @pytest.mark.parametrize("name", ["cuda:99", "tpu", "cuda:", ""])

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from playground.launcher.redis_build import find_or_fetch_redis
+from playground.commands.processes.redis_build import find_or_fetch_redis
 from playground.telemetry.recording.writer import _writer
 from tests.playground.stack import running_stack
 

@@ -72,7 +72,10 @@ def test_the_server_says_why_it_refuses(stack, header, cause):
 
 @pytest.mark.parametrize(("headers", "is_kept"), [({}, True), ({"Via": "a proxy"}, False)])
 def test_a_large_body_is_stored_only_for_someone_who_may_send_one(stack, headers, is_kept):
-    server, size = stack.child("playground.server"), 8 * BODY_BYTES  # far more than TCP buffers
+    server, size = (
+        stack.child("playground.commands.web"),
+        8 * BODY_BYTES,
+    )  # far more than TCP buffers
 
     def spooled():
         with suppress(FileNotFoundError):  # one was closed meanwhile

@@ -73,7 +73,7 @@ def test_a_mistyped_command_lists_the_real_ones():
 
 
 def test_the_web_side_loads_nothing_heavy():
-    imports = "import playground.server.__main__, playground.celery, playground.launcher.up"
+    imports = "import playground.commands.web.__main__, playground.celery, playground.commands.up"
     script = f"{imports}; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert "daphne" in loaded

@@ -17,12 +17,12 @@ import pytest
 from agent import Result, Writing
 from inference.client import Client, WorkerInfo
 from inference.request import Edit, Request
+from playground.commands.cli import main
+from playground.commands.fix.model_host import ModelHost
+from playground.commands.fix.progress import Progress
+from playground.commands.fix.report import print_plainly
+from playground.commands.fix.terminal import visible
 from playground.config import Config
-from playground.fix.model_host import ModelHost
-from playground.fix.progress import Progress
-from playground.fix.report import print_plainly
-from playground.fix.terminal import visible
-from playground.launcher.cli import main
 from tests.playground.projects import BROKEN, PASSING, STUCK, TEST, adds, git_apply, write
 from tests.playground.stack import HOTLOOP, MODEL, PATIENCE, hotloop, is_alive, wait_for
 

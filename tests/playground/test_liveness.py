@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from inference import heartbeat
-from playground import database_watch, limits
-from playground.database_watch import DatabaseWatch
+from playground import limits
+from playground.commands.processes import liveness
 from playground.databases import Outage
-from playground.launcher import liveness
-from playground.runs import frames, store, tasks
+from playground.runs import database_watch, frames, store, tasks
+from playground.runs.database_watch import DatabaseWatch
 from playground.runs.frames import Frame
 from playground.runs.options import RunOptions
 from playground.runs.recorder import STUCK, Recorder

@@ -70,7 +70,7 @@ def test_a_killed_web_server_loses_no_save_and_no_run(victim):
         client.send(LONG, id=1)
         client.until_writing(1)
         assert guest.ask(victim, "PUT", route, text="x = 1\n", version=1).status == 200
-        kill_and_recover(victim, "playground.server")
+        kill_and_recover(victim, "playground.commands.web")
     assert guest.read(victim, route) == "x = 1\n"
     with victim.client() as client:
         client.assert_works_and_is_quiet()

@@ -14,9 +14,9 @@ from django.conf import settings
 from kombu.exceptions import OperationalError
 
 from playground.celery import celery_settings
+from playground.commands.processes.redis_build import find_redis
+from playground.commands.processes.redis_server import redis_problem, require_redis
 from playground.errors import SetupError
-from playground.launcher.redis_build import find_redis
-from playground.launcher.redis_server import redis_problem, require_redis
 from tests.playground.databases import ON_POSTGRESQL, query
 from tests.playground.projects import PASSING, follow, run_on
 from tests.playground.stack import ROOT, running_stack, wait_for

@@ -16,12 +16,12 @@ from django.core.management import call_command
 from huggingface_hub import snapshot_download
 
 from playground import limits
+from playground.commands.database import check_database
+from playground.commands.processes.redis_build import find_or_fetch_redis
+from playground.commands.processes.redis_server import private_redis, redis_problem
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
-from playground.launcher.database import check_database
-from playground.launcher.redis_build import find_or_fetch_redis
-from playground.launcher.redis_server import private_redis, redis_problem
-from playground.runs import sandbox_state
+from playground.workspaces import sandbox_state
 from tests.playground.databases import query, sqlite_only
 from tests.playground.stack import MODEL, ROOT, hotloop
 

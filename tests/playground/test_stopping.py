@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from playground.launcher import supervisor
-from playground.launcher.supervisor import Program, ProgramEndedError, supervised
+from playground.commands.processes import supervisor
+from playground.commands.processes.supervisor import Program, ProgramEndedError, supervised
 from tests.playground.stack import ENDLESS, PATIENCE, is_alive, running_stack, wait_for
 
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 from django.conf import settings
 
+from playground.commands.database import check_database
+from playground.commands.processes.redis_server import private_redis
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
-from playground.launcher.database import check_database
-from playground.launcher.redis_server import private_redis
 from tests.playground.browsing import Guest
 from tests.playground.databases import postgresql, query
 from tests.playground.projects import PASSING, follow, run_on

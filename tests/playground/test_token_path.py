@@ -10,9 +10,9 @@ from websockets.sync.client import connect
 from inference.events import Delta, Failed
 from inference.worker.broker import Broker
 from playground import limits
-from playground.launcher.listener import listen, local_url
-from playground.launcher.programs import python_command, python_environment
-from playground.launcher.redis_server import private_redis
+from playground.commands.listener import listen, local_url
+from playground.commands.processes.programs import python_command, python_environment
+from playground.commands.processes.redis_server import private_redis
 from tests.playground import fast_run
 from tests.playground.databases import database_environment
 from tests.playground.projects import PASSING, follow, run_on
@@ -29,7 +29,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("HOTLOOP_DATA_DIR", str(tmp_path))
         monkeypatch.setenv(*database_environment(tmp_path).popitem())
         process = subprocess.Popen(
-            python_command("playground.server", str(listener.fileno())),
+            python_command("playground.commands.web", str(listener.fileno())),
             env=python_environment(),
             pass_fds=[listener.fileno()],
         )

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from inference.request import Message, ToolCall
 from playground.api.bodies import UNSEEN, text_as_list
-from playground.api.reading import json_text
-from playground.api.strict import Items, Lenient
+from playground.parsing.reading import json_text
+from playground.parsing.strict import Items, Lenient
 
 SIGNATURE = "hotloop:"
 

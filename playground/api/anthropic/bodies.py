@@ -8,8 +8,8 @@ from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolChoice
 from playground.api.anthropic.blocks import Text, Turn
 from playground.api.bodies import Body, supported, text_as_list
-from playground.api.reading import at_most, json_text, read_model, worded
-from playground.api.strict import Items, Lenient, Strict
+from playground.parsing.reading import at_most, json_text, read_model, worded
+from playground.parsing.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {"container": [], "mcp_servers": [[]]}
 # Labels and hints for Anthropic's caches and billing.

@@ -10,7 +10,7 @@ from playground.api.anthropic.blocks import signature_of
 from playground.api.anthropic.bodies import MessagesBody, read_body
 from playground.api.exchange import Exchange, Json
 from playground.api.parts import Part, PartWriter
-from playground.api.reading import Reply
+from playground.parsing.reading import Reply
 
 FRONT = "anthropic"
 DELTAS = {

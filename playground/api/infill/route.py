@@ -11,8 +11,8 @@ from inference.request import Completion, SourceFile
 from playground import limits
 from playground.api.bodies import Body, in_our_terms
 from playground.api.exchange import Exchange
-from playground.api.reading import Reply, at_most, read_model
-from playground.api.strict import Items, Lenient
+from playground.parsing.reading import Reply, at_most, read_model
+from playground.parsing.strict import Items, Lenient
 
 
 class Chunk(Lenient):

@@ -9,8 +9,8 @@ from inference.request import Completion, Prompt, Raw
 from playground import limits
 from playground.api.bodies import Body, in_our_terms, supported, without_nulls
 from playground.api.chat import ChatFields, ChatMessage
-from playground.api.reading import UnreadableError, at_most, read_model
-from playground.api.strict import Items, Strict
+from playground.parsing.reading import UnreadableError, at_most, read_model
+from playground.parsing.strict import Items, Strict
 
 # What we can't do, with the values that ask for none of it. Null always does.
 NEUTRAL: dict[str, list[Any]] = {

@@ -11,8 +11,8 @@ from inference.request import Request
 from inference.validation import validate
 from playground.api.exchange import NOTHING, Exchange
 from playground.api.openai.bodies import ChatBody, CompletionBody, read_chat, read_completion
-from playground.api.reading import Reply, UnreadableError
 from playground.api.running_models import running_models
+from playground.parsing.reading import Reply, UnreadableError
 
 STARTED = int(time.time())
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from inference.errors import InferenceError, PromptTooLongError
 from playground.api.errors import MORE_ROOM, status_of
-from playground.api.reading import UnreadableError
+from playground.parsing.reading import UnreadableError
 
 TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 

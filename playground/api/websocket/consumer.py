@@ -18,7 +18,6 @@ from playground.accounts.credentials import Credential, find_key
 from playground.accounts.gate import Receive, Scope, Send
 from playground.accounts.visitors import UNKNOWN_KEY, Visitor
 from playground.api.inference_client import inference_client
-from playground.api.reading import without_blocking
 from playground.api.websocket.admission import SIGNED_IN
 from playground.api.websocket.frames import (
     AuthFrame,
@@ -30,9 +29,10 @@ from playground.api.websocket.frames import (
     RequestFrame,
 )
 from playground.api.websocket.generation import Generation
-from playground.api.websocket.parsing import FrameError, find_id, parse_frame, too_large
+from playground.api.websocket.parsing import FrameError, find_id, parse_frame
 from playground.api.websocket.replies import reply
 from playground.api.websocket.watch import Watch
+from playground.parsing.reading import too_large, without_blocking
 from playground.telemetry.feedback import record_feedback
 
 

@@ -7,9 +7,9 @@ from inference.limits import MAX_CONTEXT_FILES, MAX_MESSAGES
 from inference.request import Chat, Completion, Edit, SourceFile
 from playground.api.chat import ChatFields, ChatMessage
 from playground.api.options import Options
-from playground.api.reading import at_most
-from playground.api.strict import FrameId, Items, Strict
 from playground.api.websocket.run_frames import FollowFrame, RunFrame
+from playground.parsing.reading import at_most
+from playground.parsing.strict import FrameId, Items, Strict
 
 
 class GenerationFrame(Options):

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from playground import limits
-from playground.api.reading import TooManyPartsError, UnreadableError, read_model, read_object
 from playground.api.websocket.frames import FRAME_TYPES, Frame, FrameId
+from playground.parsing.reading import TooManyPartsError, UnreadableError, read_model, read_object
 
 LARGEST_ID = 2**53 - 1  # JavaScript would round a larger one
 
@@ -43,10 +43,6 @@ def parse_frame(text: str | None) -> Frame:
         return read_model(FRAME_TYPES[kind], fields)
     except UnreadableError as error:
         raise FrameError("invalid_request", str(error), frame_id) from None
-
-
-def too_large(size: int) -> str:
-    return f"This frame has {size:,} bytes, and the limit is {limits.FRAME_BYTES:,}."
 
 
 def _json_object(text: str | None) -> dict[str, Any]:

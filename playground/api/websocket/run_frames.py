@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from playground import limits
-from playground.api.strict import FrameId, Strict
+from playground.parsing.strict import FrameId, Strict
 from playground.runs.options import RunOptions
 
 

@@ -2,7 +2,7 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from playground.pages.policy import POLICY, View
+from playground.content_policy import POLICY, View
 
 # django-unfold evaluates its Alpine.js attributes, and sets its colours in a <style>.
 ADMIN_POLICY = (

@@ -46,7 +46,7 @@ class RunWatch:
         return emit
 
     def finish(self, status: str, conversation: UUID | None = None) -> None:
-        """A server's run needs no `conversation`, since its own row has that."""
+        """Records the run. Without a `conversation`, it is the first turn of one."""
         spans = list(self._spans)
         for attempt, seen in enumerate(self.requests, 1):
             spans += self._spans_of(seen, attempt)
@@ -97,9 +97,15 @@ def _parts_of(stats: Stats) -> dict[Part, float]:
     }
 
 
-def record_ending(run_id: UUID, owner: str, created: datetime, status: str) -> None:
+def record_ending(
+    run_id: UUID, owner: str, created: datetime, status: str, conversation: UUID | None
+) -> None:
     """For a run that nobody watched to its end. A watched one's record came first, and stays."""
     now = datetime.now(UTC)
     elapsed_ms = max(0, (now - created).total_seconds() * 1000)
     spans = (Span("queue", 0, 0, elapsed_ms),) if status == "cancelled" else ()
-    writer().add(ObservedRun(run_id, now, elapsed_ms, "server", owner, status, spans=spans))
+    writer().add(
+        ObservedRun(
+            run_id, now, elapsed_ms, "server", owner, status, spans=spans, conversation=conversation
+        )
+    )

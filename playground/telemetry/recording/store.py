@@ -11,7 +11,7 @@ from django.db import Error, connection, transaction
 from agent.models.openai_replies import ENGINE as OUTSIDE
 from inference.events import Done, Failed
 from playground import limits
-from playground.runs.models import Run
+from playground.accounts.user_agents import client_name
 from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
 from playground.telemetry.recording.counters import counted
 from playground.telemetry.recording.observations import (
@@ -21,7 +21,6 @@ from playground.telemetry.recording.observations import (
     ObservedRun,
     Part,
 )
-from playground.telemetry.recording.user_agents import client_name
 
 COLUMNS = frozenset(field.name for field in RequestRecord._meta.fields)  # noqa: SLF001
 IDS_IN_A_QUERY = 500
@@ -105,7 +104,6 @@ def _add_run(run: ObservedRun) -> bool:
         f"{part}_ms": sum(span.ms for span in run.spans if span.part == part)
         for part in get_args(Part)
     }
-    stored = Run.objects.filter(id=run.run_id).values_list("conversation", flat=True)
-    known = {"conversation": run.conversation or stored.first() or run.run_id}
+    known = {"conversation": run.conversation or run.run_id}
     _, is_new = RunRecord.objects.get_or_create(asdict(run) | parts | known, run_id=run.run_id)
     return bool(is_new)

@@ -15,9 +15,9 @@ from redis import RedisError
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Chat, Request
 from playground import limits
+from playground.accounts.user_agents import user_agent
 from playground.telemetry.recording import pulse
 from playground.telemetry.recording.observations import Feedback, Observation, ObservedRequest
-from playground.telemetry.recording.user_agents import user_agent
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """The largest inputs that are allowed, and how long each makes another socket wait."""
 
 from inference import limits as inference
-from playground.api.reading import LARGEST
+from playground.parsing.reading import LARGEST
 from tests.benchmarks.limits.bench import SECONDS
 from tests.benchmarks.load import SOURCE
 from tests.playground.api.ways import said

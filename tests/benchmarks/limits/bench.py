@@ -24,7 +24,7 @@ COMPLETE = {"type": "complete", "prefix": "x =", "max_tokens": 1}
 class Bench:
     def __init__(self, stack, failures):
         self.stack, self.failures = stack, failures
-        self.web = stack.child("playground.server")
+        self.web = stack.child("playground.commands.web")
         self.web.rlimit(resource.RLIMIT_DATA, (self.web.memory_info().data + MEMORY_CAP,) * 2)
         self.visitor = Visitor(stack)
         self.workspace = self.visitor.workspace({"a.py": "x = 1\n"})

@@ -7,7 +7,7 @@ from functools import partial
 from agent.limits import MAX_TASK_CHARACTERS
 from inference import limits as inference
 from playground import limits
-from playground.api.reading import LARGEST
+from playground.parsing.reading import LARGEST
 from tests.benchmarks.limits.bench import AFAR, COMPLETE, FORM, TIMES, ZIP
 from tests.playground.api import oversized
 from tests.playground.projects import PASSING, run_on

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from playground import limits
-from playground.api import json_size
-from playground.api.json_size import JsonSize
-from playground.api.reading import without_blocking
+from playground.parsing import json_size
+from playground.parsing.json_size import JsonSize
+from playground.parsing.reading import without_blocking
 from tests.playground.api import oversized
 from tests.playground.api.ways import post, said
 from tests.playground.stack import PATIENCE

@@ -9,8 +9,8 @@ import pytest
 import pytest_asyncio
 from acp import schema
 
-from playground.api.acp.prompts import words_of
-from playground.launcher.cli import main
+from playground.commands.acp.prompts import words_of
+from playground.commands.cli import main
 from tests.playground.projects import BROKEN, PASSING, TEST, write
 from tests.playground.stack import HOTLOOP, PATIENCE, wait_for
 

@@ -11,15 +11,15 @@ from agent import AgentError
 from agent.workspace.source import Source
 from inference.client import Client, WorkerInfo
 from inference.request import Edit, Request
-from playground.chat.change import Change
-from playground.chat.conversation import Conversation
-from playground.chat.folder import Folder
+from playground.commands.chat.change import Change
+from playground.commands.chat.conversation import Conversation
+from playground.commands.chat.folder import Folder
+from playground.commands.cli import _parser
+from playground.commands.fix import local_agent
+from playground.commands.fix.local_agent import LocalAgent
+from playground.commands.fix.model_host import LoadingCancelledError, ModelHost
+from playground.commands.fix.options import AgentOptions
 from playground.config import Config
-from playground.fix import local_agent
-from playground.fix.local_agent import LocalAgent
-from playground.fix.model_host import LoadingCancelledError, ModelHost
-from playground.fix.options import AgentOptions
-from playground.launcher.cli import _parser
 from tests.playground.projects import write
 
 RATES = "LOW = 1\n\n\nHIGH = 2\n"

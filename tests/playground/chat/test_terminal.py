@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from playground.launcher.cli import main
+from playground.commands.cli import main
 from tests.playground.projects import BROKEN, write
 from tests.playground.stack import HOTLOOP, PATIENCE, wait_for
 

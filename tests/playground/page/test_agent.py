@@ -89,7 +89,7 @@ def test_a_run_is_watched_through_a_reload_and_a_restart_and_then_stopped(person
 
     tab.reload()
     expect(tab.at(".doing")).to_have_text("Running the tests…")
-    stack.child("playground.server").kill()
+    stack.child("playground.commands.web").kill()
     expect(tab.at(".doing")).to_contain_text("Reconnecting")
     tab.button("Stop agent").click()
 

@@ -42,7 +42,7 @@ def test_each_thing_that_is_missing_has_its_face(arriving, tmp_path):
         expect(tab.at(".answer .note")).to_contain_text("token")
 
         with paused(stack.process):
-            stack.child("playground.server").kill()
+            stack.child("playground.commands.web").kill()
             expect(status).to_have_text("Reconnecting")
             tab.go_to(1)
             tab.type("0")

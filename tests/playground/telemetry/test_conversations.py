@@ -7,10 +7,10 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from django.apps import apps
 
-from playground.api.acp import command as acp_command
-from playground.chat import command as chat_command
+from playground.commands.acp import command as acp_command
+from playground.commands.chat import command as chat_command
+from playground.commands.fix import local_agent
 from playground.config import Config
-from playground.fix import local_agent
 from playground.runs import store as runs
 from playground.runs.models import Run
 from playground.runs.options import RunOptions
@@ -70,8 +70,8 @@ def test_a_servers_turns_are_joined_and_their_time_is_split(staff, writer, is_up
     )
     Run.objects.filter(id=second).update(conversation=first)
     Run.objects.filter(id=alone).delete()
-    for run_id in (first, second, alone):
-        RunWatch(writer, run_id, "local", "server").finish("passed")
+    for run_id, conversation in ((first, None), (second, first), (alone, None)):
+        RunWatch(writer, run_id, "local", "server").finish("passed", conversation)
     writer.flush()
     if is_upgraded:
         RunRecord.objects.update(conversation=None)

@@ -18,7 +18,8 @@ from django.utils import timezone
 from playground import limits
 from playground.config import Config
 from playground.errors import SetupError
-from playground.telemetry import sign_in, tasks
+from playground.installation import tasks
+from playground.telemetry import sign_in
 from playground.telemetry.dashboard.live import snapshot
 from playground.telemetry.models import Benchmark, RequestRecord, RunRecord
 from playground.telemetry.urls import STAFF_PAGES

@@ -14,6 +14,7 @@ from inference.events import CallDelta, Delta, Done, Failed, Stats
 from inference.request import Chat, Completion, Request, Tool
 from inference.status import WorkerInfo
 from inference.worker.broker import Broker
+from playground.accounts.user_agents import client_name
 from playground.api.inference_client import InferenceClient
 from playground.runs import store as runs
 from playground.runs.options import RunOptions
@@ -23,7 +24,6 @@ from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.recording import client, store
 from playground.telemetry.recording import runs as recording_runs
 from playground.telemetry.recording.observations import Feedback
-from playground.telemetry.recording.user_agents import client_name
 from playground.telemetry.recording.writer import Writer
 
 STATS = Stats(2.0, 30.0, 200.0, 3, 0.5, 10, 4, 5, "e", "d", "m", "t", 4, 2, 1, True, 20.0, 7.0)

@@ -11,8 +11,8 @@ from playground.api.bodies import Body, supported
 from playground.api.chat import Effort, JsonSchema, PlainFormat, asks_to_reason
 from playground.api.openai.responses.items import Input, Item, full_name
 from playground.api.openai.responses.tools import OfferedTool, Tools, flattened
-from playground.api.reading import at_most, read_model, worded
-from playground.api.strict import Items, Lenient, Strict
+from playground.parsing.reading import at_most, read_model, worded
+from playground.parsing.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {
     "background": [False],

@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from inference.request import Message, ToolCall
 from playground.api.bodies import UNSEEN, text_as_list
-from playground.api.reading import json_text
-from playground.api.strict import Items, Lenient
+from playground.parsing.reading import json_text
+from playground.parsing.strict import Items, Lenient
 
 
 def full_name(namespace: str | None, name: str) -> str:

@@ -16,8 +16,8 @@ from playground.api.openai.responses import store
 from playground.api.openai.responses.bodies import ResponseBody, read_body
 from playground.api.openai.responses.items import Item
 from playground.api.openai.responses.writer import ResponseWriter
-from playground.api.reading import Reply
 from playground.databases import storage_failure
+from playground.parsing.reading import Reply
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from inference.limits import MAX_REQUEST_CHARACTERS, MAX_TOOLS
 from inference.request import Tool
 from playground.api.chat import Function
 from playground.api.openai.responses.items import full_name
-from playground.api.reading import at_most, check_count, json_text
-from playground.api.strict import Items, Lenient, Strict
+from playground.parsing.reading import at_most, check_count, json_text
+from playground.parsing.strict import Items, Lenient, Strict
 
 ONE_STRING = {
     "type": "object",

@@ -1,0 +1,1 @@
+"""The `hotloop` command and its subcommands. `cli.py` reads the command line."""

@@ -1,0 +1,97 @@
+"""The methods that an editor calls. Each of its sessions is one conversation."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from acp import PROTOCOL_VERSION, Client, RequestError, schema
+from acp.connection import StreamDirection, StreamEvent
+
+from hotloop import __version__
+from playground.commands.acp.editor import Editor
+from playground.commands.acp.prompts import Block, words_of
+from playground.commands.acp.session import Session
+from playground.commands.chat.conversation import COMMANDS
+from playground.commands.fix.local_agent import LocalAgent
+
+INVALID_PARAMS, NOT_FOUND = -32602, -32002
+
+
+class Server:
+    _client: Client
+
+    def __init__(self, agent: LocalAgent) -> None:
+        self._agent = agent
+        self._files = schema.FileSystemCapabilities()
+        self._sessions: dict[str, Session] = {}
+
+    def on_connect(self, conn: Client) -> None:
+        self._client = conn
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        """A prompt may not embed files, since the agent's policy is read from the user's words."""
+        if client_capabilities and client_capabilities.fs:
+            self._files = client_capabilities.fs
+        return schema.InitializeResponse(
+            protocol_version=PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="hotloop", title="Hotloop", version=__version__),
+            auth_methods=[],
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=False,
+                prompt_capabilities=schema.PromptCapabilities(
+                    image=False, audio=False, embedded_context=False
+                ),
+                session_capabilities=schema.SessionCapabilities(
+                    close=schema.SessionCloseCapabilities()
+                ),
+            ),
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        session_id = uuid.uuid4().hex
+        editor = Editor(self._client, session_id, _folder(cwd), self._files)
+        unused = [server.name for server in mcp_servers or ()]
+        self._sessions[session_id] = Session(self._agent, editor, unused)
+        return schema.NewSessionResponse(session_id=session_id)
+
+    async def observe(self, event: StreamEvent) -> None:
+        """Lists the commands once the editor has been told a new session's id, and not before."""
+        result = event.message.get("result") if event.direction is StreamDirection.OUTGOING else {}
+        if session_id := (result or {}).get("sessionId"):
+            commands = [schema.AvailableCommand(name=n, description=d) for n, d in COMMANDS.items()]
+            update = schema.AvailableCommandsUpdate(available_commands=commands)
+            await self._client.session_update(session_id=session_id, update=update)
+
+    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
+        session = self._session(session_id)
+        try:
+            words = words_of(prompt, session.folder)
+        except ValueError as error:
+            raise RequestError(INVALID_PARAMS, str(error)) from None
+        finished = await session.respond(words)
+        return schema.PromptResponse(stop_reason="end_turn" if finished else "cancelled")
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if session := self._sessions.get(session_id):
+            session.cancel()
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        self._session(session_id).cancel()
+        del self._sessions[session_id]
+        return schema.CloseSessionResponse()
+
+    def _session(self, session_id: str) -> Session:
+        if session_id not in self._sessions:
+            raise RequestError(NOT_FOUND, "There is no such session. Start a new one.")
+        return self._sessions[session_id]
+
+
+def _folder(cwd: str) -> Path:
+    if not (Path(cwd).is_absolute() and os.path.isdir(cwd)):  # noqa: PTH112 (Path's can raise)
+        raise RequestError(INVALID_PARAMS, f"cwd must be a folder's absolute path, not {cwd!r}.")
+    return Path(cwd)

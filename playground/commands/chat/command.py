@@ -1,0 +1,157 @@
+"""`hotloop chat`: the conversation in a terminal."""
+
+import os
+import signal
+import sys
+import termios
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.text import Text
+
+from agent import AgentError, Event, Result
+from playground.commands.chat.change import Change
+from playground.commands.chat.conversation import COMMANDS, Conversation
+from playground.commands.chat.folder import Folder
+from playground.commands.chat.keyboard import Keyboard
+from playground.commands.fix import wording
+from playground.commands.fix.command import INTERRUPTED
+from playground.commands.fix.local_agent import LocalAgent, folder_named
+from playground.commands.fix.options import AgentOptions
+from playground.commands.fix.progress import Progress
+from playground.commands.fix.terminal import visible
+from playground.commands.processes.supervisor import stop_on_signals
+from playground.config import Config
+from playground.errors import SetupError
+
+ALL_COMMANDS = {**COMMANDS, "help": "List the commands and keys", "quit": "Leave"}
+KEYS = {
+    "@": "Name a file. Tab completes it",
+    "Ctrl+C": "Stop the turn, or clear the line",
+    "Ctrl+D": "Leave",
+    "Alt+Enter": "Start a new line",
+    "Up, Ctrl+R": "Find an earlier message",
+}
+WELCOME = "Say what to do, or ask a question. Nothing is written until you say yes. /help has more."
+# Without their slash too, as these words alone are never meant for the agent.
+LEAVING = ("/quit", "/exit", "quit", "exit")
+HELPING = ("/help", "help", "?")
+
+
+def chat(config: Config, options: AgentOptions, folder: str) -> int:
+    """Talks until the user leaves, and returns the exit status."""
+    root = Path(os.path.realpath(folder_named(folder)))
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise SetupError("hotloop chat needs a terminal. In a script, use hotloop fix --task.")
+    stop_on_signals(lambda *_: sys.exit(INTERRUPTED))
+    try:
+        with LocalAgent(config, options, "chat") as agent:
+            Terminal(config, agent, root).talk()
+    except AgentError as error:
+        raise SetupError(str(error)) from None
+    return 0
+
+
+class Terminal(Progress):
+    """The user's side of the conversation. Steps are shown as `hotloop fix` shows them."""
+
+    def __init__(self, config: Config, agent: LocalAgent, root: Path) -> None:
+        super().__init__(stderr=False)
+        self._conversation = Conversation(agent, Folder(root), self)
+        with self.live():
+            self._conversation.begin()
+        self._keyboard = Keyboard(config.folder, ALL_COMMANDS, lambda: self._conversation.paths)
+        self._cancel = threading.Event()
+        self._is_working = False
+        self._shown = ""  # the diff that is on the screen already
+
+    def talk(self) -> None:
+        signal.signal(signal.SIGINT, self._interrupt)
+        self.say(WELCOME)
+        with suppress(EOFError):
+            while (words := self._next_message()).lower() not in LEAVING:
+                if words.lower() in HELPING:
+                    self._help()
+                elif words:
+                    self._respond(words)
+                else:
+                    self.say("/help lists the commands, and Ctrl+D leaves.", "dim")
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with _without_echo(), self.live():
+            self._is_working = True
+            try:
+                yield
+            finally:
+                self._is_working = False
+
+    def show(self, event: Event) -> None:
+        super().show(wording.as_draft(event))
+
+    def say(self, sentence: str, style: str = "") -> None:
+        """Breaks prose between its words. Lines of code stay whole, to be copied."""
+        is_code = False
+        for line in visible(sentence).split("\n"):
+            is_code ^= line.lstrip().startswith("```")
+            self._console.print(Text(line, style), soft_wrap=is_code)
+
+    def report(self, result: Result) -> None:
+        """The words follow the diff, where a long one doesn't push them out of sight."""
+        if result.diff:
+            self.diff(result.diff)
+        self.conclude(result)
+        if trust := wording.trust(result):
+            self.say(trust, "bold")
+        self._shown = result.diff
+
+    def approves(self, question: str, change: Change) -> bool:
+        shown, self._shown = self._shown, ""
+        if (diff := change.diff()) != shown:
+            self.diff(diff)
+        return self._keyboard.confirm(visible(question))
+
+    def wrote(self, sentence: str) -> None:
+        self.say(sentence, "green")
+
+    def complain(self, sentence: str) -> None:
+        self.say(sentence, "red")
+
+    def _next_message(self) -> str:
+        self.say("")
+        return self._keyboard.message()
+
+    def _respond(self, words: str) -> None:
+        self._cancel, self._shown = threading.Event(), ""
+        try:
+            self._conversation.respond(words, self._cancel)
+        except KeyboardInterrupt:
+            self.complain("The turn was dropped.")
+
+    def _interrupt(self, *_: object) -> None:
+        """The first Ctrl+C lets the agent wind up, and the next doesn't. Writing is never cut."""
+        if self._is_working and self._cancel.is_set():
+            self._is_working = False
+            raise KeyboardInterrupt
+        self._cancel.set()
+
+    def _help(self) -> None:
+        entries = {**{f"/{name}": text for name, text in ALL_COMMANDS.items()}, **KEYS}
+        width = max(map(len, entries))
+        for name, text in entries.items():
+            self.say(f"{name:{width}}  {text}")
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """An echoed key would move the cursor, and a piece of the status would stay on the screen."""
+    before = termios.tcgetattr(sys.stdin)
+    quiet = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # the terminal may have been closed
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)

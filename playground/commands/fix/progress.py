@@ -1,0 +1,142 @@
+"""Shows a run: a line for each step and, in a terminal, the reply as it is written."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from agent import Event, Result, Step, Writing
+from playground.commands.fix import wording
+from playground.commands.fix.terminal import coloured_diff, visible
+
+PHASE_COLUMNS = 9
+REPLY_LINES = 8
+DETAIL_LINES = 8
+REFRESHES_PER_SECOND = 10
+QUICK_PHASES = ("plan", "read", "revise", "review")  # without the model, they take no time
+
+
+@dataclass
+class Reply:
+    """The one that is being written. Like `stats`, its speed leaves out the first pass."""
+
+    attempt: int
+    place: str
+    text: str
+    began: float = field(default_factory=time.monotonic)
+    later_tokens: int = 0
+    seconds: float = 0.0
+
+    def extend(self, piece: Writing) -> None:
+        self.text += piece.text
+        self.later_tokens += piece.tokens
+        self.seconds = time.monotonic() - self.began
+
+
+class Progress:
+    def __init__(self, *, stderr: bool = True) -> None:
+        self._console = Console(stderr=stderr, highlight=False)
+        self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
+        self._began = time.monotonic()
+        self._doing = "Working"
+        self._reply: Reply | None = None
+        self._loading_seconds = 0.0
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        """Keeps a status below the lines for the length of the block, where that can be drawn."""
+        self._began, self._doing, self._reply = time.monotonic(), "Working", None
+        if not self._console.is_interactive:
+            yield
+            return
+        with Live(
+            get_renderable=self._status,
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=REFRESHES_PER_SECOND,
+        ):
+            yield
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Step):
+            self._reply = None
+            self._doing = "Working"
+            self._show_step(event)
+        elif self._reply and self._reply.attempt == event.attempt:
+            self._reply.extend(event)
+        else:
+            self._reply = Reply(event.attempt, event.place, event.text)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """The model loads inside a step, whose own time is shown without that."""
+        began, self._doing = time.monotonic(), "Loading the model"
+        yield
+        self._loading_seconds, self._doing = time.monotonic() - began, "Asking the model"
+
+    def note(self, subject: str, sentence: str) -> None:
+        """About something that is no step of the loop."""
+        self._line(Text(subject, "dim"), Text(visible(sentence), "dim"))
+
+    def conclude(self, result: Result) -> None:
+        colour = "green" if result.tests_pass else "yellow" if result.brings_change else "red"
+        if result.status == "answered":
+            self.say(f"\n{result.message}\n")
+        else:
+            self.say(result.message, f"bold {colour}")
+        if totals := wording.totals(result):
+            self.say(totals)
+
+    def say(self, sentence: str, style: str = "") -> None:
+        self._console.print(Text(visible(sentence), style), soft_wrap=True)
+
+    def diff(self, diff: str) -> None:
+        self._console.print(coloured_diff(diff), soft_wrap=True)
+
+    def _show_step(self, step: Step) -> None:
+        colour = "red" if not step.ok else "green" if step.phase in ("test", "review") else "cyan"
+        seconds, self._loading_seconds = max(0, step.seconds - self._loading_seconds), 0.0
+        summary = Text(visible(step.summary))
+        if step.tokens or step.phase not in QUICK_PHASES:
+            figures = f"({wording.figures(step.tokens, step.tokens_per_second, seconds)})"
+            fits = PHASE_COLUMNS + summary.cell_len + len(figures) < self._console.width
+            gap = "\n" if self._console.is_terminal and not fits else " "
+            summary.append(gap + figures, "dim")
+        self._line(Text(step.phase, f"bold {colour}"), summary)
+        details = list(step.details[:DETAIL_LINES])
+        if hidden := len(step.details) - len(details):
+            details.append(f"and {hidden:,} more")
+        for detail in details:
+            self._line(Text(), Text(visible(detail), "dim"))
+
+    def _line(self, label: Text, text: Text) -> None:
+        label.align("left", PHASE_COLUMNS)
+        if not self._console.is_terminal:  # a log's lines are left whole
+            self._console.print(label + text, soft_wrap=True)
+            return
+        row = Table.grid()
+        row.add_column(width=PHASE_COLUMNS)
+        row.add_column(overflow="fold")
+        row.add_row(label, text)
+        self._console.print(row)
+
+    def _status(self) -> RenderableType:
+        """Called on the display's own thread, so the token path does no drawing."""
+        words, lines = self._doing, []
+        if reply := self._reply:
+            words = f"Attempt {reply.attempt}, {reply.place}"
+            if reply.seconds:
+                words = f"{wording.speed(reply.later_tokens / reply.seconds)}  {words}"
+            lines = visible(reply.text).expandtabs(4).rstrip().split("\n")[-REPLY_LINES:]
+        elapsed = f"  {time.monotonic() - self._began:.0f} s"
+        self._spinner.update(text=Text.assemble(visible(words), (elapsed, "dim")))
+        code = (Text(line, "dim", no_wrap=True, overflow="crop") for line in lines)
+        return Group(self._spinner, Padding(Group(*code), (0, 0, 0, PHASE_COLUMNS)))

@@ -1,0 +1,124 @@
+"""A private Redis on a unix socket, and the checks of a shared one. Nothing here needs Django."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from playground.commands.processes.redis_build import OLDEST_REDIS, find_or_fetch_redis, is_too_old
+from playground.config import Config
+from playground.data_folder import DataFolder
+from playground.errors import SetupError
+
+START_SECONDS = 30
+PING_SECONDS = 3
+
+
+def redis_command(program: Path, folder: DataFolder) -> list[str]:
+    """No TCP port, a socket for this user only, and nothing on disk: it holds work in flight."""
+    return [
+        str(program),
+        *("--port", "0"),
+        *("--unixsocket", str(folder.redis_socket)),
+        *("--unixsocketperm", "600"),
+        *("--dir", str(folder.path)),
+        *("--save", ""),
+    ]
+
+
+def redis_problem(url: str) -> str | None:
+    """Why the server at `url` doesn't answer, or None when it does."""
+    try:
+        with _connect(url) as server:
+            server.ping()
+    except (redis.RedisError, ValueError, TypeError) as error:  # the last for an unknown option
+        return str(error).rstrip(".")
+    return None
+
+
+def require_redis(config: Config) -> None:
+    """Fail unless a Redis that somebody else started answers, and is of a kind that we can use."""
+    problem = redis_problem(config.redis_url)
+    if not config.external_redis_url:
+        if problem:
+            raise SetupError(
+                f"Hotloop is not running on {config.folder.path}. Start `hotloop up` first, "
+                "give the --data-dir that it uses, or set REDIS_URL."
+            )
+        return
+    advice = "Start it"
+    if not problem:
+        problem = _unsupported_reason(config.redis_url)
+        advice = f"Name a single, writable Redis {OLDEST_REDIS} or later"
+    elif "CERTIFICATE_VERIFY_FAILED" in problem:
+        advice = "To trust a private certificate, add ?ssl_ca_certs=/PATH/ca.pem to the URL"
+    if problem:
+        raise SetupError(
+            f"Can't use the Redis that REDIS_URL names ({problem}). "
+            f"{advice}, or unset REDIS_URL to have Hotloop run its own."
+        )
+
+
+def _unsupported_reason(url: str) -> str | None:
+    try:
+        with _connect(url) as server:
+            version, mode, role = _describe(server)
+    except redis.RedisError as error:
+        return str(error).rstrip(".")
+    if is_too_old(version):
+        return f"it is Redis {version}"
+    if mode in ("cluster", "sentinel"):
+        return f"it is a Redis {mode.title()}"
+    return "it is a read-only replica" if role in ("slave", "replica") else None
+
+
+def _describe(server: redis.Redis) -> tuple[str, str, str]:
+    """Returns a server's version, mode and role."""
+    try:
+        info: Any = server.info()
+    except redis.ResponseError:  # a shared server may deny INFO. HELLO is for all, from Redis 6
+        words = server.execute_command("HELLO", 2)
+        hello = dict(zip(words[::2], words[1::2], strict=True))
+        return hello["version"], hello["mode"], hello["role"]
+    mode = "cluster" if info.get("cluster_enabled") else info.get("redis_mode", "")
+    return str(info["redis_version"]), mode, info.get("role", "")
+
+
+def _connect(url: str) -> redis.Redis:
+    return redis.Redis.from_url(
+        url,
+        protocol=2,  # which an old server speaks too
+        decode_responses=True,
+        socket_connect_timeout=PING_SECONDS,
+        socket_timeout=PING_SECONDS,
+        retry=Retry(NoBackoff(), 0),
+    )
+
+
+@contextmanager
+def private_redis(path: Path, build: Path | None = None) -> Iterator[str]:
+    """Run a server in the folder `path` for the length of the block, and give its URL.
+
+    A machine without Redis fetches it into `build`, which several servers may share.
+    """
+    folder = DataFolder(path.resolve())
+    folder.create()
+    command = redis_command(find_or_fetch_redis(build or folder.redis_build), folder)
+    with folder.log("redis").open("w") as log:
+        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while redis_problem(folder.redis_url):
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise SetupError(f"Redis did not start. See {folder.log('redis')}.")
+            time.sleep(0.02)
+        yield folder.redis_url
+    finally:
+        server.terminate()
+        server.wait()

@@ -1,0 +1,188 @@
+"""Starts child processes, replaces those that die or freeze, and lets none outlive us."""
+
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inference.heartbeat import HEARTBEAT_VARIABLE
+from playground import limits
+from playground.commands.processes.liveness import Liveness
+from playground.commands.processes.programs import python_environment
+
+RESTART_DELAYS = (0.5, 1, 2, 4, 8, 16, 30)  # seconds; further deaths in a row get the last
+STEADY_SECONDS = 120  # a child that lived this long starts again from the first delay
+STOP_SECONDS = 5  # for a child to end in, beyond what it may take to drain
+POLL_SECONDS = 0.1
+FROZE = -1000  # in place of the exit status of a child that we killed for it
+
+# Every child joins this shell's process group. It waits on a pipe that only we hold, so when we
+# end, even by SIGKILL, it kills the group: the children, theirs, and itself.
+WATCHDOG = ["/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0", "hotloop-watchdog"]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str  # as the subject of a sentence
+    command: list[str]
+    log: Path | None = None  # without one, it writes to our terminal
+    cwd: Path | None = None
+    pass_fds: tuple[int, ...] = ()
+
+
+class ProgramEndedError(Exception):
+    """A program ended when it could not be started again."""
+
+    def __init__(self, program: Program, status: int, when: str) -> None:
+        look = f" Its log is {program.log}." if program.log else ""
+        super().__init__(f"{program.name} {_ending(status)} {when}.{look}{_hint(status)}")
+        self.program = program
+        self.status = status
+        self.when = when
+
+
+@dataclass
+class Child:
+    program: Program
+    process: subprocess.Popen[bytes]
+    liveness: Liveness
+    started: float = field(default_factory=time.monotonic)
+    deaths: int = 0
+    restart_at: float | None = None
+    froze: bool = False
+
+    def poll(self) -> int | None:
+        """Returns its exit status once it has ended. If it has frozen, it is killed."""
+        if (status := self.process.poll()) is not None:
+            return FROZE if self.froze else status
+        if self.liveness.is_frozen(self.process.pid):
+            self.froze = True
+            self.process.kill()
+        return None
+
+
+class Supervisor:
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._children: list[Child] = []
+        self._polling = threading.Lock()
+        self._stop_signal = signal.SIGTERM  # which also ends a child that is starting, in silence
+        self._patience: float = STOP_SECONDS
+
+    def start(self, program: Program) -> int:
+        """Returns its process id."""
+        if program.log:
+            program.log.touch(mode=0o600)
+            program.log.write_bytes(b"")
+        liveness = Liveness()
+        self._children.append(Child(program, self._spawn(program, liveness), liveness))
+        return self._children[-1].process.pid
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        """Start-up: a program that fails now would fail again, so none is restarted."""
+        while not ready():
+            self.require_all_alive("while Hotloop was starting")
+            time.sleep(POLL_SECONDS)
+
+    def require_all_alive(self, when: str) -> None:
+        with self._polling:
+            for child in self._children:
+                if (status := child.poll()) is not None:
+                    raise ProgramEndedError(child.program, status, when)
+
+    def keep_alive(self) -> None:
+        """It never gives up: what one child dies of must not stop the others, and may pass."""
+        while True:
+            self.revive_the_dead()
+            time.sleep(POLL_SECONDS)
+
+    def revive_the_dead(self) -> None:
+        for child in self._children:
+            if (status := child.poll()) is not None:
+                self._revive(child, status)
+
+    def stop_for(self, number: int, _: object) -> None:
+        """A signal's handler. After SIGTERM children finish their work, and else they drop it."""
+        if number == signal.SIGTERM:
+            signal.signal(number, lambda *_: None)  # only Ctrl-C cuts the draining short
+            self._patience = STOP_SECONDS + limits.DRAIN_SECONDS
+        else:
+            self._stop_signal = signal.SIGINT
+        raise KeyboardInterrupt
+
+    def stop(self) -> None:
+        """Last started, first stopped, so that no program sees what it needs go away."""
+        for child in reversed(self._children):
+            child.process.send_signal(self._stop_signal)
+            child.process.send_signal(signal.SIGCONT)  # or one that is stopped would not hear it
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(self._patience)
+            child.process.kill()
+            child.process.wait()
+            child.liveness.close()
+
+    def _revive(self, child: Child, status: int) -> None:
+        now = time.monotonic()
+        if child.restart_at is None:
+            child.deaths = 1 if now - child.started > STEADY_SECONDS else child.deaths + 1
+            delay = RESTART_DELAYS[min(child.deaths, len(RESTART_DELAYS)) - 1]
+            child.restart_at = now + delay
+            said = f"{child.program.name} {_ending(status)}. Restarting it in {delay} s."
+            with suppress(OSError):  # our output may go to a disk that is full
+                print(said, file=sys.stderr)
+        elif now >= child.restart_at:
+            child.liveness.reset()
+            child.process = self._spawn(child.program, child.liveness)
+            child.started, child.restart_at, child.froze = now, None, False
+
+    def _spawn(self, program: Program, liveness: Liveness) -> subprocess.Popen[bytes]:
+        with ExitStack() as files:
+            log = files.enter_context(program.log.open("ab")) if program.log else None
+            return subprocess.Popen(
+                program.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=program.cwd,
+                env=python_environment() | {HEARTBEAT_VARIABLE: str(liveness.pipe)},
+                pass_fds=(*program.pass_fds, liveness.pipe),
+                process_group=self._group,
+            )
+
+
+@contextmanager
+def supervised() -> Iterator[Supervisor]:
+    """Children have their own process group, so Ctrl-C reaches only us, and we stop them."""
+    with subprocess.Popen(WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
+        supervisor = Supervisor(watchdog.pid)
+        try:
+            yield supervisor
+        finally:
+            supervisor.stop()  # a second Ctrl-C cuts this short, and the watchdog does the rest
+
+
+def stop_on_signals(handler: Callable[..., None] = signal.default_int_handler) -> None:
+    """Treat each polite way of ending this process like Ctrl-C."""
+    signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, handler)
+
+
+def _ending(status: int) -> str:
+    if status == FROZE:
+        return "froze and was killed"
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def _hint(status: int) -> str:
+    if status != -signal.SIGKILL:
+        return ""
+    return " The system does that when memory runs out: free some, or choose a smaller --model."

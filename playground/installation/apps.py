@@ -1,0 +1,15 @@
+"""Connects what must happen whichever page signs a user in, or deletes one."""
+
+from django.apps import AppConfig
+from django.contrib.auth.signals import user_logged_in
+from django.db.models.signals import post_delete
+
+
+class InstallationConfig(AppConfig):
+    name = "playground.installation"
+
+    def ready(self) -> None:
+        from playground.installation import ownership
+
+        user_logged_in.connect(ownership.adopt)
+        post_delete.connect(ownership.forget_user, sender="auth.User")

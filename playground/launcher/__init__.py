@@ -1,1 +1,0 @@
-"""The `hotloop` command: it starts, watches and stops the other processes."""
