@@ -24,7 +24,7 @@ from tests.inference.text.chatting import HELLO, TOOLS
 from tests.inference.worker.schemas import USUAL_TOOLS, replies_to, validate
 from tests.inference.worker.serving import Answer
 
-SCHEMAS = 20  # tests/benchmarks/schemas.py tries 500, with a real model
+SCHEMAS = 20  # benchmarks/schemas.py tries 500, with a real model
 DAYS = ("01-31", "02-09", "02-28", "02-29", "02-30", "04-31", "12-01")
 
 

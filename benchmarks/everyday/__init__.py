@@ -1,0 +1,8 @@
+"""Everyday programming tasks for the agent, each with a hidden check.
+
+    python -m benchmarks everyday development --redis-url URL --verbose
+    python -m benchmarks everyday development --validate
+
+Tune on `development` and `forms`. Whoever works on the agent leaves `unseen.toml` unread, and runs
+it only at the end. `tasks.py` describes the format, and `checks.py` says what counts as right.
+"""

@@ -1,8 +1,0 @@
-"""Everyday programming tasks for the agent, each with a hidden check.
-
-    python -m tests.benchmarks.everyday development --redis-url URL --verbose
-    python -m tests.benchmarks.everyday development --validate
-
-Tune on `development` and `forms`. Whoever works on the agent leaves `unseen.toml` unread, and runs
-it only at the end. `tasks.py` describes the format, and `checks.py` says what counts as right.
-"""
