@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import warnings
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,9 @@ class Steering:
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
         _override(config.option)
         # pytest-asyncio says this to every project that has not heard of it.
-        warnings.filterwarnings("ignore", 'The configuration option "asyncio_default_fixture')
+        config.addinivalue_line(
+            "filterwarnings", 'ignore:The configuration option "asyncio_default'
+        )
         yield
 
     def pytest_configure(self, config: pytest.Config) -> None:
