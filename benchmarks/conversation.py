@@ -69,7 +69,7 @@ def describe(function):
 
 
 class PatientAsker(Asker):
-    """Reads a reply while it is written, since one that goes unread for a minute is dropped."""
+    """Reads a reply while it is written, since a reply unread for a minute is dropped."""
 
     def __call__(self, prompt, **options):
         with ThreadPoolExecutor(1) as thread:
@@ -109,7 +109,7 @@ def converse(ask, options):
     messages, turns, shares, done = [SYSTEM] if options.system else [], [], [], 0
 
     def note_share(answer):
-        """The earlier prompt is the last turn's, with all that the model wrote in answer to it."""
+        """Notes the cached share of the last turn's prompt and all that the model wrote to it."""
         for last in turns[-1:]:
             earlier = last.prompt_tokens + last.output_tokens
             shares.append(answer.ending.stats.cached_tokens / earlier)

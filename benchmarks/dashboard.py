@@ -108,7 +108,7 @@ def time_page(stack, session, path):
 
 
 def measure_export(stack, session, count):
-    """Its reader stops for a while, as a slow network would."""
+    """Measures the server's memory in an export whose reader pauses, as a slow network would."""
     server = stack.child("playground.commands.web")
     before = peak = server.memory_info().rss
     lines = size = 0

@@ -18,7 +18,7 @@ QUESTIONS = [f"Write, in {name}, {task}." for name, tasks in TASKS.items() for t
 
 
 def replies(options, checkout, *, table):
-    """Each reply's text, and its stats."""
+    """Yields each reply's text, and its stats."""
     flags = (f"--model={options.model}", f"--device={options.device}", f"--dtype={options.dtype}")
     settings = {"HOTLOOP_DRAFT_TABLE": "on" if table else "off"}
     command = [sys.executable, str(checkout / "manage.py")]

@@ -32,11 +32,11 @@ from playground.commands.processes.redis_server import private_redis
 from tests.playground.stack import wait_for
 
 MAX_TOKENS = 64
-SECOND_LINE = re.compile(r"\S.*\n\s*\S")  # after this, no more text can change a verdict
+SECOND_LINE = re.compile(r"\S.*\n\s*\S")  # after this, no more text can change the result
 
 
 def cursors(row):
-    """For each place of the cursor: the prefix, the missing code and the suffix."""
+    """Yields each place of the cursor, with the prefix, the missing code and the suffix."""
     above, line, below = row["prompt"], row["canonical_solution"].rstrip(), row["suffix"]
     yield "On a line of its own", above, line, below
     first = len(line) - len(line.lstrip()) + 1
@@ -62,7 +62,7 @@ def ask(client, prompt):
 
 @contextmanager
 def worker(model, *flags):
-    """A client, and the worker's description of itself once it is ready."""
+    """Starts a worker, and yields a client and the worker's description once it is ready."""
     with (
         tempfile.TemporaryDirectory() as name,
         private_redis(Path(name)) as url,
@@ -96,7 +96,7 @@ def report(results):
 
 
 def results(client, info, rows, store):
-    """Keeps each in the store, and takes from there those that an earlier run got to."""
+    """Yields each result. It adds new ones to `store`, and reuses those of an earlier run."""
     store.seek(0)
     known = {tuple(result["key"]): result for result in map(json.loads, store)}
     marks = info.fill_in_middle and find_fim_tokens(Tokenizer(locate(info.model)).controls)

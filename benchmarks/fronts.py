@@ -37,7 +37,7 @@ CHAT_OPTIONS = {"max_tokens": 1, "temperature": 0}
 
 
 def timed(pieces):
-    """Milliseconds to the first text and to the end, of a generator that asks when it is read."""
+    """Returns the milliseconds to a lazy generator's first text, and to its end."""
     began, first = time.perf_counter(), None
     for text in pieces:
         if text and first is None:
@@ -63,13 +63,13 @@ def over_the_socket(client, frame):
 
 
 def over_http(stack, path, body, headers=None):
-    """On a new connection each time, as curl and so llama.vim do."""
+    """Yields a reply's text, on a new connection each time, as curl and so llama.vim do."""
     with posting(stack, path, body, headers) as connection:
         yield from map(text_in, objects_of(connection.getresponse()))
 
 
 class LanguageServer:
-    """The barest client, so that its own time is not counted as the server's."""
+    """A minimal client of `hotloop lsp`, so that its own time is not counted as the server's."""
 
     def __init__(self, process):
         self._process = process
@@ -100,7 +100,7 @@ class LanguageServer:
 
 
 def fronts(stack, running):
-    """By name: its peer, whether it streams, and a generator function that asks once."""
+    """Returns by name each front's peer, whether it streams, and a function that asks once."""
     socket = running.enter_context(stack.client())
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     lsp = running.enter_context(subprocess.Popen([*HOTLOOP, "lsp", "--url", stack.url], **pipes))

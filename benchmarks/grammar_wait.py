@@ -37,7 +37,7 @@ LOOSE = Chat((HELLO,), USUAL_TOOLS)
 
 
 def twenty_tools():
-    """Whether a tool is strict changes the grammar, and not the prompt."""
+    """Returns a chat whose tools are strict at random: a new grammar, with the same prompt."""
     return replace(
         LOOSE, tools=tuple(replace(t, strict=random.random() < 0.5) for t in USUAL_TOOLS)
     )

@@ -69,7 +69,7 @@ class TimedEngine:
 
 
 def prefixes(keys):
-    """The first only fills the cache."""
+    """Yields the file's prefix after each key, at a typist's pace. The first fills the cache."""
     pauses = random.Random(0)
     for end in range(CURSOR, CURSOR + keys + 1):
         time.sleep(pauses.uniform(*PAUSE))
@@ -157,7 +157,7 @@ def raw_completions(stack, over):
 
 
 def other_work(long_text):
-    """Each of the long prompts begins differently, so that no cache has it."""
+    """Returns the competing loads. Each long prompt begins differently, so no cache has it."""
 
     def chats(text, **fields):
         def make_frame():
@@ -187,7 +187,7 @@ def text_of_length(tokenizer, tokens):
 
 @contextmanager
 def meanwhile(stack, works):
-    """Each has a process, or this one's own threads would hold up the typist's clock."""
+    """Runs each load in a process, since threads here would hold up the typist's clock."""
     context = multiprocessing.get_context("fork")
     over = context.Event()
     processes = [context.Process(target=work, args=(stack, over)) for work in works]

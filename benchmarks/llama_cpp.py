@@ -66,7 +66,7 @@ def running(command, is_ready, threads):
 
 @contextmanager
 def llama_server(checkout, gguf, threads, *flags):
-    """Gives a function from a prompt and a length to tokens and seconds, read and written."""
+    """Yields a function from a prompt and a length to tokens and seconds, read and written."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
@@ -89,7 +89,7 @@ def llama_server(checkout, gguf, threads, *flags):
 
 
 def converted(checkout, folder, kind):
-    """Kept in the checkout, for the next run."""
+    """Returns the model as a GGUF file, which is kept in the checkout for the next run."""
     gguf = checkout / f"{folder.name}-{kind}.gguf"
     if gguf.exists():
         return gguf
@@ -112,7 +112,7 @@ def workloads(path, count):
 
 
 def timed(client, request):
-    """The worker's tokens and seconds, read and written."""
+    """Returns the tokens and seconds that the worker took to read, and then to write."""
     *_, done = client.stream(request)
     stats, written = done.stats, done.stats.output_tokens - 1
     read = stats.prompt_tokens - stats.cached_tokens, stats.first_token_ms / 1e3

@@ -70,7 +70,7 @@ def ready_workers(stack):
 
 
 def known_replies(stack):
-    """For completions and for chats: pairs of a frame and its text."""
+    """Returns pairs of a frame and its reply's text, for completions and for chats."""
     known = {"complete": [], "chat": []}
     with stack.client() as client:
         for seed in range(20):
@@ -135,7 +135,7 @@ class Crowd:
             self.check(own, expected)
 
     def check(self, replies, expected):
-        """A second ending would come first among the next request's replies, and spoil its seq."""
+        """Counts a request's faults. A second ending shows as a wrong seq in the next request."""
         last, text = replies[-1], text_of(replies)
         cancelled = last.get("finish_reason") == "cancelled"
         if last["type"] == "error":

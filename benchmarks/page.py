@@ -132,7 +132,7 @@ def type_for(tab, seconds):
 
 
 class Measurement:
-    """From its making until `end`."""
+    """Traces a page's long tasks and key delays, from its creation until `end`."""
 
     def __init__(self, tab):
         self.page = tab.page
@@ -186,7 +186,7 @@ def measure_size(person, workspace):
 
 
 def measure_conversation(person):
-    """The turns are stored on the real server, so this page has no feed in its place."""
+    """Times opening a long conversation. Its turns are stored on the real server, with no feed."""
     text = "\n".join(source_lines()[:300])
     workspace = person.workspace({"a.py": text})
     with scripted_agent(person.stack) as agent:

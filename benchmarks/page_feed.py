@@ -18,13 +18,13 @@ SECTION_LINES = 40
 
 
 def source_lines():
-    """This project's own Python."""
+    """Returns lines of this project's own Python."""
     lines = (path.read_text().splitlines() for path in sorted(ROOT.glob("agent/**/*.py")))
     return [line for file in lines for line in file if line.isascii() and "``" not in line]
 
 
 def pieces(lines, count):
-    """The first `count` tokens of the lines, each as its text."""
+    """Returns the text of each of the first `count` tokens of the lines."""
     folder = snapshot_download(MODEL, allow_patterns="tokenizer.json")
     text = "\n".join(islice(cycle(lines), count // 4))
     starts = [
@@ -70,7 +70,7 @@ class Feed:
 
 
 def conversation(text, turns):
-    """Each turn's task, events and result: four tries, and a change to three places in `text`."""
+    """Returns each turn's task, events and result: four tries, and three changes to `text`."""
     lines = text.split("\n")
     replies = ["\n".join(lines[start : start + 40]) for start in range(0, 160, 40)]
     events = [
@@ -85,7 +85,7 @@ def conversation(text, turns):
 
 
 def _steps(attempt, reply):
-    """Every other try is rejected, and so keeps its reply. The rest show theirs as a diff."""
+    """Returns a try's steps. Every other try is rejected, and so shows its reply, not a diff."""
     if attempt % 2:
         return [
             Step("edit", "Rejected.", ok=False, attempt=attempt, tokens=TRY_TOKENS, seconds=0.05)

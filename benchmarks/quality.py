@@ -29,7 +29,7 @@ EXACT = Precision.floats(torch.bfloat16)
 
 
 def passages(folder, length):
-    """From the middle of each module, `length` tokens and the one that follows them."""
+    """Returns `length` tokens from the middle of each module, and the token that follows."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     sources = (inspect.getsource(importlib.import_module(module)) for module in MODULES)
     whole = (tokenizer.encode(source).ids for source in sources)
@@ -49,7 +49,7 @@ def losses(predicted, text):
 
 
 def comparison(rounded, exact, texts):
-    """The perplexity, its rise with a standard error over tokens, and the mean KL divergence."""
+    """Reports the perplexity, its rise and standard error over tokens, and the mean KL."""
     ours, theirs, divergences = [], [], []
     for predicted, wanted, text in zip(rounded, exact, texts, strict=True):
         ours.append(losses(predicted, text))

@@ -30,7 +30,7 @@ PROMPTS = (
 
 @torch.inference_mode()
 def theirs(folder, prompts, count):
-    """The logits behind each token of each reply: [prompts, count, vocab]."""
+    """Returns `transformers`' logits for each token of each reply: [prompts, count, vocab]."""
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
     replies = (

@@ -68,7 +68,7 @@ def worker(config, model):
 
 
 async def turn(client):
-    """Tokens/s at the client, from submission to ending, and this process's CPU time a request."""
+    """Returns tokens/s from submission to ending, the CPU time a request, and their count."""
     began, cpu, tokens, count = time.perf_counter(), time.process_time(), 0, 0
     while (seconds := time.perf_counter() - began) < TURN_SECONDS:
         request = Request(uuid.uuid4().hex, "local", Raw(ENDLESS["prefix"]), 0, MODEL_TOKENS)

@@ -18,7 +18,7 @@ NEIGHBOUR = (
 
 
 def measure(lines):
-    """The milliseconds from the end of each edit to the end of the next."""
+    """Reports the milliseconds from the end of each edit to the end of the next."""
     in_sandbox, marks, numbers = [], [], itertools.count(100)
 
     class Timed(Project):

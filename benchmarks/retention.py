@@ -30,7 +30,7 @@ LINES = 10
 
 
 def serve(listener, folder):
-    """The web process, which writes a snapshot on SIGUSR1."""
+    """Runs the web process, which writes a snapshot on SIGUSR1."""
     from playground.commands.web.__main__ import serve
 
     sqlite_bytes = ctypes.CDLL(getattr(_sqlite3, "__file__", None)).sqlite3_memory_used

@@ -38,7 +38,7 @@ GREEDY_RUNS = 5
 
 
 def time_runs(python: str, isolation: Isolation, runs: int) -> None:
-    """Runs follow each other at once, so each also pays for restoring the copy."""
+    """Times runs that follow each other at once, so each also pays for restoring the copy."""
     started = time.perf_counter()
     files = {"clamp.py": b"", "test_clamp.py": TESTS.encode()}
     with Sandbox(files, python=python, isolation=isolation) as sandbox:

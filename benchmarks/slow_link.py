@@ -27,6 +27,6 @@ class SlowLink(DistributedCommunicator):
 
 
 def _wait_until(moment):
-    """Sleeping would overshoot, and so add latency that wasn't asked for."""
+    """Spins until the moment, since sleeping would overshoot and add latency."""
     while time.perf_counter() < moment:
         time.sleep(0)

@@ -66,7 +66,7 @@ def write_checkpoint(folder, sizes, tokenizer):
 
 
 def stream(socket, **fields):
-    """The reply's stats, and the tokens/s that arrived after the first delta."""
+    """Returns the reply's stats, and the tokens/s that arrived after the first delta."""
     socket.send(json.dumps({"type": "complete", "id": 1, **fields}))
     arrivals = []
     while (reply := json.loads(socket.recv()))["type"] != "done":
@@ -94,7 +94,7 @@ def report_speed(socket):
 
 
 def report_agent(client):
-    """Its tries all fail, so each run makes as many as its budget allows."""
+    """Times the agent on a project where every try fails, so each run spends its whole budget."""
     for _ in range(AGENT_RUNS):
         began = time.perf_counter()
         *frames, ending = client.ask({"type": "run", "files": PROJECT})
@@ -124,7 +124,7 @@ def used_bytes():
 
 
 def report_memory(socket, sizes, used_before):
-    """After a prompt that fills the context, so that torch has kept its largest temporaries."""
+    """Reports memory after a prompt that fills the context, when torch's temporaries peak."""
     stats, _ = stream(socket, prefix=CODE * 40, max_tokens=64)
     weights = 2 * sizes.parameters
     caches = 2 * sizes.cache_values_per_position * sizes.context * limits.MAX_CACHES

@@ -11,9 +11,8 @@ django = get_asgi_application()
 
 # These need the models.
 from playground.accounts.gate import API_ROUTES, Gate, Receive, Scope, Send  # noqa: E402
-from playground.api.lengths import with_bounded_bodies  # noqa: E402
+from playground.api.body_limits import with_bounded_bodies  # noqa: E402
 from playground.api.routes import serve  # noqa: E402
-from playground.api.websocket.admission import Admission  # noqa: E402
 from playground.api.websocket.consumer import ApiConsumer, no_such_socket  # noqa: E402
 from playground.telemetry import urls as telemetry  # noqa: E402
 from playground.workspaces import urls as workspaces  # noqa: E402
@@ -33,4 +32,4 @@ sockets = URLRouter(
         re_path("", no_such_socket),
     ]
 )
-application = Gate(ProtocolTypeRouter({"http": http, "websocket": Admission(sockets)}))
+application = Gate(ProtocolTypeRouter({"http": http, "websocket": sockets}))

@@ -1,4 +1,4 @@
-"""Where the pages' templates, scripts and styles lie, and which version of them this is."""
+"""Locates the pages' templates and static files, and names the static files' version."""
 
 import hashlib
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""What the owner chose through the environment. Nothing else reads these variables."""
+"""Reads the owner's settings from environment variables, which nothing else reads."""
 
 import os
 import re
@@ -52,7 +52,7 @@ class Config:
         )
 
     def export(self) -> None:
-        """Make Django's settings, here and in child processes, arrive at this same config."""
+        """Makes Django's settings, here and in child processes, arrive at this same config."""
         os.environ["HOTLOOP_DATA_DIR"] = str(self.folder.path)
         os.environ["DJANGO_SETTINGS_MODULE"] = "playground.settings"
         if self.sandbox_python:
@@ -105,5 +105,5 @@ def _retention(days: str) -> timedelta:
 
 
 def program_path(name: str) -> str:
-    """The same program from any folder. Links stay: a venv's Python is one to another Python."""
+    """Returns a program's absolute path. Links stay, as a venv's Python is a link."""
     return str(Path(shutil.which(name) or name).absolute())

@@ -37,12 +37,12 @@ class DataFolder:
 
     @property
     def address(self) -> Path:
-        """Holds the URL at which the server last listened."""
+        """The file that holds the URL at which the server last listened."""
         return self.path / "address"
 
     @property
     def redis_build(self) -> Path:
-        """Where Redis is unpacked on a machine that has none."""
+        """The folder into which Redis is unpacked on a machine that has none."""
         return self.path / "redis"
 
     @property
@@ -63,7 +63,7 @@ class DataFolder:
         return self.path / f"{name}.log"
 
     def create(self) -> None:
-        """Make the folder, for its owner only, and prove that it takes a file."""
+        """Makes the folder, for its owner only, and proves that it takes a file."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=self.path, buffering=0) as probe:
@@ -120,7 +120,7 @@ class DataFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for one server. The system lets go when this process ends, however."""
+        """Locks the folder for one server. The lock goes when this process ends, in any way."""
         self.create()
         self.check()
         self._lock.touch(mode=0o600)
@@ -140,7 +140,7 @@ class DataFolder:
 
 
 def _private_folder(path: Path) -> Path:
-    """Make a folder in a shared place, and refuse one that somebody else put there."""
+    """Makes a folder in a shared place, and refuses one that somebody else put there."""
     path.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:

@@ -1,11 +1,13 @@
-"""The two kinds of database: PostgreSQL by `DATABASE_URL`, or else SQLite, and how they fail."""
+"""Configures the database, PostgreSQL or SQLite, runs async queries, and names its outages."""
 
 import logging
 import re
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import dj_database_url
+from channels.db import database_sync_to_async
 from django.conf import settings
 
 from playground import limits
@@ -14,9 +16,12 @@ from playground.errors import SetupError
 
 log = logging.getLogger(__name__)
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 
 class Outage(StrEnum):
-    """Why nothing can be stored. Each value is a `status` of /health."""
+    """The reason why nothing can be stored. Each value is a `status` of /health."""
 
     DISK_FULL = "disk_full"
     LOCKED = "database_locked"
@@ -81,3 +86,8 @@ def storage_failure(error: Exception) -> dict[str, str]:
     log.error("The database failed: %s", str(error).partition("\n")[0])
     cause = outage_of(error, settings.HOTLOOP).cause
     return {"code": "unavailable", "message": f"{cause}, so nothing was changed. Try again later."}
+
+
+def in_thread(work: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    """Makes a query awaitable, off the shared thread that Channels waits for before any frame."""
+    return cast(Callable[P, Awaitable[T]], database_sync_to_async(work, thread_sensitive=False))

@@ -1,5 +1,13 @@
-"""The error for a machine or a setting that keeps Hotloop from running."""
+"""The errors whose messages are written for the owner or for a client."""
 
 
 class SetupError(Exception):
-    """Says what is wrong and what to do about it. The command prints it without a traceback."""
+    """Says what keeps Hotloop from running, and what to do. It is printed without a traceback."""
+
+
+class RefusalError(Exception):
+    """Says why a client's request is refused, and what to do. `code` is its stable name."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,4 +1,4 @@
-"""Every limit of the web side. Those on what a request may hold are in inference/limits.py."""
+"""Every limit of the web side. The limits on a request's contents are in inference/limits.py."""
 
 from datetime import timedelta
 
@@ -14,7 +14,7 @@ UNHANDLED_FRAMES = 256  # frames that wait for us; past this we stop reading unt
 OPEN_REQUESTS = 128
 ID_CHARACTERS = 128
 FEEDBACK_REQUESTS = 1024  # the latest ones, whose ids `feedback` may still name
-AUTH_SECONDS = 10  # that a stranger has in which to send `auth`
+AUTH_SECONDS = 10  # that an unauthenticated client has in which to send `auth`
 
 # One HTTP request.
 BODY_BYTES = FRAME_BYTES  # a larger one gets an error from /v1/ and /infill
@@ -127,7 +127,7 @@ SILENT_SECONDS = 90  # and one whose heartbeats have ceased
 
 DRAIN_SECONDS = DRAIN  # that work in flight gets after SIGTERM, as in an inference worker
 
-# Following one.
+# Following a run.
 REPLAY_PAGE_FRAMES = 500
 FOLLOW_WAIT = 30.0  # in one read from Redis
 FOLLOW_INTERVAL = 1.0  # between looks in the database for frames that Redis has missed
@@ -151,7 +151,7 @@ SUMMARY_INTERVAL = 3.0  # at the least
 SUMMARY_REST = 50  # times as long as it took to make
 LATE_HEARTBEAT = 3.0
 
-# Its other pages.
+# The dashboard's other pages.
 BLOCK_RECORDS = 4096
 PAGE_ROWS = 50
 EXPORT_ROWS = 1000  # held in memory at a time

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible server that does the agent's thinking, if the owner has named one."""
+"""The OpenAI-compatible server that the agent uses as its model, if the owner has named one."""
 
 import re
 from dataclasses import dataclass, field

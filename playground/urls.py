@@ -1,4 +1,4 @@
-"""The HTTP routes. The websocket and the APIs, which bypass Django, are in asgi.py."""
+"""The routes that Django serves. The websockets and the APIs bypass it, in asgi.py."""
 
 from django.urls import include, path
 

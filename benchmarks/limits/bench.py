@@ -97,7 +97,7 @@ class Bench:
             return f"{response.status} {response.read().decode(errors='replace')}"
 
     def post(self, path, body, headers=None, method="POST"):
-        """Returns a function that sends it, so that making the body is not timed."""
+        """Returns a function that sends the body, so that making the body is not timed."""
         body = body if isinstance(body, bytes) else _compact(body)
         return partial(self.send, method, path, body, self.visitor.headers | (headers or {}))
 

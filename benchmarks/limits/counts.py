@@ -65,7 +65,7 @@ def sockets(bench):
 
 
 def queues(usual):
-    """On a server without workers, so that whatever is let through waits."""
+    """Fills the queues of a server without workers, so that whatever is let through waits."""
     with (
         tempfile.TemporaryDirectory() as folder,
         running_stack(Path(folder), "--only=web") as stack,

@@ -1,1 +1,1 @@
-"""Who is asking, and whether they may."""
+"""Authentication and access: users, guests, API keys, invitations and rate limits."""

@@ -1,4 +1,4 @@
-"""Where a request comes from: this very machine, one of our own pages, or some address."""
+"""Tells where a request comes from: this machine, one of Hotloop's pages, or which address."""
 
 import ipaddress
 import re
@@ -12,8 +12,10 @@ HOST = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:.]+)\]|(?P<plain>[a-z0-9.-]+))(?:
 ADVICE = "Sign in at /login, or send an API key."
 
 
-def refusal(peer: str | None, headers: Mapping[str, str], public_origin: str | None) -> str | None:
-    """Why this request is not from this machine's own user, or None when it is.
+def non_local_reason(
+    peer: str | None, headers: Mapping[str, str], public_origin: str | None
+) -> str | None:
+    """Returns why a request is not from this machine's own user, or None if it is.
 
     `headers` has lower-case names. No sentence quotes them, so each is safe in a status line.
     """
@@ -35,7 +37,7 @@ def refusal(peer: str | None, headers: Mapping[str, str], public_origin: str | N
 
 
 def is_own_page(headers: Mapping[str, str], public_origin: str | None) -> bool:
-    """Whether a request comes from one of Hotloop's pages, or from no page at all."""
+    """Returns whether a request comes from one of Hotloop's pages, or from no page at all."""
     if (origin := headers.get("origin")) is None or origin.lower() == public_origin:
         return True
     own = [f"{scheme}://{headers.get('host', '').lower()}" for scheme in ("http", "https")]
@@ -43,7 +45,7 @@ def is_own_page(headers: Mapping[str, str], public_origin: str | None) -> bool:
 
 
 def client_address(peer: str | None, headers: Mapping[str, str], public_origin: str | None) -> str:
-    """Whom to count a stranger's requests against. For IPv6 it is a network: a person has one."""
+    """Returns the address that limits count by. For IPv6 it is the /64, as a person has one."""
     ip = _ip(peer or "")
     if public_origin and ip and ip.is_private:  # the proxy, which adds its own peer last
         ip = _ip(re.split("[,;]", headers.get("x-forwarded-for", ""))[-1].strip()) or ip

@@ -1,4 +1,4 @@
-"""Looks up the key or the session that a request brought, and notices when one ends."""
+"""Looks up a request's API key or session, and notices when either is revoked."""
 
 import asyncio
 import logging
@@ -53,8 +53,8 @@ async def find_user(session_key: str) -> User | None:
     return found.get(session_key)
 
 
-class Endings:
-    """Asks the database about all the open sockets' credentials at once, every second."""
+class RevocationPoller:
+    """Asks the database every second, for all open sockets at once, which credentials ended."""
 
     def __init__(self) -> None:
         self._watched: dict[Callable[[], Awaitable[None]], Credential] = {}
@@ -86,11 +86,11 @@ class Endings:
             await asyncio.gather(*closings, return_exceptions=True)
 
 
-endings = Endings()
+revocations = RevocationPoller()
 
 
 def _keys(digests: Collection[str]) -> dict[str, ValidKey]:
-    """Plain values, because this is on each keystroke's path, and models take twice as long."""
+    """Returns the valid keys. It runs at each keystroke, and models would take twice as long."""
     columns = ("digest", "name", "staff", "user__username", "user__is_active")
     rows = ApiKey.objects.filter(digest__in=digests).values_list(*columns)
     return {
@@ -101,7 +101,7 @@ def _keys(digests: Collection[str]) -> dict[str, ValidKey]:
 
 
 def _users(session_keys: Collection[str]) -> dict[str, User]:
-    """Django's own check of a session, for many in two queries."""
+    """Returns each valid session's user: Django's own check, for many in two queries."""
     live = Session.objects.filter(session_key__in=session_keys, expire_date__gt=timezone.now())
     sessions = {row.session_key: row.get_decoded() for row in live}
     ids = {key: int(held[SESSION_KEY]) for key, held in sessions.items() if SESSION_KEY in held}

@@ -1,4 +1,4 @@
-"""The forms that Django's auth doesn't have as they are needed."""
+"""The forms for joining by an invitation, and for making an invitation."""
 
 from django import forms
 from django.contrib.auth.forms import UserCreationForm, UsernameField

@@ -1,4 +1,4 @@
-"""One gate in front of HTTP and websockets alike, so that no route can forget the checks."""
+"""The ASGI middleware that checks each HTTP request and websocket, so no route can forget to."""
 
 import logging
 import re
@@ -10,8 +10,8 @@ from django import db
 from django.conf import settings
 
 from playground.accounts.access import is_own_page
-from playground.accounts.allowances import allowances
-from playground.accounts.credentials import Credential, endings
+from playground.accounts.credentials import Credential, revocations
+from playground.accounts.rate_limits import rate_limiter
 from playground.accounts.user_agents import user_agent
 from playground.accounts.visitors import Visitor, identify, keys_in
 
@@ -23,13 +23,15 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 UNAUTHORIZED = 4401  # the code with which a socket is closed for want of a key
-CLOSINGS = {
+# Tells the web server that a socket has an owner. It keeps little of what other sockets send.
+SIGNED_IN = {"type": "websocket.signed_in", "signed_in": True}
+CLOSE_REASONS = {
     "key": (UNAUTHORIZED, "This API key was revoked."),
     "session": (UNAUTHORIZED, "You were signed out."),
     "guest": (4409, "You have signed in. Connect again."),
 }
 
-# These refuse a stranger by themselves, each in its clients' own format.
+# These refuse an unauthenticated client by themselves, each in its clients' own format.
 API_ROUTES = re.compile(r"/v1(/.*)?|/infill/?")
 API_SOCKET = re.compile(r"/ws/v1/?")
 # These have nothing to hide, or Django's login in front of them.
@@ -38,7 +40,10 @@ ADMIN_SOCKETS = re.compile(r"/ws/admin/.*")
 
 
 class Gate:
-    """Refuses strangers, except on the paths above. It adds `visitor`, and each of its fields."""
+    """Refuses unauthenticated clients, except on the paths above.
+
+    It adds `visitor`, and each of the visitor's fields, to the ASGI scope.
+    """
 
     def __init__(self, application: Application) -> None:
         self.application = application
@@ -68,33 +73,38 @@ class Gate:
     async def _serve_socket(
         self, scope: Scope, receive: Receive, send: Send, visitor: Visitor
     ) -> None:
+        async def send_for_owner(message: dict[str, Any]) -> None:
+            await send(SIGNED_IN | message if message["type"] == "websocket.accept" else message)
+
         async with AsyncExitStack() as held:
-            if refusal := await held.enter_async_context(allowances().socket(visitor.allowance)):
+            if refusal := await held.enter_async_context(
+                rate_limiter().socket(visitor.rate_limit_key)
+            ):
                 await refuse_socket(receive, send, refusal, 429)
                 return
             if visitor.credential and not ADMIN_SOCKETS.fullmatch(scope["path"]):
-                await held.enter_async_context(closed_with(visitor.credential, send))
-            await self.application(scope, receive, send)
+                await held.enter_async_context(closed_on_revocation(visitor.credential, send))
+            await self.application(scope, receive, send_for_owner if visitor.owner else send)
 
 
-def closed_with(credential: Credential, send: Send) -> AbstractAsyncContextManager[None]:
+def closed_on_revocation(credential: Credential, send: Send) -> AbstractAsyncContextManager[None]:
     """Closes a socket when the key, the session or the guest that opened it ends."""
 
     async def close() -> None:
-        code, reason = CLOSINGS[credential.kind]
+        code, reason = CLOSE_REASONS[credential.kind]
         await send({"type": "websocket.close", "code": code, "reason": reason})
 
-    return endings.watching(credential, close)
+    return revocations.watching(credential, close)
 
 
 async def refuse_socket(receive: Receive, send: Send, reason: str, status: int = 403) -> None:
-    """Fail the opening handshake."""
+    """Fails a websocket's opening handshake."""
     await receive()
     await send({"type": "websocket.close", "reason": reason, "status": status})
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
-    """A repeated header's values are joined, so that a second Host or Origin fails its check."""
+    """Returns the headers. Repeated ones are joined, so a second Host or Origin is refused."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
@@ -103,7 +113,7 @@ def headers_of(scope: Scope) -> dict[str, str]:
 
 
 def _scheme(headers: dict[str, str]) -> dict[str, str]:
-    """Behind an HTTPS address, a request is secure unless the proxy says that it was not."""
+    """Marks a request to an HTTPS address as secure, unless the proxy says that it was not."""
     is_public = (settings.HOTLOOP.public_origin or "").startswith("https:")
     return {"scheme": "https"} if is_public and headers.get("x-forwarded-proto") != "http" else {}
 

@@ -23,7 +23,7 @@ NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cooki
 
 
 def guest_of(cookies: Mapping[str, str]) -> str | None:
-    """The owner that these cookies name, if they name one."""
+    """Returns the owner's name of the guest whose cookie this is, or None without one."""
     token = cookies.get(COOKIE, "")
     return f"{NAMELESS_GUEST}-{digest_of(token)[:32]}" if TOKEN.fullmatch(token) else None
 

@@ -11,7 +11,7 @@ from playground.accounts.models import Invitation, digest_of
 
 
 def invite(inviter: User, note: str) -> str:
-    """The link's token, which nothing can tell again."""
+    """Creates an invitation, and returns its link's token, of which only a hash is stored."""
     token = secrets.token_urlsafe(24)
     expires = timezone.now() + limits.INVITATION_AGE
     Invitation.objects.create(inviter=inviter, note=note, digest=digest_of(token), expires=expires)
@@ -19,7 +19,7 @@ def invite(inviter: User, note: str) -> str:
 
 
 def open_invitations() -> QuerySet:
-    """One ends with its inviter's right to invite."""
+    """Returns the unexpired invitations whose inviter still has the right to invite."""
     inviter = {"inviter__is_active": True, "inviter__is_staff": True}
     return Invitation.objects.filter(expires__gt=timezone.now(), **inviter).order_by("expires")
 

@@ -20,7 +20,7 @@ class KeyRefusedError(Exception):
 
 
 def create_key(name: str, user: User | None, *, staff: bool = False) -> str:
-    """The new key's secret, which nothing can tell again."""
+    """Creates an API key, and returns its secret, of which only a hash is stored."""
     if not NAME.fullmatch(name):
         raise KeyRefusedError(
             f"A key's name has 1 to {limits.NAME_CHARACTERS} letters, digits and any of "
@@ -40,7 +40,7 @@ def create_key(name: str, user: User | None, *, staff: bool = False) -> str:
 
 
 def after_revoking() -> str:
-    """Says where a program with a revoked key is still served, and is empty if nowhere."""
+    """Returns a warning if a program with a revoked key is still served, or an empty string."""
     if settings.HOTLOOP.guests:
         reason = "Guests are on, so no program needs a key."
     elif not settings.HOTLOOP.public_origin:

@@ -1,4 +1,4 @@
-"""What accounts keep beside Django's users. Of each secret, only a hash is stored."""
+"""The models of API keys, invitations, guests and sign-ins. Secrets are stored only as hashes."""
 
 import hashlib
 
@@ -9,19 +9,19 @@ from playground import limits
 
 
 def digest_of(secret: str) -> str:
-    """No salt and no slow hash: these secrets are random, and too long to guess."""
+    """Hashes a secret, unsalted and fast: these secrets are random, and too long to guess."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def owner_of(name: str) -> str:
-    """The name on a user's workspaces, runs and records. It is why a user can't be renamed."""
+    """Returns the `owner` stored on all that a user has, which is why a user can't be renamed."""
     if len(name) > limits.NAME_CHARACTERS:  # the admin allows longer ones
         name = f"{name[: limits.NAME_CHARACTERS - 12]}#{digest_of(name)[:12]}"
     return f"user-{name}"
 
 
 class ApiKey(models.Model):
-    """A user's key acts as that user. One without a user is an identity of its own."""
+    """An API key acts as its user. A key without a user is an identity of its own."""
 
     user = models.ForeignKey(User, models.CASCADE, null=True, related_name="keys")
     name = models.CharField(max_length=limits.NAME_CHARACTERS)
@@ -63,7 +63,7 @@ class Guest(models.Model):
 
 
 class SignInAttempt(models.Model):
-    """One that failed, or is being checked."""
+    """A sign-in that failed, or is being checked."""
 
     name = models.CharField(max_length=64, db_index=True)  # hashed: people type passwords there
     address = models.CharField(max_length=64, db_index=True)

@@ -1,4 +1,4 @@
-"""Carries what a form did to the page that follows it, so that a reload sends nothing again.
+"""Carries a form's outcome across the redirect to the next page, so a reload posts nothing.
 
 A notice may hold a new key, so it travels in a cookie, and never in the stored session.
 """
@@ -37,5 +37,5 @@ def clear_notice(request: HttpRequest, response: HttpResponse) -> None:
 
 
 def _salt(request: HttpRequest) -> str:
-    """The next user of this browser can't be shown the last one's notice."""
+    """Ties a notice to its user, so that the browser's next user can't be shown it."""
     return f"{COOKIE} {request.user.pk}"

@@ -19,7 +19,7 @@ class ThrottledBackend(ModelBackend):
     def authenticate(
         self, request: HttpRequest | None, username: str = "", password: str = "", **more: Any
     ) -> User | None:
-        """A login form shows the `ValidationError` that this raises."""
+        """Checks a password. After too many failures, raises an error that the form shows."""
         address = getattr(request, "scope", {}).get("address", "")  # none outside a web request
         who = {"name": digest_of(username.casefold()), "address": address}
         # Stored before it is checked, so that guesses made at the same moment all count.
@@ -34,7 +34,7 @@ class ThrottledBackend(ModelBackend):
 
 
 def _minutes_to_wait(attempt: SignInAttempt) -> int:
-    """One address can't lock a user out of the others, since its own limit comes first."""
+    """Returns the wait, or 0. An address meets its own limit before it can lock a user out."""
     since = attempt.made - limits.SIGN_IN_WINDOW
     others = SignInAttempt.objects.filter(made__gt=since).exclude(id=attempt.id).order_by("-made")
     waits = [

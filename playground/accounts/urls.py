@@ -1,4 +1,4 @@
-"""This app's routes. The gate lets strangers reach each of them."""
+"""The routes of the account pages. The gate lets unauthenticated clients reach each of them."""
 
 from django.contrib.auth.views import LogoutView
 from django.urls import path

@@ -1,4 +1,4 @@
-"""The pages for signing in and joining, and a user's own."""
+"""The pages for signing in, for joining, and for managing one's account."""
 
 from http import HTTPStatus
 from typing import Any
@@ -118,7 +118,7 @@ def _withdraw(request: HttpRequest) -> Notice:
 
 
 def _password_form(request: HttpRequest, given: Any) -> SetPasswordForm:
-    """A user who came in by `hotloop admin` has no old one."""
+    """Returns the password form. A user who came in by `hotloop admin` has no old password."""
     has_one = request.user.has_usable_password()
     form = (PasswordChangeForm if has_one else SetPasswordForm)(request.user, given)
     for field in form.fields.values():

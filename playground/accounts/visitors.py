@@ -1,4 +1,4 @@
-"""Who a request is from. docs/access.md states these rules."""
+"""Identifies who sent a request. docs/access.md states these rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import parse_cookie
 
-from playground.accounts.access import client_address, is_own_page, refusal
+from playground.accounts.access import client_address, is_own_page, non_local_reason
 from playground.accounts.credentials import Credential, ValidKey, find_key, find_user
 from playground.accounts.guests import NAMELESS_GUEST, guest_of
 from playground.accounts.models import owner_of
@@ -19,17 +19,19 @@ UNKNOWN_KEY = "This API key is unknown, or was revoked. Make one at /account or 
 
 @dataclass(frozen=True)
 class Visitor:
+    """The sender of a request: a user, an API key, a guest, or an unauthenticated client."""
+
     local: bool  # whether it is this machine's own user
     address: str
-    owner: str | None = None  # None for a stranger
-    refusal: str | None = None  # for a stranger, a sentence that says why
+    owner: str | None = None  # None for an unauthenticated client
+    refusal: str | None = None  # for such a client, a sentence that says why
     credential: Credential | None = None
     user: User | None = None  # who has signed in, in this browser
     staff_key: bool = False
 
     @property
-    def allowance(self) -> str | None:
-        """Whose limits it counts against. A guest's is by address, since cookies cost nothing."""
+    def rate_limit_key(self) -> str | None:
+        """The name that limits count by. A guest's is the address, as cookies cost nothing."""
         if self.local:
             return None
         return self.owner if self.credential and self.credential.kind != "guest" else self.address
@@ -49,7 +51,7 @@ class Visitor:
 
 async def identify(peer: str | None, headers: Mapping[str, str]) -> Visitor:
     config = settings.HOTLOOP
-    not_local = refusal(peer, headers, config.public_origin)
+    not_local = non_local_reason(peer, headers, config.public_origin)
     visitor = Visitor(not not_local, client_address(peer, headers, config.public_origin))
     for secret in keys_in(headers):
         if key := await find_key(secret):

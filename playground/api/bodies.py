@@ -1,4 +1,4 @@
-"""What the HTTP routes read alike."""
+"""Helpers for reading a request's body, which the HTTP protocols share."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,9 +7,9 @@ from pydantic import BeforeValidator
 
 from inference.limits import WHOLE_CONTEXT
 from playground.api.options import SEEDS, Options
-from playground.parsing.reading import UnreadableError
+from playground.parsing.reading import InvalidInputError
 
-# It stands for a picture or a file in a tool's result. A refusal would end the agent's session.
+# This stands for a picture or a file in a tool's result. A refusal would end the agent's session.
 UNSEEN = "[This result has a part that is not text, which you cannot see.]"
 
 
@@ -28,8 +28,8 @@ def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def in_our_terms(fields: dict[str, Any]) -> dict[str, Any]:
-    """Spells out the values that other servers take to mean "none" or "any"."""
+def normalise_options(fields: dict[str, Any]) -> dict[str, Any]:
+    """Translates the values that other servers take to mean "none" or "any" into ours."""
     fields = without_nulls(fields)
     for name in ("max_tokens", "n_predict"):
         if fields.get(name) == -1:
@@ -47,17 +47,17 @@ def in_our_terms(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def supported(
+def supported_fields(
     fields: dict[str, Any], neutral: Mapping[str, list[Any]], without_effect: Collection[str]
 ) -> dict[str, Any]:
-    """Returns the fields that are left to read, once none asks for what Hotloop can't do.
+    """Returns the fields that are left to read, or raises if one asks for what is unsupported.
 
-    `neutral` has each such field, with the values that ask for none of it. Null always does.
+    `neutral` has each unsupported field, with the values that ask for nothing. Null always does.
     """
     fields = without_nulls(fields)
     for name in sorted(fields.keys() & neutral.keys()):
         value = fields.pop(name)
         # logprobs=0 asks for the chosen tokens' own, though Python takes 0 for False.
         if value not in neutral[name] or (name == "logprobs" and value is not False):
-            raise UnreadableError(f"Hotloop doesn't support {name}. Leave it out.", name)
+            raise InvalidInputError(f"Hotloop doesn't support {name}. Leave it out.", name)
     return {name: value for name, value in fields.items() if name not in without_effect}

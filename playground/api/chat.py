@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from inference.limits import MAX_TOOL_CALLS, MAX_TOOLS
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolCall, ToolChoice
-from playground.parsing.reading import at_most, json_text, worded
+from playground.parsing.reading import at_most, json_text, with_message
 from playground.parsing.strict import Items, Lenient, Strict
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -123,7 +123,7 @@ class ChatFields(Strict):
     tools: Annotated[Items[FunctionTool], at_most(MAX_TOOLS, "tools")] | None = None
     tool_choice: Annotated[
         ToolChoice | NamedTool | AllowedChoice | None,
-        worded(
+        with_message(
             'tool_choice must be "auto", "none", "required", an object like {"type": "function", '
             '"function": {"name": …}}, or one of the type allowed_tools that lists some of those.'
         ),

@@ -1,4 +1,4 @@
-"""An edit whose reply stands in for code with a comment would lose that code, so it fails."""
+"""Fails an edit whose reply has a comment in place of code, since that code would be lost."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing

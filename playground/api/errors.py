@@ -1,4 +1,4 @@
-"""What each error code is in HTTP, whichever protocol words the error."""
+"""The HTTP status and headers of each error code, which are the same in every protocol."""
 
 from inference.events import Failed
 

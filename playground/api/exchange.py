@@ -1,4 +1,4 @@
-"""One HTTP request's answer: a JSON object, a stream of server-sent events, or an error."""
+"""Answers one HTTP request with a JSON object, a stream of server-sent events, or an error."""
 
 import asyncio
 import itertools
@@ -15,31 +15,32 @@ from inference.errors import InferenceError, PromptTooLongError
 from inference.events import CallDelta, Delta, Done, Failed, join_calls
 from inference.request import Request
 from playground import limits
-from playground.accounts.allowances import allowances
 from playground.accounts.gate import Send
+from playground.accounts.rate_limits import rate_limiter
 from playground.accounts.visitors import Visitor
 from playground.api.errors import ERROR_HEADERS, status_of
 from playground.api.inference_client import inference_client
-from playground.api.running_models import running_models
 
 Json = dict[str, Any]
 ErrorBody = Callable[[InferenceError], Json]
 Translate = Callable[[Delta], list[Json]]
 
-NOTHING = Delta("", ())  # its translation keeps a silent stream alive
+EMPTY_DELTA = Delta("", ())  # its translation keeps a silent stream alive
 # Another site's page needs a key, and without one it can read only the refusal.
 HEADERS = {"access-control-allow-origin": "*", "cache-control": "no-store"}
 ID_HEADERS = ("x-request-id", "request-id")  # where OpenAI's clients look, and Anthropic's
 
 
 class Exchange:
+    """One HTTP request in progress. A route generates and replies through this object."""
+
     def __init__(self, visitor: Visitor, send: Send, error_body: ErrorBody) -> None:
         # The dashboard finds a request by any id that has this one in it.
         self.id = uuid.uuid4().hex
-        self.owner = visitor.owner or ""  # a stranger gets only a refusal
+        self.owner = visitor.owner or ""  # an unauthenticated client gets only a refusal
         self.worker = WorkerInfo("")  # one with the model that serves the request
         self.streaming = False
-        self._allowance = visitor.allowance
+        self._rate_limit_key = visitor.rate_limit_key
         self._send = send
         self._error_body = error_body
         self._writing = asyncio.Lock()
@@ -53,7 +54,7 @@ class Exchange:
 
     def charge(self) -> None:
         """Counts one request against the user's limit, and raises if that is spent."""
-        allowances().charge(self._allowance)
+        rate_limiter().charge(self._rate_limit_key)
 
     async def generate(
         self, request: Request, translate: Translate | None = None
@@ -97,7 +98,7 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": content})
 
     async def events(self, bodies: list[Json]) -> None:
-        """The headers wait for the first event, so that an early failure has its own status."""
+        """Sends events. The headers wait for the first, so an early failure keeps its status."""
         if bodies:
             await self._stream("".join(map(_event, bodies)), more=True)
 
@@ -113,13 +114,13 @@ class Exchange:
             await self.reply(body, status_of(error.code), ERROR_HEADERS.get(error.code, headers))
 
     async def _choose_model(self, name: str) -> str:
-        """Empty where there is no choice. Clients make names up, and those mean the first."""
-        workers = await running_models.workers()
+        """Returns the model to ask, or "" if only one runs. A made-up name means the first."""
+        workers = await inference_client().models()
         self.worker = workers.get(name) or next(iter(workers.values()), self.worker)
         return self.worker.model if len(workers) > 1 else ""
 
     async def _keep_alive(self, translate: Translate) -> None:
-        """Sends real events, since clients' idle timers don't see comments.
+        """Keeps a silent stream alive with real events, as idle timers don't see comments.
 
         While no worker is ready it begins no stream, so that `no_worker` keeps its status.
         """
@@ -130,7 +131,7 @@ class Exchange:
                     await self._choose_model(self.worker.model)
             is_silent = time.monotonic() - self._last_write >= limits.KEEP_ALIVE_INTERVAL
             if is_silent and (self.streaming or self.worker.state == "ready"):
-                await self.events(translate(NOTHING))
+                await self.events(translate(EMPTY_DELTA))
 
     async def _stream(self, text: str, more: bool) -> None:
         async with self._writing:
@@ -167,5 +168,5 @@ def _event(body: Json) -> str:
 
 
 def _compact(body: Any) -> str:
-    """llama.vim finds nothing behind a space, and some clients split lines at U+2028."""
+    """Returns ASCII JSON with no spaces. llama.vim trips on a space, and others on U+2028."""
     return json.dumps(body, separators=(",", ":"), ensure_ascii=True)

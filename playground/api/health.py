@@ -1,4 +1,4 @@
-"""`/health`: whether a request would be served now, and by what."""
+"""`/health`, which says whether a request would be served now, and by which workers."""
 
 from http import HTTPStatus
 from typing import Any
@@ -12,7 +12,7 @@ from hotloop import __version__
 from inference.client import WorkerInfo
 from inference.errors import InferenceError
 from playground.api.inference_client import inference_client
-from playground.runs.database_watch import database_watch
+from playground.runs.database_monitor import database_monitor
 from playground.runs.stream import are_workers_silent
 
 WORKER_FIELDS = (
@@ -39,7 +39,7 @@ async def health(request: HttpRequest) -> JsonResponse:
     except InferenceError:
         workers, status, serves = [], "unavailable", False
     body: dict[str, Any] = {"status": status}
-    # Anyone may ask, so a stranger learns nothing about the machine.
+    # Anyone may ask, so an unauthenticated client learns nothing about the machine.
     if request.scope["owner"]:
         body["version"] = __version__
         body["workers"] = [{name: getattr(w, name) for name in WORKER_FIELDS} for w in workers]
@@ -53,7 +53,7 @@ async def _status(workers: list[WorkerInfo]) -> tuple[str, bool]:
     if inference_client().draining:
         return "stopping", False
     is_ready = any(worker.state == "ready" for worker in workers)
-    if outage := database_watch().outage:
+    if outage := database_monitor().outage:
         return outage.value, is_ready
     if not is_ready:
         return "loading" if workers else "no_worker", False

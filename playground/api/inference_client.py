@@ -1,5 +1,6 @@
-"""The web process's one connection pool to the inference workers."""
+"""The web process's client of the inference workers, which every protocol shares."""
 
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import cache
@@ -7,8 +8,10 @@ from functools import cache
 from django.conf import settings
 
 from inference.client import AsyncClient, WorkerInfo
+from inference.errors import InferenceError
 from inference.events import Event, Failed
 from inference.request import Request
+from playground import limits
 from playground.api.edits import with_edit_check
 from playground.telemetry.recording.client import RequestRecorder
 
@@ -16,11 +19,13 @@ STOPPING = Failed("unavailable", "This server is stopping. Connect again, and re
 
 
 class InferenceClient:
-    """Checks and records each request. Once `draining`, it ends those it has and takes no more."""
+    """Sends, checks and records requests. Once `draining` is set, it refuses new ones."""
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._recorder = RequestRecorder(client)
+        self._models: dict[str, WorkerInfo] = {}
+        self._models_expiry = 0.0
         self.draining = False
         self.in_flight = 0
 
@@ -42,6 +47,27 @@ class InferenceClient:
 
     async def workers(self) -> list[WorkerInfo]:
         return await self._client.workers()
+
+    async def models(self) -> dict[str, WorkerInfo]:
+        """Returns a worker for each running model: ready ones first, and then by name.
+
+        The answer is cached, so that Redis is not asked at every keystroke.
+        """
+        if time.monotonic() >= self._models_expiry:
+            found = [worker for worker in await self.workers() if worker.model]
+            found.sort(key=lambda worker: (worker.state != "ready", worker.model))
+            self._models = {}
+            for worker in found:
+                self._models.setdefault(worker.model, worker)
+            if found and found[0].state == "ready":
+                self._models_expiry = time.monotonic() + limits.MODELS_AGE
+        return self._models
+
+    async def require_model(self, model: str) -> None:
+        """Raises unless a worker has the model. With no worker up, any model may be coming."""
+        if (workers := await self.models()) and model not in workers:
+            message = f"No worker has this model. The running ones are: {', '.join(workers)}."
+            raise InferenceError("no_such_model", message)
 
 
 @cache

@@ -4,7 +4,7 @@ from django.db import models
 
 
 class StoredResponse(models.Model):
-    """Its JSON is kept as ASCII text, since PostgreSQL's own type refuses U+0000."""
+    """A response of /v1/responses. Its JSON is ASCII text, as PostgreSQL's refuses U+0000."""
 
     id = models.CharField(primary_key=True, max_length=64)
     owner = models.CharField(max_length=64, db_index=True)

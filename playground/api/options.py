@@ -1,7 +1,7 @@
-"""The settings of a generation, which every front takes, and the request that they make.
+"""The sampling options that every protocol takes, and the `Request` that they make.
 
-These check shapes and types. inference/validation.py checks ranges and sizes, so those that stand
-here are only for the JSON Schema.
+These models check shapes and types. inference/validation.py checks ranges and sizes, so the bounds
+that stand here are only for the JSON Schema.
 """
 
 import secrets
@@ -21,25 +21,27 @@ def _as_list(stop: object) -> object:
     return [stop] if isinstance(stop, str) else stop
 
 
-def _stated(**keywords: Any) -> Any:
+def _documented(**keywords: Any) -> Any:
     return Field(json_schema_extra=keywords)
 
 
-StopString = Annotated[str, _stated(minLength=1, maxLength=limits.MAX_STOP_CHARACTERS)]
-StopList = Annotated[Items[StopString], _stated(maxItems=limits.MAX_STOP_STRINGS)]
-Penalty = Annotated[float, _stated(minimum=-limits.MAX_PENALTY, maximum=limits.MAX_PENALTY)]
+StopString = Annotated[str, _documented(minLength=1, maxLength=limits.MAX_STOP_CHARACTERS)]
+StopList = Annotated[Items[StopString], _documented(maxItems=limits.MAX_STOP_STRINGS)]
+Penalty = Annotated[float, _documented(minimum=-limits.MAX_PENALTY, maximum=limits.MAX_PENALTY)]
 RepetitionPenalty = Annotated[
     float,
-    _stated(minimum=1 / limits.MAX_REPETITION_PENALTY, maximum=limits.MAX_REPETITION_PENALTY),
+    _documented(minimum=1 / limits.MAX_REPETITION_PENALTY, maximum=limits.MAX_REPETITION_PENALTY),
 ]
 
 
 class Options(Strict):
-    max_tokens: Annotated[int, _stated(minimum=0)] | None = None
-    temperature: Annotated[float, _stated(minimum=0, maximum=limits.MAX_TEMPERATURE)] | None = None
-    top_k: Annotated[int, _stated(minimum=0)] | None = None
-    top_p: Annotated[float, _stated(minimum=0, maximum=1)] | None = None
-    min_p: Annotated[float, _stated(minimum=0, maximum=1)] | None = None
+    max_tokens: Annotated[int, _documented(minimum=0)] | None = None
+    temperature: Annotated[float, _documented(minimum=0, maximum=limits.MAX_TEMPERATURE)] | None = (
+        None
+    )
+    top_k: Annotated[int, _documented(minimum=0)] | None = None
+    top_p: Annotated[float, _documented(minimum=0, maximum=1)] | None = None
+    min_p: Annotated[float, _documented(minimum=0, maximum=1)] | None = None
     repetition_penalty: RepetitionPenalty | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
@@ -52,7 +54,7 @@ class Options(Strict):
     model: str | None = None
 
     def request(self, prompt: Prompt, owner: str, front: str, choice: int = 0) -> Request:
-        """`choice` counts the replies to one prompt, each of which gets its own seed."""
+        """Builds the request. `choice` numbers the replies to a prompt, to vary their seeds."""
         return Request(
             id=uuid.uuid4().hex,
             owner=owner,

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from inference.events import Delta
-from playground.api.exchange import NOTHING, Exchange, Json
+from playground.api.exchange import EMPTY_DELTA, Exchange, Json
 
 Kind = Literal["reasoning", "text", "call"]
 
 
 @dataclass
 class Part:
-    """The reasoning, the text, or one call, whose `text` is its arguments."""
+    """A part of a reply: the reasoning, the text, or a tool call, whose `text` is its arguments."""
 
     index: int
     id: str
@@ -30,7 +30,7 @@ class PartWriter(ABC):
         self._has_begun = False
 
     def write(self, delta: Delta) -> list[Json]:
-        events = self.begin() + (self.keep_alive() if delta is NOTHING else [])
+        events = self.begin() + (self.keep_alive() if delta is EMPTY_DELTA else [])
         pieces: list[tuple[Kind, str, str]] = [
             ("reasoning", "", delta.reasoning),
             ("text", "", delta.text),
@@ -47,7 +47,7 @@ class PartWriter(ABC):
         return events
 
     def begin(self) -> list[Json]:
-        """Returns the stream's first events, unless it has done so before."""
+        """Returns the stream's first events, or an empty list after the first call."""
         has_begun, self._has_begun = self._has_begun, True
         return [] if has_begun else self.open_reply()
 

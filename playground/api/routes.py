@@ -13,17 +13,17 @@ from playground import limits
 from playground.accounts.gate import Receive, Scope, Send, headers_of
 from playground.api.anthropic import errors as anthropic_errors
 from playground.api.anthropic import messages
+from playground.api.body_limits import body_length, read_body
 from playground.api.errors import INTERNAL_ERROR
 from playground.api.exchange import ErrorBody, Exchange, Json
 from playground.api.infill.route import infill
-from playground.api.lengths import body_length, read_body
 from playground.api.openai import completions
 from playground.api.openai import errors as openai_errors
 from playground.api.openai.responses import routes as responses
 from playground.parsing.reading import (
     LARGEST,
     LARGEST_WITH_IDS,
-    Reply,
+    Responder,
     read_object,
     without_blocking,
 )
@@ -31,7 +31,7 @@ from playground.parsing.reading import (
 log = logging.getLogger(__name__)
 
 # These only read the body and build its request, so they may run in a thread.
-POSTS: dict[str, Callable[[Exchange, Json], Reply]] = {
+POSTS: dict[str, Callable[[Exchange, Json], Responder]] = {
     "/v1/completions": completions.completions,
     "/v1/chat/completions": completions.chat_completions,
     "/v1/responses": responses.create,

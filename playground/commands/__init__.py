@@ -1,1 +1,1 @@
-"""The `hotloop` command and its subcommands. `cli.py` reads the command line."""
+"""The `hotloop` command and its subcommands. `cli.py` is the entry point."""

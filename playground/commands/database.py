@@ -31,7 +31,7 @@ def prepare_database(config: Config) -> None:
             _refuse_an_emptied_file(config)
             config.folder.database.touch(mode=0o600)
         django.setup()
-        with _alone():
+        with _migration_lock():
             _refuse_unknown_contents(config, connection)
             call_command("migrate", verbosity=0, interactive=False)
             _share_secret_key(config)
@@ -63,15 +63,15 @@ def check_database(config: Config) -> None:
 
 def _check_sqlite_file(config: Config, database: BaseDatabaseWrapper) -> None:
     with database.cursor() as cursor:
-        [verdict] = cursor.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise _unusable(config, Error(f"it is damaged: {verdict.splitlines()[-1]}"))
+        [result] = cursor.execute("PRAGMA quick_check(1)").fetchone()
+        if result != "ok":
+            raise _unusable(config, Error(f"it is damaged: {result.splitlines()[-1]}"))
         cursor.execute("BEGIN IMMEDIATE")
         cursor.execute("ROLLBACK")
 
 
 def _check_postgresql_rights(database: BaseDatabaseWrapper) -> None:
-    """An empty database must let us make tables, which since PostgreSQL 15 takes a grant."""
+    """Raises if the database is empty and we may not make tables. PostgreSQL 15 needs a grant."""
     with database.cursor() as cursor:
         cursor.execute("SELECT has_schema_privilege(current_schema(), 'CREATE')")
         if not (cursor.fetchone()[0] or database.introspection.table_names()):
@@ -82,8 +82,8 @@ def _check_postgresql_rights(database: BaseDatabaseWrapper) -> None:
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
-    """Machines that start together take turns, on a connection whose end frees the lock."""
+def _migration_lock() -> Iterator[None]:
+    """Lets one machine migrate at a time, on a connection whose end frees the lock."""
     if connection.vendor != "postgresql":
         yield
         return
@@ -96,7 +96,7 @@ def _alone() -> Iterator[None]:
 
 
 def _refuse_an_emptied_file(config: Config) -> None:
-    """SQLite takes an empty file for a new database, and the loss would go unnoticed."""
+    """Refuses an emptied file. SQLite would take it for a new database, and hide the loss."""
     file = config.folder.database
     if file.is_file() and not file.stat().st_size and config.folder.secret_key():
         raise SetupError(
@@ -136,7 +136,7 @@ def _another_programs(config: Config, table: str) -> SetupError:
 
 
 def _share_secret_key(config: Config) -> None:
-    """The first machine's key goes into the database, and every folder gets a copy from there."""
+    """Stores the first machine's secret key in the database, and copies it to this folder."""
     from playground.installation.models import Installation
 
     folder = config.folder

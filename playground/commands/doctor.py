@@ -42,7 +42,7 @@ class Finding:
 def doctor(
     config: Config, host: str, port: int, worker_flags: Mapping[str, object], parts: Collection[str]
 ) -> int:
-    """Print each finding as it is made. The exit status is 1 if something needs a fix."""
+    """Prints each finding as it is made, and returns 1 if something needs a fix, else 0."""
     fixes = 0
     for finding in _examine(config, host, port, worker_flags, parts):
         print(f"{finding.level:<5} {finding.subject:<8} {finding.text}", flush=True)
@@ -81,7 +81,8 @@ def _devices() -> Iterator[Finding]:
         yield Finding("fix", "torch", text)
         return
     except subprocess.CalledProcessError as error:
-        yield Finding("fix", "torch", f"It doesn't load ({_last_words(error)}). Install it again.")
+        cause = _last_error_line(error)
+        yield Finding("fix", "torch", f"It doesn't load ({cause}). Install it again.")
         return
 
     report = json.loads(answer)
@@ -118,7 +119,7 @@ def _data_folder(config: Config) -> Finding:
 
 
 def _port(host: str, port: int, config: Config) -> Finding:
-    """A server that runs on this data folder has shown that it got its port, whichever that was."""
+    """Checks that the port is free, unless a server on this data folder is running already."""
     with suppress(OSError, UnicodeError):
         url = config.folder.address.read_text()
         is_meant = port == DEFAULT_PORT or url.endswith(f":{port}")
@@ -164,12 +165,12 @@ def _model(command: list[str]) -> Finding:
     except subprocess.TimeoutExpired:
         return Finding("fix", "Model", f"Its check gave no answer in {REPORT_SECONDS} s.")
     except subprocess.CalledProcessError as error:
-        return Finding("fix", "Model", _last_words(error))
+        return Finding("fix", "Model", _last_error_line(error))
     return Finding("ok", "Model", answer.strip())
 
 
 def _ask(command: list[str]) -> str:
-    """Returns what a child process prints. Only inference loads torch."""
+    """Returns what a child process prints. Checks run there, as only inference loads torch."""
     return subprocess.run(
         command,
         env=python_environment(),
@@ -180,7 +181,7 @@ def _ask(command: list[str]) -> str:
     ).stdout
 
 
-def _last_words(error: subprocess.CalledProcessError) -> str:
+def _last_error_line(error: subprocess.CalledProcessError) -> str:
     return str(error.stderr.strip() or error).splitlines()[-1]
 
 

@@ -1,4 +1,4 @@
-"""`hotloop up`: bring every process up in order, say when it is ready, and keep it so."""
+"""`hotloop up` starts every process in order, says when all is ready, and supervises them."""
 
 import socket
 import sys
@@ -14,7 +14,7 @@ from playground.commands.database import prepare_database
 from playground.commands.listener import health_status, listen, local_url
 from playground.commands.processes.programs import (
     PACKAGE_ROOT,
-    WORKER_EXPLAINED_ITSELF,
+    WORKER_SETUP_FAILED,
     python_command,
 )
 from playground.commands.processes.redis_build import find_or_fetch_redis
@@ -45,11 +45,11 @@ def up(
         print(f"Ready: {local_url(listener) if listener else ', '.join(parts)}", flush=True)
         return supervisor
 
-    return _keep_up(start, worker)
+    return _supervise(start, worker)
 
 
 def add_worker(config: Config, command: list[str]) -> int:
-    """`hotloop worker`, which joins the Redis of a `hotloop up`."""
+    """Runs `hotloop worker`, which joins the Redis of a `hotloop up`."""
     require_redis(config)
     worker = Program("The inference worker", command)
 
@@ -60,16 +60,16 @@ def add_worker(config: Config, command: list[str]) -> int:
         stop_on_signals(supervisor.stop_for)
         return supervisor
 
-    return _keep_up(start, worker)
+    return _supervise(start, worker)
 
 
-def _keep_up(start: Callable[[ExitStack], Supervisor], worker: Program) -> int:
+def _supervise(start: Callable[[ExitStack], Supervisor], worker: Program) -> int:
     stop_on_signals()
     try:
         with ExitStack() as held:
-            start(held).keep_alive()
+            start(held).supervise()
     except ProgramEndedError as error:
-        if not (error.program is worker and error.status == WORKER_EXPLAINED_ITSELF):
+        if not (error.program is worker and error.status == WORKER_SETUP_FAILED):
             print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -85,7 +85,7 @@ def _start(
     listener: socket.socket | None,
     parts: Collection[str],
 ) -> None:
-    """They stop in the opposite order, so a run that is finishing can still be followed."""
+    """Starts the parts. They stop in reverse, so a finishing run can still be followed."""
     uses_database = listener or "runs" in parts
     if listener:
         _say_who_gets_in(config, listener)
@@ -108,12 +108,12 @@ def _start(
         if is_ready:
             supervisor.wait_until(is_ready)
     if listener:
-        supervisor.wait_until(lambda: _answers(listener, needs_a_worker=bool(worker)))
+        supervisor.wait_until(lambda: _is_healthy(listener, needs_a_worker=bool(worker)))
         _show_dashboard(config, local_url(listener))
 
 
 def _start_worker(supervisor: Supervisor, worker: Program, client: Client) -> Callable[[], bool]:
-    """Gives a test of whether it is ready. Others may be starting on the same Redis."""
+    """Starts a worker, and returns a test of whether it, and not another on Redis, is ready."""
     own = f"{worker_name(supervisor.start(worker))}-"
     return lambda: any(name.startswith(own) for name in _ready_workers(client))
 
@@ -155,7 +155,7 @@ def _start_redis(config: Config, supervisor: Supervisor) -> None:
 
 
 def _try_sandbox(config: Config) -> None:
-    """Only to say so here: each Celery worker tries its own machine's before it runs any code."""
+    """Prints the sandbox's self-test. Each Celery worker runs its own before it runs any code."""
     if reason := self_test(config.sandbox_python):
         print(f"The agent's runs are off, and the rest works. {reason}", file=sys.stderr)
     else:
@@ -180,8 +180,8 @@ def _ready_workers(client: Client) -> set[str]:
         return set()
 
 
-def _answers(listener: socket.socket, *, needs_a_worker: bool) -> bool:
-    """Ask the way a client would, which proves the web server, Redis and a worker at once."""
+def _is_healthy(listener: socket.socket, *, needs_a_worker: bool) -> bool:
+    """Asks /health as a client would, which proves the web server, Redis and a worker at once."""
     status = health_status(local_url(listener), timeout=2)
     is_early = needs_a_worker and status in ("loading", "no_worker", "unavailable")
     return status is not None and not is_early

@@ -1,1 +1,1 @@
-"""What spans the other apps: the secret key, scheduled upkeep, and all that a user owns."""
+"""The app for what spans the others: the secret key, upkeep, and all that a user owns."""

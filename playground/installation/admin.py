@@ -26,7 +26,7 @@ class LastAdminError(ValidationError):
 
 
 def require_another_admin(leaving: Iterable[User]) -> None:
-    """One who was only made by `hotloop up`, and never came in, doesn't count."""
+    """Raises unless an admin stays. One made by `hotloop up` who never came in doesn't count."""
     admins = set(User.objects.filter(**dict.fromkeys(ADMIN_RIGHTS, True)))
     staying = admins - set(leaving)
     if staying != admins and not any(a.last_login or a.has_usable_password() for a in staying):
@@ -53,19 +53,19 @@ class StaffAdmin(UserAdmin, ModelAdmin):
     fieldsets = ((None, {"fields": ("username", "password", *ADMIN_RIGHTS)}),)
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
-        """A user's workspaces and runs are kept under their name."""
+        """Forbids renaming a user, since workspaces and runs are kept under the name."""
         return ["username"] if obj else []
 
     def get_deleted_objects(self, objs: Sequence[User], request: HttpRequest) -> tuple[Any, ...]:
-        """Django asks this before it deletes one user or several, and finds only foreign keys."""
+        """Adds the users' work to Django's list of what goes, which follows only foreign keys."""
         require_another_admin(objs)
-        listed, counts, *obstacles = super().get_deleted_objects(objs, request)
+        listed, counts, *blockers = super().get_deleted_objects(objs, request)
         owners = [owner_of(user.username) for user in objs]
         for model, noun in OWNED.items():
             if count := model.objects.filter(owner__in=owners).count():
                 counts[f"{noun}s"] = count
                 listed.append(f"Their {count:,} {noun}{pluralize(count)}, for good")
-        return listed, counts, *obstacles
+        return listed, counts, *blockers
 
     def delete_view(self, request: HttpRequest, *given: Any, **named: Any) -> HttpResponse:
         try:

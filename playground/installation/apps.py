@@ -1,4 +1,4 @@
-"""Connects what must happen whichever page signs a user in, or deletes one."""
+"""Connects the signal handlers for a user's signing in and deletion, from whichever page."""
 
 from django.apps import AppConfig
 from django.contrib.auth.signals import user_logged_in
@@ -12,4 +12,4 @@ class InstallationConfig(AppConfig):
         from playground.installation import ownership
 
         user_logged_in.connect(ownership.adopt)
-        post_delete.connect(ownership.forget_user, sender="auth.User")
+        post_delete.connect(ownership.delete_user_data, sender="auth.User")

@@ -1,4 +1,4 @@
-"""Deletes what nobody will come back for. Several Celery workers may do it at once."""
+"""Deletes expired rows and abandoned guests' work. Several Celery workers may do so at once."""
 
 import time
 
@@ -12,7 +12,7 @@ from playground.api.models import StoredResponse
 from playground.runs.models import Run, State
 from playground.workspaces.models import Workspace
 
-BREATH_SECONDS = 0.02  # SQLite's writers don't queue, so they need a gap to find
+WRITE_PAUSE_SECONDS = 0.02  # SQLite's writers don't queue, so they need a gap to find
 
 
 def expire() -> None:
@@ -40,7 +40,7 @@ def expire() -> None:
 
 
 def _delete_each(rows: QuerySet) -> None:
-    """One at a time, each asked about again, since its owner may have come back meanwhile."""
+    """Deletes rows one by one, checking each again, since its owner may have come back."""
     for key in list(rows.values_list("id", flat=True)):
         rows.filter(id=key).delete()
-        time.sleep(BREATH_SECONDS)
+        time.sleep(WRITE_PAUSE_SECONDS)

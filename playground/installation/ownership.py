@@ -25,7 +25,7 @@ OWNED: dict[type[Model], str] = {
 
 @transaction.atomic
 def adopt(request: HttpRequest, user: User, **_: Any) -> None:
-    """At each sign-in, the browser's guest hands over what it has. Its sockets then close.
+    """Gives a user who signs in the work of the browser's guest, whose sockets then close.
 
     The page opens an example for a guest with no workspace. A user who has their own isn't
     given that, unless the guest has used it.
@@ -44,7 +44,7 @@ def adopt(request: HttpRequest, user: User, **_: Any) -> None:
         )
 
 
-def forget_user(instance: User, **_: Any) -> None:
+def delete_user_data(instance: User, **_: Any) -> None:
     """Deletes a deleted user's work, which the next user of that name would else find.
 
     An unfinished run is cancelled, and left to end.

@@ -18,14 +18,14 @@ from playground.telemetry.analysis import blocks
 
 log = logging.getLogger(__name__)
 
-BREATH_SECONDS = 0.05  # SQLite's writers don't queue, so they need a gap to find
+WRITE_PAUSE_SECONDS = 0.05  # SQLite's writers don't queue, so they need a gap to find
 
 
 def upkeep() -> None:
     if kept := settings.HOTLOOP.retention:
         before = timezone.now() - kept
         while retention.delete_some(before):
-            time.sleep(BREATH_SECONDS)
+            time.sleep(WRITE_PAUSE_SECONDS)
     blocks.pack()
     SessionStore.clear_expired()
     expire()
@@ -33,10 +33,10 @@ def upkeep() -> None:
 
 @signals.worker_ready.connect
 def _start(**_: Any) -> None:
-    threading.Thread(target=_keep_up, name="upkeep", daemon=True).start()
+    threading.Thread(target=_repeat_upkeep, name="upkeep", daemon=True).start()
 
 
-def _keep_up() -> None:
+def _repeat_upkeep() -> None:
     while True:
         try:
             upkeep()

@@ -22,7 +22,7 @@ from playground.parsing.json_size import JsonSize
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
-Reply = Callable[[], Awaitable[None]]  # answers an HTTP request whose body has been read
+Responder = Callable[[], Awaitable[None]]  # answers an HTTP request whose body has been read
 
 LARGEST = JsonSize(nodes=300_000, values=1_000_000)  # of a frame or a body
 # A batch of prompts may fill a whole body with token ids.
@@ -55,15 +55,15 @@ PROBLEMS = {
 }
 
 
-class UnreadableError(InferenceError):
-    """`field` names the first field at fault, if one is."""
+class InvalidInputError(InferenceError):
+    """A client's JSON can't be used. `field` names the first field at fault, if any is."""
 
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__("invalid_request", message)
         self.field = field
 
 
-class TooManyPartsError(UnreadableError):
+class TooManyPartsError(InvalidInputError):
     """The text was not parsed, as that would take too much memory."""
 
 
@@ -75,7 +75,7 @@ async def without_blocking(read: Callable[[], T], text: str | bytes) -> T:
 
 
 def read_object(text: str | bytes, noun: str, largest: JsonSize = LARGEST) -> dict[str, Any]:
-    """`noun` is what the client calls the text: a frame, or a body."""
+    """Parses a JSON object within limits. `noun` names the text in errors: frame, or body."""
     try:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text), "surrogatepass")
@@ -83,13 +83,13 @@ def read_object(text: str | bytes, noun: str, largest: JsonSize = LARGEST) -> di
             raise TooManyPartsError(f"This {noun} has too many parts. The limits are {largest}.")
         fields = json.loads(text, parse_int=_integer, parse_float=_number, object_hook=_object)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise UnreadableError(f"This {noun} is not JSON. {error}.") from None
+        raise InvalidInputError(f"This {noun} is not JSON. {error}.") from None
     except RecursionError:
-        raise UnreadableError(f"This {noun} is nested too deeply.") from None
+        raise InvalidInputError(f"This {noun} is nested too deeply.") from None
     except ValueError:
-        raise UnreadableError(f"This {noun} has a number with too many digits.") from None
+        raise InvalidInputError(f"This {noun} has a number with too many digits.") from None
     if not isinstance(fields, dict):
-        raise UnreadableError(f"A {noun} must be a JSON object.")
+        raise InvalidInputError(f"A {noun} must be a JSON object.")
     return fields
 
 
@@ -103,10 +103,10 @@ def read_model(kind: type[Model], fields: dict[str, Any]) -> Model:
         return kind.model_validate(fields)
     except ValidationError as error:
         if (count := error.error_count()) > LISTED_PROBLEMS:
-            raise UnreadableError(f"{count:,} fields are unknown or wrong.") from None
+            raise InvalidInputError(f"{count:,} fields are unknown or wrong.") from None
         # The first few: a misspelt field is both unknown and missing.
         problems = error.errors(include_url=False, include_input=False)[:3]
-    raise UnreadableError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
+    raise InvalidInputError(" ".join(map(_sentence, problems)), _field(problems[0]) or None)
 
 
 def at_most(most: int, things: str) -> BeforeValidator:
@@ -125,7 +125,7 @@ def check_count(count: int, most: int, things: str) -> None:
         raise ValueError(problem)
 
 
-def worded(sentence: str) -> WrapValidator:
+def with_message(sentence: str) -> WrapValidator:
     """Returns a validator that gives one sentence where a union would give one for each member."""
 
     def check(value: object, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -142,11 +142,11 @@ def json_text(value: dict[str, Any]) -> str:
     try:
         return json.dumps(value, ensure_ascii=False)
     except RecursionError:
-        raise UnreadableError("A schema or a call's arguments are nested too deeply.") from None
+        raise InvalidInputError("A schema or a call's arguments are nested too deeply.") from None
 
 
 def _object(fields: dict[str, Any]) -> dict[str, Any]:
-    """Being Python, this also lets other threads run between two objects."""
+    """Limits an object's fields. As Python code, it lets other threads run between objects."""
     if len(fields) > MOST_FIELDS:
         message = f"An object has {len(fields):,} fields, and the limit is {MOST_FIELDS:,}."
         raise TooManyPartsError(message)
@@ -154,12 +154,12 @@ def _object(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _integer(text: str) -> int:
-    """Being Python, this lets other threads run within a long list of token ids."""
+    """Parses an integer in Python, so that other threads run within a long list of token ids."""
     return int(text)
 
 
 def _number(text: str) -> float:
-    """JSON has one kind of number, so 4.0 is a whole one. Past 2**53 a float can't tell."""
+    """Parses a number, taking 4.0 for an integer as JSON does. Past 2**53 a float can't tell."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 

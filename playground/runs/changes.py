@@ -17,7 +17,7 @@ WHOLE = "whole"  # the key of a change that can't be taken in parts
 
 @dataclass(frozen=True)
 class Hunk:
-    """Replaces the lines from `start` up to `end`, which count from 0, with `lines`."""
+    """A hunk replaces the lines from `start` up to `end`, which count from 0, with `lines`."""
 
     key: str
     start: int
@@ -35,7 +35,7 @@ class FileChange:
 
     @property
     def keys(self) -> list[str]:
-        """The parts that are decided separately."""
+        """The keys of the parts that are decided separately."""
         return list(dict.fromkeys(hunk.key for hunk in self.hunks)) or [WHOLE]
 
     def decided(self, decisions: Decisions) -> dict[str, Decision]:
@@ -86,7 +86,7 @@ def changes_of(run: Run) -> list[FileChange]:
 def with_decisions(
     decisions: Decisions, change: FileChange, more: Mapping[str, Decision]
 ) -> Decisions:
-    """Returns `decisions` with more on one file. A file that is decided alike gets one word."""
+    """Returns `decisions` with `more` on one file, as one word if all its parts agree."""
     made = change.decided(decisions) | dict(more)
     is_alike = len({made.get(key) for key in change.keys}) == 1
     return decisions | {change.path: made[change.keys[0]] if made and is_alike else made}

@@ -1,6 +1,5 @@
-"""What a run takes over from the run that it continues: its files, and the conversation."""
+"""Works out what a run inherits from the run that it continues: files and earlier turns."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,8 +9,8 @@ from agent.workspace.source import Source
 from playground import limits
 from playground.runs.changes import FileChange, changes_of, decode
 from playground.runs.models import Run, State
+from playground.workspaces.paths import list_briefly
 
-PARTS_NAMED = 5
 QUOTED_CHARACTERS = 80
 
 
@@ -66,9 +65,9 @@ def _as_decided(turn: Turn, run: Run, changes: list[FileChange]) -> Turn:
         waiting += [_name(change, key) for key in change.keys if key not in made]
     said = []
     if dropped:
-        said.append(f"The user rejected {_some(dropped)}.")
+        said.append(f"The user rejected {list_briefly(dropped)}.")
     if waiting:
-        said.append(f"The user has not accepted {_some(waiting)}.")
+        said.append(f"The user has not accepted {list_briefly(waiting)}.")
     if not any(accepted.values()):
         message = " ".join([*said, "The files have none of this change."])
         return replace(turn, status="unwritten" if waiting else "declined", message=message)
@@ -78,7 +77,7 @@ def _as_decided(turn: Turn, run: Run, changes: list[FileChange]) -> Turn:
 
 
 def _with_edits(turn: Turn, before: Run, changes: list[FileChange], run: Run) -> Turn:
-    """Adds which files differ from how the turn left them. Its diff goes if it is out of date."""
+    """Adds to a turn which files the user has edited since, and drops its diff if outdated."""
     then, now = before.given_contents(), run.given_contents()
     edited = {path for path in then.keys() | now.keys() if then.get(path) != now.get(path)}
     for change in changes:
@@ -88,7 +87,7 @@ def _with_edits(turn: Turn, before: Run, changes: list[FileChange], run: Run) ->
             if left != (decode(change.path, now[change.path]) if change.path in now else None):
                 edited.add(change.path)
                 turn = replace(turn, diff="")
-    note = f" After that, the user changed {_some(sorted(edited))}." if edited else ""
+    note = f" After that, the user changed {list_briefly(sorted(edited))}." if edited else ""
     return replace(turn, message=turn.message + note)
 
 
@@ -118,11 +117,6 @@ def _diff(change: FileChange, keys: list[str]) -> str:
         return file_diff(change.old_path, before, None) + file_diff(change.path, None, after)
     is_new, is_deleted = change.kind == "new", change.kind == "deleted"
     return file_diff(change.path, None if is_new else before, None if is_deleted else after)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - PARTS_NAMED
-    return ", ".join(names[:PARTS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _declared(path: str, text: str) -> bytes:

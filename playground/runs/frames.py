@@ -1,4 +1,4 @@
-"""What a run sends. Stored runs hold these for ever, so fields may be added, and never changed."""
+"""The frames that a run sends. They are stored for ever, so add fields, but never change one."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -25,7 +25,7 @@ def queued(run_id: str, position: int) -> Body:
 
 
 def progress(events: Iterable[Event]) -> Iterator[Body]:
-    """A frame for each step, and one for each stretch of a reply, in however many pieces."""
+    """Yields a frame for each step, and one for each unbroken stretch of a reply's pieces."""
     for _, group in groupby(events, _reply_of):
         pieces = []
         for event in group:
@@ -54,7 +54,7 @@ def ending(result: Result) -> Body:
 
 
 def report(result: Result) -> dict[str, Any]:
-    """A result in JSON, for `done` and for `hotloop fix --json` alike."""
+    """Returns a result as JSON fields, for `done` and for `hotloop fix --json` alike."""
     return {
         "status": result.status,
         "message": result.message,

@@ -56,7 +56,7 @@ class Run(models.Model):
         return {path: bytes(data) for path, data in self.files.values_list("path", "content")}
 
     def given_files(self) -> dict[str, str | bytes]:
-        """Texts, but for a workspace's files that are binary or in another encoding."""
+        """Returns the run's files as text, or as bytes where they are not UTF-8."""
         return {path: _text_if_utf8(data) for path, data in self.given_contents().items()}
 
     def ending(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class RunFile(models.Model):
 
 
 class RunFrame(models.Model):
-    """Stored as it was sent, so that a replay needs no translation, whichever version wrote it."""
+    """A frame, stored as it was sent, so a replay needs no translation in any version."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="frames", db_index=False)
     seq = models.IntegerField()

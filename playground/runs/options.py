@@ -1,11 +1,11 @@
-"""What a run is started with, beside its task and its files."""
+"""The options that a run is started with, beside its task and its files."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """Each field is stored in the column of `Run` that has its name."""
+    """A run's options. Each field is stored in the column of `Run` that has its name."""
 
     test_seconds: int | None = None
     test_command: str = ""

@@ -12,7 +12,7 @@ from playground.outside_model import OutsideModel
 
 @contextmanager
 def with_outside_model(model: OutsideModel, own: Client | None) -> Iterator[ModelClient]:
-    """Gives a client that asks `model`, but has `own` apply the edits while a worker is ready."""
+    """Yields a client that asks `model`, but has `own` apply edits while a worker is ready."""
     from agent.models.openai_client import OpenAIClient  # late, since the SDK loads slowly
 
     with OpenAIClient(model.url, model.name, model.key) as outside:

@@ -16,7 +16,7 @@ from inference.heartbeat import StallTimer
 from playground import limits
 from playground.databases import Outage, outage_of
 from playground.runs import frames, store, stream
-from playground.runs.database_watch import shorten_lock_wait
+from playground.runs.database_monitor import shorten_lock_wait
 from playground.runs.frames import Body, Frame
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ STUCK = frames.error("worker_lost", "The agent got stuck, and was stopped. Start
 
 
 class Recorder:
-    """It also renews the run's lease, and sets `stop` once the run should end early.
+    """Stores a run's frames, renews its lease, and sets `stop` once it should end early.
 
     While the database fails, it tells the followers why, keeps the frames, and tries again.
     If the agent ignores `stop`, it ends the run itself, and calls `on_stuck`.
@@ -59,7 +59,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """After the block every event is stored, unless the worker stopped during an outage."""
+        """Stores every event by the block's end, unless the worker stopped during an outage."""
         with ThreadPoolExecutor(1) as thread:
             work = thread.submit(self._record)
             try:
@@ -91,12 +91,12 @@ class Recorder:
 
     def _try_to_store(self, *, is_last: bool) -> bool:
         try:
-            self._renew_and_look()
+            self._renew_and_check_cancel()
             self._flush()
             if is_last and self._ending:
                 store.end(self._run_id, *self._ending)
         except (OperationalError, InterfaceError) as error:
-            self._tell_of(error)
+            self._report_outage(error)
             connection.close()
             time.sleep(limits.RUN_RETRY_INTERVAL)
             return False
@@ -105,7 +105,7 @@ class Recorder:
             self._number([frames.resumed(self._attempt)])
         return True
 
-    def _renew_and_look(self) -> None:
+    def _renew_and_check_cancel(self) -> None:
         now = time.time()  # the wall clock, like the lease's: it goes on while a laptop sleeps
         if abs(now - self._renewed) >= limits.RUN_RENEW_INTERVAL:
             store.renew(self._run_id)
@@ -131,8 +131,8 @@ class Recorder:
             self._attempt = body["attempt"]
             self._unstored.append(Frame(self._last_seq, body))
 
-    def _tell_of(self, error: Exception) -> None:
-        """Sends the cause ahead of the database, with the frames that come before it."""
+    def _report_outage(self, error: Exception) -> None:
+        """Publishes the outage's cause, and the frames before it, ahead of their being stored."""
         if not self._outage:
             log.error("Run %s can't be stored: %s", self._run_id, str(error).partition("\n")[0])
             self._outage = outage_of(error, settings.HOTLOOP)

@@ -1,4 +1,4 @@
-"""Records what the user makes of a workspace's runs: decisions on their changes, and going back."""
+"""Records the user's review of a workspace's runs: decisions on changes, and going back."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -12,9 +12,9 @@ from playground.workspaces.errors import WorkspaceError
 
 
 def decide(
-    run: Run, path: str, keys: Sequence[str] | None, verdict: Decision | Literal["undone"]
+    run: Run, path: str, keys: Sequence[str] | None, choice: Decision | Literal["undone"]
 ) -> None:
-    """Records a verdict on some parts of a file's change, or with no `keys` on all of it.
+    """Records a choice on some parts of a file's change, or with no `keys` on all of it.
 
     An accepted part is in the file, so it becomes rejected only by being `undone`.
     """
@@ -24,10 +24,10 @@ def decide(
         if unknown := set(keys or ()) - set(change.keys):
             message = f"The change to {path} has no part {min(unknown)[:40]!r}."
             raise WorkspaceError("invalid_request", message)
-        if run.undone and verdict == "accepted":
+        if run.undone and choice == "accepted":
             raise WorkspaceError("changed", "This turn has been taken back. Ask for it again.")
-        settled = change.keys_that_are("accepted", run.decisions) if verdict == "rejected" else []
-        decision: Decision = "accepted" if verdict == "accepted" else "rejected"
+        settled = change.keys_that_are("accepted", run.decisions) if choice == "rejected" else []
+        decision: Decision = "accepted" if choice == "accepted" else "rejected"
         more = dict.fromkeys(keys or change.keys, decision)
         for key in settled:
             more.pop(key, None)
@@ -72,7 +72,7 @@ def _has_accepted(decisions: dict[str, str | dict[str, str]]) -> bool:
 
 
 def _keep_for_going_back(run: Run) -> None:
-    """Has the newest run remember how this one stood when it began, as its files do."""
+    """Saves this run's decisions, as they were when the newest run began, on the newest run."""
     newest = run.workspace.runs.latest("created")
     if newest != run and run.id.hex not in newest.earlier_decisions:
         newest.earlier_decisions[run.id.hex] = run.decisions

@@ -1,4 +1,4 @@
-"""Every change to a run. Each is one transaction on its row, so a run starts once and ends once."""
+"""Makes every change to a run, each in one transaction, so a run starts once and ends once."""
 
 import json
 import math
@@ -14,8 +14,8 @@ from django.db.models.functions import Now
 
 from agent.events import Result
 from playground import limits
+from playground.errors import RefusalError
 from playground.runs import frames, stream
-from playground.runs.errors import RunRefusedError
 from playground.runs.frames import Body, Frame
 from playground.runs.models import Run, RunFile, RunFrame, State
 from playground.runs.options import RunOptions
@@ -28,11 +28,11 @@ WORKER_DIED = frames.error(
 )
 
 
-def place_in_queue(owner: str) -> int:
+def queue_position(owner: str) -> int:
     """Returns how many runs would wait before a new one, or refuses it if there is no room."""
     unfinished = Run.objects.filter(state__in=[State.QUEUED, State.RUNNING])
     if unfinished.filter(owner=owner).count() >= limits.UNFINISHED_RUNS:
-        raise RunRefusedError(
+        raise RefusalError(
             "too_many_runs",
             f"You have {limits.UNFINISHED_RUNS} runs that haven't ended, which is the limit. "
             "Wait for one to end, or cancel one.",
@@ -40,7 +40,7 @@ def place_in_queue(owner: str) -> int:
     position: int = unfinished.filter(state=State.QUEUED).count()
     if position >= limits.QUEUED_RUNS:
         message = f"{limits.QUEUED_RUNS:,} runs are waiting already. Try again later."
-        raise RunRefusedError("queue_full", message)
+        raise RefusalError("queue_full", message)
     return position
 
 
@@ -52,11 +52,11 @@ def create(
     options: RunOptions,
     workspace: Workspace | None = None,
 ) -> str:
-    """The id of the new run, which is queued."""
+    """Stores a new run as queued, and returns its id."""
     if connection.vendor == "postgresql":  # so that the counts hold. SQLite has one writer anyway
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [owner])
-    position = place_in_queue(owner)
+    position = queue_position(owner)
     run_id = uuid.uuid4()
     earlier = Run.objects.filter(id=options.continues, owner=owner).first()
     run = Run.objects.create(
@@ -78,7 +78,7 @@ def create(
 
 
 def claim_next() -> Run | None:
-    """The oldest queued run of the owners with the fewest running. Only one caller gets each."""
+    """Claims, for one caller only, the oldest queued run of the owners with fewest running."""
     busy = Counter(Run.objects.filter(state=State.RUNNING).values_list("owner", flat=True))
     queued = Run.objects.filter(state=State.QUEUED)
     oldest_first = queued.order_by("created").values_list("id", "owner")
@@ -94,18 +94,18 @@ def renew(run_id: str) -> None:
 
 
 def is_wanted(run_id: str) -> bool:
-    """False once it was cancelled, or was ended because its worker seemed dead."""
+    """Returns False once the run was cancelled, or ended because its worker seemed dead."""
     return bool(Run.objects.filter(id=run_id, state=State.RUNNING, cancel_asked=False).exists())
 
 
 def append(run_id: str, bodies: Sequence[Body]) -> None:
-    """Number and store the frames, unless the run has ended."""
+    """Numbers and stores the frames, unless the run has ended."""
     _write_each(Run.objects.filter(id=run_id, state=State.RUNNING), bodies)
 
 
 @transaction.atomic
 def append_numbered(run_id: str, numbered: Sequence[Frame]) -> None:
-    """Like `append`, but safe to repeat after a commit whose answer was lost."""
+    """Stores numbered frames. It is safe to repeat after a commit whose answer was lost."""
     for run in Run.objects.filter(id=run_id, state=State.RUNNING).select_for_update():
         if new := [frame.body for frame in numbered if frame.seq > run.last_seq]:
             _write(run, new)
@@ -113,7 +113,7 @@ def append_numbered(run_id: str, numbered: Sequence[Frame]) -> None:
 
 @transaction.atomic
 def end(run_id: str, ending: Body, moved: Mapping[str, str]) -> None:
-    """Stores the last frame, and which files were moved: it has those only as deleted and new."""
+    """Stores the last frame, and the moved files, which the frame shows as deleted and new."""
     if moved:
         Run.objects.filter(id=run_id, state=State.RUNNING).update(moved=moved)
     append(run_id, [ending])
@@ -121,20 +121,20 @@ def end(run_id: str, ending: Body, moved: Mapping[str, str]) -> None:
 
 @transaction.atomic
 def cancel(run_id: str) -> None:
-    """A queued run ends here. A running one is ended by its worker, with its figures so far."""
+    """Ends a queued run, or asks a running run's worker to end it with its figures so far."""
     Run.objects.filter(id=run_id).exclude(state=State.ENDED).update(cancel_asked=True)
     _write_each(Run.objects.filter(id=run_id, state=State.QUEUED), [CANCELLED_IN_QUEUE])
 
 
 def end_abandoned() -> None:
-    """End the runs whose worker has stopped renewing its lease."""
+    """Ends the runs whose worker has stopped renewing its lease."""
     abandoned = Run.objects.filter(state=State.RUNNING, alive_until__lt=Now())
     if abandoned.exists():  # looking takes no lock
         _write_each(abandoned, [WORKER_DIED])
 
 
 def overdue(count: int) -> list[str]:
-    """The first runs in the queue, of those whose task should have been delivered by now."""
+    """Returns the first `count` queued runs whose task should have been delivered by now."""
     waiting = Run.objects.filter(state=State.QUEUED, created__lt=Now() - limits.RUN_DELIVERY)
     return [key.hex for key in waiting.order_by("created").values_list("id", flat=True)[:count]]
 
@@ -146,7 +146,7 @@ def progress(run_ids: Collection[str]) -> dict[str, float]:
 
 
 def read(run_id: str, after: int) -> list[Frame]:
-    """The next page of stored frames."""
+    """Returns the next page of stored frames."""
     rows = RunFrame.objects.filter(run_id=run_id, seq__gt=after).order_by("seq")
     page = rows.values_list("seq", "body")[: limits.REPLAY_PAGE_FRAMES]
     if stored := [Frame(seq, json.loads(body)) for seq, body in page]:
@@ -157,7 +157,7 @@ def read(run_id: str, after: int) -> list[Frame]:
 
 
 def _delete_oldest(owner: str) -> None:
-    """Those of an owner's ended runs that are past what is kept."""
+    """Deletes an owner's oldest ended runs, beyond the count and the size that are kept."""
     own, size, past = Run.objects.filter(owner=owner), 0, []
     for count, (key, more) in enumerate(own.order_by("-created").values_list("id", "size"), 1):
         size += more

@@ -1,4 +1,4 @@
-"""What runs keep in Redis: their latest frames, their workers' heartbeat, and word of an outage.
+"""Keeps runs' latest frames, their workers' heartbeat and reports of outages in Redis.
 
 The frames spare followers from polling the database. A frame comes here once it is stored, or while
 its worker waits to store it. So nothing that Redis loses is lost, and nothing here fails with it.
@@ -81,7 +81,7 @@ def withdraw_worker() -> None:
 
 
 async def are_workers_silent() -> bool:
-    """Whether every Celery worker has ceased its heartbeats without having been told to stop."""
+    """Returns whether all Celery workers' heartbeats ceased, though none was told to stop."""
     with suppress(redis.RedisError, TimeoutError):
         async with asyncio.timeout(limits.RUN_STREAM_TIMEOUT):
             left = timedelta(milliseconds=await _reader().pttl(WORKER_KEY))

@@ -18,7 +18,7 @@ from inference.heartbeat import tell_supervisor
 from playground import limits
 from playground.celery import app
 from playground.runs import store, stream
-from playground.runs.database_watch import database_watch
+from playground.runs.database_monitor import database_monitor
 from playground.runs.models import Run
 from playground.runs.work import work_on
 from playground.workspaces.sandbox_state import sandbox_problem
@@ -28,23 +28,23 @@ log = logging.getLogger(__name__)
 _draining = threading.Event()  # no run begins
 _shutdown = threading.Event()  # those that have begun are stopped
 _unanswered = threading.Event()  # the sweep has sent tasks, and none has begun since
-_deaf = threading.Event()  # and that was still so at the next sweep
-_beating = threading.RLock()
+_not_consuming = threading.Event()  # and that was still so at the next sweep
+_heartbeat_lock = threading.RLock()
 _stuck: list[Run] = []  # whose threads are lost
 
 
 @app.task(name="hotloop.run", ignore_result=True)
 def run_agent(run_id: str) -> None:
-    """Each run sends one of these, but it takes whichever run's turn has come."""
+    """Works on the next run in the queue, which need not be the one that sent this task."""
     _unanswered.clear()
-    _deaf.clear()
+    _not_consuming.clear()
     with suppress(db.OperationalError):  # the run stays queued, and the sweep sends it again
         if not _draining.is_set() and (run := store.claim_next()):
-            work_on(run, _shutdown, partial(_make_way, run))
+            work_on(run, _shutdown, partial(_exit_when_idle, run))
 
 
 def deliver(run_id: str) -> bool:
-    """Send the run's task. Twice does no harm, and if Redis is down the sweep sends it later."""
+    """Sends the run's task. Twice does no harm, and if Redis is down the sweep sends it later."""
     wait = limits.RUN_STREAM_TIMEOUT
     options = {"max_retries": 0, "socket_timeout": wait, "socket_connect_timeout": wait}
     with (
@@ -56,7 +56,7 @@ def deliver(run_id: str) -> bool:
     return False
 
 
-def _make_way(run: Run) -> None:
+def _exit_when_idle(run: Run) -> None:
     """Ends this process once no other run is at work, since only that frees a stuck thread."""
     log.error("Run %s is stuck. This worker ends as soon as its other runs have.", run)
     _stuck.append(run)
@@ -76,7 +76,7 @@ def _try_sandbox(**_: Any) -> None:
 @signals.worker_ready.connect
 def _start_threads(sender: Any, **_: Any) -> None:
     threading.Thread(target=_keep_sweeping, args=[sender.pool.limit], daemon=True).start()
-    threading.Thread(target=_keep_beating, daemon=True).start()
+    threading.Thread(target=_send_heartbeats, daemon=True).start()
 
 
 @signals.worker_shutting_down.connect
@@ -89,38 +89,39 @@ def _stop_runs(sig: str = "", **_: Any) -> None:
 
 @signals.worker_shutdown.connect
 def _leave(**_: Any) -> None:
-    _beating.acquire()  # for good, so that no heartbeat follows
+    _heartbeat_lock.acquire()  # for good, so that no heartbeat follows
     stream.withdraw_worker()
 
 
-def _keep_beating() -> None:
-    """A worker that takes no task while runs wait falls silent, as a frozen one does."""
+def _send_heartbeats() -> None:
+    """Sends heartbeats. A worker that takes no task while runs wait falls silent, as if frozen."""
     while True:
-        if not _deaf.is_set():
+        if not _not_consuming.is_set():
             tell_supervisor()
-            with _beating:
+            with _heartbeat_lock:
                 stream.announce_worker()
         time.sleep(limits.LIVENESS_INTERVAL)
 
 
 def _keep_sweeping(threads: int) -> None:
-    watch = database_watch()
+    monitor = database_monitor()
     while not _draining.wait(limits.RUN_SWEEP_INTERVAL):
         overdue = []
-        with suppress(db.Error):  # the watch logs an outage
-            if watch.is_steady:
+        with suppress(db.Error):  # the monitor logs an outage
+            if monitor.is_steady:
                 store.end_abandoned()
             # A run that waits while a thread is idle has lost its message, with Redis or a worker.
-            overdue = [] if watch.outage else store.overdue(max(0, threads - len(active_requests)))
+            idle = max(0, threads - len(active_requests))
+            overdue = [] if monitor.outage else store.overdue(idle)
         _deliver_again(overdue)
         db.close_old_connections()
-    _deaf.clear()
+    _not_consuming.clear()
 
 
 def _deliver_again(run_ids: list[str]) -> None:
     if _unanswered.is_set():
-        _deaf.set()
+        _not_consuming.set()
     _unanswered.set()
     if not (run_ids and all(map(deliver, run_ids))):
         _unanswered.clear()
-        _deaf.clear()
+        _not_consuming.clear()

@@ -5,7 +5,7 @@ from django.urls import path
 from playground.runs import views
 
 urlpatterns = [
-    path("workspaces/<workspace>/runs", views.Runs.as_view()),
-    path("workspaces/<workspace>/runs/<run>", views.OneRun.as_view()),
-    path("workspaces/<workspace>/runs/<run>/back", views.GoingBack.as_view()),
+    path("workspaces/<workspace>/runs", views.RunList.as_view()),
+    path("workspaces/<workspace>/runs/<run>", views.RunDetail.as_view()),
+    path("workspaces/<workspace>/runs/<run>/back", views.GoBack.as_view()),
 ]

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from agent.limits import MAX_TASK_CHARACTERS
 from playground import limits
-from playground.runs.errors import RunRefusedError
+from playground.errors import RefusalError
 from playground.workspaces.paths import brief, first_path_problem
 
 
 def validate(task: str, test_command: str, files: Mapping[str, str]) -> None:
     if problem := next(_problems(task, test_command, files), None):
-        raise RunRefusedError("invalid_request", problem)
+        raise RefusalError("invalid_request", problem)
 
 
 def _problems(task: str, test_command: str, files: Mapping[str, str]) -> Iterator[str]:

@@ -18,21 +18,21 @@ from playground.workspaces.views import Json, describe
 LISTED = ("task", "outcome", "evidence", "created", "last_seq", "decisions", "undone")
 
 
-class Verdict(Strict):
+class DecisionBody(Strict):
     path: str
     decision: Literal["accepted", "rejected", "undone"]
     keys: Items[str] | None = None  # of hunks. Without them, all of the file's
 
 
-class Revival(Strict):
+class RestoreFileBody(Strict):
     path: str
 
 
-class Return(Strict):
+class GoBackBody(Strict):
     discard_edits: bool = False
 
 
-class Runs(Endpoint):
+class RunList(Endpoint):
     def get(self, request: HttpRequest) -> Json:
         """Lists the turns of every conversation, the newest first."""
         rows = self.workspace.runs.order_by("-created").values("id", "conversation", *LISTED)
@@ -52,7 +52,7 @@ class RunEndpoint(Endpoint):
         return run
 
 
-class OneRun(RunEndpoint):
+class RunDetail(RunEndpoint):
     def get(self, request: HttpRequest, run: str) -> Json:
         """Returns the run's change by file and hunk, or with `path`, a file as the run found it."""
         found = self.find(run)
@@ -64,14 +64,14 @@ class OneRun(RunEndpoint):
         return answer | {"text": decode(path, bytes(file.content)) if file else ""}
 
     def patch(self, request: HttpRequest, run: str) -> Json:
-        found, verdict = self.find(run), self.read(Verdict)
-        reviewing.decide(found, verdict.path, verdict.keys, verdict.decision)
+        found, body = self.find(run), self.read(DecisionBody)
+        reviewing.decide(found, body.path, body.keys, body.decision)
         return {"decisions": found.decisions}
 
     def post(self, request: HttpRequest, run: str) -> Json:
         """Brings back a file that the run deleted, with the bytes that it had."""
         found = self.find(run)
-        path = reviewing.find_change(found, self.read(Revival).path).path
+        path = reviewing.find_change(found, self.read(RestoreFileBody).path).path
         if not (file := found.files.filter(path=path).first()):
             raise WorkspaceError("no_such_file", "This run was not given that file.")
         content = bytes(file.content)
@@ -81,12 +81,12 @@ class OneRun(RunEndpoint):
         return describe(self.workspace)
 
 
-class GoingBack(RunEndpoint):
+class GoBack(RunEndpoint):
     def get(self, request: HttpRequest, run: str) -> Json:
         """Lists the files that are not as they were when the run began."""
         then, now = self.find(run).given_contents(), self.workspace.contents()
         return {"paths": sorted(p for p in then.keys() | now.keys() if then.get(p) != now.get(p))}
 
     def post(self, request: HttpRequest, run: str) -> Json:
-        reviewing.go_back(self.find(run), discard_edits=self.read(Return).discard_edits)
+        reviewing.go_back(self.find(run), discard_edits=self.read(GoBackBody).discard_edits)
         return describe(self.workspace)

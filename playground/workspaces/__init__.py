@@ -1,1 +1,1 @@
-"""A visitor's files, and running them."""
+"""The app for workspaces: a visitor's files, their import and export, and running them."""

@@ -1,4 +1,4 @@
-"""Which encoding a file is in: the one that it declares, or else charset-normalizer's guess."""
+"""Finds a file's encoding: the one that it declares, or else charset-normalizer's guess."""
 
 import codecs
 import re

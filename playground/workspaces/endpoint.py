@@ -1,4 +1,4 @@
-"""What this app's views share: JSON in, JSON out, and refusals that name their cause."""
+"""The base of the page's JSON views: JSON in, JSON out, and refusals that name their cause."""
 
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
@@ -31,7 +31,7 @@ Name = Annotated[
 
 
 class Endpoint(View):
-    """A route that names a workspace is reached only by its owner, who finds it in `workspace`."""
+    """A JSON view. If its route names a workspace, only the owner gets it, as `self.workspace`."""
 
     def dispatch(self, request: HttpRequest, workspace: str = "", **route: Any) -> HttpResponse:
         self.owner = request.scope["owner"]

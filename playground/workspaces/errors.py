@@ -2,13 +2,11 @@
 
 from http import HTTPStatus
 
+from playground.errors import RefusalError
 
-class WorkspaceError(Exception):
-    """Says what is wrong and what to do. `code` is the stable name that the page sees."""
 
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+class WorkspaceError(RefusalError):
+    """A refusal by a workspace. Its `code` decides the HTTP status that the page sees."""
 
     @property
     def status(self) -> HTTPStatus:

@@ -20,7 +20,7 @@ from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.go_output import GoOutput
 from playground.workspaces.sandbox_state import sandbox_problem
-from playground.workspaces.sandboxes import Copy, sandboxes
+from playground.workspaces.sandboxes import WarmSandbox, sandboxes
 
 Listener = Callable[[str], None]  # of output, as it is written
 NO_TESTS = (
@@ -43,7 +43,7 @@ def execute(
     if reason := sandbox_problem():
         raise WorkspaceError("sandbox_off", f"Running code is off on this server. {reason}")
     try:
-        with sandboxes.place_for(owner):
+        with sandboxes.slot_for(owner):
             files = workspace.contents()
             with sandboxes.copy_of(name, files) as copy:
                 if job.script is None:
@@ -54,7 +54,7 @@ def execute(
 
 
 def _run_program(
-    copy: Copy, path: str, job: Job, stop: threading.Event, on_output: Listener
+    copy: WarmSandbox, path: str, job: Job, stop: threading.Event, on_output: Listener
 ) -> dict[str, Any]:
     sandbox, arguments, stdin = copy.sandbox, _words(job.arguments), job.input.encode()
     paths = sandbox.paths(copy.changes)
@@ -76,7 +76,7 @@ def _run_program(
     return {"reason": report.reason, "seconds": report.seconds, "exit_code": report.exit_code}
 
 
-def _text(copy: Copy, path: str) -> str:
+def _text(copy: WarmSandbox, path: str) -> str:
     return copy.sandbox.read(path, copy.changes).decode("utf-8-sig", errors="replace")
 
 
@@ -88,7 +88,7 @@ def _words(arguments: str) -> list[str]:
 
 
 def _run_tests(
-    copy: Copy, files: dict[str, bytes], stop: threading.Event, on_output: Listener
+    copy: WarmSandbox, files: dict[str, bytes], stop: threading.Event, on_output: Listener
 ) -> dict[str, Any]:
     sources = {path: found for path, data in files.items() if (found := Source.decode(path, data))}
     runner = find_runner(Version(sources, frozenset(files)))

@@ -1,4 +1,4 @@
-"""A workspace as a zip, or as a patch against what was imported."""
+"""Exports a workspace as a zip, or as a patch against what was imported."""
 
 import io
 import stat
@@ -21,7 +21,7 @@ def as_zip(workspace: Workspace) -> bytes:
 
 
 def as_patch(workspace: Workspace) -> tuple[bytes, list[str]]:
-    """For `git apply` or `patch -p1`, and the paths whose changes it can't carry."""
+    """Returns a patch for `git apply` or `patch -p1`, and the paths that it can't carry."""
     before = {original.path: bytes(original.content) for original in workspace.originals.all()}
     after = workspace.contents()
     diffs, left_out = [], []

@@ -16,7 +16,7 @@ class GoOutput:
 
 
 def _printed(line: str) -> str:
-    """The errors of the `go` command itself are plain lines among the events."""
+    """Returns an event's output, or a plain line as it is: `go` prints its own errors so."""
     try:
         return str(json.loads(line).get("Output", ""))
     except (ValueError, AttributeError):

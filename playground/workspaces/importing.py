@@ -10,8 +10,8 @@ from typing import IO
 
 from playground.workspaces import encodings, zip_directory
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.sifting import Entry, Sifted, Skipped, sift
 from playground.workspaces.store import NewFile, check_storage
+from playground.workspaces.upload_filter import Entry, FilteredUpload, Skipped, filter_upload
 
 ENCRYPTED = 0x1  # a zip entry's flag
 # Python bounds what these two unpack to, and not what bzip2 and LZMA do.
@@ -26,15 +26,15 @@ class Upload:
 
 
 def read_files(owner: str, body: IO[bytes], entries: list[Entry], *, unwrap: bool) -> Upload:
-    """`body` holds the contents of only those entries that `sift` keeps, in its order."""
-    sifted = _sift_for(owner, entries, unwrap=unwrap)
+    """Reads an upload whose `body` has only the entries that `filter_upload` keeps, in order."""
+    filtered = _filter_for(owner, entries, unwrap=unwrap)
     files = []
-    for path, index in sifted.kept.items():
+    for path, index in filtered.kept.items():
         content = body.read(entries[index].size)
         if len(content) != entries[index].size:
             raise WorkspaceError("invalid_request", f"The upload ended within {path}. Try again.")
         files.append(NewFile(path, content, encodings.encoding_of(path, content)))
-    return Upload(files, sifted.skipped, sifted.folder)
+    return Upload(files, filtered.skipped, filtered.folder)
 
 
 def read_zip(owner: str, body: IO[bytes]) -> Upload:
@@ -42,28 +42,28 @@ def read_zip(owner: str, body: IO[bytes]) -> Upload:
         shutil.copyfileobj(body, copy)
         try:
             entries = zip_directory.entries(copy)
-            sifted = _sift_for(owner, entries, unwrap=True)
+            filtered = _filter_for(owner, entries, unwrap=True)
             with zipfile.ZipFile(copy) as archive:
-                return _unpack(archive, entries, sifted)
+                return _unpack(archive, entries, filtered)
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OSError, NotImplementedError):
             message = "This is not a zip, or it is damaged. Pack the files again."
             raise WorkspaceError("bad_archive", message) from None
 
 
-def _sift_for(owner: str, entries: list[Entry], *, unwrap: bool) -> Sifted:
-    """Sifts by the stated sizes, and refuses what the owner has no room for, before any is read."""
-    sifted = sift(entries, unwrap=unwrap)
-    size = sum(entries[index].size for index in sifted.kept.values())
+def _filter_for(owner: str, entries: list[Entry], *, unwrap: bool) -> FilteredUpload:
+    """Filters by the stated sizes, and refuses what the owner has no room for, before reading."""
+    filtered = filter_upload(entries, unwrap=unwrap)
+    size = sum(entries[index].size for index in filtered.kept.values())
     check_storage(owner, size, grows=size > 0)
-    return sifted
+    return filtered
 
 
-def _unpack(archive: zipfile.ZipFile, entries: list[Entry], sifted: Sifted) -> Upload:
+def _unpack(archive: zipfile.ZipFile, entries: list[Entry], filtered: FilteredUpload) -> Upload:
     members = [info for info in archive.infolist() if not info.orig_filename.endswith(("/", "\\"))]
     if [info.file_size for info in members] != [entry.size for entry in entries]:
         raise zipfile.BadZipFile  # it would unpack to more than was counted
-    files = [_member(archive, path, members[index]) for path, index in sifted.kept.items()]
-    return Upload(files, sifted.skipped, sifted.folder)
+    files = [_member(archive, path, members[index]) for path, index in filtered.kept.items()]
+    return Upload(files, filtered.skipped, filtered.folder)
 
 
 def _member(archive: zipfile.ZipFile, path: str, info: zipfile.ZipInfo) -> NewFile:

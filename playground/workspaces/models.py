@@ -1,4 +1,4 @@
-"""A workspace, its files, and what they were when they came in."""
+"""The models of a workspace, its files, and the files' originals as they were imported."""
 
 import uuid
 

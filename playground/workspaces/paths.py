@@ -1,13 +1,20 @@
-"""Checks that paths can be those of one project's files."""
+"""Checks that paths can be those of one project's files, and shortens them for messages."""
 
 import reprlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from agent.workspace.version import is_inside
 from playground import limits
 
+NAMES_LISTED = 5
+
 brief = reprlib.Repr()
 brief.maxstring = 100
+
+
+def list_briefly(names: Sequence[str]) -> str:
+    more = len(names) - NAMES_LISTED
+    return ", ".join(names[:NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def first_path_problem(paths: Collection[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Whether this process may run code."""
+"""Tells whether this process may run code, by the sandbox's self-test."""
 
 import logging
 import threading
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class SandboxState:
-    """A pass is kept. A failure is tried again later, since a full disk can cause one."""
+    """Caches a passed self-test. A failed one is tried again, since a full disk can cause it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -21,7 +21,7 @@ class SandboxState:
         self._due: float | None = 0
 
     def problem(self) -> str | None:
-        """Why this process must run no code, or None when the sandbox passed its self-test."""
+        """Returns why this process must run no code, or None if the self-test passed."""
         with self._lock:
             if self._due is not None and time.monotonic() >= self._due:
                 before, self._problem = self._problem, self_test(settings.HOTLOOP.sandbox_python)

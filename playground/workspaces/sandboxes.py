@@ -13,8 +13,8 @@ from playground import limits
 from playground.workspaces.errors import WorkspaceError
 
 
-class Copy:
-    """A workspace's files in a sandbox. Later edits go to it as changes."""
+class WarmSandbox:
+    """A sandbox with a workspace's files, kept between runs. Later edits go to it as changes."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self.sandbox = Sandbox(
@@ -27,7 +27,7 @@ class Copy:
         self._files = files
 
     def catch_up(self, files: dict[str, bytes]) -> bool:
-        """Returns False if that takes a new copy, as a deletion or a large change does."""
+        """Takes in the edits. Returns False if a deletion or a large change needs a new sandbox."""
         if _file_types(files) != _file_types(self._files):  # they decide its toolchains
             return False
         self.changes = {path: data for path, data in files.items() if self._files.get(path) != data}
@@ -39,10 +39,10 @@ class Sandboxes:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running = Counter[str]()
-        self._warm: dict[str, Copy] = {}  # by workspace, the oldest first
+        self._warm: dict[str, WarmSandbox] = {}  # by workspace, the oldest first
 
     @contextmanager
-    def place_for(self, owner: str) -> Iterator[None]:
+    def slot_for(self, owner: str) -> Iterator[None]:
         with self._lock:
             if self._running[owner] >= limits.PROGRAMS_PER_OWNER:
                 message = f"You are running {limits.PROGRAMS_PER_OWNER} programs. Stop one."
@@ -58,19 +58,19 @@ class Sandboxes:
                 self._running -= Counter([owner])
 
     @contextmanager
-    def copy_of(self, workspace: str, files: dict[str, bytes]) -> Iterator[Copy]:
+    def copy_of(self, workspace: str, files: dict[str, bytes]) -> Iterator[WarmSandbox]:
         with self._lock:
             copy = self._warm.pop(workspace, None)
         if copy and not copy.catch_up(files):
             _close(copy)
             copy = None
-        copy = copy or Copy(files)
+        copy = copy or WarmSandbox(files)
         try:
             yield copy
         finally:
             self._keep(workspace, copy)
 
-    def _keep(self, workspace: str, copy: Copy) -> None:
+    def _keep(self, workspace: str, copy: WarmSandbox) -> None:
         if copy.expiry:
             copy.expiry.cancel()
         copy.expiry = threading.Timer(limits.WARM_SECONDS, self._expire, [workspace, copy])
@@ -84,7 +84,7 @@ class Sandboxes:
         if surplus:
             _close(surplus)
 
-    def _expire(self, workspace: str, copy: Copy) -> None:
+    def _expire(self, workspace: str, copy: WarmSandbox) -> None:
         with self._lock:
             if self._warm.get(workspace) is not copy:
                 return
@@ -96,7 +96,7 @@ def _file_types(paths: Collection[str]) -> set[str]:
     return {path if path.endswith("package.json") else path.rpartition(".")[2] for path in paths}
 
 
-def _close(copy: Copy) -> None:
+def _close(copy: WarmSandbox) -> None:
     if copy.expiry:
         copy.expiry.cancel()
     copy.sandbox.close()

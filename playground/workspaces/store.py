@@ -1,4 +1,4 @@
-"""Every change to a workspace. Each is one transaction that holds the workspace's row."""
+"""Makes every change to a workspace, each in one transaction that locks the workspace's row."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,7 +62,7 @@ def add(workspace: Workspace, files: Sequence[NewFile]) -> None:
 def save(
     workspace: Workspace, number: int, version: int, new: str, *, newline: str, as_utf8: bool
 ) -> File:
-    """Saves a text, unless the file has left `version`, so nothing unseen is overwritten.
+    """Saves a text, unless the file is past `version`, so nothing unseen is overwritten.
 
     A text whose declaration has changed is saved in the encoding that it now declares.
     """
@@ -111,14 +111,14 @@ def add_file(workspace: Workspace, path: str, new: str) -> None:
 
 @contextmanager
 def changing_runs(workspace: Workspace) -> Iterator[None]:
-    """Holds the workspace while its runs change, and counts that, so that every tab hears of it."""
+    """Locks the workspace while its runs change, and counts that, so every tab hears of it."""
     with _changing(workspace):
         yield
         Workspace.objects.filter(id=workspace.id).update(runs_revision=F("runs_revision") + 1)
 
 
 def restore(workspace: Workspace, contents: Mapping[str, bytes]) -> None:
-    """Makes the workspace hold exactly these files. Those that are so already are left alone."""
+    """Makes the workspace hold exactly these files, and leaves the unchanged ones alone."""
     with _changing(workspace):
         present = workspace.contents()
         files = {file.path: file for file in workspace.files.defer("content")}
@@ -177,7 +177,7 @@ def check_size(files: int, size: int) -> None:
 
 
 def check_editable(path: str, content: bytes | str) -> None:
-    """A text is checked by its characters, of which each will take at least a byte."""
+    """Raises if a file is too large to edit. Text counts by characters, each a byte or more."""
     if len(content) > limits.EDITABLE_BYTES:
         most = limits.EDITABLE_BYTES // limits.MIB
         raise WorkspaceError("too_large", f"{path} is over the editor's limit of {most} MiB.")
@@ -224,7 +224,10 @@ def _add(workspace: Workspace, files: Sequence[NewFile]) -> None:
 
 
 def check_storage(owner: str, added: int, *, grows: bool) -> None:
-    """One who is over the limit, as a guest's workspaces can put them, may still cut files down."""
+    """Raises if an owner's files grow past the limit. Shrinking them is always allowed.
+
+    Taking over a guest's workspaces can put a user over the limit.
+    """
     own = File.objects.filter(workspace__owner=owner)
     if grows and own.aggregate(total=Sum("size", default=0))["total"] + added > limits.STORED_BYTES:
         most = limits.STORED_BYTES // limits.MIB
@@ -250,4 +253,4 @@ def _check_paths(workspace: Workspace, new: Sequence[str]) -> None:
 
 
 def _size(workspace: Workspace) -> int:
-    return int(workspace.files.aggregate(total=Sum("size"))["total"] or 0)
+    return int(workspace.files.aggregate(total=Sum("size", default=0))["total"])

@@ -1,4 +1,4 @@
-"""A file's bytes as the editor's text, and the way back that keeps the unchanged lines."""
+"""Decodes a file to the editor's text, and encodes it so unchanged lines keep their bytes."""
 
 import re
 

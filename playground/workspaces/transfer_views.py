@@ -14,7 +14,7 @@ from playground.workspaces import exporting, importing, store
 from playground.workspaces.endpoint import Endpoint, parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.importing import Upload
-from playground.workspaces.sifting import Entry, Skipped, sift, too_many_entries
+from playground.workspaces.upload_filter import Entry, Skipped, filter_upload, too_many_entries
 from playground.workspaces.views import Json, describe
 
 # Each file is a list and a string, within the listing's object, its one field's name, and its list.
@@ -33,10 +33,12 @@ def _entries(line: bytes) -> list[Entry]:
     return [Entry(path, size) for path, size in listing.files]
 
 
-class Sifting(Endpoint):
+class UploadFilter(Endpoint):
     def post(self, request: HttpRequest) -> Json:
-        """Which files of a folder to send, so that its .venv never leaves the browser."""
-        return {"wanted": list(sift(_entries(self.first_line()), unwrap=False).kept.values())}
+        """Says which files of a folder to send, so that its .venv never leaves the browser."""
+        return {
+            "wanted": list(filter_upload(_entries(self.first_line()), unwrap=False).kept.values())
+        }
 
 
 class Import(Endpoint):
@@ -58,7 +60,7 @@ class Import(Endpoint):
 
 class AddFiles(Endpoint):
     def post(self, request: HttpRequest) -> Json:
-        """A file that the workspace already has is left as it is."""
+        """Adds uploaded files. A file that the workspace already has is left as it is."""
         upload = importing.read_files(
             self.owner, request, _entries(self.first_line()), unwrap=False
         )

@@ -6,18 +6,18 @@ from playground.workspaces import transfer_views, views
 from playground.workspaces.consumer import ExecutionConsumer
 
 _one = [
-    path("", views.OneWorkspace.as_view()),
-    path("files", views.Files.as_view()),
-    path("files/<int:number>", views.OneFile.as_view()),
+    path("", views.WorkspaceDetail.as_view()),
+    path("files", views.FileList.as_view()),
+    path("files/<int:number>", views.FileDetail.as_view()),
     path("files/<int:number>/encoding", views.Encodings.as_view()),
     path("import", transfer_views.AddFiles.as_view()),
     path("zip", transfer_views.Zip.as_view()),
     path("patch", transfer_views.Patch.as_view()),
 ]
 urlpatterns = [
-    path("workspaces/", views.Workspaces.as_view()),
-    path("workspaces/sandbox", views.SandboxState.as_view()),
-    path("workspaces/sift", transfer_views.Sifting.as_view()),
+    path("workspaces/", views.WorkspaceList.as_view()),
+    path("workspaces/sandbox", views.SandboxStatus.as_view()),
+    path("workspaces/sift", transfer_views.UploadFilter.as_view()),
     path("workspaces/import", transfer_views.Import.as_view()),
     path("workspaces/<workspace>/", include(_one)),
 ]

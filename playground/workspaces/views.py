@@ -19,37 +19,37 @@ Json = dict[str, Any]
 FILE_FIELDS = ("id", "path", "size", "encoding", "version")
 
 
-class Creation(Strict):
+class CreateBody(Strict):
     name: Name = "Untitled"
     example: str = ""
 
 
-class Renaming(Strict):
+class RenameBody(Strict):
     name: Name
 
 
-class Addition(Strict):
+class AddFileBody(Strict):
     path: str
     text: str = ""
 
 
-class Move(Strict):
+class MoveBody(Strict):
     path: str
     to: str
 
 
-class Removal(Strict):
+class RemoveBody(Strict):
     path: str
 
 
-class Save(Strict):
+class SaveBody(Strict):
     text: str
     version: int
     newline: Literal["\n", "\r\n", "\r"] = "\n"  # for a file that has no line ending left
     as_utf8: bool = False
 
 
-class Reopening(Strict):
+class ReopenBody(Strict):
     encoding: str
 
 
@@ -64,7 +64,7 @@ def describe(workspace: Workspace) -> Json:
     }
 
 
-class Workspaces(Endpoint):
+class WorkspaceList(Endpoint):
     def get(self, request: HttpRequest) -> Json:
         own = Workspace.objects.filter(owner=self.owner).annotate(count=Count("files"))
         return {
@@ -75,7 +75,7 @@ class Workspaces(Endpoint):
         }
 
     def post(self, request: HttpRequest) -> Json:
-        wanted = self.read(Creation)
+        wanted = self.read(CreateBody)
         if not wanted.example:
             return describe(store.create(self.owner, wanted.name, []))
         if not (example := examples().get(wanted.example)):
@@ -84,15 +84,15 @@ class Workspaces(Endpoint):
         return describe(store.create(self.owner, example.title, files, wanted.example))
 
 
-class OneWorkspace(Endpoint):
+class WorkspaceDetail(Endpoint):
     def get(self, request: HttpRequest) -> Json:
-        """Only the revision, for a tab that says it has this one."""
+        """Describes the workspace, or gives only the revision to a tab that is up to date."""
         if request.GET.get("revision") == str(self.workspace.revision):
             return {"revision": self.workspace.revision}
         return describe(self.workspace)
 
     def patch(self, request: HttpRequest) -> Json:
-        store.rename(self.workspace, self.read(Renaming).name)
+        store.rename(self.workspace, self.read(RenameBody).name)
         return describe(self.workspace)
 
     def delete(self, request: HttpRequest) -> Json:
@@ -100,23 +100,23 @@ class OneWorkspace(Endpoint):
         return {}
 
 
-class Files(Endpoint):
+class FileList(Endpoint):
     def post(self, request: HttpRequest) -> Json:
-        new = self.read(Addition)
+        new = self.read(AddFileBody)
         store.add_file(self.workspace, new.path, new.text)
         return describe(self.workspace)
 
     def patch(self, request: HttpRequest) -> Json:
-        move = self.read(Move)
+        move = self.read(MoveBody)
         store.move(self.workspace, move.path, move.to)
         return describe(self.workspace)
 
     def delete(self, request: HttpRequest) -> Json:
-        store.remove(self.workspace, self.read(Removal).path)
+        store.remove(self.workspace, self.read(RemoveBody).path)
         return describe(self.workspace)
 
 
-class OneFile(Endpoint):
+class FileDetail(Endpoint):
     def get(self, request: HttpRequest, number: int) -> Json:
         file = store.find_file(self.workspace, number)
         if not file.encoding:
@@ -130,7 +130,7 @@ class OneFile(Endpoint):
 
     def put(self, request: HttpRequest, number: int) -> Json:
         """Saves a text. With `as_utf8`, which may change its declaration, the text comes back."""
-        save = self.read(Save)
+        save = self.read(SaveBody)
         file = store.save(
             self.workspace,
             number,
@@ -158,10 +158,10 @@ class Encodings(Endpoint):
         }
 
     def put(self, request: HttpRequest, number: int) -> Json:
-        store.reopen(self.workspace, number, self.read(Reopening).encoding)
+        store.reopen(self.workspace, number, self.read(ReopenBody).encoding)
         return describe(self.workspace)
 
 
-class SandboxState(Endpoint):
+class SandboxStatus(Endpoint):
     def get(self, request: HttpRequest) -> Json:
         return {"problem": sandbox_problem()}

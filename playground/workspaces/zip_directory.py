@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 from playground import limits
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.sifting import Entry, too_many_entries
+from playground.workspaces.upload_filter import Entry, too_many_entries
 
 DIRECTORY_BYTES = 64 * limits.MIB  # of the names and descriptions of all entries
 
@@ -86,7 +86,7 @@ def _part(extra: bytes, wanted: int) -> bytes:
 
 
 def _decoded(name: bytes, flags: int, extra: bytes) -> str:
-    """macOS writes names in UTF-8 without saying so, and WinRAR adds one in the extra field."""
+    """Decodes a name. macOS writes UTF-8 unflagged, and WinRAR adds one in the extra field."""
     if flags & UTF8_NAME or (name.isascii() and not extra):
         return name.decode()
     if (part := _part(extra, UNICODE_NAME)).startswith(struct.pack("<BL", 1, zlib.crc32(name))):

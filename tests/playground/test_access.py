@@ -10,7 +10,7 @@ import pytest
 from channels.testing import HttpCommunicator, WebsocketCommunicator
 from websockets.exceptions import InvalidStatus
 
-from playground.accounts.access import refusal
+from playground.accounts.access import non_local_reason
 from playground.accounts.visitors import identify
 from playground.asgi import application
 from playground.config import Config
@@ -33,7 +33,7 @@ STRANGER = "192.0.2.7"  # only ever a value in a scope: nothing connects to it
     ],
 )
 def test_who_gets_in(peer, headers):
-    assert refusal(peer, headers, None) is None
+    assert non_local_reason(peer, headers, None) is None
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_who_gets_in(peer, headers):
     ],
 )
 def test_who_does_not(peer, headers, cause):
-    assert cause in refusal(peer, headers, None)
+    assert cause in non_local_reason(peer, headers, None)
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,9 @@ from agent import Result, Writing
 from inference.client import Client, WorkerInfo
 from inference.request import Edit, Request
 from playground.commands.cli import main
+from playground.commands.fix.command import print_plainly
 from playground.commands.fix.model_host import ModelHost
-from playground.commands.fix.progress import Progress
-from playground.commands.fix.report import print_plainly
-from playground.commands.fix.terminal import visible
+from playground.commands.fix.progress import Progress, visible
 from playground.config import Config
 from tests.playground.projects import BROKEN, PASSING, STUCK, TEST, adds, git_apply, write
 from tests.playground.stack import HOTLOOP, MODEL, PATIENCE, hotloop, is_alive, wait_for

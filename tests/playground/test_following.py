@@ -8,8 +8,8 @@ import pytest
 from channels.db import database_sync_to_async as in_thread
 
 from playground import limits
-from playground.runs import following, lookout, store, stream
-from playground.runs.errors import RunRefusedError
+from playground.errors import RefusalError
+from playground.runs import following, store, stream
 from playground.runs.options import RunOptions
 from playground.workspaces import store as workspaces
 from playground.workspaces.models import Workspace
@@ -24,8 +24,8 @@ def alone(monkeypatch):
     """No thread writes beside the test, and no frame reaches Redis."""
     monkeypatch.setattr(stream, "publish", lambda *_: None)
     monkeypatch.setattr(store, "record_ending", lambda *_: None)
-    monkeypatch.setattr(lookout, "database_watch", lambda: SimpleNamespace(is_steady=False))
-    monkeypatch.setattr(following, "lookout", lookout.Lookout())
+    monkeypatch.setattr(following, "database_monitor", lambda: SimpleNamespace(is_steady=False))
+    monkeypatch.setattr(following, "frame_poller", following.FramePoller())
 
 
 def noting(monkeypatch, name):
@@ -74,5 +74,5 @@ async def test_a_run_is_refused_before_its_workspace_is_loaded(monkeypatch, room
     monkeypatch.setattr(limits, "UNFINISHED_RUNS", room)
     workspace = await in_thread(workspaces.create)("ada", "Mine", [])
     monkeypatch.delattr(Workspace, "contents")
-    with pytest.raises(RunRefusedError, match=words):
+    with pytest.raises(RefusalError, match=words):
         await following.start("ada", task, None, workspace.id.hex, RunOptions())

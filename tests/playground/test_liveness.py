@@ -11,8 +11,8 @@ from inference import heartbeat
 from playground import limits
 from playground.commands.processes import liveness
 from playground.databases import Outage
-from playground.runs import database_watch, frames, store, tasks
-from playground.runs.database_watch import DatabaseWatch
+from playground.runs import database_monitor, frames, store, tasks
+from playground.runs.database_monitor import DatabaseMonitor
 from playground.runs.frames import Frame
 from playground.runs.options import RunOptions
 from playground.runs.recorder import STUCK, Recorder
@@ -25,7 +25,7 @@ NIGHT = 8 * 3600
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = clock.time = lambda: clock.now
-    for module in (heartbeat, liveness, database_watch):
+    for module in (heartbeat, liveness, database_monitor):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -56,7 +56,7 @@ def test_only_a_child_that_falls_silent_while_the_machine_is_awake_is_frozen(clo
 
 @pytest.mark.parametrize(("outage", "seconds"), [(Outage.LOCKED, 1), (None, NIGHT)])
 def test_no_lease_lapses_until_its_worker_has_had_the_time_to_renew_it(clock, outage, seconds):
-    watch = DatabaseWatch()
+    watch = DatabaseMonitor()
 
     def look_until_steady():
         for _ in range(limits.DATABASE_STEADY + 1):
@@ -107,7 +107,7 @@ def test_frames_sent_ahead_are_stored_once_and_their_loss_leaves_nobody_waiting(
 @pytest.fixture
 def worker(monkeypatch):
     """The module of the Celery worker, with a state of its own."""
-    for name in ("_draining", "_unanswered", "_deaf"):
+    for name in ("_draining", "_unanswered", "_not_consuming"):
         monkeypatch.setattr(tasks, name, threading.Event())
     monkeypatch.setattr(tasks, "_stuck", [])
     return tasks
@@ -123,7 +123,7 @@ def test_a_worker_with_a_stuck_run_ends_once_its_other_runs_have(worker, monkeyp
     monkeypatch.setattr(worker, "active_requests", active)
     monkeypatch.setattr(worker, "time", SimpleNamespace(sleep=sleep))
     monkeypatch.setattr(worker, "os", SimpleNamespace(_exit=lambda _: seen.append([*active])))
-    worker._make_way("stuck")
+    worker._exit_when_idle("stuck")
     assert seen == [False, False, True, ["stuck"]]
 
 
@@ -140,6 +140,6 @@ def test_a_worker_that_takes_no_task_while_runs_wait_falls_silent(
         if takes_tasks:
             worker.run_agent.run("waiting")
         worker._deliver_again(["waiting"])
-    assert worker._deaf.is_set() == is_deaf
+    assert worker._not_consuming.is_set() == is_deaf
     worker._deliver_again([])
-    assert not worker._deaf.is_set()
+    assert not worker._not_consuming.is_set()

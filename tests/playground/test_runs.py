@@ -11,8 +11,8 @@ from playground import limits
 from playground.accounts.guests import COOKIE
 from playground.celery import celery_settings
 from playground.data_folder import DataFolder
+from playground.errors import RefusalError
 from playground.runs import store
-from playground.runs.errors import RunRefusedError
 from playground.runs.options import RunOptions
 from tests.playground.projects import BROKEN, PASSING, STUCK, adds, follow, git_apply, run_on, write
 from tests.playground.stack import ROOT, wait_for
@@ -221,7 +221,7 @@ def test_the_next_run_is_that_of_the_owner_with_the_fewest_running(monkeypatch):
     monkeypatch.setattr(limits, "QUEUED_RUNS", 4)
     for owner in ("ada", "ada", "ada", "bob"):
         store.create(owner, "A task", {}, RunOptions())
-    with pytest.raises(RunRefusedError, match="4 runs are waiting"):
+    with pytest.raises(RefusalError, match="4 runs are waiting"):
         store.create("eve", "A task", {}, RunOptions())
     assert [store.claim_next().owner for _ in range(4)] == ["ada", "bob", "ada", "ada"]
     assert store.claim_next() is None

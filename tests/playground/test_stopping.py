@@ -34,7 +34,7 @@ def test_a_child_that_keeps_dying_is_restarted_ever_later_and_never_given_up(
 
     with supervised() as running:
         running.start(flaky)
-        wait_for(lambda: running.revive_the_dead() or log.read_text().count("tried") > 3, "4 tries")
+        wait_for(lambda: running.restart_ended() or log.read_text().count("tried") > 3, "4 tries")
 
     assert capsys.readouterr().err.splitlines()[:3] == [
         f"Flaky exited with status 3. Restarting it in {delay} s." for delay in (0.01, 0.02, 0.02)

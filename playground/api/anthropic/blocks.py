@@ -101,7 +101,7 @@ class Turn(Lenient):
             yield Message(self.role, "\n\n".join(texts), calls, reasoning)
 
     def tool_changes(self) -> Iterator[tuple[str, bool]]:
-        """Yields the name of each tool that it loads or removes, and whether it is then offered."""
+        """Yields each tool that this turn loads or removes, and whether it is then offered."""
         for block in self.content:
             if isinstance(block, ToolChange):
                 yield block.tool.name, block.type == "tool_addition"

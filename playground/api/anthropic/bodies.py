@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolChoice
 from playground.api.anthropic.blocks import Text, Turn
-from playground.api.bodies import Body, supported, text_as_list
-from playground.parsing.reading import at_most, json_text, read_model, worded
+from playground.api.bodies import Body, supported_fields, text_as_list
+from playground.parsing.reading import at_most, json_text, read_model, with_message
 from playground.parsing.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {"container": [], "mcp_servers": [[]]}
@@ -32,13 +32,15 @@ MODES: dict[str, ToolChoice] = {
 
 
 def read_body(fields: dict[str, Any]) -> "MessagesBody":
-    return read_model(MessagesBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
+    return read_model(MessagesBody, supported_fields(fields, NEUTRAL, WITHOUT_EFFECT))
 
 
 class ToolDefinition(Lenient):
     type: Annotated[
         Literal["custom"] | None,
-        worded("Hotloop has no built-in tools, such as web search. Give each an input_schema."),
+        with_message(
+            "Hotloop has no built-in tools, such as web search. Give each an input_schema."
+        ),
     ] = None
     name: str
     description: str | None = None
@@ -101,7 +103,7 @@ class MessagesBody(Body):
     output_config: OutputSettings = OutputSettings()
     context_management: Annotated[
         ContextSettings | None,
-        worded("Hotloop doesn't edit a conversation. Leave context_management out."),
+        with_message("Hotloop doesn't edit a conversation. Leave context_management out."),
     ] = None
 
     def chat(self) -> Chat:
@@ -130,7 +132,7 @@ class MessagesBody(Body):
         return messages
 
     def _offered_tools(self) -> tuple[Tool, ...]:
-        """Returns the tools that the model sees. A deferred one waits for a message to load it."""
+        """Returns the tools that the model sees: deferred ones only once a message loads them."""
         changes = dict(change for turn in self.messages for change in turn.tool_changes())
         return tuple(
             tool.tool() for tool in self.tools if changes.get(tool.name, not tool.defer_loading)

@@ -10,7 +10,7 @@ from playground.api.anthropic.blocks import signature_of
 from playground.api.anthropic.bodies import MessagesBody, read_body
 from playground.api.exchange import Exchange, Json
 from playground.api.parts import Part, PartWriter
-from playground.parsing.reading import Reply
+from playground.parsing.reading import Responder
 
 FRONT = "anthropic"
 DELTAS = {
@@ -20,12 +20,12 @@ DELTAS = {
 }
 
 
-def create(exchange: Exchange, fields: Json) -> Reply:
+def create(exchange: Exchange, fields: Json) -> Responder:
     body = read_body(fields)
     return partial(_write, exchange, body, body.request(body.chat(), exchange.owner, FRONT))
 
 
-def count_tokens(exchange: Exchange, fields: Json) -> Reply:
+def count_tokens(exchange: Exchange, fields: Json) -> Responder:
     body = read_body(fields)
     request = body.request(body.chat(), exchange.owner, FRONT)
     return partial(_count, exchange, replace(request, count_only=True))
@@ -124,7 +124,7 @@ def _delta(part: Part, kind: str, field: str, text: str) -> Json:
 
 
 def _usage(done: Done) -> Json:
-    """Anthropic's `input_tokens` leaves out those that came from a cache."""
+    """Returns Anthropic's `usage`, whose `input_tokens` leaves out the cached tokens."""
     stats = done.stats
     return {
         "input_tokens": stats.prompt_tokens - stats.cached_tokens,

@@ -9,9 +9,9 @@ from inference.events import Delta, Done
 from inference.limits import MAX_CONTEXT_FILES
 from inference.request import Completion, SourceFile
 from playground import limits
-from playground.api.bodies import Body, in_our_terms
+from playground.api.bodies import Body, normalise_options
 from playground.api.exchange import Exchange
-from playground.parsing.reading import Reply, at_most, read_model
+from playground.parsing.reading import Responder, at_most, read_model
 from playground.parsing.strict import Items, Lenient
 
 
@@ -45,8 +45,8 @@ class InfillBody(Body):
         )
 
 
-def infill(exchange: Exchange, fields: dict[str, Any]) -> Reply:
-    fields = in_our_terms(fields)
+def infill(exchange: Exchange, fields: dict[str, Any]) -> Responder:
+    fields = normalise_options(fields)
     if fields.get("repetition_penalty") == 0:  # as from a struct whose field was never set
         del fields["repetition_penalty"]
     return partial(_fill, exchange, read_model(InfillBody, fields))
@@ -101,7 +101,7 @@ def _result(index: int, text: str, done: Done, context: int) -> dict[str, Any]:
 
 
 def _timings(phase: str, tokens: int, per_second: float) -> dict[str, float]:
-    """Clients format these as numbers, so one that wasn't measured is 0, not null."""
+    """Returns a phase's timings. Clients format them as numbers, so unmeasured is 0, not null."""
     per_token_ms = 1000 / per_second if per_second else 0.0
     return {
         f"{phase}_n": tokens,
@@ -112,7 +112,7 @@ def _timings(phase: str, tokens: int, per_second: float) -> dict[str, float]:
 
 
 def _pick(result: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    """A name such as `timings/prompt_n` reaches into an object, and stays whole as the key."""
+    """Returns the named fields. A name like `timings/prompt_n` picks an inner one, as that key."""
     flat = dict(result)
     for outer, inner in result.items():
         if isinstance(inner, dict):

@@ -38,12 +38,12 @@ class Document:
 
     @property
     def suffix(self) -> str:
-        """What a cell's path needs after its notebook's, to name its language."""
+        """The extension that a cell's path needs after its notebook's, to name its language."""
         return f".{SUFFIXES.get(self.language, self.language)}" if self.notebook else ""
 
 
 class Documents:
-    """Keeps its own texts. pygls would read a closed file from the disk, and misplace a change."""
+    """Keeps the open texts itself, as pygls would read a closed file and misplace a change."""
 
     def __init__(self, server: LanguageServer) -> None:
         self._server = server
@@ -94,7 +94,7 @@ class Documents:
             self._add(cell, params.notebook_document.uri)
 
     def change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> None:
-        """pygls keeps the order of the cells."""
+        """Applies a notebook's changes to its cells' texts. pygls keeps the cells' order."""
         if not (cells := params.change.cells):
             return
         if structure := cells.structure:
@@ -116,7 +116,7 @@ class Documents:
         self._open[item.uri] = Document(item.uri, language, item.text, notebook)
 
     def _edit(self, uri: str, change: types.TextDocumentContentChangeEvent) -> None:
-        """Editors send a cell's changes as ranges, though files are asked for whole."""
+        """Applies a change. Editors send a cell's as ranges, though files are asked for whole."""
         if not (document := self._open.pop(uri, None)):
             return
         text, start, end = document.text, 0, len(document.text)

@@ -1,6 +1,6 @@
-"""From an editor's line and column to a place in the text.
+"""Converts an editor's line and column to an offset in the text.
 
-pygls has its own, which also ends lines at form feeds and U+2028. The protocol doesn't.
+pygls's own conversion also ends lines at form feeds and U+2028. The protocol doesn't.
 """
 
 import re
@@ -13,7 +13,7 @@ CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-
 
 
 def offset_of(text: str, position: types.Position, encoding: str) -> int:
-    """A column past its line's end means that end, and one inside a character its start."""
+    """Returns a position's offset, clamped to its line's end and to a character's start."""
     start = 0
     if position.line:
         line_break = next(islice(LINE_BREAK.finditer(text), position.line - 1, None), None)
@@ -29,6 +29,6 @@ def offset_of(text: str, position: types.Position, encoding: str) -> int:
 
 
 def width(text: str, encoding: str) -> int:
-    """How many columns the editor counts for this text."""
+    """Returns how many columns the editor counts for this text."""
     codec, unit_bytes = CODECS[encoding]
     return len(text.encode(codec, "surrogatepass")) // unit_bytes

@@ -15,7 +15,7 @@ RULE_FILES = (".gitignore", ".git/info/exclude")
 
 
 def private_reason(path: Path, text: str, root: Path | None) -> str | None:
-    """Returns why a file must not be sent, if that is so. `root` is its workspace's folder."""
+    """Returns why a file must not be sent, or None. `root` is its workspace's folder."""
     head = text[:HEAD_BYTES].encode(errors="replace")
     for name in dict.fromkeys([path, Path(os.path.realpath(path))] if path.root else [path]):
         is_git_settings = name.name == "config" and ".git" in name.parts
@@ -40,7 +40,7 @@ def _rule_times(path: Path) -> tuple[tuple[str, int, int], ...]:
 
 @lru_cache(maxsize=1024)
 def _ignored_reason(path: Path, root: Path | None, rules: tuple[object, ...]) -> str | None:
-    """`rules` changes when one of their files does, so that git is asked again."""
+    """Asks git whether it ignores the path. `rules` is a cache key for the ignore files."""
     if not shutil.which("git"):
         return "git is not installed to say whether it is ignored" if rules else None
     root = root if root and path.is_relative_to(root) else None

@@ -49,7 +49,7 @@ class Features:
         return types.InlineCompletionList([item])
 
     async def ordinary(self, params: types.CompletionParams) -> types.CompletionList:
-        """Editors filter a menu by the word before the cursor, so the item starts with that."""
+        """Returns a menu item. It starts with the current word, by which editors filter menus."""
         uri, cursor = params.text_document.uri, params.position
         prefix, suffix = self._split(uri, cursor)
         if self._shows_inline or not (suggestion := await self._suggest(uri, prefix, suffix)):
@@ -159,7 +159,7 @@ def serve(client: AsyncClient) -> None:
 
 
 def _path_of(uri: str) -> Path:
-    """Another scheme's path is often a file's too, as for an editor's view of an old version."""
+    """Returns a URI's path in any scheme: an editor's view of an old version names a file too."""
     return Path(to_fs_path(uri) or unquote(urlparse(uri).path))
 
 

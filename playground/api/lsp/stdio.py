@@ -16,7 +16,7 @@ READ_BYTES = 1 << 20
 
 
 def serve_stdio(server: LanguageServer) -> None:
-    """Until the editor says `exit`, or goes away."""
+    """Serves until the editor says `exit`, or goes away."""
     server.protocol.set_writer(StdoutWriter(sys.stdout.buffer))
     with suppress(BrokenPipeError):
         asyncio.run(_handle_messages(server))

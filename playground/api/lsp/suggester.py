@@ -1,4 +1,4 @@
-"""Asks for one suggestion at a time, and reports which ones were taken."""
+"""Asks for one suggestion at a time, and reports which suggestions were accepted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Suggester:
     async def suggest(
         self, prefix: str, suffix: str, path: str, context: dict[str, str]
     ) -> Suggestion | None:
-        """None if there is none, or if a newer question came first: not every editor cancels."""
+        """Returns a suggestion, or None. A newer call cancels it, as not every editor does."""
         if self._latest:
             self._latest.cancel()
         # The cut moves in steps, so that typing keeps the model's cache.
@@ -63,7 +63,7 @@ class Suggester:
         await self._client.close()
 
     def _offer(self, stream: AsyncStream, text: str) -> Suggestion:
-        """Editors report only acceptance, so a suggestion that is replaced first was declined."""
+        """Numbers a suggestion, and reports the last as declined: editors report only accepts."""
         if self._undecided:
             self._undecided.feedback(accepted=False)
         self._undecided = stream

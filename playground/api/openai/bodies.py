@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Completion, Prompt, Raw
 from playground import limits
-from playground.api.bodies import Body, in_our_terms, supported, without_nulls
+from playground.api.bodies import Body, normalise_options, supported_fields, without_nulls
 from playground.api.chat import ChatFields, ChatMessage
-from playground.parsing.reading import UnreadableError, at_most, read_model
+from playground.parsing.reading import InvalidInputError, at_most, read_model
 from playground.parsing.strict import Items, Strict
 
 # What we can't do, with the values that ask for none of it. Null always does.
@@ -54,19 +54,22 @@ MESSAGE_LABELS = {"cache_control", "parsed", "provider_specific_fields"}
 
 
 def read_completion(fields: dict[str, Any]) -> "CompletionBody":
-    fields = _without_llama_samplers(in_our_terms(fields))
+    fields = _without_llama_samplers(normalise_options(fields))
     neutral = NEUTRAL | NEUTRAL_FOR_COMPLETIONS
-    return read_model(CompletionBody, supported(fields, neutral, WITHOUT_TOOLS))
+    return read_model(CompletionBody, supported_fields(fields, neutral, WITHOUT_TOOLS))
 
 
 def read_chat(fields: dict[str, Any]) -> "ChatBody":
-    fields = {"max_tokens": WHOLE_CONTEXT} | _without_llama_samplers(in_our_terms(fields))
+    fields = {"max_tokens": WHOLE_CONTEXT} | _without_llama_samplers(normalise_options(fields))
     without_effect = WITHOUT_EFFECT if fields.get("tools") else WITHOUT_TOOLS
-    return read_model(ChatBody, supported(fields, NEUTRAL, without_effect))
+    return read_model(ChatBody, supported_fields(fields, NEUTRAL, without_effect))
 
 
 def _without_llama_samplers(fields: dict[str, Any]) -> dict[str, Any]:
-    """llama.vim asks for min_p before the temperature, which equals a smaller one after it."""
+    """Translates llama.vim's `samplers` into our options.
+
+    It asks for min_p before the temperature, which equals a smaller min_p after it.
+    """
     if fields.get("samplers") not in ([], ["min_p", "temperature"]):
         return fields
     match fields.get("min_p"), fields.get("temperature"):
@@ -124,7 +127,7 @@ class OpenAiBody(Body):
         for name in ("n_predict", "max_completion_tokens"):
             if name in fields:
                 if type(count := fields.pop(name)) is not int or count < 0:
-                    raise UnreadableError(f"{name} must be a whole number of 0 or more.", name)
+                    raise InvalidInputError(f"{name} must be a whole number of 0 or more.", name)
                 fields["max_tokens"] = count
         return fields
 
@@ -137,13 +140,13 @@ class CompletionBody(OpenAiBody):
     def _fits(self) -> Self:
         if (choices := self.n * len(self.prompt)) > limits.CHOICES:
             message = f"This asks for {choices:,} choices, and the limit is {limits.CHOICES}."
-            raise UnreadableError(message, "prompt")
+            raise InvalidInputError(message, "prompt")
         if self.suffix is not None and not all(isinstance(one, str) for one in self.prompt):
-            raise UnreadableError("With a suffix, prompt must be text, not token ids.", "suffix")
+            raise InvalidInputError("With a suffix, prompt must be text, not token ids.", "suffix")
         return self
 
     def prompts(self) -> list[Prompt]:
-        """With a suffix, even an empty one, it is a file's text. Without, it may be templated."""
+        """Returns file completions if there is a suffix, even an empty one, else raw prompts."""
         if self.suffix is None:
             return [Raw(one) for one in self.prompt]
         return [Completion(one, self.suffix, open_ended=True) for one in self.prompt]

@@ -9,24 +9,24 @@ from inference.errors import InferenceError
 from inference.events import CallDelta, Delta, Done
 from inference.request import Request
 from inference.validation import validate
-from playground.api.exchange import NOTHING, Exchange
+from playground.api.exchange import EMPTY_DELTA, Exchange
+from playground.api.inference_client import inference_client
 from playground.api.openai.bodies import ChatBody, CompletionBody, read_chat, read_completion
-from playground.api.running_models import running_models
-from playground.parsing.reading import Reply, UnreadableError
+from playground.parsing.reading import InvalidInputError, Responder
 
 STARTED = int(time.time())
 
 
-def completions(exchange: Exchange, fields: dict[str, Any]) -> Reply:
-    return Answer(exchange, read_completion(fields)).send
+def completions(exchange: Exchange, fields: dict[str, Any]) -> Responder:
+    return CompletionWriter(exchange, read_completion(fields)).send
 
 
-def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> Reply:
-    return Answer(exchange, read_chat(fields)).send
+def chat_completions(exchange: Exchange, fields: dict[str, Any]) -> Responder:
+    return CompletionWriter(exchange, read_chat(fields)).send
 
 
 async def models(exchange: Exchange, name: str) -> None:
-    """The list, or the one model that `name` names."""
+    """Replies with the list of running models, or with the one that `name` names."""
     found = {
         worker.model: {
             "id": worker.model,
@@ -35,15 +35,15 @@ async def models(exchange: Exchange, name: str) -> None:
             "owned_by": "hotloop",
             "max_model_len": worker.context or None,
         }
-        for worker in (await running_models.workers()).values()
+        for worker in (await inference_client().models()).values()
     }
     if name and name not in found:
         raise InferenceError("not_found", "No such model is running. /v1/models lists what is.")
     await exchange.reply(found[name] if name else {"object": "list", "data": [*found.values()]})
 
 
-class Answer:
-    """The choices for one body, written one after another."""
+class CompletionWriter:
+    """Generates and sends the choices of one completion or chat, one after another."""
 
     def __init__(self, exchange: Exchange, body: CompletionBody | ChatBody) -> None:
         self._exchange = exchange
@@ -62,7 +62,7 @@ class Answer:
             whole, done = await self._exchange.generate(request, translate)
             self._endings.append(done)
             if self._body.stream:
-                await self._exchange.events(self._chunks(index, NOTHING, done))
+                await self._exchange.events(self._chunks(index, EMPTY_DELTA, done))
             else:
                 choices.append(self._choice(index, whole, done))
         if not self._body.stream:
@@ -73,7 +73,7 @@ class Answer:
         await self._exchange.end_events("[DONE]")
 
     def _requests(self) -> Iterator[Request]:
-        """Each prompt is checked before any is served."""
+        """Yields a request for each choice. Each prompt is validated before any is served."""
         for prompt in self._body.prompts():
             for choice in range(self._body.n):
                 request = self._body.request(prompt, self._exchange.owner, "openai", choice)
@@ -147,4 +147,4 @@ def _validate(request: Request, body: CompletionBody | ChatBody) -> None:
     except InferenceError as error:
         subject = str(error).split()[0]  # a sentence about one field starts with its name
         param = subject if subject in type(body).model_fields else None
-        raise UnreadableError(str(error), param) from None
+        raise InvalidInputError(str(error), param) from None

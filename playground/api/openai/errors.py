@@ -4,7 +4,7 @@ from typing import Any
 
 from inference.errors import InferenceError, PromptTooLongError
 from playground.api.errors import MORE_ROOM, status_of
-from playground.parsing.reading import UnreadableError
+from playground.parsing.reading import InvalidInputError
 
 TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
@@ -17,7 +17,7 @@ def error_body(error: InferenceError) -> dict[str, Any]:
             f"resulted in {error.prompt_tokens} tokens. {MORE_ROOM}"
         )
     kind = TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-    param = error.field if isinstance(error, UnreadableError) else None
+    param = error.field if isinstance(error, InvalidInputError) else None
     return {"error": {"message": message, "type": kind, "param": param, "code": error.code}}
 
 

@@ -1,4 +1,4 @@
-"""`/ws/v1/`. Each request runs in a task of its own, so a `cancel` is never kept waiting."""
+"""The consumer of `/ws/v1/`. Each request has its own task, so a `cancel` never waits."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -13,35 +13,34 @@ from inference.errors import InferenceError
 from inference.events import Failed
 from playground import limits
 from playground.accounts import gate
-from playground.accounts.allowances import allowances
 from playground.accounts.credentials import Credential, find_key
 from playground.accounts.gate import Receive, Scope, Send
+from playground.accounts.rate_limits import rate_limiter
 from playground.accounts.visitors import UNKNOWN_KEY, Visitor
-from playground.api.inference_client import inference_client
-from playground.api.websocket.admission import SIGNED_IN
 from playground.api.websocket.frames import (
     AuthFrame,
     CancelFrame,
     FeedbackFrame,
     Frame,
+    FrameError,
     FrameId,
     GenerationFrame,
     RequestFrame,
+    find_id,
+    parse_frame,
 )
-from playground.api.websocket.generation import Generation
-from playground.api.websocket.parsing import FrameError, find_id, parse_frame
-from playground.api.websocket.replies import reply
-from playground.api.websocket.watch import Watch
+from playground.api.websocket.replies import GenerationRelay, reply
+from playground.api.websocket.watch import RunRelay
 from playground.parsing.reading import too_large, without_blocking
 from playground.telemetry.feedback import record_feedback
 
 
 class ApiConsumer(AsyncWebsocketConsumer):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.visitor: Visitor = scope["visitor"]  # a stranger has one frame in which to show a key
+        self.visitor: Visitor = scope["visitor"]  # without an owner, the first frame must be `auth`
         self.front = "lsp" if gate.headers_of(scope).get("user-agent") == LSP_AGENT else "websocket"
         self.frames_read = 0
-        self.open: dict[FrameId, Generation | Watch] = {}
+        self.open: dict[FrameId, GenerationRelay | RunRelay] = {}
         self.recent: dict[FrameId, str] = {}  # the requests' own ids, for feedback, oldest first
         self.tasks: set[asyncio.Task[None]] = set()
         async with AsyncExitStack() as self.on_exit:
@@ -53,13 +52,13 @@ class ApiConsumer(AsyncWebsocketConsumer):
         return self.visitor.owner
 
     async def dispatch(self, message: dict[str, Any]) -> None:
-        """Channels' own first waits for the one thread that it shares with other sockets."""
+        """Calls the handler at once. Channels' `dispatch` waits for a thread that all share."""
         await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         await self.accept()
         if not self.owner:
-            self.tasks.add(asyncio.create_task(self._wait_for_a_key()))
+            self.tasks.add(asyncio.create_task(self._refuse_without_auth()))
 
     async def websocket_receive(self, message: dict[str, Any]) -> None:
         self.frames_read += 1
@@ -95,7 +94,7 @@ class ApiConsumer(AsyncWebsocketConsumer):
         if not self.owner:
             await self.close(gate.UNAUTHORIZED, "This socket needs an API key.")
 
-    async def _wait_for_a_key(self) -> None:
+    async def _refuse_without_auth(self) -> None:
         await asyncio.sleep(limits.AUTH_SECONDS)
         if not self.owner:
             await self._refuse(FrameError("unauthorized", self.scope["refusal"]))
@@ -105,9 +104,9 @@ class ApiConsumer(AsyncWebsocketConsumer):
             raise FrameError("invalid_request", "auth must be a socket's first frame.", frame.id)
         if key := await find_key(frame.key):
             self.visitor = self.visitor.with_key(key)
-            watch = gate.closed_with(Credential("key", key.digest), self.base_send)
-            await self.on_exit.enter_async_context(watch)
-            await self.base_send(SIGNED_IN)
+            closing = gate.closed_on_revocation(Credential("key", key.digest), self.base_send)
+            await self.on_exit.enter_async_context(closing)
+            await self.base_send(gate.SIGNED_IN)
         elif not self.owner:
             raise FrameError("unauthorized", UNKNOWN_KEY, frame.id)
 
@@ -122,7 +121,7 @@ class ApiConsumer(AsyncWebsocketConsumer):
             )
             raise FrameError("too_many_requests", message, frame.id)
         try:
-            allowances().charge(self.visitor.allowance)
+            rate_limiter().charge(self.visitor.rate_limit_key)
             self.recent.pop(frame.id, None)
             self.open[frame.id] = self._request(frame, owner)
         except InferenceError as error:
@@ -131,18 +130,18 @@ class ApiConsumer(AsyncWebsocketConsumer):
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
-    def _request(self, frame: RequestFrame, owner: str) -> Generation | Watch:
+    def _request(self, frame: RequestFrame, owner: str) -> GenerationRelay | RunRelay:
         if not isinstance(frame, GenerationFrame):
             may_go_outside = self.visitor.outside_model is not None
-            return Watch(frame, owner, self._send_paced, outside_model=may_go_outside)
+            return RunRelay(frame, owner, self._send_paced, outside_model=may_go_outside)
         request = frame.request(frame.prompt(), owner, self.front)
         self.recent[frame.id] = request.id
         if len(self.recent) > limits.FEEDBACK_REQUESTS:
             del self.recent[next(iter(self.recent))]
-        return Generation(inference_client(), request, frame.id, self.send)
+        return GenerationRelay(request, frame.id, self.send)
 
     async def _send_paced(self, text: str) -> None:
-        """At the reader's pace. A run's frames are stored, so they can wait, however many."""
+        """Sends at the reader's pace. A run's frames are stored, so any number can wait."""
         await self.base_send({"type": "websocket.send", "text": text, "paced": True})
 
     async def _serve(self, frame_id: FrameId) -> None:

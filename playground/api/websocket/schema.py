@@ -9,8 +9,7 @@ from pydantic import TypeAdapter
 
 from hotloop.replies import REPLY_TYPES
 from playground import limits
-from playground.api.websocket.frames import FRAME_TYPES
-from playground.api.websocket.parsing import LARGEST_ID
+from playground.api.websocket.frames import FRAME_TYPES, LARGEST_ID
 
 ID = {
     "anyOf": [

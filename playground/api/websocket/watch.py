@@ -1,4 +1,4 @@
-"""One run's time on a socket: from a `run` or a `follow` frame to the run's ending."""
+"""Starts or finds a run for a `run` or `follow` frame, and sends its frames until it ends."""
 
 import asyncio
 import logging
@@ -10,16 +10,16 @@ from django.db import OperationalError
 from inference.errors import InferenceError
 from inference.events import Failed
 from playground.api.errors import INTERNAL_ERROR
+from playground.api.websocket.frames import FollowFrame, RunFrame
 from playground.api.websocket.replies import encode, reply
-from playground.api.websocket.run_frames import FollowFrame, RunFrame
 from playground.databases import storage_failure
+from playground.errors import RefusalError
 from playground.runs import following
-from playground.runs.errors import RunRefusedError
 
 log = logging.getLogger(__name__)
 
 
-class Watch:
+class RunRelay:
     def __init__(
         self,
         frame: RunFrame | FollowFrame,
@@ -37,7 +37,7 @@ class Watch:
         self._opening = asyncio.create_task(self._open(frame, owner))
 
     async def run(self) -> None:
-        """Send every frame. Cancelling the task that runs this leaves the run itself going."""
+        """Sends every frame. Cancelling the task that runs this leaves the run itself going."""
         opened = await asyncio.shield(self._opening)
         if isinstance(opened, Failed):
             await self._send(reply(opened, self._frame_id, seq=0))
@@ -49,12 +49,12 @@ class Watch:
             await self._send(reply(INTERNAL_ERROR, self._frame_id, self._last_seq + 1))
 
     async def cancel(self) -> None:
-        """Stop the run, for all who follow it. The socket's next frame doesn't wait for that."""
+        """Stops the run, for all who follow it. The socket's next frame doesn't wait for that."""
         if not self._cancelling or self._cancelling.done():
             self._cancelling = asyncio.create_task(self._cancel())
 
     async def _open(self, frame: RunFrame | FollowFrame, owner: str) -> str | Failed:
-        """The run's id, or why there is none."""
+        """Starts or finds the run, and returns its id, or else the failure."""
         try:
             if isinstance(frame, RunFrame):
                 task, options = frame.task or "", frame.options(outside_model=self._outside_model)
@@ -62,7 +62,7 @@ class Watch:
             if frame.after is not None:
                 self._last_seq = frame.after
             return await following.find(owner, frame.run, self._last_seq)
-        except RunRefusedError as error:
+        except RefusalError as error:
             return Failed(error.code, str(error))
         except OperationalError as error:
             return Failed.of(InferenceError(**storage_failure(error)))

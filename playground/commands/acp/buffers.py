@@ -15,13 +15,14 @@ from hotloop._secrets import holds_secrets
 from playground.commands.acp.editor import Editor, EditorError
 from playground.commands.chat.change import Change, Files, with_text
 from playground.commands.chat.folder import Folder
+from playground.workspaces.text import with_lf
 
 FILES_ASKED_FOR = 300  # at each turn: the protocol has no way to ask which files are unsaved
 
 
 @dataclass(frozen=True)
 class _UnsavedVersion(Version):
-    """The sandbox copies the disk, so it is given the unsaved files along with the run's edits."""
+    """A version whose unsaved files go to the sandbox with the edits, as it copies the disk."""
 
     unsaved: frozenset[str] = frozenset()
 
@@ -34,7 +35,10 @@ class _UnsavedVersion(Version):
 
 
 class Buffers(Folder):
-    """The editor writes the files that it has. New, moved and deleted ones go to the disk."""
+    """A folder as the editor sees it, with the unsaved edits.
+
+    The editor writes the files that it has. New, moved and deleted files go to the disk.
+    """
 
     def __init__(self, editor: Editor) -> None:
         super().__init__(Path(os.path.realpath(editor.folder)))
@@ -101,7 +105,7 @@ class Buffers(Folder):
         return False
 
     def _likeliest(self, version: Version, task: str) -> list[str]:
-        """Returns the files to ask for. In a large project, those saved last stand for the open."""
+        """Returns the files to ask for: in a large project, the last saved, as likely open."""
         if len(version.files) <= FILES_ASKED_FOR or not self._editor.can_read:
             return version.files
         first = self._watched.union(Task(task).named_files(version))
@@ -116,8 +120,7 @@ class Buffers(Folder):
 
 def _as_given(text: str) -> Source:
     data = text.encode(errors="replace")
-    plain = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    return Source(data, "utf-8", plain)
+    return Source(data, "utf-8", with_lf(data.decode("utf-8-sig")))
 
 
 def _unsaved(saved: Source, text: str) -> Source | None:

@@ -28,7 +28,7 @@ class EditorError(AgentError):
 
 
 class Editor:
-    """One session's view of the editor. It is made on the event loop, and used off it."""
+    """One session's client of the editor. It is made on the event loop, and used off it."""
 
     def __init__(
         self, client: Client, session_id: str, folder: Path, files: schema.FileSystemCapabilities
@@ -46,7 +46,7 @@ class Editor:
             self._wait(sending, GRACE_SECONDS)
 
     def permits(self, call: schema.ToolCallUpdate) -> bool:
-        """Anything but a plain yes is a no."""
+        """Asks the user's permission for a tool call. Anything but a plain yes is a no."""
         asking = self._client.request_permission(
             session_id=self._session_id, tool_call=call, options=[ALLOW, REJECT]
         )
@@ -85,7 +85,7 @@ class Editor:
         return texts
 
     def _wait(self, call: Coroutine[Any, Any, T], grace: float = 0) -> T:
-        """Gives up that many seconds after the turn is cancelled."""
+        """Returns a call's result. It gives up `grace` seconds after the turn is cancelled."""
         future = asyncio.run_coroutine_threadsafe(call, self._loop)
         deadline = None
         while not wait([future], CANCEL_POLL).done:

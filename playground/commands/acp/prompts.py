@@ -19,7 +19,10 @@ _LINES = re.compile(r"L(\d+)(?:[:-]L?(\d+))?")
 
 
 def words_of(blocks: list[Block], folder: Path) -> str:
-    """A file becomes its path, which the agent reads for itself. Raises `ValueError` for media."""
+    """Returns a prompt's text, or raises `ValueError` for media.
+
+    A file becomes its path, since the agent reads it for itself.
+    """
     texts = [block.text.strip() for block in blocks if isinstance(block, schema.TextContentBlock)]
     if texts and texts[-1] in (f"/{name}" for name in COMMANDS):
         return texts[-1]  # an editor may send a cancelled message again, in front of the next

@@ -32,7 +32,7 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
-        """A prompt may not embed files, since the agent's policy is read from the user's words."""
+        """States the capabilities: no embedded files, as the policy comes from users' words."""
         if client_capabilities and client_capabilities.fs:
             self._files = client_capabilities.fs
         return schema.InitializeResponse(

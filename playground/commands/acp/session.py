@@ -12,7 +12,7 @@ from playground.commands.fix.local_agent import LocalAgent
 
 class Session:
     def __init__(self, agent: LocalAgent, editor: Editor, mcp_servers: list[str]) -> None:
-        """`mcp_servers` has the names of those that the editor offered."""
+        """Starts a conversation. `mcp_servers` names the servers that the editor offered."""
         self.folder = editor.folder
         self._editor = editor
         self._mcp_servers = mcp_servers
@@ -22,7 +22,7 @@ class Session:
         self._busy = threading.Lock()  # a turn winds up after its prompt's task is cancelled
 
     async def respond(self, words: str) -> bool:
-        """Returns False if the turn was cancelled. A prompt that comes during a turn waits."""
+        """Runs a turn once the last has ended, and returns False if it was cancelled."""
         self._cancels.add(cancel := threading.Event())
         try:
             await asyncio.to_thread(self._respond, words, cancel)

@@ -13,7 +13,7 @@ from agent import Event, Result, Step, Writing
 from playground.commands.acp.editor import Editor
 from playground.commands.chat.change import Change
 from playground.commands.fix import wording
-from playground.commands.fix.progress import QUICK_PHASES, REPLY_LINES, Reply
+from playground.commands.fix.progress import QUICK_PHASES, REPLY_LINES, PartialReply
 
 REFRESH_SECONDS = 0.25  # of a reply that is being written
 # An edit is to the agent's copy, so only the change that the user approves is of the kind "edit".
@@ -24,12 +24,12 @@ Status = Literal["pending", "in_progress", "completed", "failed"]
 
 
 class Updates:
-    """The editor's side of a `Conversation`. One tool call at most is unfinished at a time."""
+    """The `UserInterface` of an editor. One tool call at most is unfinished at a time."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._call = ""  # the id of the unfinished one
-        self._reply: Reply | None = None
+        self._reply: PartialReply | None = None
         self._refreshed = 0.0
         self._loading_seconds = 0.0
         self._plan: dict[str, bool] = {}  # whether each step is done
@@ -49,7 +49,7 @@ class Updates:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """The model loads inside a step, whose own time is shown without that."""
+        """Shows that the model loads, and leaves that time out of the step that it is in."""
         self._tool_call("in_progress", title="Finding the model", kind="other")
         began = time.monotonic()
         yield
@@ -113,7 +113,7 @@ class Updates:
         if self._reply and self._reply.attempt == piece.attempt:
             self._reply.extend(piece)
         else:
-            self._reply = Reply(piece.attempt, piece.place, piece.text)
+            self._reply = PartialReply(piece.attempt, piece.place, piece.text)
         reply = self._reply
         if time.monotonic() - self._refreshed >= REFRESH_SECONDS:
             self._refreshed = time.monotonic()
@@ -191,5 +191,5 @@ def _text(text: str) -> schema.TextContentBlock:
 
 
 def _clean(text: str) -> str:
-    """A diff of a file that isn't UTF-8 has lone surrogates, which JSON can't carry."""
+    """Replaces lone surrogates, which a non-UTF-8 file's diff has, and JSON can't carry."""
     return text.encode(errors="replace").decode()

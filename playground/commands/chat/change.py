@@ -8,6 +8,7 @@ from typing import Self
 from agent import AgentError, Project, Result
 from agent.workspace.diff import file_diff
 from agent.workspace.source import EMPTY, Source, compare, split_lines
+from playground.workspaces.text import with_lf
 
 Files = Mapping[str, Source | None]  # by path, with None where there is no file
 
@@ -25,7 +26,7 @@ class Change:
         after: dict[str, Source | None] = dict.fromkeys(result.deleted)
         for path, text in result.changes.items():
             encoding = sources.get(result.moved.get(path, path), EMPTY).encoding
-            plain = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            plain = with_lf(text.removeprefix("\ufeff"))
             after[path] = Source(text.encode(encoding), encoding, plain)
         return cls({path: sources.get(path) for path in after}, after, result.moved)
 
@@ -44,7 +45,7 @@ class Change:
         return replace(self, before=self.after, after=self.before, moved=moved)
 
     def onto(self, now: Files) -> Self:
-        """Returns the same change to the files as they are `now`, less what they have already.
+        """Returns this change rebased onto the files as they are `now`, less what they have.
 
         It raises `AgentError` if an edit since has touched the same lines, or those beside them.
         """
@@ -65,7 +66,7 @@ def data_of(source: Source | None) -> bytes | None:
 
 
 def with_text(source: Source, text: str) -> Source | None:
-    """Returns the file with another text, in its own encoding and line endings, if that can be."""
+    """Returns the file with new text in its encoding and line endings, or None if it can't be."""
     with suppress(UnicodeEncodeError):
         return Source(source.encode(text), source.encoding, text)
     return None

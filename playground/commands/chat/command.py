@@ -20,8 +20,7 @@ from playground.commands.fix import wording
 from playground.commands.fix.command import INTERRUPTED
 from playground.commands.fix.local_agent import LocalAgent, folder_named
 from playground.commands.fix.options import AgentOptions
-from playground.commands.fix.progress import Progress
-from playground.commands.fix.terminal import visible
+from playground.commands.fix.progress import Progress, visible
 from playground.commands.processes.supervisor import stop_on_signals
 from playground.config import Config
 from playground.errors import SetupError
@@ -55,7 +54,7 @@ def chat(config: Config, options: AgentOptions, folder: str) -> int:
 
 
 class Terminal(Progress):
-    """The user's side of the conversation. Steps are shown as `hotloop fix` shows them."""
+    """The `UserInterface` of a terminal. Steps are shown as `hotloop fix` shows them."""
 
     def __init__(self, config: Config, agent: LocalAgent, root: Path) -> None:
         super().__init__(stderr=False)
@@ -99,7 +98,7 @@ class Terminal(Progress):
             self._console.print(Text(line, style), soft_wrap=is_code)
 
     def report(self, result: Result) -> None:
-        """The words follow the diff, where a long one doesn't push them out of sight."""
+        """Shows the diff and then the message, so that a long diff doesn't hide the message."""
         if result.diff:
             self.diff(result.diff)
         self.conclude(result)
@@ -131,7 +130,7 @@ class Terminal(Progress):
             self.complain("The turn was dropped.")
 
     def _interrupt(self, *_: object) -> None:
-        """The first Ctrl+C lets the agent wind up, and the next doesn't. Writing is never cut."""
+        """Handles Ctrl+C: the first cancels the turn, the next drops it. Neither cuts a write."""
         if self._is_working and self._cancel.is_set():
             self._is_working = False
             raise KeyboardInterrupt
@@ -146,7 +145,7 @@ class Terminal(Progress):
 
 @contextmanager
 def _without_echo() -> Iterator[None]:
-    """An echoed key would move the cursor, and a piece of the status would stay on the screen."""
+    """Turns echo off: a key would move the cursor, and leave part of the status on screen."""
     before = termios.tcgetattr(sys.stdin)
     quiet = [*before[:3], before[3] & ~termios.ECHO, *before[4:]]
     termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)

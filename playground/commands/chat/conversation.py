@@ -3,7 +3,7 @@
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from playground.commands.chat.folder import Folder
 from playground.commands.fix.display import Display
 from playground.commands.fix.local_agent import CANCELLED, LocalAgent
 from playground.errors import SetupError
+from playground.workspaces.paths import list_briefly
 
 COMMANDS = {
     "fix": "Make the tests pass",
@@ -24,17 +25,16 @@ COMMANDS = {
     "new": "Forget the conversation, and keep the files as they are",
 }
 COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.DOTALL)  # and not a path, as in a traceback
-PATHS_NAMED = 5
 
-Fate = Literal["none", "declined", "unwritten", "written"]
-_TOLD_OF = {
+ChangeState = Literal["none", "declined", "unwritten", "written"]
+_NOT_WRITTEN = {
     "declined": "The user declined this change, so the files do not have it.",
     "unwritten": "This change was not written, so the files do not have it.",
 }
 
 
-class Front(Display, Protocol):
-    """The user's side of a conversation."""
+class UserInterface(Display, Protocol):
+    """What a conversation needs of the terminal or the editor that shows it."""
 
     def working(self) -> AbstractContextManager[None]:
         """Shows for the length of the block that the agent is at work."""
@@ -56,38 +56,38 @@ class Front(Display, Protocol):
 
 
 @dataclass
-class _Exchange:
-    """A turn, and what became of its change."""
+class _TurnRecord:
+    """A finished turn, and what became of its change."""
 
     task: str
     result: Result
     change: Change | None  # as it was written, once it is
-    fate: Fate = "none"
+    state: ChangeState = "none"
     edited_since: tuple[str, ...] = ()  # by the user, before the next turn began
 
     def as_turn(self) -> Turn:
         """Returns what a follow-up is told, which must not contradict the files that it sees."""
         status: str = self.result.status
         message, diff = self.result.message, self.result.diff
-        if self.fate in _TOLD_OF:
-            status, message = self.fate, _TOLD_OF[self.fate]
+        if self.state in _NOT_WRITTEN:
+            status, message = self.state, _NOT_WRITTEN[self.state]
         elif self.change and set(self.change.paths).intersection(self.edited_since):
             diff = ""
         if self.edited_since:
-            message += f" After that, the user changed {_some(self.edited_since)}."
+            message += f" After that, the user changed {list_briefly(self.edited_since)}."
         # The diff of a file that isn't UTF-8 holds its bytes, which no model can be sent.
         return Turn(self.task, status, message, diff.encode(errors="replace").decode())
 
 
 class Conversation:
-    """Every turn starts from the files as they are then. Only an approved change is written."""
+    """Runs each turn on the files as they are then, and writes only an approved change."""
 
-    def __init__(self, agent: LocalAgent, folder: Folder, front: Front) -> None:
+    def __init__(self, agent: LocalAgent, folder: Folder, ui: UserInterface) -> None:
         self._agent = agent
         self._folder = folder
-        self._front = front
+        self._ui = ui
         self._id = uuid.uuid4()  # by which the dashboard joins its turns
-        self._exchanges: list[_Exchange] = []
+        self._turns: list[_TurnRecord] = []
         self._known: dict[str, int] = {}  # a hash of each file, as the last turn left it
 
     @property
@@ -96,7 +96,7 @@ class Conversation:
         return sorted(self._known)
 
     def begin(self) -> None:
-        """Looks the folder over, and raises `AgentError` or `SetupError` if it can't be used."""
+        """Reads the folder, and raises `AgentError` or `SetupError` if it can't be used."""
         self._read("")
 
     def respond(self, words: str, cancel: threading.Event) -> None:
@@ -111,7 +111,7 @@ class Conversation:
                 raise AgentError("Say what to do, or ask a question. /fix makes the tests pass.")
         except (AgentError, SetupError) as error:
             # Ctrl-C also ends the programs that look the project over.
-            self._front.complain(CANCELLED.message if cancel.is_set() else str(error))
+            self._ui.complain(CANCELLED.message if cancel.is_set() else str(error))
 
     def _command(self, name: str, rest: str | None, cancel: threading.Event) -> None:
         actions: dict[str, Callable[[threading.Event], None]] = {
@@ -128,77 +128,79 @@ class Conversation:
         actions[name](cancel)
 
     def _turn(self, task: str, cancel: threading.Event) -> None:
-        with self._front.working(), self._agent.reserved(self._front, cancel) as is_ours:
+        with self._ui.working(), self._agent.reserved(self._ui, cancel) as is_ours:
             if not is_ours:
                 raise AgentError(CANCELLED.message)
             project = self._read(task)
-            earlier = [exchange.as_turn() for exchange in self._exchanges[-limits.EARLIER_TURNS :]]
-            result = self._agent.run(project, task, self._front, cancel, earlier, self._id)
+            earlier = [turn.as_turn() for turn in self._turns[-limits.EARLIER_TURNS :]]
+            result = self._agent.run(project, task, self._ui, cancel, earlier, self._id)
         change = Change.of(project, result) if result.brings_change else None
-        self._exchanges.append(exchange := _Exchange(task, result, change))
-        self._front.report(result)
+        self._turns.append(turn := _TurnRecord(task, result, change))
+        self._ui.report(result)
         if change:
-            self._offer(exchange, change, cancel)
+            self._offer(turn, change, cancel)
 
     def _read(self, task: str) -> Project:
-        project = self._agent.read(self._folder.root, self._front)
-        self._agent.prepare(project, self._front)
+        project = self._agent.read(self._folder.root, self._ui)
+        self._agent.prepare(project, self._ui)
         project = self._folder.as_seen(project, task)
         known = {path: hash(source.data) for path, source in project.version.sources.items()}
         edited = {path for path, _ in known.items() ^ self._known.items()}
         self._known = known
-        if self._exchanges and edited:
+        if self._turns and edited:
             self._note_edits(edited)
-            self._front.note("project", f"Changed since the last turn: {_some(sorted(edited))}")
+            self._ui.note("project", f"Changed since the last turn: {list_briefly(sorted(edited))}")
         return project
 
     def _note_edits(self, paths: Iterable[str]) -> None:
-        for last in self._exchanges[-1:]:
+        for last in self._turns[-1:]:
             last.edited_since = tuple(sorted({*last.edited_since, *paths}))
 
     def _apply(self, cancel: threading.Event) -> None:
-        """Questions that were asked after the change don't hide it."""
-        last = next((each for each in reversed(self._exchanges) if each.change), None)
-        if not (last and last.change) or last.fate == "written":
+        """Offers the latest change again, even if questions were asked after it."""
+        last = next((each for each in reversed(self._turns) if each.change), None)
+        if not (last and last.change) or last.state == "written":
             raise AgentError("No change is waiting to be written.")
-        self._front.report(last.result)
+        self._ui.report(last.result)
         self._offer(last, last.change, cancel)
 
-    def _offer(self, exchange: _Exchange, change: Change, cancel: threading.Event) -> None:
-        exchange.fate = "unwritten"
-        if cancel.is_set() or not self._front.approves(_question(change), change):
-            exchange.fate = "declined"
-            self._front.say("Nothing was written. Say what should be different, or /apply it.")
+    def _offer(self, turn: _TurnRecord, change: Change, cancel: threading.Event) -> None:
+        turn.state = "unwritten"
+        if cancel.is_set() or not self._ui.approves(_question(change), change):
+            turn.state = "declined"
+            self._ui.say("Nothing was written. Say what should be different, or /apply it.")
             return
         try:
             written = self._write(change)
         except AgentError as error:
             raise AgentError(f"{error} Ask again, or /apply it once that is put right.") from None
-        exchange.change, exchange.fate = written, "written"
+        turn.change, turn.state = written, "written"
         merged = [p for p in written.paths if data_of(written.after[p]) != data_of(change.after[p])]
-        kept = f" Your edits to {_some(merged)} were kept, and are untested." if merged else ""
-        self._front.wrote(f"{_account(written)}{kept}")
+        kept = (
+            f" Your edits to {list_briefly(merged)} were kept, and are untested." if merged else ""
+        )
+        self._ui.wrote(f"{_summary(written)}{kept}")
 
     def _undo(self, cancel: threading.Event) -> None:
-        if not self._exchanges:
+        if not self._turns:
             raise AgentError("There is no turn to go back from.")
-        last = self._exchanges[-1]
-        if last.change and last.fate == "written":
+        last = self._turns[-1]
+        if last.change and last.state == "written":
             back = last.change.reversed()
             if (back := back.onto(self._folder.read(back.paths))).paths:
-                if not self._front.approves(f"Put back {_some(back.paths)}?", back):
-                    self._front.say("Nothing was written, and the turn stays.")
+                if not self._ui.approves(f"Put back {list_briefly(back.paths)}?", back):
+                    self._ui.say("Nothing was written, and the turn stays.")
                     return
-                self._front.wrote(_account(self._write(back)))
-        self._exchanges.pop()
+                self._ui.wrote(_summary(self._write(back)))
+        self._turns.pop()
         self._note_edits(last.edited_since)
         headline = last.task.partition("\n")[0] or COMMANDS["fix"]
-        self._front.say(f"Went back to before: {headline}")
+        self._ui.say(f"Went back to before: {headline}")
 
     def _forget(self, cancel: threading.Event) -> None:
-        self._exchanges.clear()
+        self._turns.clear()
         self._id = uuid.uuid4()
-        self._front.say("The conversation starts again. The files stay as they are.")
+        self._ui.say("The conversation starts again. The files stay as they are.")
 
     def _write(self, change: Change) -> Change:
         """Returns the change as it was written: the user may have gone on editing meanwhile."""
@@ -218,7 +220,7 @@ def _question(change: Change) -> str:
     return f"{words[:1].upper()}{words[1:]}?"
 
 
-def _account(change: Change) -> str:
+def _summary(change: Change) -> str:
     said = " ".join(f"{part}." for part in _parts(change, "Wrote", "Deleted"))
     return said or "The files have that change already."
 
@@ -228,9 +230,4 @@ def _parts(change: Change, writing: str, deleting: str) -> list[str]:
     written = [path for path in change.paths if change.after[path]]
     deleted = [path for path in change.paths if not change.after[path]]
     parts = ((writing, written), (deleting, deleted))
-    return [f"{verb} {_some(paths)}" for verb, paths in parts if paths]
-
-
-def _some(paths: Sequence[str]) -> str:
-    more = len(paths) - PATHS_NAMED
-    return ", ".join(paths[:PATHS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return [f"{verb} {list_briefly(paths)}" for verb, paths in parts if paths]

@@ -25,7 +25,7 @@ class Keyboard:
     def __init__(
         self, data: DataFolder, commands: Mapping[str, str], paths: Callable[[], list[str]]
     ) -> None:
-        """`commands` has each one's description, and `paths` gives the files that @ can name."""
+        """Takes each command's description, and a function that lists the files for @."""
         keys = KeyBindings()
 
         @keys.add("escape", "enter")
@@ -50,7 +50,7 @@ class Keyboard:
             return ""
 
     def confirm(self, question: str) -> bool:
-        """Keys that were pressed before the question don't answer it. They wait for `message`."""
+        """Asks yes or no. Keys pressed before the question are kept for the next `message`."""
         keys = self._messages.input
         with keys.raw_mode():
             early = get_typeahead(keys) + keys.read_keys()
@@ -85,7 +85,7 @@ class _Completer(Completer):
 
 class _LenientHistory(FileHistory):
     def store_string(self, string: str) -> None:
-        """A full disk must not lose the message itself."""
+        """Stores a message if it can, since a full disk must not lose the message itself."""
         with suppress(OSError, UnicodeError):
             super().store_string(string)
 

@@ -1,4 +1,4 @@
-"""What a run on a local folder needs of whatever shows it: a terminal, or an editor."""
+"""The protocol by which a terminal or an editor shows a run on a local folder."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""The agent as the flags set it up: on a local folder, with a model that lasts for the command."""
+"""Runs the agent in this process, on a local folder, with one model for the whole command."""
 
 import os
 import threading
@@ -28,7 +28,7 @@ CANCELLED = Result("cancelled", "The run was cancelled.")
 
 
 class LocalAgent:
-    """Its methods raise `AgentError` or `SetupError`, with a message for the user."""
+    """The agent as the flags set it up. It raises `AgentError` or `SetupError` for the user."""
 
     def __init__(self, config: Config, options: AgentOptions, command: Command = "fix") -> None:
         self._config = config
@@ -39,7 +39,7 @@ class LocalAgent:
         )
         self._host = ModelHost(config, options)
         self._running = threading.Lock()
-        self._sandbox_holds = False
+        self._sandbox_passed = False
         self._noted: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -64,9 +64,9 @@ class LocalAgent:
 
     def prepare(self, project: Project, display: Display) -> None:
         """Checks that tests can be run safely, and says how the project's are run."""
-        if not self._sandbox_holds and (reason := self_test()):
+        if not self._sandbox_passed and (reason := self_test()):
             raise SetupError(f"The tests can't be run safely here, so nothing was tried. {reason}")
-        self._sandbox_holds = True
+        self._sandbox_passed = True
         python = f" on {project.python}" if project.runner.is_pytest else ""
         sentence = f"{project.root}, tested with {project.runner.name}{python}"
         self._note_once(display, "project", sentence)
@@ -99,7 +99,7 @@ class LocalAgent:
 
     @contextmanager
     def reserved(self, display: Display, cancel: threading.Event) -> Iterator[bool]:
-        """Waits until no other thread is using the agent. It gives False if cancelled first."""
+        """Waits until no other thread is using the agent. Yields False if cancelled first."""
         if self._running.locked():
             display.note("model", "Waiting for another conversation's turn to end.")
         while not self._running.acquire(timeout=POLL_SECONDS):
@@ -140,7 +140,7 @@ def folder_named(name: str) -> Path:
 
 @contextmanager
 def _environment_kept() -> Iterator[None]:
-    """Recording a run sets DJANGO_SETTINGS_MODULE, and the next run's tests need the shell's."""
+    """Restores the environment: recording sets DJANGO_SETTINGS_MODULE, which tests mustn't see."""
     before = dict(os.environ)
     try:
         yield

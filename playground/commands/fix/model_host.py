@@ -1,4 +1,4 @@
-"""A model for one command's runs: the running server's if it suits, else a private worker."""
+"""Finds a command's model: the running server's if it suits, or else a private worker's."""
 
 import re
 import tempfile
@@ -17,7 +17,7 @@ from inference.events import Event
 from inference.request import Request
 from playground.commands.fix.display import Display
 from playground.commands.fix.options import AgentOptions
-from playground.commands.processes.programs import WORKER_EXPLAINED_ITSELF, worker_command
+from playground.commands.processes.programs import WORKER_SETUP_FAILED, worker_command
 from playground.commands.processes.redis_build import find_or_fetch_redis, find_redis
 from playground.commands.processes.redis_server import redis_command, redis_problem
 from playground.commands.processes.supervisor import (
@@ -32,7 +32,7 @@ from playground.data_folder import DataFolder
 from playground.errors import SetupError
 
 LOG_LINE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d (.*)")
-LAST_WORDS = 10  # lines of a log that are shown when its program crashed
+LOG_TAIL_LINES = 10  # lines of a log that are shown when its program crashed
 
 
 class LoadingCancelledError(Exception):
@@ -60,7 +60,10 @@ class ModelHost:
         self._joined = ""  # what the server had at the last run, which is not said again
 
     def begin_run(self, display: Display, cancel: threading.Event) -> None:
-        """A server may have stopped since the last run, and a private worker may have died."""
+        """Forgets the last run's client, unless its private worker is still alive.
+
+        A server may have stopped since the last run, and a private worker may have died.
+        """
         self._display, self._cancel = display, cancel
         with suppress(ProgramEndedError):
             self._require_programs()
@@ -108,7 +111,7 @@ class ModelHost:
             self._supervisor.require_all_alive("during the run")
 
     def _cancelled_if_a_program_ends(self, request_id: str) -> AbstractContextManager[None]:
-        """Nothing restarts a private worker, so its request must not wait for a successor."""
+        """Cancels the request if the private worker or its Redis ends, as nothing restarts them."""
 
         def look() -> None:
             try:
@@ -170,7 +173,7 @@ class ModelHost:
         def is_ready() -> bool:
             self._stop_if_cancelled()
             ready = any(worker.state == "ready" for worker in _workers(client))
-            self._pass_on(log)
+            self._relay_log(log)
             return ready
 
         supervisor.wait_until(is_ready)
@@ -183,8 +186,8 @@ class ModelHost:
         folder.create()
         return find_or_fetch_redis(folder.redis_build)
 
-    def _pass_on(self, log: Path) -> None:
-        """What the worker has logged since the last look: downloads, the model and the engine."""
+    def _relay_log(self, log: Path) -> None:
+        """Shows the worker's new log lines: its downloads, the model and the engine."""
         lines = log.read_text(errors="replace").split("\n")[:-1]
         for line in lines[self._lines_said :]:
             if logged := LOG_LINE.fullmatch(line):
@@ -206,11 +209,11 @@ def _workers(client: Client) -> list[WorkerInfo]:
 
 
 def _why_it_ended(error: ProgramEndedError) -> str:
-    """Its log is about to be deleted, so the message quotes it."""
+    """Returns why a program ended. It quotes the log, which is about to be deleted."""
     log = error.program.log
     lines = log.read_text(errors="replace").splitlines() if log else []
-    if error.status == WORKER_EXPLAINED_ITSELF and lines:
+    if error.status == WORKER_SETUP_FAILED and lines:
         return lines[-1]
     without_log = ProgramEndedError(replace(error.program, log=None), error.status, error.when)
     complaints = [line for line in lines if not LOG_LINE.fullmatch(line)]
-    return "\n".join([str(without_log), *complaints[-LAST_WORDS:]])
+    return "\n".join([str(without_log), *complaints[-LOG_TAIL_LINES:]])

@@ -1,5 +1,6 @@
-"""Shows a run: a line for each step and, in a terminal, the reply as it is written."""
+"""Shows a run in a terminal: a line for each step, the reply as it is written, and diffs."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +15,23 @@ from rich.text import Text
 
 from agent import Event, Result, Step, Writing
 from playground.commands.fix import wording
-from playground.commands.fix.terminal import coloured_diff, visible
 
 PHASE_COLUMNS = 9
 REPLY_LINES = 8
 DETAIL_LINES = 8
 REFRESHES_PER_SECOND = 10
 QUICK_PHASES = ("plan", "read", "revise", "review")  # without the model, they take no time
+DIFF_STYLES = {"--- ": "bold", "+++ ": "bold", "@@": "cyan", "+": "green", "-": "red"}
+
+# Controls but tab and newline, marks that reorder text, and the stand-ins for undecodable bytes.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 @dataclass
-class Reply:
-    """The one that is being written. Like `stats`, its speed leaves out the first pass."""
+class PartialReply:
+    """The model's reply so far. As in `stats`, its speed leaves out the first pass."""
 
     attempt: int
     place: str
@@ -46,7 +52,7 @@ class Progress:
         self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
         self._began = time.monotonic()
         self._doing = "Working"
-        self._reply: Reply | None = None
+        self._reply: PartialReply | None = None
         self._loading_seconds = 0.0
 
     @contextmanager
@@ -73,17 +79,17 @@ class Progress:
         elif self._reply and self._reply.attempt == event.attempt:
             self._reply.extend(event)
         else:
-            self._reply = Reply(event.attempt, event.place, event.text)
+            self._reply = PartialReply(event.attempt, event.place, event.text)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """The model loads inside a step, whose own time is shown without that."""
+        """Shows that the model loads, and leaves that time out of the step that it is in."""
         began, self._doing = time.monotonic(), "Loading the model"
         yield
         self._loading_seconds, self._doing = time.monotonic() - began, "Asking the model"
 
     def note(self, subject: str, sentence: str) -> None:
-        """About something that is no step of the loop."""
+        """Shows a line about something that is not a step of the run."""
         self._line(Text(subject, "dim"), Text(visible(sentence), "dim"))
 
     def conclude(self, result: Result) -> None:
@@ -129,7 +135,7 @@ class Progress:
         self._console.print(row)
 
     def _status(self) -> RenderableType:
-        """Called on the display's own thread, so the token path does no drawing."""
+        """Renders the status, on the display's own thread, so the token path does no drawing."""
         words, lines = self._doing, []
         if reply := self._reply:
             words = f"Attempt {reply.attempt}, {reply.place}"
@@ -140,3 +146,17 @@ class Progress:
         self._spinner.update(text=Text.assemble(visible(words), (elapsed, "dim")))
         code = (Text(line, "dim", no_wrap=True, overflow="crop") for line in lines)
         return Group(self._spinner, Padding(Group(*code), (0, 0, 0, PHASE_COLUMNS)))
+
+
+def visible(text: str) -> str:
+    """Escapes unsafe characters as Python would, so code and replies can't steer the terminal."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def coloured_diff(diff: str) -> Text:
+    """Returns the diff in colours, after an empty line."""
+    text = Text("\n")
+    for line in visible(diff.replace("\r\n", "\n")).removesuffix("\n").split("\n"):
+        styles = (style for start, style in DIFF_STYLES.items() if line.startswith(start))
+        text.append(f"{line}\n", next(styles, ""))
+    return text

@@ -29,7 +29,10 @@ class Liveness:
         self._stopped, self._silent = StallTimer(), StallTimer()
 
     def is_frozen(self, process_id: int) -> bool:
-        """Silence counts only after a first heartbeat, so a start may take as long as it needs."""
+        """Returns whether the process has been stopped, or silent, for too long.
+
+        Silence counts only after a first heartbeat, so a start may take as long as it needs.
+        """
         if time.monotonic() < self._due:
             return False
         self._due = time.monotonic() + limits.LIVENESS_INTERVAL

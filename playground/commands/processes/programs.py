@@ -1,4 +1,4 @@
-"""How a command starts Hotloop's other Python programs."""
+"""Builds the command lines and the environment of Hotloop's other Python programs."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from typing import NoReturn
 from playground.config import Config
 
 PACKAGE_ROOT = Path(__file__).resolve().parents[3]
-WORKER_EXPLAINED_ITSELF = 2  # the worker's exit status after it printed why it can't start
+WORKER_SETUP_FAILED = 2  # the worker's exit status after it printed why it can't start
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -18,21 +18,21 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 
 def python_environment() -> dict[str, str]:
-    """This process's environment, with our packages first on the path, installed or not."""
+    """Returns this process's environment with our packages first on the path, installed or not."""
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     path = [PACKAGE_ROOT, *(Path(entry).resolve() for entry in inherited if entry)]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path))}
 
 
-def become(command: list[str]) -> NoReturn:
-    """Replace this process with the command."""
+def exec_command(command: list[str]) -> NoReturn:
+    """Replaces this process with the command."""
     os.execve(command[0], command, python_environment())
 
 
 def worker_command(
     config: Config, flags: Mapping[str, object], module: str = "inference.worker"
 ) -> list[str]:
-    """Flags that are None are left to the worker's own defaults."""
+    """Returns an inference worker's command line. A flag that is None keeps its default."""
     # REDIS_URL may hold a password, so the worker inherits it: anyone can read a command line.
     private_redis = None if config.external_redis_url else config.redis_url
     named = {name.replace("_", "-"): value for name, value in flags.items()}

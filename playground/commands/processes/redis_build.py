@@ -1,4 +1,4 @@
-"""Find a Redis server program, or fetch the distribution's own build without root."""
+"""Finds a Redis server program, or fetches the distribution's own build without root."""
 
 import fcntl
 import os
@@ -41,7 +41,7 @@ def is_too_old(version: str) -> bool:
 
 
 def find_redis(build: Path) -> Path | None:
-    """The first server that runs, on PATH or fetched into `build` before. An old one is refused."""
+    """Returns the first working server on PATH or in `build`. Raises if all are too old."""
     too_old = None
     installed = filter(None, map(shutil.which, ("redis-server", "valkey-server")))
     for program in (*map(Path, installed), build / "redis-server"):
@@ -96,7 +96,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _fetch(build: Path) -> None:
-    """Run apt with lists and a cache of our own, and unpack what it downloads."""
+    """Runs apt with lists and a cache of our own, and unpacks what it downloads."""
     print(f"Redis is not installed. Fetching this system's own build into {build}", file=sys.stderr)
     # apt's own parsers trip on some characters that a data folder's path may have.
     with tempfile.TemporaryDirectory(prefix="hotloop-apt-") as scratch:

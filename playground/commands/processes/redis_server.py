@@ -21,7 +21,10 @@ PING_SECONDS = 3
 
 
 def redis_command(program: Path, folder: DataFolder) -> list[str]:
-    """No TCP port, a socket for this user only, and nothing on disk: it holds work in flight."""
+    """Returns the command of a Redis with no TCP port, an owner-only socket and no saving.
+
+    It holds only work in flight.
+    """
     return [
         str(program),
         *("--port", "0"),
@@ -33,7 +36,7 @@ def redis_command(program: Path, folder: DataFolder) -> list[str]:
 
 
 def redis_problem(url: str) -> str | None:
-    """Why the server at `url` doesn't answer, or None when it does."""
+    """Returns why the server at `url` doesn't answer, or None if it does."""
     try:
         with _connect(url) as server:
             server.ping()
@@ -43,7 +46,7 @@ def redis_problem(url: str) -> str | None:
 
 
 def require_redis(config: Config) -> None:
-    """Fail unless a Redis that somebody else started answers, and is of a kind that we can use."""
+    """Raises unless a Redis that somebody else started answers, and is of a usable kind."""
     problem = redis_problem(config.redis_url)
     if not config.external_redis_url:
         if problem:
@@ -103,7 +106,7 @@ def _connect(url: str) -> redis.Redis:
 
 @contextmanager
 def private_redis(path: Path, build: Path | None = None) -> Iterator[str]:
-    """Run a server in the folder `path` for the length of the block, and give its URL.
+    """Runs a server in the folder `path` for the length of the block, and yields its URL.
 
     A machine without Redis fetches it into `build`, which several servers may share.
     """

@@ -57,7 +57,7 @@ class Child:
     froze: bool = False
 
     def poll(self) -> int | None:
-        """Returns its exit status once it has ended. If it has frozen, it is killed."""
+        """Returns the child's exit status once it has ended, and kills it if it has frozen."""
         if (status := self.process.poll()) is not None:
             return FROZE if self.froze else status
         if self.liveness.is_frozen(self.process.pid):
@@ -72,10 +72,10 @@ class Supervisor:
         self._children: list[Child] = []
         self._polling = threading.Lock()
         self._stop_signal = signal.SIGTERM  # which also ends a child that is starting, in silence
-        self._patience: float = STOP_SECONDS
+        self._stop_timeout: float = STOP_SECONDS
 
     def start(self, program: Program) -> int:
-        """Returns its process id."""
+        """Starts the program, and returns its process id."""
         if program.log:
             program.log.touch(mode=0o600)
             program.log.write_bytes(b"")
@@ -84,7 +84,7 @@ class Supervisor:
         return self._children[-1].process.pid
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
-        """Start-up: a program that fails now would fail again, so none is restarted."""
+        """Waits during start-up, and restarts nothing: what fails now would fail again."""
         while not ready():
             self.require_all_alive("while Hotloop was starting")
             time.sleep(POLL_SECONDS)
@@ -95,38 +95,38 @@ class Supervisor:
                 if (status := child.poll()) is not None:
                     raise ProgramEndedError(child.program, status, when)
 
-    def keep_alive(self) -> None:
-        """It never gives up: what one child dies of must not stop the others, and may pass."""
+    def supervise(self) -> None:
+        """Restarts children for ever: one's failure may pass, and must not stop the others."""
         while True:
-            self.revive_the_dead()
+            self.restart_ended()
             time.sleep(POLL_SECONDS)
 
-    def revive_the_dead(self) -> None:
+    def restart_ended(self) -> None:
         for child in self._children:
             if (status := child.poll()) is not None:
-                self._revive(child, status)
+                self._restart(child, status)
 
     def stop_for(self, number: int, _: object) -> None:
-        """A signal's handler. After SIGTERM children finish their work, and else they drop it."""
+        """Handles a signal to stop. Children finish their work only after SIGTERM."""
         if number == signal.SIGTERM:
             signal.signal(number, lambda *_: None)  # only Ctrl-C cuts the draining short
-            self._patience = STOP_SECONDS + limits.DRAIN_SECONDS
+            self._stop_timeout = STOP_SECONDS + limits.DRAIN_SECONDS
         else:
             self._stop_signal = signal.SIGINT
         raise KeyboardInterrupt
 
     def stop(self) -> None:
-        """Last started, first stopped, so that no program sees what it needs go away."""
+        """Stops the children in reverse order, so that none sees what it needs go away."""
         for child in reversed(self._children):
             child.process.send_signal(self._stop_signal)
             child.process.send_signal(signal.SIGCONT)  # or one that is stopped would not hear it
             with suppress(subprocess.TimeoutExpired):
-                child.process.wait(self._patience)
+                child.process.wait(self._stop_timeout)
             child.process.kill()
             child.process.wait()
             child.liveness.close()
 
-    def _revive(self, child: Child, status: int) -> None:
+    def _restart(self, child: Child, status: int) -> None:
         now = time.monotonic()
         if child.restart_at is None:
             child.deaths = 1 if now - child.started > STEADY_SECONDS else child.deaths + 1
@@ -157,7 +157,7 @@ class Supervisor:
 
 @contextmanager
 def supervised() -> Iterator[Supervisor]:
-    """Children have their own process group, so Ctrl-C reaches only us, and we stop them."""
+    """Yields a supervisor. Its children have their own group, so Ctrl-C reaches only us."""
     with subprocess.Popen(WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
         supervisor = Supervisor(watchdog.pid)
         try:
@@ -167,7 +167,7 @@ def supervised() -> Iterator[Supervisor]:
 
 
 def stop_on_signals(handler: Callable[..., None] = signal.default_int_handler) -> None:
-    """Treat each polite way of ending this process like Ctrl-C."""
+    """Treats SIGTERM and SIGHUP like Ctrl-C."""
     signal.signal(signal.SIGINT, handler)
     signal.signal(signal.SIGTERM, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup

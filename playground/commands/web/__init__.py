@@ -1,4 +1,4 @@
-"""Daphne, with bounds: stock Daphne queues without limit in both directions."""
+"""The web server: Daphne with bounded queues. Stock Daphne has no limit in either direction."""
 
 import daphne.server  # noqa: F401 (first, because it installs Twisted's asyncio reactor)
 

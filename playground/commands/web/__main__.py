@@ -46,14 +46,14 @@ class PacingServer(Server):
         return super().create_application(protocol, scope)
 
     async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
-        """A piece of a body, or a frame marked `paced`, waits for the client to read."""
+        """Sends a message. A body's piece or a `paced` frame waits for the client to read."""
         if message.get("paced") or message.get("more_body"):
             await protocol.backlog.wait_for_room()
         await super().handle_reply(protocol, message)
 
-    def stop_soon(self, patience: float) -> None:
+    def stop_soon(self, timeout: float) -> None:
         inference_client().draining = True
-        self._stopping = asyncio.create_task(self._stop_when_idle(time.monotonic() + patience))
+        self._stopping = asyncio.create_task(self._stop_when_idle(time.monotonic() + timeout))
 
     async def _stop_when_idle(self, deadline: float) -> None:
         busy = True
@@ -74,7 +74,7 @@ class PacingServer(Server):
 
 
 def accept_a_few(port: Any, accept: Callable[[], None]) -> None:
-    """Leaves the rest of a burst in the kernel's queue.
+    """Accepts a few connections, and leaves the rest of a burst in the kernel's queue.
 
     Twisted takes ever more at a time, until their handshakes time out and open sockets starve.
     """

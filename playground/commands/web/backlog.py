@@ -1,4 +1,4 @@
-"""What waits for a client that reads slowly."""
+"""Backpressure: tracks the output that waits for a client that reads slowly."""
 
 import asyncio
 

@@ -20,14 +20,14 @@ TOO_LARGE = (
 
 
 class BoundedRequest(WebRequest):
-    """Twisted stores a whole body before the gate sees it, so a large one's sender is looked up."""
+    """Looks up a large body's sender early, as Twisted stores a body before the gate sees it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.backlog = Backlog()
         self.body: IO[bytes] = BytesIO()
         self._body_size = 0
         self._looking_up: asyncio.Task[None] | None = None
-        self._is_stranger = False
+        self._is_unauthenticated = False
         # Django reads forms, within its limits. Twisted would too, and hold up every socket.
         super().__init__(*args, **kwargs, parsePOSTFormSubmission=False)
 
@@ -47,7 +47,9 @@ class BoundedRequest(WebRequest):
         self._body_size += len(data)
         if self._body_size > limits.FATAL_BODY_BYTES:  # it is chunked, so its length was unknown
             self.transport.abortConnection()
-        elif self._is_stranger:  # the rest is read and dropped, so that the refusal gets through
+        elif (
+            self._is_unauthenticated
+        ):  # the rest is read and dropped, so that the refusal gets through
             self.content.seek(0)
             self.content.truncate()
         else:
@@ -62,12 +64,12 @@ class BoundedRequest(WebRequest):
         try:
             with suppress(db.Error):  # the gate will report that
                 visitor = await identify(getattr(self.client, "host", None), headers)
-                self._is_stranger = not visitor.owner
+                self._is_unauthenticated = not visitor.owner
         finally:
             transport.resumeProducing()
 
     def process(self) -> Any:
-        """Daphne would read all of the body into memory, so it is shown an empty one."""
+        """Starts the application. Daphne would read the body into memory, so it gets none."""
         self.content: IO[bytes]
         self.body, self.content = self.content, BytesIO()
         if self._body_size:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from autobahn.websocket.types import ConnectionDeny
@@ -10,7 +11,6 @@ from daphne.ws_protocol import WebSocketProtocol
 
 from playground import limits
 from playground.commands.web.backlog import Backlog
-from playground.commands.web.messages import Incoming
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +18,50 @@ CATCH_UP_SECONDS = 0.005
 # A read allocates this much and then shrinks. Twisted's 64 KB fits no hole in a busy heap, so each
 # frame would be cut from the heap's top, and the process would creep upwards.
 BUFFER_BYTES = 8192
-STRANGER_FRAME_BYTES = 4096  # room for `auth`
+AUTH_FRAME_BYTES = 4096  # room for `auth`
+END_BYTES = 4096  # that are kept from each end of a message that is too large
+MEMORY_BYTES = 256 << 10  # past this, a message waits for its end on the disk
+
+
+class IncomingMessage:
+    """A message that is arriving. It keeps up to `most` bytes, or else only the two ends."""
+
+    def __init__(self, most: int, *, is_binary: bool) -> None:
+        self.size = 0
+        self._most = most
+        self._is_binary = is_binary
+        self._head = self._tail = b""
+        self._kept = SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115 (`close` does)
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self._head += data[: END_BYTES - len(self._head)]
+        self._tail = (self._tail + data)[-END_BYTES:]
+        if self.size <= self._most:
+            self._kept.write(data)
+        else:
+            self.close()
+
+    def finish(self) -> dict[str, Any]:
+        """Returns the ASGI event. For too large a message it has `size`, and the ends as text."""
+        if self.size > self._most:
+            ends = (self._head + b"\n" + self._tail).decode(errors="ignore")
+            return {"type": "websocket.receive", "text": ends, "size": self.size}
+        with self._kept:
+            self._kept.seek(0)
+            data = self._kept.read()
+        content = {"bytes": data} if self._is_binary else {"text": data.decode()}
+        return {"type": "websocket.receive", **content}
+
+    def close(self) -> None:
+        self._kept.close()
 
 
 class BoundedProtocol(WebSocketProtocol):
-    """While it doesn't read, TCP makes the sender wait."""
+    """Stops reading while the application is behind, so that TCP makes the sender wait."""
 
-    _is_stranger = True
-    _incoming: Incoming | None = None
+    _is_unauthenticated = True
+    _incoming: IncomingMessage | None = None
     _unhandled_bytes = 0
     _is_paused = False
 
@@ -46,13 +82,13 @@ class BoundedProtocol(WebSocketProtocol):
 
     def onMessageBegin(self, is_binary: bool) -> None:
         super().onMessageBegin(is_binary)
-        # A stranger's later frames are read only once the first has been handled.
+        # An unauthenticated client's later frames are read only once the first has been handled.
         is_first = self.trafficStats.incomingWebSocketMessages == 0
         most, fatal = limits.FRAME_BYTES, limits.FATAL_FRAME_BYTES
-        if self._is_stranger and is_first:  # up to `fatal` it is read past, and then refused
-            most, fatal = STRANGER_FRAME_BYTES, limits.FRAME_BYTES
+        if self._is_unauthenticated and is_first:  # up to `fatal` it is read past, and then refused
+            most, fatal = AUTH_FRAME_BYTES, limits.FRAME_BYTES
         self.maxMessagePayloadSize = fatal
-        self._incoming = Incoming(most, is_binary=is_binary)
+        self._incoming = IncomingMessage(most, is_binary=is_binary)
 
     def onMessageFrameData(self, payload: bytes) -> None:
         if self._incoming and self.state == self.STATE_OPEN:
@@ -68,7 +104,7 @@ class BoundedProtocol(WebSocketProtocol):
         is_behind = (
             queue.qsize() >= limits.UNHANDLED_FRAMES or self._unhandled_bytes >= limits.FRAME_BYTES
         )
-        if (is_behind or self._is_stranger) and not self._is_paused:
+        if (is_behind or self._is_unauthenticated) and not self._is_paused:
             self._is_paused = True
             self.transport.pauseProducing()
             self._read_on_when_caught_up()
@@ -80,7 +116,7 @@ class BoundedProtocol(WebSocketProtocol):
 
     def _read_on_when_caught_up(self) -> None:
         if self.state == self.STATE_OPEN and (
-            self._is_stranger or not self.application_queue.empty()
+            self._is_unauthenticated or not self.application_queue.empty()
         ):
             asyncio.get_event_loop().call_later(CATCH_UP_SECONDS, self._read_on_when_caught_up)
         elif self.state != self.STATE_CLOSED:  # one that is closing has its close frame to read
@@ -89,7 +125,7 @@ class BoundedProtocol(WebSocketProtocol):
 
     def handle_reply(self, message: dict[str, Any]) -> None:
         if message.get("signed_in"):
-            self._is_stranger = False
+            self._is_unauthenticated = False
         if self.state == self.STATE_CONNECTING and "reason" in message:
             denial = ConnectionDeny(message.get("status", 403), message["reason"])
             self.handshake_deferred.errback(denial)

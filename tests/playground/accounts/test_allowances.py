@@ -8,12 +8,12 @@ import pytest
 
 from inference.errors import InferenceError
 from playground import limits
-from playground.accounts.allowances import Allowances
+from playground.accounts.rate_limits import RateLimiter
 
 
 @pytest.fixture
 async def servers(redis_url):
-    yield (both := [Allowances(redis_url), Allowances(redis_url)])
+    yield (both := [RateLimiter(redis_url), RateLimiter(redis_url)])
     for server in both:
         await server._redis.aclose()
 
@@ -49,7 +49,7 @@ async def test_a_burst_of_sockets_holds_the_limit_though_redis_gives_no_answer(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(limits, "SOCKETS_PER_USER", 3)
-    alone = Allowances(f"unix://{tmp_path}/absent")
+    alone = RateLimiter(f"unix://{tmp_path}/absent")
     for _ in range(2):
         async with AsyncExitStack() as held:
             burst = (held.enter_async_context(alone.socket("ada")) for _ in range(30))

@@ -15,7 +15,7 @@ import hotloop
 from hotloop import AsyncClient, Client, Delta, Done, HotloopError, Queued, RunDone
 from inference import events
 from playground import limits
-from playground.api.websocket.run_frames import RunFrame
+from playground.api.websocket.frames import RunFrame
 from tests.playground.projects import PASSING
 from tests.playground.stack import ROOT, wait_for
 

@@ -11,10 +11,10 @@ from agent import AgentError
 from agent.workspace.source import Source
 from inference.client import Client, WorkerInfo
 from inference.request import Edit, Request
+from playground.commands.arguments import build_parser
 from playground.commands.chat.change import Change
 from playground.commands.chat.conversation import Conversation
 from playground.commands.chat.folder import Folder
-from playground.commands.cli import _parser
 from playground.commands.fix import local_agent
 from playground.commands.fix.local_agent import LocalAgent
 from playground.commands.fix.model_host import LoadingCancelledError, ModelHost
@@ -48,7 +48,7 @@ class User:
 
 
 def options(*flags):
-    parsed = _parser().parse_args(["chat", *flags])
+    parsed = build_parser().parse_args(["chat", *flags])
     return AgentOptions(**{f.name: getattr(parsed, f.name) for f in fields(AgentOptions)})
 
 

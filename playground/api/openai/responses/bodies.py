@@ -7,11 +7,11 @@ from pydantic import Field
 
 from inference.limits import MAX_MESSAGES, MAX_TOOLS
 from inference.request import Chat, Message, ToolChoice
-from playground.api.bodies import Body, supported
+from playground.api.bodies import Body, supported_fields
 from playground.api.chat import Effort, JsonSchema, PlainFormat, asks_to_reason
 from playground.api.openai.responses.items import Input, Item, full_name
 from playground.api.openai.responses.tools import OfferedTool, Tools, flattened
-from playground.parsing.reading import at_most, read_model, worded
+from playground.parsing.reading import at_most, read_model, with_message
 from playground.parsing.strict import Items, Lenient, Strict
 
 NEUTRAL: dict[str, list[Any]] = {
@@ -38,7 +38,7 @@ WITHOUT_EFFECT = {
 
 
 def read_body(fields: dict[str, Any]) -> "ResponseBody":
-    return read_model(ResponseBody, supported(fields, NEUTRAL, WITHOUT_EFFECT))
+    return read_model(ResponseBody, supported_fields(fields, NEUTRAL, WITHOUT_EFFECT))
 
 
 class NamedTool(Lenient):
@@ -76,7 +76,7 @@ class ResponseBody(Body):
     tools: Tools = Field(default_factory=list)
     tool_choice: Annotated[
         ToolChoice | NamedTool | AllowedTools,
-        worded(
+        with_message(
             'tool_choice must be "auto", "none", "required", an object like {"type": "function", '
             '"name": …}, or one of the type allowed_tools that lists some of those.'
         ),

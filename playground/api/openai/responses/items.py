@@ -83,8 +83,8 @@ class OutputItem(Lenient):
         return Message("tool", text, tool_call_id=self.call_id)
 
 
-def _spelt_out(items: Any) -> Any:
-    """A string is one message from the user, and an item without a type is a message."""
+def _as_items(items: Any) -> Any:
+    """Expands shorthands: a string is a user's message, and an untyped item is a message."""
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
     if not isinstance(items, list):
@@ -96,4 +96,4 @@ Item = Annotated[
     MessageItem | ReasoningItem | FunctionCallItem | CustomCallItem | OutputItem,
     Field(discriminator="type"),
 ]
-Input = Annotated[Items[Item], BeforeValidator(_spelt_out)]
+Input = Annotated[Items[Item], BeforeValidator(_as_items)]

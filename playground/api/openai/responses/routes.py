@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from channels.db import database_sync_to_async
 from django.db import OperationalError
 
 from inference.errors import InferenceError
@@ -16,8 +15,8 @@ from playground.api.openai.responses import store
 from playground.api.openai.responses.bodies import ResponseBody, read_body
 from playground.api.openai.responses.items import Item
 from playground.api.openai.responses.writer import ResponseWriter
-from playground.databases import storage_failure
-from playground.parsing.reading import Reply
+from playground.databases import in_thread, storage_failure
+from playground.parsing.reading import Responder
 
 T = TypeVar("T")
 
@@ -27,7 +26,7 @@ NO_SUCH_RESPONSE = (
 )
 
 
-def create(exchange: Exchange, fields: Json) -> Reply:
+def create(exchange: Exchange, fields: Json) -> Responder:
     return partial(_respond, exchange, read_body(fields))
 
 
@@ -82,6 +81,6 @@ async def _earlier_items(exchange: Exchange, body: ResponseBody) -> list[Item]:
 
 async def _in_database(work: Callable[..., T], *arguments: Any) -> T:
     try:
-        return cast(T, await database_sync_to_async(work, thread_sensitive=False)(*arguments))
+        return await in_thread(work)(*arguments)
     except OperationalError as error:
         raise InferenceError(**storage_failure(error)) from None

@@ -33,7 +33,7 @@ def save(owner: str, items: list[Item], response: dict[str, Any]) -> None:
 
 
 def conversation(owner: str, response_id: str) -> list[Item] | None:
-    """Returns all the items up to the end of a response, or None if the owner has no such one."""
+    """Returns all the items up to a response's end, or None if it isn't this owner's."""
     text = _named(owner, response_id).values_list("conversation", flat=True).first()
     return None if text is None else ITEMS.validate_python(json.loads(text))
 

@@ -59,7 +59,7 @@ class Namespace(Lenient):
 
 
 def _refuse_web_search(tool: Any) -> Any:
-    """Codex offers it unless it is told not to."""
+    """Refuses the web_search tool, which Codex offers unless it is told not to."""
     if isinstance(tool, dict) and tool.get("type") == "web_search":
         raise ValueError(
             'Hotloop has no web_search tool. Leave it out: in Codex, set web_search = "disabled".'

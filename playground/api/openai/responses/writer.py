@@ -1,4 +1,4 @@
-"""A response, and the events that build it up."""
+"""Builds a response of /v1/responses, and the events that stream it."""
 
 import itertools
 import json

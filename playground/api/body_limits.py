@@ -1,4 +1,4 @@
-"""Refuses a body for Django by its length and its fields, before any of it is parsed."""
+"""ASGI middleware that refuses too long a body, or too many fields, before Django parses it."""
 
 import json
 import re
@@ -15,7 +15,7 @@ UPLOADS = re.compile(r"/workspaces/([^/]+/)?import")
 
 
 def body_length(scope: Scope) -> int:
-    """Returns the length of a request's body. Our server states it for a chunked one too."""
+    """Returns the length of a request's body. Our server states it for a chunked body too."""
     return int(headers_of(scope).get("content-length", 0))
 
 
@@ -62,7 +62,7 @@ def _length_problem(scope: Scope, *, is_workspace: bool) -> str | None:
 
 
 def _fields_problem(scope: Scope, form: bytes) -> str | None:
-    """Django refuses these too, but names the cause only in a traceback."""
+    """Returns the refusal of too many fields. Django's own names the cause only in a traceback."""
     is_multipart = headers_of(scope).get("content-type", "").startswith("multipart/")
     in_form = form.count(b"\r\n--") if is_multipart else form.count(b"&") + 1
     count = max(in_form, scope.get("query_string", b"").count(b"&") + 1)

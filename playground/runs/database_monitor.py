@@ -1,4 +1,4 @@
-"""Keeps asking whether the database would take a write, so that no caller has to wait for that."""
+"""Probes in a thread whether the database takes writes, so that no caller waits to find out."""
 
 import logging
 import math
@@ -16,28 +16,28 @@ from playground.runs import stream
 log = logging.getLogger(__name__)
 
 
-class DatabaseWatch:
+class DatabaseMonitor:
     def __init__(self) -> None:
         self.outage: Outage | None = None
         # By the wall clock, like a run's lease: it goes on while a laptop sleeps.
-        self._looked = self._working_since = -math.inf
+        self._probed = self._working_since = -math.inf
 
     @property
     def is_steady(self) -> bool:
         """Whether every live worker has had the time to write, since an outage or a sleep."""
-        if self.outage or abs(time.time() - self._looked) > limits.DATABASE_STEADY:
+        if self.outage or abs(time.time() - self._probed) > limits.DATABASE_STEADY:
             return False
-        return self._looked - self._working_since >= limits.DATABASE_STEADY
+        return self._probed - self._working_since >= limits.DATABASE_STEADY
 
     def note(self, outage: Outage | None) -> None:
         now = time.time()
-        if self.outage or outage or not 0 <= now - self._looked <= limits.DATABASE_STEADY:
+        if self.outage or outage or not 0 <= now - self._probed <= limits.DATABASE_STEADY:
             self._working_since = now
         if outage != self.outage:
             log.warning("%s.", outage.cause if outage else "The server's database works again")
-        self.outage, self._looked = outage, now
+        self.outage, self._probed = outage, now
 
-    def keep_looking(self) -> None:
+    def keep_probing(self) -> None:
         shorten_lock_wait()
         while True:
             # A run's large write can fail where the probe passes, as on PostgreSQL's own disk.
@@ -46,10 +46,10 @@ class DatabaseWatch:
 
 
 @cache
-def database_watch() -> DatabaseWatch:
-    watch = DatabaseWatch()
-    threading.Thread(target=watch.keep_looking, name="database", daemon=True).start()
-    return watch
+def database_monitor() -> DatabaseMonitor:
+    monitor = DatabaseMonitor()
+    threading.Thread(target=monitor.keep_probing, name="database", daemon=True).start()
+    return monitor
 
 
 def shorten_lock_wait() -> None:

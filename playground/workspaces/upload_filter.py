@@ -46,7 +46,7 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Sifted:
+class FilteredUpload:
     kept: dict[str, int]  # from each path in the workspace to its entry's index
     skipped: list[Skipped]
     folder: str  # the enclosing folder that was taken off, if there was one
@@ -57,14 +57,14 @@ def too_many_entries() -> WorkspaceError:
     return WorkspaceError("too_large", f"{message} Leave out .git and environments.")
 
 
-def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
+def filter_upload(entries: Sequence[Entry], *, unwrap: bool) -> FilteredUpload:
     marks = (_plain(entry.name) for entry in entries if entry.name.endswith(("cfg", "history")))
     environments = {mark[1] for path in marks if (mark := ENVIRONMENT_MARK.fullmatch(path))}
     kept: dict[str, int] = {}
     skipped = Counter[tuple[str, str]]()
     for index, entry in enumerate(entries):
         path = _plain(entry.name)
-        if why := _clutter(path, environments) or _unfit(path, entry):
+        if why := _skipped_part(path, environments) or _skipped_file(path, entry):
             skipped[why] += 1
             continue
         if path in kept:
@@ -74,7 +74,7 @@ def sift(entries: Sequence[Entry], *, unwrap: bool) -> Sifted:
     check_size(len(kept), sum(entries[index].size for index in kept.values()))
     left_out = [path for path, why in skipped if why != SKIPPED["__MACOSX"]]
     folder = _enclosing_folder([*kept, *left_out]) if unwrap else ""
-    return Sifted(
+    return FilteredUpload(
         {path.removeprefix(folder): index for path, index in kept.items()},
         [Skipped(path.removeprefix(folder), why, n) for (path, why), n in sorted(skipped.items())],
         folder.rstrip("/"),
@@ -95,8 +95,8 @@ def _plain(name: str) -> str:
     return "/".join(parts)
 
 
-def _clutter(path: str, environments: set[str]) -> tuple[str, str] | None:
-    """The outermost part of the path that is no part of a project, and why."""
+def _skipped_part(path: str, environments: set[str]) -> tuple[str, str] | None:
+    """Returns the outermost part of the path that is no part of a project, and why, or None."""
     # No workspace takes a deeper path, even once its enclosing folders are off.
     for part in islice(re.finditer(r"[^/]+", path), 2 * limits.PATH_PARTS):
         is_environment = environments and path[: part.end()] in environments
@@ -105,7 +105,7 @@ def _clutter(path: str, environments: set[str]) -> tuple[str, str] | None:
     return None
 
 
-def _unfit(path: str, entry: Entry) -> tuple[str, str] | None:
+def _skipped_file(path: str, entry: Entry) -> tuple[str, str] | None:
     if path.rpartition("/")[2].startswith("._"):
         return path, SKIPPED["__MACOSX"]
     if not path.isprintable():

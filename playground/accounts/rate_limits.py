@@ -1,4 +1,4 @@
-"""How many requests and sockets one user may have, counted in Redis for all the web processes.
+"""Limits each user's requests and websockets, counting in Redis for all the web processes.
 
 Without Redis, a process counts only its own sockets. Nothing could be generated then anyway.
 """
@@ -23,24 +23,24 @@ from playground import limits
 MINUTE = 60
 
 
-class Allowances:
-    """`name` is a `Visitor.allowance`. None, for this machine's own user, has no limits."""
+class RateLimiter:
+    """Counts by `name`, a `Visitor.rate_limit_key`. None, the local user's, has no limits."""
 
     def __init__(self, redis_url: str) -> None:
         # A rush of sockets waits for a connection, where the usual pool would fail.
         pool = BlockingConnectionPool.from_url(redis_url, protocol=2, socket_timeout=None)
         self._redis = Redis.from_pool(pool)
-        self._spent: dict[str, float] = {}  # until when, on this process's clock
+        self._blocked_until: dict[str, float] = {}  # until when, on this process's clock
         self._uncounted: dict[str, int] = {}
         self._counting: asyncio.Task[None] | None = None
         self._sockets = 0
         self._sockets_of = Counter[str | None]()
 
     def charge(self, name: str | None) -> None:
-        """For one request. It is counted behind the request's back, so no token waits for that."""
+        """Counts a request in the background, so no token waits. Raises if over the limit."""
         if name is None:
             return
-        if (seconds := self._spent.get(name, 0) - time.monotonic()) > 0:
+        if (seconds := self._blocked_until.get(name, 0) - time.monotonic()) > 0:
             raise InferenceError(
                 "rate_limited",
                 f"You have made {limits.REQUESTS_PER_MINUTE:,} requests within a minute, which is "
@@ -52,7 +52,7 @@ class Allowances:
 
     @asynccontextmanager
     async def socket(self, name: str | None) -> AsyncIterator[str | None]:
-        """Holds a place for one. It gives None, or a sentence that says why there is no place."""
+        """Holds a slot for a websocket. Yields None, or a sentence on why there is no slot."""
         most = limits.SOCKETS_PER_USER
         too_many = f"You have {most:,} websockets open, which is the limit. Close one."
         if self._sockets >= limits.SOCKETS:
@@ -85,16 +85,18 @@ class Allowances:
                 commands.set(key, 0, ex=MINUTE, nx=True)
                 commands.incrby(key, count)
                 commands.pttl(key)
-            if answers := await _answers(commands):
+            if results := await _execute(commands):
                 now = time.monotonic()
-                self._spent = {name: until for name, until in self._spent.items() if until > now}
-                for name, total, left_ms in zip(counts, answers[1::3], answers[2::3], strict=True):
+                self._blocked_until = {
+                    name: until for name, until in self._blocked_until.items() if until > now
+                }
+                for name, total, left_ms in zip(counts, results[1::3], results[2::3], strict=True):
                     if total >= limits.REQUESTS_PER_MINUTE:
-                        self._spent[name] = now + left_ms / 1000
+                        self._blocked_until[name] = now + left_ms / 1000
 
     @asynccontextmanager
     async def _lease(self, key: str) -> AsyncIterator[int]:
-        """How many hold one, this included. Those of a process that was killed run out."""
+        """Holds a lease, and yields how many are held. The leases of a killed process expire."""
         member, seconds = uuid.uuid4().hex, limits.SOCKET_LEASE
 
         async def renew() -> int:
@@ -103,7 +105,7 @@ class Allowances:
             commands.zadd(key, {member: time.time() + seconds})
             commands.expire(key, seconds)
             commands.zcard(key)
-            return (await _answers(commands) or [0])[-1]
+            return (await _execute(commands) or [0])[-1]
 
         async def keep() -> None:
             while True:
@@ -117,16 +119,16 @@ class Allowances:
             keeping.cancel()
             commands = self._redis.pipeline()
             commands.zrem(key, member)
-            await _answers(commands)
+            await _execute(commands)
 
 
 @cache
-def allowances() -> Allowances:
-    return Allowances(settings.HOTLOOP.redis_url)
+def rate_limiter() -> RateLimiter:
+    return RateLimiter(settings.HOTLOOP.redis_url)
 
 
-async def _answers(commands: Pipeline) -> list[int]:
-    """Empty if Redis gave none."""
+async def _execute(commands: Pipeline) -> list[int]:
+    """Returns the results of the commands, or an empty list if Redis gave none."""
     with suppress(RedisError, TimeoutError):
         async with asyncio.timeout(limits.COUNT_TIMEOUT):
             return await commands.execute()
