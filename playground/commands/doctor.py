@@ -14,7 +14,6 @@ import django
 
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
-from inference.errors import InferenceError
 from playground.commands.database import check_database
 from playground.commands.listener import DEFAULT_PORT, health_status, listen, local_url
 from playground.commands.processes.programs import (
@@ -23,7 +22,7 @@ from playground.commands.processes.programs import (
     worker_command,
 )
 from playground.commands.processes.redis_build import can_fetch_redis, find_redis, install_advice
-from playground.commands.processes.redis_server import redis_problem, require_redis
+from playground.commands.processes.redis_server import known_workers, redis_problem, require_redis
 from playground.config import Config
 from playground.errors import SetupError
 
@@ -188,8 +187,8 @@ def _last_error_line(error: subprocess.CalledProcessError) -> str:
 def _workers(config: Config) -> Iterator[Finding]:
     if redis_problem(config.redis_url):
         return
-    with suppress(InferenceError), Client(config.redis_url) as client:
-        for worker in client.workers():
+    with Client(config.redis_url) as client:
+        for worker in known_workers(client):
             text = f"Loading {worker.model or 'its model'}"
             if worker.state == "ready":
                 text = f"Running {worker.model} on {worker.device}, with the {worker.engine} engine"

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 
 from agent.sandbox import best_isolation, self_test
 from inference.client import Client
-from inference.errors import InferenceError
 from inference.status import worker_name
 from playground.accounts.access import is_loopback
 from playground.commands.database import prepare_database
@@ -18,7 +17,12 @@ from playground.commands.processes.programs import (
     python_command,
 )
 from playground.commands.processes.redis_build import find_or_fetch_redis
-from playground.commands.processes.redis_server import redis_command, redis_problem, require_redis
+from playground.commands.processes.redis_server import (
+    known_workers,
+    redis_command,
+    redis_problem,
+    require_redis,
+)
 from playground.commands.processes.supervisor import (
     Program,
     ProgramEndedError,
@@ -115,7 +119,7 @@ def _start(
 def _start_worker(supervisor: Supervisor, worker: Program, client: Client) -> Callable[[], bool]:
     """Starts a worker, and returns a test of whether it, and not another on Redis, is ready."""
     own = f"{worker_name(supervisor.start(worker))}-"
-    return lambda: any(name.startswith(own) for name in _ready_workers(client))
+    return lambda: any(w.id.startswith(own) and w.state == "ready" for w in known_workers(client))
 
 
 def _say_who_gets_in(config: Config, listener: socket.socket) -> None:
@@ -171,13 +175,6 @@ def _celery(config: Config) -> Program:
 def _daphne(listener: socket.socket) -> Program:
     command = python_command("playground.commands.web", str(listener.fileno()))
     return Program("The web server", command, pass_fds=(listener.fileno(),))
-
-
-def _ready_workers(client: Client) -> set[str]:
-    try:
-        return {worker.id for worker in client.workers() if worker.state == "ready"}
-    except InferenceError:  # Redis is down: the supervisor reports it if it is ours
-        return set()
 
 
 def _is_healthy(listener: socket.socket, *, needs_a_worker: bool) -> bool:

@@ -31,9 +31,6 @@ def as_patch(workspace: Workspace) -> tuple[bytes, list[str]]:
             continue
         if not (old or new) or b"\0" in (old or b"") + (new or b""):
             left_out.append(path)
-        elif new is None:
-            origin, _, hunks = file_diff(path, old, b"").split("\n", 2)
-            diffs.append(f"{origin}\n+++ /dev/null\n{hunks}")
         else:
             diffs.append(file_diff(path, old, new))
     heading = [f"# {line}\n" for line in (LEFT_OUT, *left_out)] if left_out else []

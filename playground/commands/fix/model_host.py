@@ -12,14 +12,13 @@ from typing import Self
 
 from agent.polling import polling
 from inference.client import Client, WorkerInfo
-from inference.errors import InferenceError
 from inference.events import Event
 from inference.request import Request
 from playground.commands.fix.display import Display
 from playground.commands.fix.options import AgentOptions
 from playground.commands.processes.programs import WORKER_SETUP_FAILED, worker_command
 from playground.commands.processes.redis_build import find_or_fetch_redis, find_redis
-from playground.commands.processes.redis_server import redis_command, redis_problem
+from playground.commands.processes.redis_server import known_workers, redis_command, redis_problem
 from playground.commands.processes.supervisor import (
     POLL_SECONDS,
     Program,
@@ -125,7 +124,7 @@ class ModelHost:
         if redis_problem(self._config.redis_url):
             return None
         client = self._started.enter_context(Client(self._config.redis_url))
-        workers = list(filter(self._may_have_model, _workers(client)))
+        workers = list(filter(self._may_have_model, known_workers(client)))
         if workers and not any(worker.state == "ready" for worker in workers):
             self._say("Waiting for the running server to load its model.")
         # The workers with one model share a queue, so any of them may get a request.
@@ -138,7 +137,7 @@ class ModelHost:
                 return client
             self._stop_if_cancelled()
             time.sleep(POLL_SECONDS)
-            workers = list(filter(self._may_have_model, _workers(client)))
+            workers = list(filter(self._may_have_model, known_workers(client)))
         return None
 
     def _may_suit(self, worker: WorkerInfo) -> bool:
@@ -172,7 +171,7 @@ class ModelHost:
 
         def is_ready() -> bool:
             self._stop_if_cancelled()
-            ready = any(worker.state == "ready" for worker in _workers(client))
+            ready = any(worker.state == "ready" for worker in known_workers(client))
             self._relay_log(log)
             return ready
 
@@ -200,12 +199,6 @@ class ModelHost:
 
     def _say(self, sentence: str) -> None:
         self._display.note("model", sentence)
-
-
-def _workers(client: Client) -> list[WorkerInfo]:
-    with suppress(InferenceError):
-        return client.workers()
-    return []
 
 
 def _why_it_ended(error: ProgramEndedError) -> str:

@@ -3,7 +3,7 @@
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from inference.client import Client, WorkerInfo
+from inference.errors import InferenceError
 from playground.commands.processes.redis_build import OLDEST_REDIS, find_or_fetch_redis, is_too_old
 from playground.config import Config
 from playground.data_folder import DataFolder
@@ -43,6 +45,13 @@ def redis_problem(url: str) -> str | None:
     except (redis.RedisError, ValueError, TypeError) as error:  # the last for an unknown option
         return str(error).rstrip(".")
     return None
+
+
+def known_workers(client: Client) -> list[WorkerInfo]:
+    """Returns the workers, or none while Redis is down, which a supervisor reports itself."""
+    with suppress(InferenceError):
+        return client.workers()
+    return []
 
 
 def require_redis(config: Config) -> None:
