@@ -8,13 +8,23 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: run test test-postgresql lint install install-dev
+.PHONY: run test test-quick test-postgresql lint install install-dev
 
 run: install
 	@exec $(BIN)/hotloop up $(ARGS)
 
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+
+# Tests of every package that start no server, browser or sandbox, and build no kernel.
+QUICK := $(addprefix tests/agent/test_,code_*.py replies.py rewriter.py apply.py) \
+	$(addprefix tests/inference/,test_*.py catalog engines/drafting engines/test_s*.py) \
+	$(addprefix tests/inference/,models/formats text/test_[c-l]*.py worker/test_serve.py) \
+	$(addprefix tests/playground/,test_continuing.py test_reviewing.py accounts/test_keeping.py) \
+	$(addprefix tests/playground/,telemetry/test_recording.py workspaces/test_files.py)
+
+test-quick: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(QUICK) $(ARGS)
 
 # The tests of what is stored and queried, on a PostgreSQL that they start.
 test-postgresql: $(VENV)/.dev-installed
