@@ -75,7 +75,11 @@ def test_following_past_the_end_is_refused_and_not_left_waiting(mended, api):
 
 def test_a_run_continues_from_the_change_of_ones_own_ended_run(mended, stack, api):
     again = {"type": "run", "continues": mended[0]["run"]}
-    assert api.ask(again)[-1]["status"] == "already_passing"
+    queued, *_, done = api.ask(again)
+    assert done["status"] == "already_passing"
+    query = "SELECT conversation FROM telemetry_runrecord WHERE run_id = ?"
+    [record] = wait_for(lambda: stack.query(query, queued["run"]), "the run's record")
+    assert uuid.UUID(str(record["conversation"])).hex == mended[0]["run"]
     with as_guest(stack, "b") as stranger:
         assert stranger.ask(again)[0]["code"] == "no_such_run"
 
