@@ -16,7 +16,7 @@ run: install
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
-# Tests of every package that start no server, browser or sandbox, and build no kernel.
+# Quick tests of every package. They start no web server, browser or sandbox.
 QUICK := $(addprefix tests/agent/test_,code_*.py replies.py rewriter.py apply.py) \
 	$(addprefix tests/inference/,test_*.py catalog engines/drafting engines/test_s*.py) \
 	$(addprefix tests/inference/,models/formats text/test_[c-l]*.py worker/test_serve.py) \
