@@ -122,11 +122,13 @@ async def admits(peer):
     return status, connected
 
 
+@pytest.mark.django_db(transaction=True)  # Channels checks any connection that a test left open
 async def test_another_machine_is_refused_though_it_claims_localhost():
     assert await admits("127.0.0.1") == (200, True)
     assert await admits(STRANGER) == (403, False)
 
 
+@pytest.mark.django_db(transaction=True)  # Channels checks any connection that a test left open
 async def test_with_a_public_url_even_loopback_is_refused(settings):
     settings.HOTLOOP = dataclasses.replace(settings.HOTLOOP, public_origin="https://example.com")
     assert await admits("127.0.0.1") == (403, False)
