@@ -15,7 +15,7 @@ from inference.events import Done, Failed, Stats
 from inference.request import Request
 from inference.status import WorkerInfo
 from playground import limits
-from playground.telemetry import fleet
+from playground.telemetry import cluster
 from playground.telemetry.models import Benchmark, Totals
 from playground.telemetry.recording.blocking import RecordedClient
 from playground.telemetry.recording.writer import writer
@@ -29,14 +29,14 @@ WORKER_LEFT = "The worker went away during this benchmark."
 
 
 class BenchmarkError(Exception):
-    """Its message is for the operator."""
+    """A benchmark can't start or finish. The message is written for the operator."""
 
 
 def start(worker_id: str) -> None:
-    worker = next((each for each in fleet.ready_workers() if each.id == worker_id), None)
+    worker = next((each for each in cluster.ready_workers() if each.id == worker_id), None)
     if worker is None:
         raise BenchmarkError("That worker isn't ready, or has gone. Choose one that is listed.")
-    end_lost()
+    end_abandoned()
     with transaction.atomic():
         Totals.lock()
         if Benchmark.objects.filter(worker=worker.id, finished=None).exists():
@@ -56,7 +56,7 @@ def start(worker_id: str) -> None:
     threading.Thread(target=Measurement(benchmark.id, worker).run, daemon=True).start()
 
 
-def end_lost() -> None:
+def end_abandoned() -> None:
     lost = Benchmark.objects.filter(finished=None, alive_until__lt=timezone.now())
     if lost.exists():  # looking takes no lock
         lost.update(finished=timezone.now(), problem=SERVER_STOPPED)
@@ -119,11 +119,14 @@ class Measurement:
         return ending.stats
 
     def _watch(self, client: Client) -> None:
-        """A request for one worker would wait for ever once that worker has gone."""
+        """Renews the benchmark's lease, and cancels its request if the worker has gone.
+
+        A request that is addressed to one worker would otherwise wait for ever.
+        """
         while not self._over.wait(limits.BENCHMARK_RENEW_INTERVAL):
             with suppress(DatabaseError):
                 self._row.update(alive_until=timezone.now() + limits.BENCHMARK_LEASE)
-            if all(worker.id != self._worker.id for worker in fleet.ready_workers()):
+            if all(worker.id != self._worker.id for worker in cluster.ready_workers()):
                 client.cancel(self._request_id)
         connection.close()
 

@@ -1,4 +1,4 @@
-"""The most tokens a second that memory bandwidth allows, at batch size 1 and without drafts."""
+"""Projects the most tokens a second that memory bandwidth allows, at batch size 1, undrafted."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -25,7 +25,10 @@ class Projection:
 
     @property
     def is_mixture(self) -> bool:
-        """A token skips a dense model's embedding too, but that is never half of the model."""
+        """Returns whether the model is a mixture of experts, of which a token reads half or less.
+
+        A token skips a dense model's embedding too, but that is never half of the model.
+        """
         return self.total >= 2 * self.active
 
     @property
@@ -46,7 +49,10 @@ class Projection:
 
     @property
     def exchange_ms(self) -> float:
-        """Two all-reduces in each layer, or one hand-over between each pair of cards."""
+        """Returns the time of a pass's exchanges between cards.
+
+        They are two all-reduces in each layer, or one hand-over between each pair of cards.
+        """
         count = 2 * self.layers if self._readers > 1 else self.cards - 1
         return count * self.exchange_us / 1000
 
@@ -60,7 +66,7 @@ class Projection:
 
     @property
     def bytes_per_card(self) -> float:
-        """All the experts must be held, though few are read."""
+        """Returns the bytes that one card holds, with all the experts, though a token reads few."""
         share = self._share_of_heads if self.split == "tensor" else 1 / self.cards
         weights = self.total * GIGA * (self.held_bits or self.bits) / 8
         return weights / self.cards + self.cache_bytes * share
@@ -71,12 +77,15 @@ class Projection:
 
     @property
     def _readers(self) -> int:
-        """The cards that read at once. Split by layers, they take turns."""
+        """Returns how many cards read at once. Split by layers, the cards take turns."""
         return self.cards if self.split == "tensor" else 1
 
     @property
     def _share_of_heads(self) -> float:
-        """Of the busiest reader. A KV head can't be split, so spare cards hold copies."""
+        """Returns the share of the KV heads that the busiest card reads.
+
+        A KV head can't be split, so spare cards hold copies.
+        """
         return -(-self.kv_heads // self._readers) / self.kv_heads if self.kv_heads else 0
 
     def _reading_ms(self, size: float) -> float:

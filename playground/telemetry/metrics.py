@@ -1,4 +1,4 @@
-"""`/metrics`. The counters are in the database and the gauges in Redis, so all processes agree."""
+"""Serves `/metrics`. Counters are in the database and gauges in Redis, so all processes agree."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.registry import Collector
 
 from playground.runs.models import Run, State
-from playground.telemetry import fleet
+from playground.telemetry import cluster
 from playground.telemetry.models import Ending, Totals
 from playground.telemetry.recording.counters import HISTOGRAMS, TOKENS
 
@@ -29,10 +29,10 @@ REFUSAL = "/metrics needs a staff key: `hotloop key create NAME --staff` makes o
 def metrics(request: HttpRequest) -> HttpResponse:
     if not (request.scope["local"] or request.scope["staff_key"]):
         return HttpResponse(REFUSAL, "text/plain", HTTPStatus.FORBIDDEN)
-    return HttpResponse(generate_latest(Installation()), CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(MetricsCollector()), CONTENT_TYPE_PLAIN_0_0_4)
 
 
-class Installation(Collector):
+class MetricsCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         counts = Counter(Totals.objects.values_list("counts", flat=True).first() or {})
         for name, meaning in TOKENS.items():
@@ -64,7 +64,7 @@ def _counter(
 def _gauges() -> Iterator[Metric]:
     runs = {str(s): Run.objects.filter(state=s).count() for s in (State.QUEUED, State.RUNNING)}
     yield _by_state("hotloop_open_runs", "The agent's runs that haven't ended", runs)
-    now = fleet.look()
+    now = cluster.read_status()
     yield GaugeMetricFamily("hotloop_redis_up", "Whether Redis answers", now is not None)
     if now:
         yield GaugeMetricFamily("hotloop_queue_depth", "Requests that wait", now.waiting)

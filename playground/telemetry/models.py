@@ -1,4 +1,4 @@
-"""What the dashboard keeps. None of it holds a prompt, a task or code."""
+"""The tables behind the dashboard. None of them holds a prompt, a task or code."""
 
 from django.db import models
 
@@ -132,12 +132,15 @@ class Totals(models.Model):
 
     @classmethod
     def lock(cls) -> "Totals":
-        """Whoever changes records holds this, so that on any database ids appear in order."""
+        """Locks the totals' row until the transaction ends, and returns it.
+
+        All code that changes records holds this lock, so that on any database ids appear in order.
+        """
         return cls.objects.select_for_update().get_or_create(id=1)[0]
 
 
 class Block(models.Model):
-    """A stretch of request records, packed for numpy. It is only a cache, and may be deleted."""
+    """The request records of one range of ids, packed for numpy. It is a cache, safe to delete."""
 
     number = models.BigIntegerField(primary_key=True)  # its records' ids, over BLOCK_RECORDS
     layout = models.CharField(max_length=16)

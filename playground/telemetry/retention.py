@@ -10,7 +10,7 @@ from playground.telemetry.recording.store import IDS_IN_A_QUERY
 
 
 def delete_some(before: datetime) -> bool:
-    """Deletes some of what ended before then, and returns whether there was any."""
+    """Deletes one batch of the records that ended before `before`. Returns whether it found any."""
     requests, runs = (
         list(model.objects.filter(ended__lt=before).values_list("id", flat=True)[:IDS_IN_A_QUERY])
         for model in (RequestRecord, RunRecord)

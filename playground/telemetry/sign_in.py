@@ -21,8 +21,8 @@ FIRST_USER = "admin"
 SPENT = "That link has been used, or is too old."
 
 
-class Tokens(PasswordResetTokenGenerator):
-    """A token is signed with the time of the last login, so using it ends it."""
+class SignInTokens(PasswordResetTokenGenerator):
+    """Makes one-time tokens. Each is signed with the time of the last login, so a login ends it."""
 
     key_salt = "hotloop.sign_in"
 
@@ -31,14 +31,17 @@ class Tokens(PasswordResetTokenGenerator):
 
 
 def greeting() -> str:
-    """The line that `hotloop up` prints. It has a link until somebody has signed in."""
+    """Returns the dashboard's line for `hotloop up`, with a sign-in link until someone signs in."""
     if User.objects.filter(last_login__isnull=False).exists():
         return f"Dashboard: {_base_url()}/admin/ (`hotloop admin` prints a link that signs you in)"
     return f"Dashboard: {link(FIRST_USER)} (this link signs you in, once)"
 
 
 def link(name: str) -> str:
-    """A user of this name is made, with every right and no password, if there is none."""
+    """Returns a one-time sign-in link for the user `name`.
+
+    If there is no such user, one is made with every right and no password.
+    """
     if not User.objects.filter(username=name).exists():
         try:
             User(username=name).clean_fields(exclude=["password"])
@@ -49,7 +52,7 @@ def link(name: str) -> str:
     user = User.objects.get(username=name)
     if not (user.is_active and user.is_staff):
         raise SetupError(f"{name} is inactive, or not staff. Name another user, or a new one.")
-    path = reverse("dashboard:sign_in", args=[user.pk, Tokens().make_token(user)])
+    path = reverse("dashboard:sign_in", args=[user.pk, SignInTokens().make_token(user)])
     return f"{_base_url()}{path}"
 
 
@@ -66,7 +69,7 @@ def _base_url() -> str:
 def sign_in(request: HttpRequest, user_id: int, token: str) -> HttpResponse:
     staff = User.objects.select_for_update().filter(is_active=True, is_staff=True)
     user = staff.filter(pk=user_id).first()
-    if Tokens().check_token(user, token):
+    if SignInTokens().check_token(user, token):
         login(request, user)
     elif not request.user.is_staff:
         messages.error(request, SPENT)

@@ -1,4 +1,4 @@
-"""What "Benchmark now" asks of a worker. Raise SUITE with any change, or results won't compare."""
+"""The prompts that "Benchmark now" sends. Raise SUITE with any change, or results won't compare."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Workload:
 
 
 def _counting(mark: str, last: int) -> Prompt:
-    """Any model counts on from here, so the reply doesn't end early."""
+    """Returns a prompt from which any model counts on, so that the reply doesn't end early."""
     return Raw(f"# {mark}\nnumbers = [{', '.join(map(str, range(100, 100 + last)))},")
 
 

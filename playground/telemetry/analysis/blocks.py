@@ -1,7 +1,8 @@
-"""Reads records into a table. Python takes seconds over a million rows, so they are kept packed.
+"""Loads request records into a `Table`, through a cache of packed blocks.
 
-A block is the records of one stretch of ids, column after column. It is stored once no more can
-join it, and whoever changes or deletes a record deletes its block.
+Python takes seconds to read a million rows, so each range of `BLOCK_RECORDS` ids is also stored as
+one `Block`, column after column. A block is stored once no more records can join it, and code that
+changes or deletes a record must delete its block.
 """
 
 import hashlib
@@ -35,7 +36,7 @@ LAYOUT = hashlib.sha256(repr((TYPES, limits.BLOCK_RECORDS)).encode()).hexdigest(
 
 
 def load(start: float, end: float) -> Table:
-    """The requests that ended from `start` to just before `end`, in seconds since 1970."""
+    """Returns the requests that ended from `start` to just before `end`, in seconds since 1970."""
     unpacked = pack()
     stored = Block.objects.filter(layout=LAYOUT, latest__gte=start, earliest__lt=end)
     blocks = {block.number: block for block in stored}
@@ -46,7 +47,7 @@ def load(start: float, end: float) -> Table:
 
 
 def pack() -> list[int]:
-    """Stores each full block that is missing. Returns the number of the one that isn't full."""
+    """Stores each missing block but the last, which may grow, and returns its number in a list."""
     unpacked = list(_unpacked())
     for number in unpacked[:-1]:
         with transaction.atomic():
@@ -122,7 +123,7 @@ def _column(block: Block, name: str) -> Column:
 
 
 def _numbering() -> dict[str, int]:
-    """Gives each new text the next number."""
+    """Returns a dictionary that gives each new text the next number."""
     return defaultdict(count().__next__)
 
 

@@ -1,8 +1,8 @@
-"""Why some requests ran slower than others: another set-up, more work, or the same work slowly.
+"""Explains why some requests ran slower: another set-up, more work, or the same work slowly.
 
 Speed is passes a second times tokens a pass. A pass costs more with a longer context or more
-drafts. The first token costs more with more of the prompt to read. What those leave unexplained
-is put down to the device.
+drafts. The first token costs more with more of the prompt to read. What those leave unexplained is
+put down to the device.
 """
 
 from collections.abc import Iterator, Mapping
@@ -25,8 +25,8 @@ from playground.telemetry.analysis.figures import (
     TOKENS_PER_PASS,
     UNCACHED,
     WIDTH,
+    Comparison,
     Figure,
-    Shift,
 )
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.analysis.units import show
@@ -51,10 +51,10 @@ UNKNOWN = "No one cause stands out in the records."
 
 def of_speed(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
-    passes = PASSES.shift(before, after)
+    passes = PASSES.compare(before, after)
     if passes.worsening >= thresholds.CONTRIBUTES and not found:
         found += _slower_passes(before, after, passes)
-    if (gain := TOKENS_PER_PASS.shift(before, after)).worsening >= thresholds.CONTRIBUTES:
+    if (gain := TOKENS_PER_PASS.compare(before, after)).worsening >= thresholds.CONTRIBUTES:
         steady = " Passes are no slower." if passes.worsening < thresholds.CONTRIBUTES else ""
         found.append(f"Drafts gained less: tokens per pass went {gain}.{steady}")
     return [*found, *_workers(SPEED, before, after)] or [UNKNOWN]
@@ -63,13 +63,13 @@ def of_speed(before: Table, after: Table) -> list[str]:
 def of_first_token(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
     same_setup = not found
-    uncached = UNCACHED.shift(before, after)
+    uncached = UNCACHED.compare(before, after)
     if uncached.ratio >= thresholds.CONTRIBUTES:
         found.append(f"There was more of the prompt to read: {uncached} tokens.")
-        hits = CACHE_HITS.shift(before, after)
+        hits = CACHE_HITS.compare(before, after)
         if 1 - (hits.now or 0) > (1 - (hits.was or 0)) * thresholds.CONTRIBUTES:
             found.append(f"Less of it was in a KV cache: hits went {hits}.")
-    prompt = PROMPT.shift(before, after)
+    prompt = PROMPT.compare(before, after)
     if prompt.ratio >= thresholds.SLOWER and (found or (prompt.now or 0) > PASS_WORK["context"]):
         found.append(f"Prompts are longer: {prompt} tokens.")
     unexplained = _like_for_like(FIRST_TOKEN, PROMPT_WORK, before, after)
@@ -78,9 +78,9 @@ def of_first_token(before: Table, after: Table) -> list[str]:
     return [*found, *_workers(FIRST_TOKEN, before, after)] or [UNKNOWN]
 
 
-def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
+def _slower_passes(before: Table, after: Table, passes: Comparison) -> Iterator[str]:
     unexplained = _like_for_like(PASSES, PASS_WORK, before, after)
-    context, width = CONTEXT.shift(before, after), WIDTH.shift(before, after)
+    context, width = CONTEXT.compare(before, after), WIDTH.compare(before, after)
     more_work = unexplained is None or passes.worsening / unexplained >= thresholds.CONTRIBUTES
     longer = context.ratio >= thresholds.SLOWER and (context.now or 0) > PASS_WORK["context"]
     wider = width.ratio >= thresholds.SLOWER
@@ -88,7 +88,7 @@ def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
         yield f"Contexts are longer, {context} tokens, so passes/s went {passes}."
     if more_work and wider:
         yield f"Each pass checked more tokens, {width}, so passes/s went {passes}."
-    experts = EXPERTS.shift(before, after)
+    experts = EXPERTS.compare(before, after)
     if more_experts := experts.ratio >= thresholds.SLOWER:
         yield f"Each pass read more of a layer's experts, {experts}, so passes/s went {passes}."
     if unexplained is None and not (longer or wider or more_experts):
@@ -96,7 +96,7 @@ def _slower_passes(before: Table, after: Table, passes: Shift) -> Iterator[str]:
     if (unexplained or 0) >= thresholds.CONTRIBUTES:
         yield (
             f"The same passes took {unexplained:.1f} times as long, and the share of the ceiling "
-            f"went {SHARE.shift(before, after)}. {DEVICE}"
+            f"went {SHARE.compare(before, after)}. {DEVICE}"
         )
         if (lower := _like_for_like(CEILING, PASS_WORK, before, after) or 0) >= thresholds.SLOWER:
             yield (
@@ -118,7 +118,7 @@ def _setup_changes(before: Table, after: Table) -> Iterator[str]:
                 f"The {noun} was {now} for {later[now]:.0%} of them, "
                 f"and for {earlier.get(now, 0):.0%} before."
             )
-    if (ranks := RANKS.shift(before, after)).ratio != 1:
+    if (ranks := RANKS.compare(before, after)).ratio != 1:
         yield f"The devices that share a request went {ranks}."
 
 
@@ -134,16 +134,16 @@ def _workers(figure: Figure, before: Table, after: Table) -> Iterator[str]:
         yield f"Worker {busiest} served {now:.0%} of them, and {was:.0%} before."
     for worker, count in list(serving.items())[: limits.LISTED_GROUPS]:
         own = after.matches("worker", worker)
-        shift = figure.shift(after.take(~own), after.take(own))
-        if shift.is_worse and min(count, len(after) - count) >= thresholds.COMPARED_REQUESTS:
+        comparison = figure.compare(after.take(~own), after.take(own))
+        if comparison.is_worse and min(count, len(after) - count) >= thresholds.COMPARED_REQUESTS:
             yield (
-                f"Worker {worker} is a slow one: {show(shift.now, figure.unit)}, against "
-                f"{show(shift.was, figure.unit)} on the others."
+                f"Worker {worker} is a slow one: {show(comparison.now, figure.unit)}, against "
+                f"{show(comparison.was, figure.unit)} on the others."
             )
 
 
 def _shares(table: Table, column: str) -> dict[str, float]:
-    """Each text's share of the requests that have one, the largest first."""
+    """Returns each text's share of the requests that have a text in `column`, largest first."""
     counts = table.tally(column)
     return {text: count / sum(counts.values()) for text, count in counts.items()}
 
@@ -151,18 +151,21 @@ def _shares(table: Table, column: str) -> dict[str, float]:
 def _like_for_like(
     figure: Figure, work: Mapping[str, int], before: Table, after: Table
 ) -> float | None:
-    """How many times worse it is among requests of like size, or None if too few have a like."""
+    """Returns how many times worse `figure` became among requests of similar size.
+
+    Returns None unless most requests in `after` have one of similar size in `before`.
+    """
     was, now = _size_classes(before, work), _size_classes(after, work)
     logs, counts = [], []
     for size in np.intersect1d(was, now):
-        shift = figure.shift(before.take(was == size), after.take(now == size))
-        logs.append(np.log(shift.worsening))
+        comparison = figure.compare(before.take(was == size), after.take(now == size))
+        logs.append(np.log(comparison.worsening))
         counts.append(np.count_nonzero(now == size))
     return float(np.exp(np.average(logs, weights=counts))) if sum(counts) > len(now) / 2 else None
 
 
 def _size_classes(table: Table, work: Mapping[str, int]) -> Column:
-    """One number for each request. Those that share it are within half an octave in each size."""
+    """Returns each request's size class. A class spans half an octave in each column of `work`."""
     classes = np.zeros(len(table))
     for column, least in work.items():
         classes = classes * 100 + np.floor(2 * np.log2(np.fmax(table[column], least)))

@@ -1,4 +1,4 @@
-"""How well the agent does, and where its time goes."""
+"""Summarises the agent's runs: how many succeeded, and where their time went."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -23,7 +23,7 @@ class RunSummary:
     statuses: dict[str, int]
     judged: int
     solved: int
-    tries: float | None  # this and the next two are medians over the solved runs
+    attempts: float | None  # this and the next two are medians over the solved runs
     tokens: float | None
     elapsed_ms: float | None
     spent_tokens: int  # in all the judged runs
@@ -52,12 +52,12 @@ def summarise(runs: QuerySet) -> RunSummary:
         conversations=Count("conversation", distinct=True), tool_calls=Sum("tool_calls", default=0)
     )
     columns = np.array(list(solved), float).reshape(-1, 3).T
-    tries, tokens, elapsed_ms = (percentiles(column, [50])[0] for column in columns)
+    attempts, tokens, elapsed_ms = (percentiles(column, [50])[0] for column in columns)
     return RunSummary(
         statuses={g["status"]: g["n"] for g in sorted(groups, key=lambda group: -group["n"])},
         judged=sum(group["n"] for group in judged),
         solved=columns.shape[1],
-        tries=tries,
+        attempts=attempts,
         tokens=tokens,
         elapsed_ms=elapsed_ms,
         spent_tokens=sum(group["sent"] for group in judged),

@@ -1,4 +1,7 @@
-"""What got slower, and when. Kinds and models are judged apart, so a new mix is no slowdown."""
+"""Finds which figures got slower, and when.
+
+Each kind of request and each model is judged apart, so that a new mix of them is no slowdown.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -9,17 +12,17 @@ from itertools import pairwise
 import numpy as np
 
 from playground.telemetry.analysis import causes, thresholds, waiting
-from playground.telemetry.analysis.cuts import cuts
+from playground.telemetry.analysis.change_points import find_change_points
 from playground.telemetry.analysis.figures import (
     FIRST_TOKEN,
     PAUSED,
     QUEUE,
     SPEED,
     TRANSIT,
+    Comparison,
     Figure,
-    Shift,
 )
-from playground.telemetry.analysis.lineages import Lineages
+from playground.telemetry.analysis.model_groups import ModelGroups
 from playground.telemetry.analysis.table import Column, Table
 
 WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
@@ -27,11 +30,11 @@ WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
 
 @dataclass(frozen=True)
 class Step:
-    """Two levels of one figure, the second of them worse."""
+    """Two consecutive levels of one figure, of which the second is worse."""
 
     kind: str
     by_agent: bool
-    shift: Shift
+    comparison: Comparison
     before: Table
     after: Table
     until: float | None
@@ -39,12 +42,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Slowdown:
-    """It holds no table, since a template's context lingers. Times are seconds since 1970."""
+    """A slowdown and its causes, as a page shows them. Times are seconds since 1970.
+
+    It holds no table, because a template's context stays in memory after the page is sent.
+    """
 
     kind: str
     by_agent: bool
     model: str  # empty if the model changed, or there was none
-    shift: Shift
+    comparison: Comparison
     causes: tuple[str, ...]
     first: float  # of the requests before it
     since: float
@@ -62,32 +68,37 @@ class Findings:
 def find_slowdowns(
     chosen: Table, everything: Table, start: float, running: Collection[str] = ()
 ) -> Findings:
-    """Those of the chosen requests that lasted past `start`. `running` has the workers' ids."""
-    found, compared, lineages = [], False, Lineages(everything, running)
-    for kind, by_agent, group in _groups(chosen, lineages):
+    """Returns the slowdowns among the `chosen` requests that lasted past `start`.
+
+    `running` has the ids of the workers that are up now.
+    """
+    found, compared, model_groups = [], False, ModelGroups(everything, running)
+    for kind, by_agent, group in _groups(chosen, model_groups):
         for figure in WATCHED:
-            series = group.having(figure.column)
+            series = group.drop_missing(figure.column)
             compared |= len(series) >= 2 * thresholds.COMPARED_REQUESTS
-            for shift, before, after, until in _steps_down(figure, series):
+            for comparison, before, after, until in _worse_steps(figure, series):
                 if (until or series["ended"][-1]) >= start:
-                    found.append(Step(kind, by_agent, shift, before, after, until))
+                    found.append(Step(kind, by_agent, comparison, before, after, until))
 
     @cache
-    def rivals(model: str) -> Table:
-        """Any request to the same model can make others wait."""
+    def competing(model: str) -> Table:
+        """Returns all requests to `model`, since any of them can make another wait."""
         return everything.where(model=model) if model else everything
 
-    listed = [_told(step, rivals) for step in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]]
+    listed = [
+        _explained(step, competing) for step in _in_order(found)[: thresholds.LISTED_SLOWDOWNS]
+    ]
     return Findings(listed, len(found) - len(listed), compared)
 
 
-def _told(step: Step, rivals: Callable[[str], Table]) -> Slowdown:
+def _explained(step: Step, competing: Callable[[str], Table]) -> Slowdown:
     models = list(step.before.tally("model") | step.after.tally("model"))
     model = models[0] if len(models) == 1 else ""
-    why = explain(step.shift.figure, step.before, step.after, rivals(model))
+    why = explain(step.comparison.figure, step.before, step.after, competing(model))
     first, (since, last) = step.before["ended"][0].item(), step.after["ended"][[0, -1]].tolist()
     times = (first, since, last, step.until)
-    return Slowdown(step.kind, step.by_agent, model, step.shift, why, *times)
+    return Slowdown(step.kind, step.by_agent, model, step.comparison, why, *times)
 
 
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
@@ -95,7 +106,7 @@ def explain(figure: Figure, before: Table, after: Table, everything: Table) -> t
         return tuple(waiting.causes(before, after, everything))
     if figure.column == TRANSIT.column:
         return (causes.TRANSPORT,)
-    if figure.rank != SPEED.rank:
+    if figure.percentile != SPEED.percentile:
         before, after = _slowest(figure, before), _slowest(figure, after)
     why = causes.of_speed if figure.column == SPEED.column else causes.of_first_token
     return tuple(why(before, after))
@@ -106,19 +117,22 @@ def _slowest(tail: Figure, table: Table) -> Table:
 
 
 def _in_order(found: list[Step]) -> list[Step]:
-    """Each figure's worst comes before any's second, or long queues would hide their own cause."""
+    """Sorts the steps so that each figure's worst comes before any figure's second worst.
+
+    Otherwise long queues would fill the list, and hide the slowdown that caused them.
+    """
     columns = [figure.column for figure in WATCHED]
     seen: Counter[tuple[bool, int]] = Counter()
     places = {}
-    for step in sorted(found, key=lambda step: -step.shift.worsening):
-        over, figure = step.until is not None, columns.index(step.shift.figure.column)
+    for step in sorted(found, key=lambda step: -step.comparison.worsening):
+        over, figure = step.until is not None, columns.index(step.comparison.figure.column)
         seen[over, figure] += 1
         places[over, seen[over, figure], figure] = step
     return [places[place] for place in sorted(places)]
 
 
-def _groups(table: Table, lineages: Lineages) -> Iterator[tuple[str, bool, Table]]:
-    groups = 2 * lineages.of(table) + table.matches("front", "agent")
+def _groups(table: Table, model_groups: ModelGroups) -> Iterator[tuple[str, bool, Table]]:
+    groups = 2 * model_groups.of(table) + table.matches("front", "agent")
     for kind in sorted(table.tally("kind").keys() - {"benchmark"}):
         rows = np.flatnonzero(table.matches("kind", kind))
         of_kind = groups[rows]
@@ -129,27 +143,35 @@ def _groups(table: Table, lineages: Lineages) -> Iterator[tuple[str, bool, Table
 
 
 def _sample(rows: Column, count: int) -> Column:
-    """All of the latest, so that a fresh slowdown shows at once, and some of the others."""
+    """Returns the latest `count` rows, and up to as many evenly spaced older ones.
+
+    None of the latest is skipped, so that a fresh slowdown shows at once.
+    """
     older = max(0, len(rows) - count)
     step = max(1, -(-older // count))
     return np.concatenate([rows[:older:step], rows[older:]])
 
 
-def _steps_down(
+def _worse_steps(
     figure: Figure, series: Table
-) -> Iterator[tuple[Shift, Table, Table, float | None]]:
-    edges = [0, *cuts(series[figure.column]), len(series)]
+) -> Iterator[tuple[Comparison, Table, Table, float | None]]:
+    edges = [0, *find_change_points(series[figure.column]), len(series)]
     levels = [series.take(slice(*pair)) for pair in pairwise(edges)]
     for number, (before, after) in enumerate(pairwise(levels)):
-        if shift := _worsening(figure, before, after):
-            mended = (t for t in levels[number + 2 :] if not shift.figure.shift(before, t).is_worse)
-            yield shift, before, after, next((float(t["ended"][0]) for t in mended), None)
+        if comparison := _worsening(figure, before, after):
+            recovered = (
+                t for t in levels[number + 2 :] if not comparison.figure.compare(before, t).is_worse
+            )
+            yield comparison, before, after, next((float(t["ended"][0]) for t in recovered), None)
 
 
-def _worsening(figure: Figure, before: Table, after: Table) -> Shift | None:
-    """Of the median, or else of the tail: one slow worker among four hardly moves a median."""
-    if (shift := figure.shift(before, after)).is_worse:
-        return shift
-    tail = figure.tail.shift(before, after)
+def _worsening(figure: Figure, before: Table, after: Table) -> Comparison | None:
+    """Returns the comparison of the medians if it is worse, or else of the tails, or None.
+
+    The tails are compared because one slow worker among four hardly moves a median.
+    """
+    if (comparison := figure.compare(before, after)).is_worse:
+        return comparison
+    tail = figure.tail.compare(before, after)
     is_sure = min(len(before), len(after)) >= thresholds.TAIL_REQUESTS
     return tail if is_sure and tail.is_worse and tail.worsening >= thresholds.TAIL_SLOWER else None

@@ -1,4 +1,4 @@
-"""Request records as numpy columns, oldest first. A column is made when it is first asked for."""
+"""Holds request records as numpy columns, oldest first, and makes each on its first use."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ DERIVED: dict[str, Callable[["Table"], Column]] = {
 
 
 class Table:
-    """A text column holds numbers, which index its `labels`."""
+    """A table of requests. A text column holds numbers, which index `labels(name)`."""
 
     def __init__(
         self, size: int, read: Callable[[str], Column], labels: Callable[[str], Sequence[str]]
@@ -48,7 +48,7 @@ class Table:
         return self._columns[name]
 
     def take(self, rows: Column | slice) -> "Table":
-        """`rows` is a slice, a mask, or row numbers."""
+        """Returns the table of `rows`, which is a slice, a mask, or row numbers."""
         if isinstance(rows, slice):
             size = len(range(self._size)[rows])
         else:
@@ -57,7 +57,7 @@ class Table:
         return Table(size, lambda name: self[name][rows], self.labels)
 
     def between(self, start: float, end: float) -> "Table":
-        """Those that ended from `start` to just before `end`, in seconds since 1970."""
+        """Returns the requests that ended from `start` to just before `end`, in Unix seconds."""
         return self.take(slice(*np.searchsorted(self["ended"], [start, end])))
 
     def matches(self, name: str, label: str) -> Column:
@@ -70,11 +70,14 @@ class Table:
             table = table.take(table.matches(name, label))
         return table
 
-    def having(self, name: str) -> "Table":
+    def drop_missing(self, name: str) -> "Table":
         return self.take(~np.isnan(self[name]))
 
     def tally(self, name: str, weights: Column | None = None) -> dict[str, float]:
-        """How often each text occurs, or its rows' weight: the largest first, and no blank."""
+        """Returns each text's count of rows, or the sum of their `weights`.
+
+        The largest comes first, and the blank text is left out.
+        """
         labels, sums = self.labels(name), np.bincount(self[name], weights)
         order = np.argsort(-sums, kind="stable")[: np.count_nonzero(sums)]
         return {labels[code]: sums[code].item() for code in order if labels[code]}

@@ -1,4 +1,4 @@
-"""What counts as having got slower."""
+"""The thresholds that decide whether a figure has got slower, and which causes are named."""
 
 COMPARED_REQUESTS = 10  # the fewest on either side
 SAMPLED_REQUESTS = 2000  # the latest of each kind are all looked at, and as many of the others

@@ -1,4 +1,4 @@
-"""How a figure is written. static/dashboard/format.js writes a chart's in the same way."""
+"""Formats figures as text. static/dashboard/format.js does the same for the charts."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ SIZES = ((1e12, 1e12, "TB"), (1e9, 1e9, "GB"), (1e6, 1e6, "MB"), (0, 1e3, "kB"))
 
 
 def is_over_ceiling(share: Any) -> Any:
-    """Whether a share, or each of an array of them, is written as more than 100%."""
+    """Returns whether a share, or each share in an array, is shown as more than 100%."""
     return share > 1.005
 
 

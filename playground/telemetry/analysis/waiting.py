@@ -1,4 +1,4 @@
-"""Why requests waited longer: more of them, longer ones, or fewer workers."""
+"""Explains why requests waited longer: more of them, longer ones, or fewer workers."""
 
 from collections.abc import Iterator
 
@@ -14,34 +14,40 @@ IDLE_SECONDS = 60  # a longer gap counts as this long, or a quiet night would hi
 
 
 def causes(before: Table, after: Table, everything: Table) -> Iterator[str]:
-    """`before` and `after` are those that waited. The causes are sought among all beside them."""
-    earlier = _beside(before, everything).take(slice(-NEAREST, None))
-    later = _beside(after, everything).take(slice(NEAREST))
+    """Yields the reasons why the requests in `after` waited longer than those in `before`.
+
+    The reasons are sought among all the requests of the same times, in `everything`.
+    """
+    earlier = _concurrent(before, everything).take(slice(-NEAREST, None))
+    later = _concurrent(after, everything).take(slice(NEAREST))
     was, now = earlier.tally("worker"), later.tally("worker")
     if len(now) < len(was):
         yield f"Fewer workers served: from {len(was)} to {len(now)}."
     if was and now and was.keys().isdisjoint(now):
         yield "The worker was restarted or replaced, and requests wait while a model loads."
-    crowds = _open_at_once(earlier), _open_at_once(later)
-    if crowds[1] > crowds[0]:
-        yield f"More requests were open at once: from {crowds[0]:,} to {crowds[1]:,}."
+    open_counts = _open_at_once(earlier), _open_at_once(later)
+    if open_counts[1] > open_counts[0]:
+        yield f"More requests were open at once: from {open_counts[0]:,} to {open_counts[1]:,}."
     rates = _per_minute(earlier), _per_minute(later)
     if rates[1] >= rates[0] * thresholds.SLOWER:
         yield f"More requests came: from {show(rates[0])} to {show(rates[1])} a minute."
-    if (work := WORK.shift(earlier, later)).ratio >= thresholds.SLOWER:
-        output = OUTPUT.shift(earlier, later)
+    if (work := WORK.compare(earlier, later)).ratio >= thresholds.SLOWER:
+        output = OUTPUT.compare(earlier, later)
         longer = f" Replies went {output} tokens." if output.ratio >= thresholds.SLOWER else ""
         yield f"Each request held a worker for longer: {work}.{longer}"
     yield from _busiest(later)
 
 
-def _beside(waiters: Table, everything: Table) -> Table:
+def _concurrent(waiters: Table, everything: Table) -> Table:
     last = np.nextafter(waiters["ended"][-1], np.inf)
     return everything.between(waiters["submitted"][0], last)
 
 
 def _open_at_once(table: Table) -> int:
-    """As a request arrives, at the median. Clients that each await their reply raise no rate."""
+    """Returns the median number of requests that are open when one arrives.
+
+    This shows load that the rate misses: more clients that each await their reply don't raise it.
+    """
     submitted = np.sort(table["submitted"])
     over = np.searchsorted(table["ended"], submitted)
     return int(np.median(np.arange(1, len(table) + 1) - over))

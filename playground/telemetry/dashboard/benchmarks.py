@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from playground import limits
-from playground.telemetry import benchmark, fleet
+from playground.telemetry import benchmark, cluster
 from playground.telemetry.analysis import thresholds
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.models import Benchmark
@@ -31,14 +31,14 @@ def benchmarks(request: HttpRequest) -> HttpResponse:
         except benchmark.BenchmarkError as error:
             messages.error(request, str(error))
         return redirect("dashboard:benchmarks")
-    benchmark.end_lost()
+    benchmark.end_abandoned()
     listed = list(Benchmark.objects.order_by("-id")[: limits.LISTED_BENCHMARKS])
     running = {each.worker for each in listed if not each.finished}
     return page(
         request,
         "benchmarks",
         "Benchmarks",
-        workers=fleet.ready_workers(),
+        workers=cluster.ready_workers(),
         running=running,
         requests=benchmark.REQUESTS,
         workloads=WORKLOADS,
@@ -51,8 +51,8 @@ def benchmarks(request: HttpRequest) -> HttpResponse:
 
 
 def _row(result: Benchmark, older: list[Benchmark]) -> dict[str, Any]:
-    """Its changes are from the last result of the same model, precision and device."""
-    earlier = next((b for b in older if b.results and _subject(b) == _subject(result)), None)
+    """Returns a result's row, with its changes since the last result that has the same set-up."""
+    earlier = next((b for b in older if b.results and _setup(b) == _setup(result)), None)
     cells = []
     for workload, figure, _, unit in COLUMNS if result.results else ():
         now = result.results.get(workload, {}).get(figure)
@@ -69,6 +69,6 @@ def _row(result: Benchmark, older: list[Benchmark]) -> dict[str, Any]:
     return {"result": result, "cells": cells, "spread": max(spreads, default=None)}
 
 
-def _subject(result: Benchmark) -> tuple[object, ...]:
-    """A result that doesn't name its KV cache counts as having the usual one."""
+def _setup(result: Benchmark) -> tuple[object, ...]:
+    """Returns what two results must share to be compared. An unnamed KV cache counts as not fp8."""
     return result.suite, result.model, result.device, result.dtype, result.kv_dtype == "fp8"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from playground.telemetry import fleet
+from playground.telemetry import cluster
 from playground.telemetry.ceiling import GIGA, Projection
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.plots import Plot, Series
@@ -17,7 +17,7 @@ SHAPE = ("active", "total", *CACHE_SIZES)
 
 
 class Model(NamedTuple):
-    """Bits are those of a weight as a pass reads it, and as memory holds it, on average."""
+    """A preset model. Each pair is a weight's average bits as a pass reads it, and in memory."""
 
     shape: tuple[float, ...]
     int8_bits: tuple[float, float]
@@ -93,7 +93,7 @@ def calculator(request: HttpRequest) -> HttpResponse:
     form = Calculator(request.GET or None, label_suffix="")
     measured = {
         f"{worker.device}, as {worker.id} measured it": (round(worker.read_ceiling / GIGA, 1), "")
-        for worker in fleet.ready_workers()
+        for worker in cluster.ready_workers()
     }
     cards = measured | {f"{name}, the maker's peak": sizes for name, sizes in CARDS.items()}
     presets = {
@@ -133,7 +133,7 @@ def _results(given: Projection) -> dict[str, Any]:
 
 
 def _precisions(given: Projection) -> dict[str, Any]:
-    """The same model and cards in each precision that Hotloop has."""
+    """Returns projections of the same model and cards in each precision that Hotloop has."""
     shape = tuple(getattr(given, name) for name in SHAPE)
     model = next((model for model in MODELS.values() if model.shape == shape), UNKNOWN_MODEL)
     weights = {"bfloat16": (16, 16), "int8": model.int8_bits, "int4": model.int4_bits}

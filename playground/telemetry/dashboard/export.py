@@ -50,7 +50,10 @@ def _export(
     ended = columns.index("ended")
 
     def following(start: datetime, last_id: int) -> tuple[bytes, datetime, int]:
-        """A query of its own each time, so a slow reader keeps no transaction open."""
+        """Returns the CSV lines that follow a position, and the position of the last of them.
+
+        Each call makes a query of its own, so that a slow reader keeps no transaction open.
+        """
         rest = Selection(start, selection.end, "", selection.filters).narrow(model.objects)
         rest = rest.exclude(ended=start, id__lte=last_id).order_by("ended", "id")
         if rows := list(rest.values_list(*columns, "id")[: limits.EXPORT_ROWS]):

@@ -1,4 +1,4 @@
-"""The first page, and the socket that keeps it fresh."""
+"""The dashboard's Live page, and the websocket that keeps it up to date."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from playground import limits
 from playground.runs.models import Run, State
-from playground.telemetry import fleet
+from playground.telemetry import cluster
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.dashboard.selection import Selection
 from playground.telemetry.dashboard.summary import summary
@@ -42,11 +42,11 @@ def last_day() -> str:
 
 
 def snapshot() -> dict[str, Any]:
-    """Each section's HTML, and the tokens of each recent second."""
-    now = fleet.look()
+    """Returns the HTML of each section of the Live page, and the tokens of each recent second."""
+    now = cluster.read_status()
     latest = list(RequestRecord.objects.order_by("-ended")[: limits.LIVE_ROWS])
     given = {
-        "fleet": now,
+        "cluster": now,
         "records": latest,
         "timed": next((record for record in latest if record.tokens_per_second), None),
         "now_seconds": limits.NOW_SECONDS,
@@ -63,17 +63,20 @@ def _open_runs() -> dict[str, Any]:
     for run in runs:
         run["age_ms"] = (timezone.now() - run["created"]).total_seconds() * 1000
         asked = RequestRecord.objects.filter(run_id=run["id"])
-        run.update(asked.aggregate(tries=Count("*"), tokens=Sum("output_tokens", default=0)))
+        run.update(asked.aggregate(attempts=Count("*"), tokens=Sum("output_tokens", default=0)))
     return {"runs": runs, "running": running.count(), "queued": queued.count()}
 
 
 class LiveConsumer(AsyncWebsocketConsumer):
-    """The gate has checked the Origin. The session is checked again before each frame."""
+    """Sends the Live page's updates to staff, and checks the session again before each frame.
+
+    `accounts.gate` has already checked the Origin header.
+    """
 
     _pushing: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        if await _aside(self._is_staff):
+        if await _in_thread(self._is_staff):
             await self.accept()
             self._pushing = asyncio.create_task(self._push())
         else:
@@ -87,10 +90,10 @@ class LiveConsumer(AsyncWebsocketConsumer):
         self._summary_due = time.monotonic() + limits.SUMMARY_INTERVAL
         while True:
             with suppress(DatabaseError):  # the page says when frames stop coming
-                if not await _aside(self._is_staff):
+                if not await _in_thread(self._is_staff):
                     await self.close(SIGNED_OUT, STAFF_ONLY)
                     return
-                await self.send(await _aside(self._frame))
+                await self.send(await _in_thread(self._frame))
             await asyncio.sleep(limits.LIVE_INTERVAL)
 
     def _frame(self) -> str:
@@ -107,6 +110,6 @@ class LiveConsumer(AsyncWebsocketConsumer):
         return bool(user.is_active and user.is_staff)
 
 
-async def _aside(work: Any) -> Any:
-    """Not on the one thread that the other sockets share for the database."""
+async def _in_thread(work: Any) -> Any:
+    """Runs `work` on a pool's thread, so that it doesn't hold up other sockets' database calls."""
     return await database_sync_to_async(work, thread_sensitive=False)()

@@ -14,17 +14,17 @@ View = Callable[..., HttpResponse]
 
 
 class PageError(Exception):
-    """Its message is shown in place of the page. `cure` is a link's text and its query string."""
+    """An error whose message replaces the page. `fix` is a link's text and its query string."""
 
     def __init__(
         self,
         message: str,
         status: int = HTTPStatus.BAD_REQUEST,
-        cure: tuple[str, str] | None = None,
+        fix: tuple[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
-        self.cure = cure
+        self.fix = fix
 
 
 def page(request: HttpRequest, template: str, title: str, **given: Any) -> HttpResponse:

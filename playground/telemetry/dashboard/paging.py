@@ -1,4 +1,4 @@
-"""One page of a long list."""
+"""Splits a long list into pages."""
 
 from typing import Any
 
@@ -9,5 +9,5 @@ from playground import limits
 
 
 def one_page(request: HttpRequest, items: Any) -> Any:
-    """A number that is out of range gives the nearest page."""
+    """Returns the page of `items` that the address asks for, or the nearest one that exists."""
     return Paginator(items, limits.PAGE_ROWS).get_page(request.GET.get("page"))

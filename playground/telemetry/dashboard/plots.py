@@ -1,4 +1,4 @@
-"""Each chart's points, as static/dashboard/plots.js draws them."""
+"""Works out the points of each chart, for static/dashboard/plots.js to draw."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ STEPS = (
     *(HOUR * n for n in (1, 2, 3, 6, 12)),
     *(DAY * 2**n for n in range(14)),
 )
-RANKS = {
+PERCENTILES = {
     50: ("Median", "main"),
     95: ("p95", "second"),
     99: ("p99", "faint"),
@@ -61,7 +61,7 @@ class Plot:
 
 
 class Timeline:
-    """Requests in equal stretches of time, from the first one's on."""
+    """Splits requests into equal buckets of time, starting at the first request, and plots them."""
 
     def __init__(self, table: Table, end: float) -> None:
         start = min(table["ended"][0], end - MINUTE) if len(table) else end
@@ -86,16 +86,19 @@ class Timeline:
             empty="None in this period" if unit == "count" and any(counts) else "No data yet",
         )
 
-    def spread(self, figure: Figure, note: str, ranks: Sequence[int]) -> Plot:
-        found = zip(*(percentiles(b[figure.column], ranks) for b in self.buckets), strict=True)
-        series = [Series(RANKS[r][0], ys, RANKS[r][1]) for r, ys in zip(ranks, found, strict=True)]
+    def percentile_plot(self, figure: Figure, note: str, percents: Sequence[int]) -> Plot:
+        found = zip(*(percentiles(b[figure.column], percents) for b in self.buckets), strict=True)
+        series = [
+            Series(PERCENTILES[p][0], ys, PERCENTILES[p][1])
+            for p, ys in zip(percents, found, strict=True)
+        ]
         return self.plot(figure.column, figure.label, note, figure.unit, series)
 
     def line(self, figure: Figure, tone: str = "main") -> Series:
         return Series(figure.label, [figure.of(bucket) for bucket in self.buckets], tone)
 
     def stacks(self, column: str, stacked: Iterable[tuple[str, str, str]]) -> list[Series]:
-        """Takes each stack's text in the column, label and tone."""
+        """Returns a series of counts for each (text, label, tone) whose text occurs in `column`."""
         tallies = [bucket.tally(column) for bucket in self.buckets]
         every = (
             Series(label, [t.get(key, 0) for t in tallies], tone) for key, label, tone in stacked
@@ -103,7 +106,7 @@ class Timeline:
         return [series for series in every if any(series.values)]
 
     def commonest(self, column: str) -> list[Series]:
-        """Stacks for the texts that occur most, and one for all the others."""
+        """Returns a series of counts for each of the commonest texts, and one for the rest."""
         tallies = [Counter(bucket.tally(column)) for bucket in self.buckets]
         overall: Counter[str] = Counter()
         for tally in tallies:
@@ -118,7 +121,9 @@ class Timeline:
 
 def plots(table: Table, end: float) -> list[Plot]:
     time = Timeline(table, end)
-    share = time.spread(figures.SHARE, "Bytes read, over what the device can read", (50, 5))
+    share = time.percentile_plot(
+        figures.SHARE, "Bytes read, over what the device can read", (50, 5)
+    )
     share.series.append(Series("Ceiling", [1] * len(share.x), "limit"))
     gain, hits = figures.TOKENS_PER_PASS, figures.CACHE_HITS
     accepted = [time.line(figures.ACCEPTANCE), time.line(figures.DRAFTS_KEPT, "second")]
@@ -127,13 +132,15 @@ def plots(table: Table, end: float) -> list[Plot]:
     errors = time.stacks("error", ((c, c, ERROR_TONES[n % len(ERROR_TONES)]) for n, c in codes))
     note = "In each layer of a mixture. Drafted tokens bring their own"
     has_experts = not np.isnan(table[figures.EXPERTS.column]).all()
-    experts = [time.spread(figures.EXPERTS, note, (50, 95))] if has_experts else []
+    experts = [time.percentile_plot(figures.EXPERTS, note, (50, 95))] if has_experts else []
     clients, tools = time.commonest("client"), time.commonest("tool")
     return [
-        time.spread(
+        time.percentile_plot(
             figures.SPEED, "What a user sees: passes/s times tokens per pass", (50, 95, 99, 5)
         ),
-        time.spread(figures.PASSES, "The engine's own pace, which drafts don't raise", (50, 5)),
+        time.percentile_plot(
+            figures.PASSES, "The engine's own pace, which drafts don't raise", (50, 5)
+        ),
         time.plot(
             "tokens_per_pass",
             gain.label,
@@ -141,8 +148,8 @@ def plots(table: Table, end: float) -> list[Plot]:
             "number",
             [time.line(gain)],
         ),
-        time.spread(figures.FIRST_TOKEN, "From the worker's start", (50, 95, 99)),
-        time.spread(figures.QUEUE, "From submission until a worker starts", (50, 95, 99)),
+        time.percentile_plot(figures.FIRST_TOKEN, "From the worker's start", (50, 95, 99)),
+        time.percentile_plot(figures.QUEUE, "From submission until a worker starts", (50, 95, 99)),
         time.plot(
             "cache", hits.label, "Prompt tokens found in a KV cache", "share", [time.line(hits)]
         ),
@@ -160,7 +167,7 @@ def plots(table: Table, end: float) -> list[Plot]:
 
 
 def _against_context(table: Table) -> list[Plot]:
-    """In classes half an octave wide, each drawn at its median context."""
+    """Plots speed against context, in classes half an octave wide, each at its median context."""
     classes = (2 * np.log2(np.fmax(table["context"], 1))).astype(np.uint8)
     classes[np.isnan(table["tokens_per_second"])] = 0
     ordered = table.take(np.argsort(classes, kind="stable"))

@@ -1,4 +1,4 @@
-"""The admin's content security policy. It too allows nothing from another host."""
+"""Sets the admin's content security policy, which allows nothing from another host."""
 
 from django.http import HttpRequest, HttpResponse
 

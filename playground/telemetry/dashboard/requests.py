@@ -69,7 +69,7 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
     peers = peers.take(slice(-limits.PEERS, None))
     if len(peers) < limits.FEWEST_PEERS:
         peers = peers.take(slice(0))
-    shifts = [figure.shift(peers, own) for figure in COMPARED]
+    comparisons = [figure.compare(peers, own) for figure in COMPARED]
     return page(
         request,
         "request",
@@ -78,11 +78,11 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
         parts=parts_of_request(record),
         peers=len(peers),
         peers_share=figures.SHARE.of(peers),
-        shifts=shifts,
+        comparisons=comparisons,
         slowdowns=[
-            (shift, explain(shift.figure, peers, own, recent))
-            for shift in shifts
-            if shift.figure in JUDGED and shift.is_worse
+            (comparison, explain(comparison.figure, peers, own, recent))
+            for comparison in comparisons
+            if comparison.figure in JUDGED and comparison.is_worse
         ],
         choices=replies_to(request_id.partition("-")[0]),
         has_run=RunRecord.objects.filter(run_id=record.run_id).exists(),
@@ -91,9 +91,9 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
 
 
 def _waited_for(record: RequestRecord) -> dict[str, Any]:
-    """The longest of the requests that its worker finished while it was open."""
+    """Returns the longest requests that the record's worker finished while the record was open."""
     waited_ms = (record.queue_ms or 0) + (record.paused_ms or 0)
-    if waited_ms < figures.QUEUE.notable:
+    if waited_ms < figures.QUEUE.least_change:
         return {}
     submitted = record.ended - timedelta(milliseconds=record.elapsed_ms)
     others = RequestRecord.objects.filter(ended__gt=submitted, ended__lt=record.ended)

@@ -82,7 +82,7 @@ def run_page(request: HttpRequest, run_id: UUID) -> HttpResponse:
 
 
 def _rows(listed: Iterable[RunRecord]) -> list[dict[str, Any]]:
-    """Each run with its parts, and its place among the recorded turns of its conversation."""
+    """Returns each run with the parts of its time, and its place among its conversation's turns."""
     runs = list(listed)
     related = RunRecord.objects.filter(conversation__in={run.conversation for run in runs})
     turns = defaultdict(list)

@@ -30,7 +30,7 @@ def page_of(wanted: str) -> HttpResponse:
 
 
 def replies_to(exchange_id: str) -> QuerySet:
-    """The records of one HTTP request, which has several if it asked for several choices."""
+    """Returns the records of one HTTP request, which has one for each choice that it asked for."""
     ids = [exchange_id, *(f"{exchange_id}-{number}" for number in range(1, limits.CHOICES))]
     return RequestRecord.objects.filter(request_id__in=ids).order_by("ended")
 

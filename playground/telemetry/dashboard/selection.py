@@ -1,4 +1,4 @@
-"""The period and the filters that an address asks for."""
+"""Reads the period and the filters from a page's query string, and selects their records."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -49,7 +49,10 @@ RUN_FILTERS = {
 
 @dataclass(frozen=True)
 class Requests:
-    """The filtered ones of the period, and of as long again before it."""
+    """The requests that match the filters, in the period and in an equally long one before it.
+
+    `unfiltered` has all the requests of both periods.
+    """
 
     current: Table
     previous: Table
@@ -84,7 +87,7 @@ class Selection:
         return Selection(self.start - (self.end - self.start), self.start, "", self.filters)
 
     def query(self, **changes: Any) -> str:
-        """The query string that asks for this again."""
+        """Returns the query string for this selection, with `changes` added."""
         times = {"from": self.start.isoformat(), "to": self.end.isoformat()}
         return urlencode(
             ({"period": self.period} if self.period else times) | self.filters | changes
@@ -102,7 +105,7 @@ class Selection:
     def form(
         self, titles: Mapping[str, str], choices: Mapping[str, Iterable[str]]
     ) -> dict[str, Any]:
-        """For filters.html. Each filter's `choices` come with the commonest first."""
+        """Returns the context of filters.html. Each filter's `choices` must be commonest first."""
         menus = []
         for name, title in titles.items():
             chosen = self.filters.get(name, "")
@@ -119,7 +122,7 @@ class Selection:
 
 
 def read_choice(query: Mapping[str, str], name: str, choices: Iterable[str]) -> str:
-    """The first is the default."""
+    """Returns the query parameter `name`, which must be in `choices` and defaults to the first."""
     known = list(choices)
     if (chosen := query.get(name) or known[0]) not in known:
         raise PageError(f"{name} can't be {chosen!r}. Choose from {', '.join(known)}.")
@@ -129,8 +132,8 @@ def read_choice(query: Mapping[str, str], name: str, choices: Iterable[str]) -> 
 def _backwards(swapped: Selection, *, has_end: bool) -> PageError:
     if not has_end:
         return PageError("From is in the future. A period must begin before it ends, which is now.")
-    cure = ("Swap the two times", swapped.query()) if swapped.start < swapped.end else None
-    return PageError("From is not before To, and a period must begin before it ends.", cure=cure)
+    fix = ("Swap the two times", swapped.query()) if swapped.start < swapped.end else None
+    return PageError("From is not before To, and a period must begin before it ends.", fix=fix)
 
 
 def _moment(text: str) -> datetime:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from playground.telemetry import fleet
+from playground.telemetry import cluster
 from playground.telemetry.analysis import thresholds
 from playground.telemetry.analysis.figures import (
     FAILURES,
@@ -13,7 +13,7 @@ from playground.telemetry.analysis.figures import (
     QUEUE,
     SHARE,
     SPEED,
-    Shift,
+    Comparison,
     percentiles,
 )
 from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns
@@ -26,13 +26,13 @@ MIXED = {"model": "models", "dtype": "precisions of weights", "kv_dtype": "preci
 
 @dataclass(frozen=True)
 class Tile:
-    shift: Shift  # from the period before
+    comparison: Comparison  # from the period before
     note: str
 
 
 def summary(selection: Selection, requests: Requests) -> dict[str, Any]:
-    """For summary.html."""
-    start, running = selection.start.timestamp(), {worker.id for worker in fleet.ready_workers()}
+    """Returns the context of summary.html."""
+    start, running = selection.start.timestamp(), {worker.id for worker in cluster.ready_workers()}
     findings = find_slowdowns(requests.both, requests.unfiltered, start, running)
     mixed = {noun: len(requests.current.tally(column)) for column, noun in MIXED.items()}
     return {
@@ -51,15 +51,15 @@ def _tiles(current: Table, previous: Table) -> list[Tile]:
     tiles = []
     for figure in (SPEED, PASSES, SHARE, FIRST_TOKEN, QUEUE):
         side = "over" if figure.better < 0 else "under"
-        median, tail = percentiles(current[figure.column], [50, figure.tail.rank])
+        median, tail = percentiles(current[figure.column], [50, figure.tail.percentile])
         note = "" if tail is None else f"5% {side} {show(tail, figure.unit)}"
-        tiles.append(Tile(Shift(figure, figure.of(previous), median), note))
+        tiles.append(Tile(Comparison(figure, figure.of(previous), median), note))
     failed = f"{current['failed'].sum():,.0f} of {len(current):,} requests"
-    return [*tiles, Tile(FAILURES.shift(previous, current), failed if len(current) else "")]
+    return [*tiles, Tile(FAILURES.compare(previous, current), failed if len(current) else "")]
 
 
 def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
-    """For the charts around it, and for its worst requests."""
+    """Returns the query strings for the charts around a slowdown, and for its worst requests."""
     first, since, last = (
         datetime.fromtimestamp(moment, UTC) for moment in (slow.first, slow.since, slow.last)
     )
@@ -68,4 +68,4 @@ def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
     last += timedelta(seconds=1)
     around = Selection(max(first, since - 3 * (last - since)), last, "", filters)
     during = Selection(since, last, "", filters)
-    return {"charts": around.query(), "requests": during.query(sort=slow.shift.figure.column)}
+    return {"charts": around.query(), "requests": during.query(sort=slow.comparison.figure.column)}

@@ -37,7 +37,7 @@ def _shades(colours: str) -> dict[str, str]:
 
 
 def _static(path: str) -> Callable[[HttpRequest], str]:
-    """The settings are read before a static file's address is known."""
+    """Returns a function that gives a static file's URL, which isn't known while settings load."""
     return lambda _request: static(path)
 
 

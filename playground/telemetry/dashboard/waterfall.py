@@ -34,7 +34,7 @@ class Row:
 
 
 def split(elapsed_ms: float, times: Mapping[str, float | None]) -> list[Piece]:
-    """What the parts leave over is `other`."""
+    """Returns a piece for each part in `times`, and one named `other` for the time left over."""
     known = {part: ms or 0 for part, ms in times.items()}
     known["other"] = max(0, elapsed_ms - sum(known.values()))
     whole = sum(known.values()) or 1
@@ -52,7 +52,7 @@ def parts_of_run(run: RunRecord) -> list[Piece]:
 
 
 def rows_of_run(run: RunRecord) -> list[Row]:
-    """One for each reply, after one for what came before the first."""
+    """Returns a waterfall row for each reply, after a row for the time before the first reply."""
     spans = sorted((Span(*span) for span in run.spans), key=lambda span: span.attempt)
     whole = run.elapsed_ms or 1
     return [

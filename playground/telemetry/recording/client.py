@@ -16,7 +16,11 @@ SETUP = ("model", "engine", "device", "dtype", "kv_dtype")
 
 
 class RequestRecorder:
-    """A task reads each reply, so that it can stay for the figures when the client has left."""
+    """Records requests as their events pass through.
+
+    A separate task reads each reply, so that the final figures still arrive after the client has
+    left.
+    """
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client

@@ -25,7 +25,7 @@ class LocalRun:
 def recorded(
     config: Config, run: LocalRun, client: ModelClient, emit: Callable[[Event], None]
 ) -> Result:
-    """Starts `run`. It is recorded if it asks the model, and a server has used the data folder."""
+    """Runs `run`, and records it if it asks the model and a server has used the data folder."""
     # Beside our SQLite file, a DATABASE_URL is most likely that of the project being fixed.
     is_ours = bool(config.database_url) != config.folder.database.exists()
     if not (is_ours and config.folder.address.exists()):

@@ -1,4 +1,4 @@
-"""What each record adds to the totals. The keys are stored, so they may never change."""
+"""Counts what each record adds to the totals. The keys are stored, so they may never change."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Histogram:
     bounds: tuple[float, ...]
 
     def key(self, part: str | float) -> str:
-        """`part` is sum, count, or a bound."""
+        """Returns the key in the totals for `part`, which is "sum", "count" or a bucket's bound."""
         return f"{self.name}/{part}"
 
 

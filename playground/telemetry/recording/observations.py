@@ -1,4 +1,4 @@
-"""What is noted in memory until it is stored. Nothing here needs Django."""
+"""Holds requests, runs and feedback in memory until they are stored. It doesn't need Django."""
 
 import time
 from dataclasses import dataclass, field

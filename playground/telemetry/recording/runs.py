@@ -16,7 +16,7 @@ TEST_PHASES = ("inspect", "run", "test")
 
 
 class RunWatch:
-    """Give the agent its `client` and its `emit`, and call `finish` however the run ends."""
+    """Times one run. Give the agent its `client` and `emit`, and call `finish` however it ends."""
 
     def __init__(
         self, writer: Writer, run_id: UUID, owner: str, front: str, queued_ms: float = 0
@@ -100,7 +100,7 @@ def _parts_of(stats: Stats) -> dict[Part, float]:
 def record_ending(
     run_id: UUID, owner: str, created: datetime, status: str, conversation: UUID | None
 ) -> None:
-    """For a run that nobody watched to its end. A watched one's record came first, and stays."""
+    """Records a run that ended with no `RunWatch`. If the run has a record already, that stays."""
     now = datetime.now(UTC)
     elapsed_ms = max(0, (now - created).total_seconds() * 1000)
     spans = (Span("queue", 0, 0, elapsed_ms),) if status == "cancelled" else ()

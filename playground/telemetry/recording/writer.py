@@ -1,4 +1,4 @@
-"""Takes notes on the token path, and leaves all that can wait or fail to a thread."""
+"""Observes requests as their tokens arrive, and leaves what can wait or fail to a thread."""
 
 import atexit
 import logging
@@ -16,14 +16,14 @@ from inference.events import Delta, Done, Event, Failed
 from inference.request import Chat, Request
 from playground import limits
 from playground.accounts.user_agents import user_agent
-from playground.telemetry.recording import pulse
+from playground.telemetry.recording import throughput
 from playground.telemetry.recording.observations import Feedback, Observation, ObservedRequest
 
 log = logging.getLogger(__name__)
 
 
 class Writer:
-    """Any thread may call it, and only `flush` and `close` ever wait."""
+    """Stores observations in batches. Any thread may call it, and only `flush` and `close` wait."""
 
     def __init__(self, redis_url: str, save: Callable[[Sequence[Observation]], None]) -> None:
         self._redis_url = redis_url
@@ -59,7 +59,7 @@ class Writer:
             self.end(seen)
 
     def end(self, seen: ObservedRequest) -> None:
-        """Once is enough, and twice does no harm."""
+        """Ends a request and queues its record. A second call does nothing."""
         if self._open.get(seen.id) is seen and self._open.pop(seen.id, None) is not None:
             seen.finish()
             self.add(seen)
@@ -76,7 +76,7 @@ class Writer:
         self._wake()
 
     def flush(self) -> None:
-        """Store what has ended. What the database refuses is kept, and tried again."""
+        """Stores what has ended. What the database refuses is kept, and tried again."""
         with self._writing:
             new = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
             if not (batch := self._refused + new):
@@ -104,24 +104,24 @@ class Writer:
         while self._wanted.wait():
             time.sleep(limits.RECORD_INTERVAL)
             self._wanted.clear()
-            self._send_pulse()
+            self._send_throughput()
             self.flush()
 
-    def _send_pulse(self) -> None:
+    def _send_throughput(self) -> None:
         tokens: Counter[int] = Counter()
         for _ in range(len(self._arrivals)):
             moment, count = self._arrivals.popleft()
             tokens[int(moment)] += count
         if tokens:
             with suppress(RedisError, ValueError):  # the live view says when Redis is away
-                pulse.add(pulse.connect(self._redis_url), tokens)
+                throughput.add(throughput.connect(self._redis_url), tokens)
 
 
 _making = threading.Lock()
 
 
 def writer() -> Writer:
-    """The one writer of a process that has set Django up."""
+    """Returns this process's one writer. Django must have been set up."""
     with _making:
         return _writer()
 

@@ -20,7 +20,7 @@ GUEST_CHARACTERS = 14
 
 @register.filter
 def when(moment: datetime | float) -> str:
-    """In UTC, until static/dashboard/format.js writes it in the browser's zone."""
+    """Returns a <time> in UTC, which static/dashboard/format.js rewrites in the browser's zone."""
     if not isinstance(moment, datetime):
         moment = datetime.fromtimestamp(moment, UTC)
     iso, plain = moment.isoformat(timespec="seconds"), f"{moment:%Y-%m-%d %H:%M:%S} UTC"
@@ -30,7 +30,7 @@ def when(moment: datetime | float) -> str:
 
 @register.filter
 def percent(share: float) -> str:
-    """For a style."""
+    """Returns a share as a CSS percentage."""
     return f"{share:.3%}"
 
 
@@ -41,14 +41,14 @@ def over_ceiling(share: float | None) -> bool:
 
 @register.filter
 def precision(served: Any) -> str:
-    """Of a worker, a request or a benchmark."""
+    """Returns the precision of the weights and KV cache of a worker, a request or a benchmark."""
     cache = f", {served.kv_dtype} KV cache" if served.kv_dtype else ""
     return f"{served.dtype}{cache}"
 
 
 @register.filter
 def who(owner: str) -> str:
-    """A guest's name is a long hash."""
+    """Returns a user's name, shortened for a guest, whose name is a long hash."""
     return owner[:GUEST_CHARACTERS] if owner.startswith("guest-") else owner
 
 

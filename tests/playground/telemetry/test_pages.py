@@ -79,7 +79,7 @@ def test_a_link_that_is_altered_old_or_no_longer_staffs_signs_nobody_in(link, mo
     assert {Client().get(each).url for each in altered} == {"/admin/login/"}
     with monkeypatch.context() as patch:
         later = datetime.now() + timedelta(hours=25)  # noqa: DTZ005
-        patch.setattr(sign_in.Tokens, "_now", lambda _: later)
+        patch.setattr(sign_in.SignInTokens, "_now", lambda _: later)
         assert Client().get(link).url == "/admin/login/"
     User.objects.update(is_staff=False)
     assert Client().get(link).url == "/admin/login/"
@@ -236,7 +236,8 @@ def test_the_agents_figures_count_only_runs_that_had_a_chance(staff):
     run("already_passing")
     shown = staff.get("/admin/runs/").context
     now = shown["now"]
-    assert (now.success_rate, now.tries, now.tokens, now.spent_per_solved) == (0.75, 2, 200, 1000)
+    assert (now.success_rate, now.attempts) == (0.75, 2)
+    assert (now.tokens, now.spent_per_solved) == (200, 1000)
     parts = {piece.part: piece.ms for piece in shown["parts"]}
     assert parts == {"queue": 0, "prefill": 0, "decode": 100, "tests": 300, "other": 600}
     assert exported(staff.get("/admin/runs.csv?status=passed")).count('"passed"') == 3

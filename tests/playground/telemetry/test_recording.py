@@ -19,7 +19,7 @@ from playground.api.inference_client import InferenceClient
 from playground.runs import store as runs
 from playground.runs.options import RunOptions
 from playground.telemetry import retention
-from playground.telemetry.metrics import Installation, generate_latest
+from playground.telemetry.metrics import MetricsCollector, generate_latest
 from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.recording import client, store
 from playground.telemetry.recording import runs as recording_runs
@@ -199,7 +199,7 @@ def test_a_run_that_is_cancelled_in_the_queue_is_recorded(
 
 
 def samples():
-    families = text_string_to_metric_families(generate_latest(Installation()).decode())
+    families = text_string_to_metric_families(generate_latest(MetricsCollector()).decode())
     return {
         " ".join([sample.name, *sample.labels.values()]): sample.value
         for family in families

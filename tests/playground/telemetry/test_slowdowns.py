@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playground.telemetry.analysis import blocks
-from playground.telemetry.analysis.cuts import cuts
+from playground.telemetry.analysis.change_points import find_change_points
 from playground.telemetry.analysis.slowdowns import find_slowdowns
 from playground.telemetry.models import RequestRecord
 from tests.playground.telemetry.made_up import requests, store
@@ -54,7 +54,7 @@ def findings(running=()):
 )
 def test_a_change_is_dated_and_explained(change, expected):
     store(requests(300, START), requests(100, CHANGE, **change))
-    found = {slow.shift.figure.column: slow for slow in findings().slowdowns}
+    found = {slow.comparison.figure.column: slow for slow in findings().slowdowns}
     assert found.keys() == expected.keys()
     for figure, phrases in expected.items():
         slow = found[figure]
@@ -80,11 +80,11 @@ def test_a_new_mix_of_two_models_is_no_slowdown():
 def test_of_two_models_each_is_compared_with_itself(staff):
     store(two_models(300, START, 0.3), two_models(300, CHANGE, 0.7, slowness=2))
     slowdowns = findings().slowdowns
-    assert {(slow.model, slow.shift.figure.column) for slow in slowdowns} == {
+    assert {(slow.model, slow.comparison.figure.column) for slow in slowdowns} == {
         ("small", SPEED),
         ("small", FIRST),
     }
-    assert [slow.shift.worsening for slow in slowdowns] == pytest.approx([2, 2], rel=0.15)
+    assert [slow.comparison.worsening for slow in slowdowns] == pytest.approx([2, 2], rel=0.15)
     assert all("Look for another program" in slow.causes[0] for slow in slowdowns)
     assert "These figures mix 2 models" in staff.get("/admin/charts/?period=all").text
     first_large = RequestRecord.objects.filter(model="large").first()
@@ -138,9 +138,9 @@ def test_one_slow_worker_among_four_is_named():
         requests(1200, CHANGE, worker=workers, slowness=np.where(workers == "c", 3, 1)),
     )
     slowdowns = findings().slowdowns
-    assert {slow.shift.figure.column for slow in slowdowns} == {SPEED, FIRST}
+    assert {slow.comparison.figure.column for slow in slowdowns} == {SPEED, FIRST}
     for slow in slowdowns:
-        assert "slowest 5%" in slow.shift.figure.label
+        assert "slowest 5%" in slow.comparison.figure.label
         assert any(cause.startswith("Worker c served 100%") for cause in slow.causes), slow.causes
 
 
@@ -168,7 +168,7 @@ def test_too_few_requests_are_not_judged():
 @pytest.mark.parametrize("size", [20, 50, 400, 4000])
 def test_noise_is_seldom_taken_for_a_change(size):
     random = np.random.default_rng(size)
-    assert sum(bool(cuts(random.lognormal(0, 1, size))) for _ in range(200)) <= 4
+    assert sum(bool(find_change_points(random.lognormal(0, 1, size))) for _ in range(200)) <= 4
 
 
 def test_a_requests_page_says_why_it_was_slow_and_what_it_waited_for(staff):

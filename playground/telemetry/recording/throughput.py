@@ -1,4 +1,4 @@
-"""The tokens that arrived in each recent second, added up in Redis by every process."""
+"""Counts the tokens that arrive in each second, in Redis, so that all processes add up."""
 
 import time
 from collections.abc import Mapping
@@ -29,7 +29,10 @@ def add(redis: Redis, tokens_by_second: Mapping[int, int]) -> None:
 
 
 def recent(redis: Redis) -> list[int]:
-    """Oldest first, up to the last second that every process has had the time to report."""
+    """Returns the tokens of each recent second, oldest first.
+
+    It stops at the last second that every process has had the time to report.
+    """
     end = int(time.time() - limits.RECORD_INTERVAL)
     counts: Any = redis.mget([_key(second) for second in range(end - limits.PULSE_SECONDS, end)])
     return [int(count or 0) for count in counts]

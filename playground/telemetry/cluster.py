@@ -1,4 +1,4 @@
-"""The workers and their queue just now, as Redis has them."""
+"""Reads the present state of the inference workers and their queues from Redis."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from inference.limits import WORKER_LEASE
 from inference.status import WorkerInfo
 from inference.transport import codec, keys
 from playground import limits
-from playground.telemetry.recording import pulse
+from playground.telemetry.recording import throughput
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Heartbeat:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class ClusterStatus:
     heartbeats: list[Heartbeat]
     urgent: int  # completions that wait
     others: int
@@ -44,9 +44,9 @@ class Fleet:
         return [beat.worker for beat in self.heartbeats if beat.worker.state == "ready"]
 
 
-def look() -> Fleet | None:
-    """None when Redis doesn't answer."""
-    redis = pulse.connect(settings.HOTLOOP.redis_url)
+def read_status() -> ClusterStatus | None:
+    """Returns the state of the workers and their queues, or None when Redis doesn't answer."""
+    redis = throughput.connect(settings.HOTLOOP.redis_url)
     try:
         heartbeats = _heartbeats(redis)
         models = {"", *(beat.worker.model for beat in heartbeats)}
@@ -55,13 +55,13 @@ def look() -> Fleet | None:
         lengths: Any = [redis.zcard(queue) for queue in queues]
         urgent, others = sum(lengths[: len(models)]), sum(lengths[len(models) :])
         wait = _longest_wait_ms(redis, queues) if any(lengths) else None
-        return Fleet(heartbeats, urgent, others, wait, pulse.recent(redis))
+        return ClusterStatus(heartbeats, urgent, others, wait, throughput.recent(redis))
     except RedisError:
         return None
 
 
 def ready_workers() -> list[WorkerInfo]:
-    return fleet.ready if (fleet := look()) else []
+    return status.ready if (status := read_status()) else []
 
 
 def _heartbeats(redis: Redis) -> list[Heartbeat]:

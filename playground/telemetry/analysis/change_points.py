@@ -1,6 +1,6 @@
-"""Finds where a noisy series changes its level, by circular binary segmentation on ranks.
+"""Finds the change points of a noisy series, by circular binary segmentation on ranks.
 
-Ranks, because one request that took a minute must count for no more than any other slow one.
+It uses ranks so that one request that took a minute counts for no more than any other slow one.
 """
 
 import numpy as np
@@ -12,40 +12,43 @@ DEPTH = 3
 LENGTH_STEP = 1.3
 
 
-def cuts(values: Column) -> list[int]:
-    """The positions at which a new level begins, in order."""
-    edges = [0, *_rough_cuts(values, DEPTH), len(values)]
+def find_change_points(values: Column) -> list[int]:
+    """Returns the positions at which a new level begins, in order."""
+    edges = [0, *_rough_change_points(values, DEPTH), len(values)]
     for n in range(1, len(edges) - 1):
         start = edges[n - 1]
-        edges[n] = start + _sharpened(values[start : edges[n + 1]], edges[n] - start)
+        edges[n] = start + _refined(values[start : edges[n + 1]], edges[n] - start)
     return edges[1:-1]
 
 
-def _sharpened(values: Column, cut: int) -> int:
-    """Ranks blur an edge. Where two levels are far apart, each value goes to the nearer one."""
-    left, right = np.median(values[:cut]), np.median(values[cut:])
+def _refined(values: Column, point: int) -> int:
+    """Returns a more exact position for a change point, since ranks blur it.
+
+    Where the two levels are far apart, each value is put with the nearer one.
+    """
+    left, right = np.median(values[:point]), np.median(values[point:])
     if max(left, right) <= min(left, right) * thresholds.SLOWER:
-        return cut
+        return point
     costs = np.cumsum(np.abs(values - left) - np.abs(values - right), dtype=np.float64)
     least = thresholds.COMPARED_REQUESTS
     return least + int(costs[least - 1 : -least].argmin())
 
 
-def _rough_cuts(values: Column, depth: int) -> list[int]:
+def _rough_change_points(values: Column, depth: int) -> list[int]:
     size, least = len(values), thresholds.COMPARED_REQUESTS
-    if not depth or size < 2 * least or not (stretch := _oddest_stretch(values)):
+    if not depth or size < 2 * least or not (segment := _most_different_segment(values)):
         return []
-    edges = [edge for edge in stretch if least <= edge <= size - least]
+    edges = [edge for edge in segment if least <= edge <= size - least]
     if not edges:
         return []
     found = list(edges)
     for start, end in zip([0, *edges], [*edges, size], strict=True):
-        found += [start + cut for cut in _rough_cuts(values[start:end], depth - 1)]
+        found += [start + point for point in _rough_change_points(values[start:end], depth - 1)]
     return sorted(found)
 
 
-def _oddest_stretch(values: Column) -> tuple[int, int] | None:
-    """The one that differs most from the rest, if chance is unlikely to have made it."""
+def _most_different_segment(values: Column) -> tuple[int, int] | None:
+    """Returns the segment that differs most from the rest, or None if chance could explain it."""
     size, least = len(values), thresholds.COMPARED_REQUESTS
     _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2)[groups] - size / 2
