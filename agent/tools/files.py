@@ -25,14 +25,14 @@ def replace(state: RunState, path: str, old: str, new: str) -> str:
         raise AgentError("`old` and `new` are the same.")
     if problem := syntax_problem(path, text, after):
         raise AgentError(f"{path} would no longer parse: {problem}. Nothing was changed.")
-    return _make(state, state.version.with_text(path, after), "edit", f"Wrote {path}.")
+    return _apply(state, state.version.with_text(path, after), "edit", f"Wrote {path}.")
 
 
 def rename(state: RunState, old: str, new: str) -> str:
     """Rename a function, class or variable in all code, tests and docs."""
     version = state.version
     paths = [path for path in version.files if not state.task.policy.path_problem(path, version)]
-    return _make(state, rename_in(version, old, new, paths), "rename", f"Renamed {old} to {new}.")
+    return _apply(state, rename_in(version, old, new, paths), "rename", f"Renamed {old} to {new}.")
 
 
 def move(state: RunState, path: str, to: str, names: list[str] = []) -> str:  # noqa: B006 (it is only read)
@@ -43,10 +43,12 @@ def move(state: RunState, path: str, to: str, names: list[str] = []) -> str:  # 
     if names:
         names = list(dict.fromkeys(names))
         version = moving.move_definitions(state.version, path, names, to)
-        return _make(state, version, "move", f"Moved {', '.join(names)} from {path} to {to}.")
+        return _apply(state, version, "move", f"Moved {', '.join(names)} from {path} to {to}.")
     if stays(state, path):
         raise AgentError(f"The plan goes on to edit {path}. Give the `names` that are to leave it.")
-    return _make(state, moving.move_file(state.version, path, to), "move", f"Moved {path} to {to}.")
+    return _apply(
+        state, moving.move_file(state.version, path, to), "move", f"Moved {path} to {to}."
+    )
 
 
 def stays(state: RunState, path: str) -> bool:
@@ -71,7 +73,8 @@ def delete(state: RunState, path: str) -> str:
     return render.after_change(state, before, f"Deleted {path}.")
 
 
-def _make(state: RunState, version: Version, tool: str, summary: str) -> str:
+def _apply(state: RunState, version: Version, tool: str, summary: str) -> str:
+    """Takes `version`, and ticks off the plan's `tool` step and its edits of those files."""
     before = state.version
     state.change(version, mechanical=tool in ("rename", "move"))
     state.finish_steps(tool, *version.differences(before))

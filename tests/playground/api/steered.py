@@ -213,5 +213,5 @@ def steered_worker(folder, redis_url, name="steered", context=CONTEXT):
     try:
         yield model
     finally:
-        worker._link.closing.set()
+        worker._broker.closing.set()
         thread.join()
