@@ -123,7 +123,8 @@ export class AgentPanel {
       await running?.stop();
       const previous = turns.at(-1)?.run;
       const task = running?.run.outcome === "cancelled" ? steered(running.run, words) : words;
-      const run = { task, conversation: previous?.conversation, last_seq: -1, decisions: {} };
+      const unreviewed = { decisions: {}, undone: false };
+      const run = { task, conversation: previous?.conversation, last_seq: -1, ...unreviewed };
       const turn = (this.#started = new Turn(run, previous, this.#parts));
       const continues = turns.findLast(({ isRunning }) => !isRunning)?.run.id;
       await this.#runs.add(run, turn.start({ workspace: workspace.id, continues }));
