@@ -53,9 +53,8 @@ def with_mouse(tab, control):
 def with_keys(tab, control):
     """Walks to the control with Tab or Shift+Tab, and presses Enter."""
     expect(control).to_be_enabled()
-    target = control.element_handle()
     for _ in range(MOST_TABS):
-        position = target.evaluate("(node) => document.activeElement.compareDocumentPosition(node)")
+        position = control.evaluate("(to) => document.activeElement.compareDocumentPosition(to)")
         if not position:
             return tab.press("Enter")
         tab.press("Tab" if position & 4 else "Shift+Tab")  # 4 is "follows"
