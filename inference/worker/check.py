@@ -4,26 +4,21 @@ It prints a sentence, and exits with 2 if that names a problem. No weight is dow
 """
 
 import sys
-from functools import partial
 
 from inference.device import device_name, pick_device
 from inference.errors import InferenceError
-from inference.models.loading.hub import is_present, locate, locate_default
+from inference.models.loading.hub import is_present
 from inference.models.loading.plan import plan_loading
 from inference.text.input_processor import InputProcessor
 from inference.worker.options import Options, parse_options
-from inference.worker.placement import OneDevice, SeveralDevices
+from inference.worker.placement import locate_model, place_model
 
 
 def check(options: Options) -> str:
     """Returns how the model would be held, or raises what a start would."""
     device = pick_device(options.device)
-    place = partial(SeveralDevices if options.ranks > 1 else OneDevice, options, device)
-    if (name := options.model) is None:
-        name, folder = locate_default(device.type, place, weights=False)
-    else:
-        folder = locate(name, place, weights=False)
-    placed = place(folder)
+    name, folder = locate_model(options, device, weights=False)
+    placed = place_model(options, device, folder)
     precision, context = placed.fit.precision, placed.fit.context
     InputProcessor(folder, placed.budget.sizes.vocab, context)
     fits = (

@@ -22,6 +22,7 @@ from inference.lanes.schedule import DistributedCommunicator
 from inference.lanes.shares import check_ranks, share_of_sizes
 from inference.memory import free_bytes
 from inference.models.loading.config import read_architecture
+from inference.models.loading.hub import locate, locate_default
 from inference.models.loading.load import load_weights
 from inference.models.precision import Precision
 from inference.worker.options import Options
@@ -108,3 +109,18 @@ def _give_up(reason: str) -> NoReturn:
     """Exits at once, since nothing gentler is sure to end a thread that is stuck in a transfer."""
     log.error("%s This worker ends, and another or its successor finishes its request.", reason)
     os._exit(1)
+
+
+def place_model(options: Options, device: torch.device, folder: Path) -> OneDevice | SeveralDevices:
+    """Plans where the model goes, and refuses one that doesn't fit. It loads nothing."""
+    return (SeveralDevices if options.ranks > 1 else OneDevice)(options, device, folder)
+
+
+def locate_model(
+    options: Options, device: torch.device, *, weights: bool = True
+) -> tuple[str, Path]:
+    """Returns the model's name and folder. One that doesn't fit is refused before its download."""
+    fits = partial(place_model, options, device)
+    if options.model is None:
+        return locate_default(device.type, fits, weights=weights)
+    return options.model, locate(options.model, fits, weights=weights)

@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,14 +18,13 @@ from inference.engines.drafting import public_code
 from inference.engines.protocol import DraftingEngine, Engine, Job
 from inference.errors import InferenceError
 from inference.memory import held_bytes, is_out_of_memory
-from inference.models.loading.hub import locate, locate_default
 from inference.models.weights import Weights
 from inference.request import Completion, Request
 from inference.status import WorkerInfo
 from inference.text.input_processor import InputProcessor
 from inference.text.matcher import GrammarCompiler
 from inference.worker.options import Options
-from inference.worker.placement import OneDevice, SeveralDevices
+from inference.worker.placement import OneDevice, SeveralDevices, locate_model, place_model
 from inference.worker.prefix_cache import PrefixCache
 
 log = logging.getLogger(__name__)
@@ -65,18 +63,14 @@ class Runtime:
 def start(options: Options, worker_id: str, announce: Callable[[WorkerInfo], None]) -> Runtime:
     """Loads the model and returns a ready runtime. `announce` is told what is known on the way."""
     device = pick_device(options.device)
-    place = partial(SeveralDevices if options.ranks > 1 else OneDevice, options, device)
     name = options.model or "the default model"
     try:  # on a full GPU, even asking what is free fails
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        if options.model is None:
-            name, folder = locate_default(device.type, place)
-        else:
-            folder = locate(options.model, place)
+        name, folder = locate_model(options, device)
         info = WorkerInfo(worker_id, model=name, device=device_name(device))
         announce(info)
-        return _load(options, folder, device, place(folder), info)
+        return _load(options, folder, device, place_model(options, device, folder), info)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
