@@ -1,1 +1,1 @@
-"""How weights and the KV cache are stored. Each format here is also its own plain torch twin."""
+"""Defines how weights and the KV cache are stored, with plain torch code for each format."""

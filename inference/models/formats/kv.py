@@ -10,7 +10,7 @@ from inference.models.formats.fp8 import E4M3, LARGEST
 
 @dataclass(frozen=True)
 class CacheFormat:
-    """A pass attends to its own keys and values as stored, so its width changes nothing."""
+    """A KV cache's type. A pass reads its own entries as stored, so its width changes nothing."""
 
     dtype: torch.dtype
 
@@ -19,7 +19,7 @@ class CacheFormat:
         return "fp8" if self.dtype == E4M3 else str(self.dtype).removeprefix("torch.")
 
     def encode(self, entries: Tensor) -> Tensor:
-        """In fp8 there is no scale. A value goes to the nearest, and stops at 448."""
+        """Rounds entries to the nearest. In fp8 there is no scale, and magnitudes stop at 448."""
         return (entries.clamp(-LARGEST, LARGEST) if self.dtype == E4M3 else entries).to(self.dtype)
 
 

@@ -1,4 +1,4 @@
-"""A matrix in any format, and what a format must say."""
+"""Defines `Matrix`, which holds weights in any format, and the interface of a format."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ STEP_VALUES = {"cpu": 1 << 20, "cuda": 1 << 25}  # that are in float32 at one ti
 
 @dataclass(frozen=True)
 class Matrix:
-    """Both tensors are contiguous and row-major, so any run of rows is a matrix too."""
+    """Holds weights as contiguous, row-major tensors, so any run of rows is a matrix too."""
 
     format: "WeightFormat"
     values: Tensor  # [..., rows, columns], or fewer columns if the format packs them
@@ -45,12 +45,12 @@ class Matrix:
 
 
 class WeightFormat(ABC):
-    """Subclasses are frozen dataclasses, so equal formats compare equal."""
+    """A way to store weights. Subclasses are frozen dataclasses, so equal formats are equal."""
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """The word for it in `--dtype` and in a reply's stats."""
+        """The format's name in `--dtype` and in a reply's stats."""
 
     @property
     @abstractmethod
@@ -59,11 +59,11 @@ class WeightFormat(ABC):
 
     @abstractmethod
     def groups(self, columns: int) -> int:
-        """The number of scales in a row."""
+        """Returns the number of scales in a row."""
 
     @abstractmethod
     def empty(self, *shape: int, device: torch.device) -> Matrix:
-        """An unwritten matrix. `shape` ends in its rows and columns."""
+        """Returns an unwritten matrix. `shape` ends in its rows and columns."""
 
     @abstractmethod
     def encode(self, exact: Tensor) -> Matrix:
@@ -71,7 +71,7 @@ class WeightFormat(ABC):
 
     @abstractmethod
     def decode(self, matrix: Matrix) -> Tensor:
-        """The floats that the matrix stands for, exactly."""
+        """Returns exactly the floats that the matrix stands for."""
 
     def stored_bytes(self, rows: int, columns: int) -> int:
         return rows * (columns * self.bits // 8 + 4 * self.groups(columns))

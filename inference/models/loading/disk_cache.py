@@ -5,6 +5,7 @@ checksum. A file appears whole or not at all, so a start that was killed goes on
 Whatever goes wrong here costs only the time to round again.
 """
 
+import ast
 import errno
 import fcntl
 import hashlib
@@ -42,7 +43,7 @@ def cache_home() -> Path | None:
 
 
 class DiskCache(ExitStack):
-    """Of two starts at once, the first writes, and the second uses what it finds."""
+    """Caches one model's matrices. Of two starts at once, only the first writes; both read."""
 
     def __init__(
         self, checkpoint: Path, plan: Plan, precision: Precision, device: torch.device
@@ -140,7 +141,7 @@ def _save(path: Path, key: str, *tensors: Tensor) -> None:
 
 
 def _checksum(key: str, *parts: Tensor) -> bytes:
-    """It is most of a second start's work, so all threads share it."""
+    """Checksums a matrix on all threads, since that is most of a second start's work."""
     pieces = [piece.numpy().data for part in parts for piece in part.split(PIECE_BYTES)]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return _digest((key, *pool.map(zlib.crc32, pieces))).encode().ljust(ALIGNMENT)
@@ -150,12 +151,23 @@ def _padded(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
-def _rounding_code() -> list[bytes]:
-    """The source of all that decides a cached matrix's bytes, so that a change is never missed."""
+def _rounding_code() -> list[str]:
+    """Returns the code of all that decides a cached matrix's bytes, so no change is missed."""
     here = Path(__file__).parent
     files = [*here.parent.glob("formats/*.py"), *here.glob("quantised/*.py")]
     files += (here / name for name in ("disk_cache.py", "names.py", "plan.py", "stacks.py"))
-    return [file.read_bytes() for file in sorted(files)]
+    return [_bare_code(file.read_bytes()) for file in sorted(files)]
+
+
+def _bare_code(source: bytes) -> str:
+    """Leaves out comments, docstrings and layout, so that rewording costs nobody their cache."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    return ast.unparse(tree)
 
 
 def _digest(value: object) -> str:

@@ -23,7 +23,7 @@ class Projection(NamedTuple):
 def layer_projections(
     sizes: Architecture, index: int, experts: ExpertNames | None
 ) -> dict[str, list[Projection]]:
-    """For each of a layer's four matrices, the weights that make it when stacked in order."""
+    """Returns, for each of a layer's four matrices, the weights that make it when stacked."""
     spec, hidden, layer = sizes.layers[index], sizes.hidden, f"model.layers.{index}"
     width = spec.intermediate
 

@@ -19,7 +19,7 @@ from inference.models.precision import Precision
 
 @dataclass(frozen=True)
 class Plan:
-    """Keys are the fields of `Weights` and `Layer`, with `.bias` after a matrix's for its bias."""
+    """Lists the matrices to load, by their fields in `Weights` and `Layer`. A bias adds `.bias`."""
 
     sizes: Architecture
     files: list[Path]
@@ -50,7 +50,7 @@ class _Planner:
         return Plan(self._sizes, self._tensors.files, outer, layers)
 
     def _embedding_and_head(self) -> dict[str, Stack]:
-        """A tied matrix may be stored under either name, or under both."""
+        """Plans the embedding and the head. If tied, they are stored under either name, or both."""
         sizes, tensors, form = self._sizes, self._tensors, self._precision.head
         shape = (sizes.vocab, sizes.hidden)
         head = Projection(HEAD, shape)
@@ -104,7 +104,7 @@ class _Planner:
         return stacks
 
     def _expert_names(self, layer: str) -> ExpertNames:
-        """The way that this checkpoint names them, or failing that the usual way."""
+        """Returns the way that this checkpoint names its experts, or else the usual way."""
         ways = self._family.expert_names
         return next((way for way in ways if f"{layer}.{way.down}" in self._tensors.left), ways[0])
 
@@ -126,7 +126,7 @@ class _Planner:
         return Stack(self._floats, (sum(lengths.values()), 1), sources)
 
     def _drop_zeros(self, biases: dict[str, int]) -> None:
-        """AutoGPTQ gives a bias of zeros to each projection that had none."""
+        """Drops the bias of zeros that AutoGPTQ gives to each projection that had none."""
         for name, length in biases.items():
             if name in self._tensors.left:
                 bias = self._tensors.take(name, (length,))
@@ -135,7 +135,7 @@ class _Planner:
 
 
 def _equal(first: StoredTensor, second: StoredTensor) -> bool:
-    """A NaN equals itself here, so that it is reported as what it is."""
+    """Compares two tensors. A NaN equals itself here, so that it is reported as a NaN."""
     count, width = first.shape
     return all(
         torch.equal(*(each.read_rows(rows, width).float().nan_to_num() for each in (first, second)))

@@ -25,7 +25,7 @@ class Source(Protocol):
 
 
 def row_blocks(rows: int, columns: int, device: torch.device) -> Iterator[slice]:
-    """Each block starts at a multiple of 8, since a checkpoint may pack 8 rows in a word."""
+    """Cuts rows into blocks at multiples of 8, since a checkpoint may pack 8 rows in a word."""
     step = max(1, BLOCK_VALUES[device.type] // columns // 8) * 8
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
@@ -66,7 +66,7 @@ class PlainSource:
 
 @dataclass(frozen=True)
 class Stack:
-    """One of our matrices: its sources, one below the other."""
+    """Describes one of our matrices as the stored weights that make it, one below the other."""
 
     format: WeightFormat
     shape: tuple[int, ...]
@@ -75,7 +75,7 @@ class Stack:
     def build(
         self, device: torch.device, dtype: torch.dtype, advance: Callable[[int], None]
     ) -> Matrix:
-        """Rounds only what is stored in another format. `advance` gets counts of values done."""
+        """Builds the matrix, rounding only other formats. `advance` gets counts of values done."""
         matrix = self.format.empty(*self.shape, device=device)
         scales = None if matrix.scales is None else matrix.scales.flatten(0, -2)
         rows, start = Matrix(self.format, matrix.values.flatten(0, -2), scales), 0

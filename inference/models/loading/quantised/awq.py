@@ -32,7 +32,7 @@ def read_scheme(settings: Settings) -> Scheme:
 
 @dataclass(frozen=True)
 class Awq(FourBits):
-    """Every tensor is transposed, and a word holds eight rows, of codes or of zeros."""
+    """AWQ's packing: every tensor is transposed, and a word holds eight rows of codes or zeros."""
 
     def parts(
         self, tensors: Tensors, module: str, rows: int, columns: int, groups: int

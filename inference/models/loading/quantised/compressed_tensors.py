@@ -105,7 +105,7 @@ def _packing(group: Settings, whole: Settings) -> Packing:
 
 @dataclass(frozen=True)
 class PackedInt4(FourBits):
-    """A word holds eight columns of codes, or eight rows of zeros."""
+    """The pack-quantized packing: a word holds eight columns of codes, or eight rows of zeros."""
 
     CODES = "weight_packed"
 

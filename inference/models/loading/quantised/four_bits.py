@@ -89,7 +89,7 @@ class FourBits(Packing):
 
     @abstractmethod
     def scales_and_zeros(self, parts: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Both are [rows, groups]."""
+        """Returns the scales and the zero points, both as [rows, groups]."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,6 @@ class _Source:
             yield checked(block, largest, self.parts["scales"], dtype)
 
     def _require_runs(self, order: Tensor) -> None:
-        """`order` gives each column's group. Ours are runs of neighbouring columns."""
+        """Refuses an `order`, each column's group, unless groups are runs of neighbours."""
         if not order.long().equal(torch.arange(len(order)) // (self.packing.group or len(order))):
             raise refused(f"act-order, which scatters groups ({self.parts['order'].name})")

@@ -74,7 +74,7 @@ def _packing(settings: Settings) -> "Gptq":
 
 @dataclass(frozen=True)
 class Gptq(FourBits):
-    """Every tensor is transposed. A word holds eight columns of codes, or eight rows of zeros."""
+    """GPTQ's transposed packing: a word holds eight columns of codes, or eight rows of zeros."""
 
     zero_offset: int
 

@@ -43,11 +43,11 @@ class Packing(ABC):
 
     @abstractmethod
     def format(self, columns: int) -> WeightFormat:
-        """Our format that holds rows of this length without loss."""
+        """Returns our format that holds rows of this length without loss."""
 
     @abstractmethod
     def holds(self, tensors: Tensors, weight: Projection) -> bool:
-        """Whether the weight seems to be stored in this way."""
+        """Returns whether the weight seems to be stored in this way."""
 
     @abstractmethod
     def take(self, tensors: Tensors, weight: Projection) -> Source:
@@ -60,13 +60,13 @@ class Scheme:
     usual: Packing | None
 
     def found(self, tensors: Tensors, weight: Projection) -> Packing | None:
-        """The packing that the tensors show. A config often says nothing of a router's."""
+        """Returns the packing that the tensors show, since a config often omits a router's."""
         packing = self.stated(weight) or self.usual
         return packing if packing and packing.holds(tensors, weight) else None
 
 
 def but_for(packing: Packing, settings: Settings, *, head: bool = False) -> Scheme:
-    """All projections have the packing, but for those that the config lists."""
+    """Returns the scheme in which all projections but those the config lists have the packing."""
     listed = [
         *settings.items("modules_to_not_convert", str, []),
         *settings.items("ignored_layers", str, []),
@@ -96,7 +96,7 @@ def compiled(settings: Settings, pattern: str) -> re.Pattern[str]:
 
 
 def narrowed(group: int | None, columns: int, smallest: int) -> int:
-    """The group that we use for a stored one, or for a whole row. It divides both."""
+    """Returns the group that we use for a stored group, or for a whole row. It divides both."""
     ours = math.gcd(group or columns, columns, WIDEST_GROUP)
     if ours < smallest:
         raise refused(f"quantised rows of {columns} weights, not a multiple of {smallest}")

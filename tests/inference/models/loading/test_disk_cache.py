@@ -84,10 +84,17 @@ def test_new_weights_or_new_rounding_replace_the_old(start, home, coder_copy, mo
     os.utime(coder_copy / "model.safetensors", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert start() == EVERYTHING
     code = disk_cache._rounding_code()
-    assert any(b"class Int4(" in source for source in code)
-    monkeypatch.setattr(disk_cache, "_rounding_code", lambda: [*code, b"changed"])
+    assert any("class Int4(" in source for source in code)
+    monkeypatch.setattr(disk_cache, "_rounding_code", lambda: [*code, "changed"])
     assert start() == EVERYTHING
     assert len(kept(home)) == MATRICES
+
+
+def test_the_key_follows_the_code_and_not_its_wording():
+    plain = disk_cache._bare_code(b"def scale(x):\n    return x / 127\n")
+    worded = b'"""A format."""\ndef scale(x):\n    """Scales."""\n    return (x / 127)  # why\n'
+    assert disk_cache._bare_code(worded) == plain
+    assert disk_cache._bare_code(worded.replace(b"127", b"128")) != plain
 
 
 def test_a_new_group_size_replaces_the_old(start, home):
