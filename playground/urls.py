@@ -4,7 +4,7 @@ from django.urls import include, path
 
 from playground.api.health import health
 from playground.api.websocket.schema import schema
-from playground.workspaces.page import playground
+from playground.workspaces.views import playground
 
 urlpatterns = [
     path("", playground),

@@ -1,8 +1,9 @@
-"""Tells where a request comes from: this machine, one of Hotloop's pages, or which address."""
+"""Tells where a request comes from: this machine, our own page, which address and which program."""
 
 import ipaddress
 import re
 from collections.abc import Mapping
+from contextvars import ContextVar
 
 FORWARDING_HEADERS = frozenset(
     {"forwarded", "via", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"}
@@ -10,6 +11,11 @@ FORWARDING_HEADERS = frozenset(
 HOST = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:.]+)\]|(?P<plain>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
 ADVICE = "Sign in at /login, or send an API key."
+# The header of the HTTP request or the socket that this task serves. The gate sets it.
+user_agent: ContextVar[str] = ContextVar("user_agent", default="")
+
+# SDKs put their language where a version belongs, as in "OpenAI/Python 2.1".
+PRODUCT = re.compile(r"[A-Za-z][\w.-]{0,39}(/[A-Za-z]{2,15}\b)?", re.ASCII)
 
 
 def non_local_reason(
@@ -68,3 +74,9 @@ def _ip(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def _names_loopback(name: str) -> bool:
     return name == "localhost" or is_loopback(name)
+
+
+def client_name(header: str) -> str:
+    """Returns the header's first product, without its version, or an empty string."""
+    name = product[0] if (product := PRODUCT.match(header)) else ""
+    return "browser" if name == "Mozilla" else name

@@ -9,10 +9,9 @@ from typing import Any
 from django import db
 from django.conf import settings
 
-from playground.accounts.access import is_own_page
+from playground.accounts.access import is_own_page, user_agent
 from playground.accounts.credentials import Credential, revocations
 from playground.accounts.rate_limits import rate_limiter
-from playground.accounts.user_agents import user_agent
 from playground.accounts.visitors import Visitor, identify, keys_in
 
 log = logging.getLogger(__name__)

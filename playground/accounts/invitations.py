@@ -1,13 +1,27 @@
-"""Links that each let one person make an account."""
+"""Links that each let one person make an account, and the forms to make and to use one."""
 
 import secrets
 
+from django import forms
+from django.contrib.auth.forms import UserCreationForm, UsernameField
 from django.contrib.auth.models import User
+from django.contrib.auth.validators import ASCIIUsernameValidator
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from playground import limits
 from playground.accounts.models import Invitation, digest_of
+
+
+class JoinForm(UserCreationForm):
+    # ASCII, so that no name passes for another in the dashboard.
+    username = UsernameField(
+        max_length=limits.NAME_CHARACTERS, validators=[ASCIIUsernameValidator()]
+    )
+
+
+class InvitationForm(forms.Form):
+    note = forms.CharField(max_length=limits.NAME_CHARACTERS)
 
 
 def invite(inviter: User, note: str) -> str:

@@ -1,5 +1,6 @@
 """The pages for signing in, for joining, and for managing one's account."""
 
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_required
 from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.views import LoginView
+from django.core import signing
 from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -16,10 +18,14 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from playground import limits
-from playground.accounts.forms import InvitationForm, JoinForm
-from playground.accounts.invitations import invitation_for, invite, open_invitations
+from playground.accounts.invitations import (
+    InvitationForm,
+    JoinForm,
+    invitation_for,
+    invite,
+    open_invitations,
+)
 from playground.accounts.keys import KeyRefusedError, after_revoking, create_key
-from playground.accounts.notices import clear_notice, leave_notice, read_notice
 from playground.accounts.throttle import THROTTLED
 
 Notice = dict[str, str]
@@ -27,6 +33,8 @@ Notice = dict[str, str]
 PASSWORD_CHANGED = "Your password is changed, and your other browsers are signed out."
 
 page_with_a_form = require_http_methods(["GET", "HEAD", "POST"])
+NOTICE_COOKIE = "hotloop_notice"
+NOTICE_SECONDS = 300  # in which the browser must follow the redirect
 
 
 class SignIn(LoginView):
@@ -76,15 +84,43 @@ def account(request: HttpRequest) -> HttpResponse:
         "name_characters": limits.NAME_CHARACTERS,
         "password_form": password_form,
     }
-    response = render(request, "accounts/account.html", page | read_notice(request))
-    clear_notice(request, response)
+    response = render(request, "accounts/account.html", page | _read_notice(request))
+    if NOTICE_COOKIE in request.COOKIES:
+        response.delete_cookie(NOTICE_COOKIE, path=request.path)
     return response
 
 
 def _show(request: HttpRequest, notice: Notice) -> HttpResponse:
+    """Redirects to the same page, so that a reload posts nothing, and has it show the notice.
+
+    A notice may hold a new key, so it travels in a cookie, and never in the stored session.
+    """
     response = redirect(request.path)
-    leave_notice(request, response, notice)
+    response.set_cookie(
+        NOTICE_COOKIE,
+        signing.dumps(notice, salt=_salt(request)),
+        max_age=NOTICE_SECONDS,
+        path=request.path,
+        secure=settings.SESSION_NOTICE_COOKIE_SECURE,
+        httponly=True,
+        samesite="Strict",
+    )
     return response
+
+
+def _read_notice(request: HttpRequest) -> Notice:
+    with suppress(KeyError, signing.BadSignature):
+        return dict(
+            signing.loads(
+                request.NOTICE_COOKIES[NOTICE_COOKIE], salt=_salt(request), max_age=NOTICE_SECONDS
+            )
+        )
+    return {}
+
+
+def _salt(request: HttpRequest) -> str:
+    """Ties a notice to its user, so that the browser's next user can't be shown it."""
+    return f"{NOTICE_COOKIE} {request.user.pk}"
 
 
 def _create_key(request: HttpRequest) -> Notice:

@@ -3,16 +3,17 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from functools import cache
 
 from django.conf import settings
 
+from agent.edits.validate import elision
 from inference.client import AsyncClient, WorkerInfo
 from inference.errors import InferenceError
-from inference.events import Event, Failed
-from inference.request import Request
+from inference.events import Delta, Done, Event, Failed
+from inference.request import Edit, Request
 from playground import limits
-from playground.api.edits import with_edit_check
 from playground.telemetry.recording.client import RequestRecorder
 
 STOPPING = Failed("unavailable", "This server is stopping. Connect again, and resend the request.")
@@ -33,10 +34,12 @@ class InferenceClient:
         if self.draining:
             yield STOPPING
             return
-        checked = with_edit_check(request, self._client.stream(request))
+        source = self._client.stream(request)
+        if isinstance(request.prompt, Edit):
+            source = _checked(request.prompt, source)
         self.in_flight += 1
         try:
-            async with aclosing(self._recorder.record(request, checked)) as events:
+            async with aclosing(self._recorder.record(request, source)) as events:
                 async for event in events:
                     yield event
         finally:
@@ -73,3 +76,30 @@ class InferenceClient:
 @cache
 def inference_client() -> InferenceClient:
     return InferenceClient(AsyncClient(settings.HOTLOOP.redis_url))
+
+
+async def _checked(edit: Edit, events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    """Yields an edit's events, but fails one whose reply has a comment in place of code."""
+    pieces = []
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Delta):
+                pieces.append(event.text)
+            if isinstance(event, Done) and event.finish_reason == "stop":
+                failure = _lost_code(edit, "".join(pieces))
+                yield replace(failure, worker=event.worker) if failure else event
+            else:
+                yield event
+
+
+def _lost_code(edit: Edit, new_text: str) -> Failed | None:
+    comment = elision(edit.text, new_text)
+    if not comment or comment.lstrip("#/ ").lower() in edit.instruction.lower():
+        return None
+    if set(map(str.strip, edit.text.split("\n"))) <= {"", *map(str.strip, new_text.split("\n"))}:
+        return None
+    return Failed(
+        "edit_incomplete",
+        f"The model left code out, and wrote {comment[:200]!r} in its place. Keep the old text, "
+        "and try again with a smaller part of it.",
+    )

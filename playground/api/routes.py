@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from inference.errors import InferenceError
 from playground import limits
 from playground.accounts.gate import Receive, Scope, Send, headers_of
-from playground.api.anthropic import errors as anthropic_errors
 from playground.api.anthropic import messages
 from playground.api.body_limits import body_length, read_body
 from playground.api.errors import INTERNAL_ERROR
@@ -68,7 +67,7 @@ async def serve(scope: Scope, receive: Receive, send: Send) -> None:
 
 def _error_form(path: str) -> ErrorBody:
     if path.startswith("/v1/messages"):
-        return anthropic_errors.error_body
+        return messages.error_body
     if path.startswith("/v1/responses"):
         return openai_errors.response_error_body
     return openai_errors.error_body

@@ -1,10 +1,12 @@
-"""Measures one worker with real requests, on a thread, and keeps the result."""
+"""Runs "Benchmark now": measures one worker with real requests, and keeps the result."""
 
 import logging
 import statistics
 import threading
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from django.conf import settings
 from django.db import DatabaseError, connection, transaction
@@ -12,20 +14,59 @@ from django.utils import timezone
 
 from inference.client import Client
 from inference.events import Done, Failed, Stats
-from inference.request import Request
+from inference.request import Edit, Prompt, Raw, Request
 from inference.status import WorkerInfo
 from playground import limits
 from playground.telemetry import cluster
 from playground.telemetry.models import Benchmark, Totals
-from playground.telemetry.recording.blocking import RecordedClient
+from playground.telemetry.recording.client import RecordedClient
 from playground.telemetry.recording.writer import writer
-from playground.telemetry.workloads import SUITE, WORKLOADS, Workload
 
+SUITE = 1  # raise it with any change to the workloads, or results won't compare
+
+CODE = '''\
+def total(prices, tax):
+    """The cost of an order, with its tax."""
+    amount = 0
+    for price in prices:
+        if price < 0:
+            raise ValueError("A price can't be negative.")
+        amount += price
+    return round(amount * (1 + tax), 2)
+'''
 log = logging.getLogger(__name__)
 
-REQUESTS = len(WORKLOADS) * limits.BENCHMARK_REPEATS
 SERVER_STOPPED = "The web server stopped during this benchmark."
 WORKER_LEFT = "The worker went away during this benchmark."
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str  # results are stored under it
+    title: str
+    drafts: bool
+    # From a mark, which it starts with so that no cache holds it, and the worker's context.
+    prompt: Callable[[str, int], Prompt]
+
+
+def _counting(mark: str, last: int) -> Prompt:
+    """Returns a prompt from which any model counts on, so that the reply doesn't end early."""
+    return Raw(f"# {mark}\nnumbers = [{', '.join(map(str, range(100, 100 + last)))},")
+
+
+WORKLOADS = (
+    Workload("short", "A short prompt", False, lambda mark, _: _counting(mark, 8)),
+    Workload(
+        "long", "A long prompt", False, lambda mark, room: _counting(mark, min(200, room // 10))
+    ),
+    Workload(
+        "edit",
+        "An edit",
+        True,
+        lambda mark, _: Edit(CODE, "Rename amount to cost.", f"{mark}.py"),
+    ),
+)
+REQUESTS = len(WORKLOADS) * limits.BENCHMARK_REPEATS
 
 
 class BenchmarkError(Exception):

@@ -1,5 +1,6 @@
 """Runs a workspace's tests or one of its programs, and says how that went."""
 
+import json
 import shlex
 import threading
 from collections import Counter
@@ -18,7 +19,6 @@ from playground import limits
 from playground.parsing.strict import Strict
 from playground.workspaces import programs, store
 from playground.workspaces.errors import WorkspaceError
-from playground.workspaces.go_output import GoOutput
 from playground.workspaces.sandbox_state import sandbox_problem
 from playground.workspaces.sandboxes import WarmSandbox, sandboxes
 
@@ -111,3 +111,24 @@ def _run_tests(
             for test, failure in failures[: limits.FAILURES_LISTED]
         ],
     }
+
+
+class GoOutput:
+    """Turns the events of `go test -json` back into what `go test -v` prints, as they arrive."""
+
+    def __init__(self, listener: Callable[[str], None]) -> None:
+        self._listener = listener
+        self._rest = ""  # a line that has not ended yet
+
+    def __call__(self, piece: str) -> None:
+        *lines, self._rest = (self._rest + piece).split("\n")
+        if text := "".join(map(_printed, lines)):
+            self._listener(text)
+
+
+def _printed(line: str) -> str:
+    """Returns an event's output, or a plain line as it is: `go` prints its own errors so."""
+    try:
+        return str(json.loads(line).get("Output", ""))
+    except (ValueError, AttributeError):
+        return f"{line}\n"

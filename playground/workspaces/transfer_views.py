@@ -1,5 +1,8 @@
-"""The page's routes for import and export."""
+"""The page's routes for import, and for export as a zip or as a patch against the import."""
 
+import io
+import stat
+import zipfile
 from dataclasses import asdict
 from typing import Annotated
 
@@ -7,18 +10,21 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 from pydantic import Field
 
+from agent.workspace.diff import file_diff
 from playground import limits
 from playground.parsing.json_size import JsonSize
 from playground.parsing.strict import Items, Strict
-from playground.workspaces import exporting, importing, store
+from playground.workspaces import importing, store
 from playground.workspaces.endpoint import Endpoint, parse
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.importing import Upload
+from playground.workspaces.models import Workspace
 from playground.workspaces.upload_filter import Entry, Skipped, filter_upload, too_many_entries
 from playground.workspaces.views import Json, describe
 
 # Each file is a list and a string, within the listing's object, its one field's name, and its list.
 LARGEST_LISTING = JsonSize(nodes=2 * limits.UPLOAD_ENTRIES + 3, values=2 * limits.UPLOAD_ENTRIES)
+LEFT_OUT = "A patch can't carry binary or empty files, so these changes are only in the zip:"
 
 
 class Listing(Strict):
@@ -75,13 +81,13 @@ class AddFiles(Endpoint):
 
 class Zip(Endpoint):
     def get(self, request: HttpRequest) -> HttpResponse:
-        content = exporting.as_zip(self.workspace)
+        content = _as_zip(self.workspace)
         return _download(content, f"{self.workspace.name}.zip", "application/zip")
 
 
 class Patch(Endpoint):
     def get(self, request: HttpRequest) -> HttpResponse:
-        content, left_out = exporting.as_patch(self.workspace)
+        content, left_out = _as_patch(self.workspace)
         response = _download(content, f"{self.workspace.name}.patch", "text/x-diff")
         response["Hotloop-Left-Out"] = len(left_out)
         return response
@@ -100,3 +106,30 @@ def _report(upload: Upload) -> Json:
 def _download(content: bytes, name: str, kind: str) -> HttpResponse:
     disposition = content_disposition_header(as_attachment=True, filename=name)
     return HttpResponse(content, content_type=kind, headers={"Content-Disposition": disposition})
+
+
+def _as_zip(workspace: Workspace) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for file in workspace.files.order_by("path").iterator(chunk_size=100):
+            info = zipfile.ZipInfo(file.path, workspace.updated.timetuple()[:6])
+            info.external_attr = (stat.S_IFREG | (0o755 if file.executable else 0o644)) << 16
+            archive.writestr(info, bytes(file.content), zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _as_patch(workspace: Workspace) -> tuple[bytes, list[str]]:
+    """Returns a patch for `git apply` or `patch -p1`, and the paths that it can't carry."""
+    before = {original.path: bytes(original.content) for original in workspace.originals.all()}
+    after = workspace.contents()
+    diffs, left_out = [], []
+    for path in sorted(before.keys() | after.keys()):
+        old, new = before.get(path), after.get(path)
+        if old == new:
+            continue
+        if not (old or new) or b"\0" in (old or b"") + (new or b""):
+            left_out.append(path)
+        else:
+            diffs.append(file_diff(path, old, new))
+    heading = [f"# {line}\n" for line in (LEFT_OUT, *left_out)] if left_out else []
+    return "".join(heading + diffs).encode(errors="surrogateescape"), left_out

@@ -1,16 +1,25 @@
-"""The page's routes for workspaces and their files."""
+"""The playground page, and its routes for workspaces and their files."""
 
 from typing import Any, Literal
 
+from django.conf import settings
 from django.db.models import Count
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import ensure_csrf_cookie
+from django.views.decorators.http import require_safe
 
+from agent.limits import MAX_TASK_CHARACTERS
+from playground import limits
+from playground.accounts.guests import remember_visitor
 from playground.parsing.strict import Strict
 from playground.workspaces import encodings, store, text
 from playground.workspaces.endpoint import Endpoint, Name
 from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.examples import examples
 from playground.workspaces.models import Workspace
+from playground.workspaces.programs import RUNNABLE
 from playground.workspaces.sandbox_state import sandbox_problem
 from playground.workspaces.store import NewFile
 
@@ -51,6 +60,27 @@ class SaveBody(Strict):
 
 class ReopenBody(Strict):
     encoding: str
+
+
+@require_safe
+@never_cache
+@ensure_csrf_cookie
+def playground(request: HttpRequest) -> HttpResponse:
+    """Serves the page. All that it generates goes through the public websocket."""
+    given = {
+        "csrfCookie": settings.CSRF_COOKIE_NAME,
+        "uploadBytes": limits.UPLOAD_BYTES,
+        "taskCharacters": MAX_TASK_CHARACTERS,
+        "runnable": RUNNABLE,
+        "examples": {
+            name: {"kind": example.kind, "summary": example.summary, "task": example.task}
+            for name, example in examples().items()
+        },
+    }
+    context = {"given": given, "examples": examples(), "account": request.scope["user"]}
+    response = render(request, "playground.html", context)
+    remember_visitor(request, response)
+    return response
 
 
 def describe(workspace: Workspace) -> Json:

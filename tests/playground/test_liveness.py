@@ -9,7 +9,7 @@ import pytest
 
 from inference import heartbeat
 from playground import limits
-from playground.commands.processes import liveness
+from playground.commands.processes import supervisor
 from playground.databases import Outage
 from playground.runs import database_monitor, frames, store, tasks
 from playground.runs.database_monitor import DatabaseMonitor
@@ -25,13 +25,13 @@ NIGHT = 8 * 3600
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = clock.time = lambda: clock.now
-    for module in (heartbeat, liveness, database_monitor):
+    for module in (heartbeat, supervisor, database_monitor):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
 
 def test_only_a_child_that_falls_silent_while_the_machine_is_awake_is_frozen(clock):
-    child = liveness.Liveness()
+    child = supervisor.Liveness()
     # Not in os.environ, where the workers that other tests run in this process would find it.
     environment = {heartbeat.HEARTBEAT_VARIABLE: str(child.pipe)}
 

@@ -1,13 +1,16 @@
-"""`/v1/messages`, whole or as a stream, and `/v1/messages/count_tokens`."""
+"""`/v1/messages`, whole or as a stream, `/v1/messages/count_tokens`, and their errors."""
 
 import json
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from inference.errors import InferenceError, PromptTooLongError
 from inference.events import Done
 from inference.request import Request
 from playground.api.anthropic.blocks import signature_of
 from playground.api.anthropic.bodies import MessagesBody, read_body
+from playground.api.errors import MORE_ROOM, status_of
 from playground.api.exchange import Exchange, Json
 from playground.api.parts import Part, PartWriter
 from playground.parsing.reading import Responder
@@ -17,6 +20,12 @@ DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
+}
+ERROR_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
 }
 
 
@@ -29,6 +38,15 @@ def count_tokens(exchange: Exchange, fields: Json) -> Responder:
     body = read_body(fields)
     request = body.request(body.chat(), exchange.owner, FRONT)
     return partial(_count, exchange, replace(request, count_only=True))
+
+
+def error_body(error: InferenceError) -> dict[str, Any]:
+    status, message = status_of(error.code), str(error)
+    if isinstance(error, PromptTooLongError):  # Claude Code reads the two counts, and compacts
+        counts = f"{error.prompt_tokens} tokens > {error.context - 1} maximum"
+        message = f"prompt is too long: {counts}. {MORE_ROOM}"
+    kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
 
 
 async def _write(exchange: Exchange, body: MessagesBody, request: Request) -> None:

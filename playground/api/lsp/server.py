@@ -13,10 +13,8 @@ from pygls.uris import to_fs_path
 
 from hotloop import AsyncClient, __version__
 from playground import limits
-from playground.api.lsp.documents import Document, Documents
-from playground.api.lsp.positions import offset_of, width
+from playground.api.lsp.documents import Document, Documents, offset_of, width
 from playground.api.lsp.privacy import private_reason
-from playground.api.lsp.stdio import serve_stdio
 from playground.api.lsp.suggester import Suggester, Suggestion
 
 ACCEPT = "hotloop.accept"
@@ -127,8 +125,7 @@ class Features:
         self._server.window_log_message(types.LogMessageParams(types.MessageType.Info, message))
 
 
-def serve(client: AsyncClient) -> None:
-    """Serves one editor, on standard input and output."""
+def language_server(client: AsyncClient) -> LanguageServer:
     notebooks = types.NotebookDocumentSyncOptions([types.NotebookDocumentFilterWithNotebook("*")])
     server = LanguageServer("hotloop", __version__, types.TextDocumentSyncKind.Full, notebooks)
     # pygls complains of each change to a cell, which it can't apply to its own, unused copy.
@@ -155,7 +152,7 @@ def serve(client: AsyncClient) -> None:
     def accept(number: int) -> None:
         features.accept(number)
 
-    serve_stdio(server)
+    return server
 
 
 def _path_of(uri: str) -> Path:

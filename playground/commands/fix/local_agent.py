@@ -13,16 +13,16 @@ from agent import Budget, ModelClient, Permissions, Project, Result, Turn, run_a
 from agent.sandbox import self_test
 from agent.workspace.writing import recover
 from inference.client import Client
-from playground.commands.fix.display import Display
 from playground.commands.fix.model_host import LoadingCancelledError, ModelHost
 from playground.commands.fix.options import AgentOptions
+from playground.commands.fix.progress import Display
 from playground.commands.processes.redis_server import redis_problem
 from playground.commands.processes.supervisor import POLL_SECONDS
 from playground.config import Config, model_key, program_path
 from playground.errors import SetupError
 from playground.outside_model import OutsideModel
 from playground.runs.outside import with_outside_model
-from playground.telemetry.recording.command import Command, LocalRun, recorded
+from playground.telemetry.recording.runs import Command, LocalRun, recorded
 
 CANCELLED = Result("cancelled", "The run was cancelled.")
 

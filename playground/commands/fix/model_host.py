@@ -14,8 +14,8 @@ from agent.polling import polling
 from inference.client import Client, WorkerInfo
 from inference.events import Event
 from inference.request import Request
-from playground.commands.fix.display import Display
 from playground.commands.fix.options import AgentOptions
+from playground.commands.fix.progress import Display
 from playground.commands.processes.programs import WORKER_SETUP_FAILED, worker_command
 from playground.commands.processes.redis_build import find_or_fetch_redis, find_redis
 from playground.commands.processes.redis_server import known_workers, redis_command, redis_problem

@@ -3,8 +3,9 @@
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -27,6 +28,17 @@ DIFF_STYLES = {"--- ": "bold", "+++ ": "bold", "@@": "cyan", "+": "green", "-": 
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+
+
+class Display(Protocol):
+    def show(self, event: Event) -> None:
+        """Shows a step of the run, or the next piece of the model's reply."""
+
+    def note(self, subject: str, sentence: str) -> None:
+        """Shows something that is no step of the run, such as which model is used."""
+
+    def loading(self) -> AbstractContextManager[None]:
+        """Shows for the length of the block that the model is being loaded."""
 
 
 @dataclass

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from playground.telemetry.analysis import causes, thresholds, waiting
+from playground.telemetry.analysis import causes, thresholds
 from playground.telemetry.analysis.change_points import find_change_points
 from playground.telemetry.analysis.figures import (
     FIRST_TOKEN,
@@ -103,7 +103,7 @@ def _explained(step: Step, competing: Callable[[str], Table]) -> Slowdown:
 
 def explain(figure: Figure, before: Table, after: Table, everything: Table) -> tuple[str, ...]:
     if figure.column in (QUEUE.column, PAUSED.column):
-        return tuple(waiting.causes(before, after, everything))
+        return tuple(causes.of_waiting(before, after, everything))
     if figure.column == TRANSIT.column:
         return (causes.TRANSPORT,)
     if figure.percentile != SPEED.percentile:

@@ -9,9 +9,9 @@ from django.shortcuts import redirect
 from playground import limits
 from playground.telemetry import benchmark, cluster
 from playground.telemetry.analysis import thresholds
+from playground.telemetry.benchmark import WORKLOADS
 from playground.telemetry.dashboard.page import page
 from playground.telemetry.models import Benchmark
-from playground.telemetry.workloads import WORKLOADS
 
 # Each column's workload, figure, title and unit. In milliseconds, less is better.
 COLUMNS = (

@@ -7,7 +7,6 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.contrib.auth import get_user
@@ -19,6 +18,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from playground import limits
+from playground.databases import in_thread
 from playground.runs.models import Run, State
 from playground.telemetry import cluster
 from playground.telemetry.dashboard.page import page
@@ -76,7 +76,7 @@ class LiveConsumer(AsyncWebsocketConsumer):
     _pushing: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        if await _in_thread(self._is_staff):
+        if await in_thread(self._is_staff)():
             await self.accept()
             self._pushing = asyncio.create_task(self._push())
         else:
@@ -90,10 +90,10 @@ class LiveConsumer(AsyncWebsocketConsumer):
         self._summary_due = time.monotonic() + limits.SUMMARY_INTERVAL
         while True:
             with suppress(DatabaseError):  # the page says when frames stop coming
-                if not await _in_thread(self._is_staff):
+                if not await in_thread(self._is_staff)():
                     await self.close(SIGNED_OUT, STAFF_ONLY)
                     return
-                await self.send(await _in_thread(self._frame))
+                await self.send(await in_thread(self._frame)())
             await asyncio.sleep(limits.LIVE_INTERVAL)
 
     def _frame(self) -> str:
@@ -108,8 +108,3 @@ class LiveConsumer(AsyncWebsocketConsumer):
         session = SessionStore(self.scope["cookies"].get(settings.SESSION_COOKIE_NAME))
         user = get_user(SimpleNamespace(session=session))
         return bool(user.is_active and user.is_staff)
-
-
-async def _in_thread(work: Any) -> Any:
-    """Runs `work` on a pool's thread, so that it doesn't hold up other sockets' database calls."""
-    return await database_sync_to_async(work, thread_sensitive=False)()

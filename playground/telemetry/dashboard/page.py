@@ -7,8 +7,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from django.contrib import admin
+from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+
+from playground import limits
 
 View = Callable[..., HttpResponse]
 
@@ -27,9 +30,22 @@ class PageError(Exception):
         self.fix = fix
 
 
+def not_recorded(kind: str, wanted: str) -> PageError:
+    return PageError(
+        f"No {kind} with the id {wanted[:100]} is recorded. It may not have ended yet, may have "
+        "been refused before it was queued, or may be older than records are kept.",
+        HTTPStatus.NOT_FOUND,
+    )
+
+
 def page(request: HttpRequest, template: str, title: str, **given: Any) -> HttpResponse:
     context = {**admin.site.each_context(request), "title": title, **given}
     return render(request, f"dashboard/{template}.html", context)
+
+
+def one_page(request: HttpRequest, items: Any) -> Any:
+    """Returns the page of `items` that the address asks for, or the nearest one that exists."""
+    return Paginator(items, limits.PAGE_ROWS).get_page(request.GET.get("page"))
 
 
 def for_staff(view: View) -> View:

@@ -1,17 +1,18 @@
-"""The list of requests, and each one's own page."""
+"""The list of requests, its search by id, and each request's own page."""
 
+import re
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 
 from playground import limits
 from playground.telemetry.analysis import blocks, figures
 from playground.telemetry.analysis.slowdowns import explain
-from playground.telemetry.dashboard.page import page
-from playground.telemetry.dashboard.paging import one_page
-from playground.telemetry.dashboard.search import not_recorded, page_of, replies_to
+from playground.telemetry.dashboard.page import not_recorded, one_page, page
 from playground.telemetry.dashboard.selection import REQUEST_FILTERS, Selection, read_choice
 from playground.telemetry.dashboard.waterfall import parts_of_request
 from playground.telemetry.models import RequestRecord, RunRecord
@@ -32,11 +33,13 @@ COMPARED = (
 )
 JUDGED = (figures.SPEED, figures.FIRST_TOKEN)
 TICK = 1e-5  # seconds: stored times are no finer
+# Every id that a client gets has one of these in it, after a prefix such as chatcmpl- or msg_.
+OWN_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 def request_list(request: HttpRequest) -> HttpResponse:
     if wanted := request.GET.get("id", "").strip():
-        return page_of(wanted)
+        return _page_of(wanted)
     selection = Selection.read(request.GET, REQUEST_FILTERS)
     sort = read_choice(request.GET, "sort", ORDERS)
     requests = selection.requests()
@@ -84,7 +87,7 @@ def request_page(request: HttpRequest, request_id: str) -> HttpResponse:
             for comparison in comparisons
             if comparison.figure in JUDGED and comparison.is_worse
         ],
-        choices=replies_to(request_id.partition("-")[0]),
+        choices=_replies_to(request_id.partition("-")[0]),
         has_run=RunRecord.objects.filter(run_id=record.run_id).exists(),
         **_waited_for(record),
     )
@@ -100,3 +103,23 @@ def _waited_for(record: RequestRecord) -> dict[str, Any]:
     others = others.filter(worker=record.worker) if record.worker else others.exclude(worker="")
     longest = others.order_by("-output_tokens")[: limits.LIVE_ROWS]
     return {"waited_ms": waited_ms, "ahead": others.count(), "records": longest}
+
+
+def _page_of(wanted: str) -> HttpResponse:
+    """Redirects to the page of whatever has this id."""
+    if RequestRecord.objects.filter(request_id=wanted).exists():
+        return redirect("dashboard:request", wanted)
+    if found := OWN_ID.search(wanted):
+        own_id = found[0].lower().replace("-", "")
+        if record := _replies_to(own_id).first():
+            return redirect("dashboard:request", record.request_id)
+        for field, name in (("run_id", "run"), ("conversation", "conversation")):
+            if key := RunRecord.objects.filter(**{field: own_id}).values_list(field).first():
+                return redirect(f"dashboard:{name}", *key)
+    raise not_recorded("request, run or conversation", wanted)
+
+
+def _replies_to(exchange_id: str) -> QuerySet:
+    """Returns the records of one HTTP request, which has one for each choice that it asked for."""
+    ids = [exchange_id, *(f"{exchange_id}-{number}" for number in range(1, limits.CHOICES))]
+    return RequestRecord.objects.filter(request_id__in=ids).order_by("ended")

@@ -9,9 +9,7 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 
 from playground.telemetry.analysis.runs import summarise
-from playground.telemetry.dashboard.page import page
-from playground.telemetry.dashboard.paging import one_page
-from playground.telemetry.dashboard.search import not_recorded
+from playground.telemetry.dashboard.page import not_recorded, one_page, page
 from playground.telemetry.dashboard.selection import RUN_FILTERS, Selection, read_choice
 from playground.telemetry.dashboard.waterfall import parts_of_run, rows_of_run, split
 from playground.telemetry.models import RequestRecord, RunRecord

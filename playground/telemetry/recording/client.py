@@ -1,16 +1,18 @@
-"""Records each request of the web process while its events pass through."""
+"""Records each request while its events pass through."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing, suppress
+from uuid import UUID
 
+from agent.models.client import ModelClient
 from inference.client import AsyncClient
 from inference.errors import InferenceError
 from inference.events import Event, Failed
 from inference.request import Request
 from playground import limits
 from playground.telemetry.recording.observations import ObservedRequest
-from playground.telemetry.recording.writer import writer
+from playground.telemetry.recording.writer import Writer, writer
 
 SETUP = ("model", "engine", "device", "dtype", "kv_dtype")
 
@@ -69,3 +71,27 @@ class RequestRecorder:
                 if worker.id == worker_id:
                     return {name: getattr(worker, name) for name in SETUP}
         return {}
+
+
+class RecordedClient:
+    """Records the requests of code that has no event loop: the agent's, and the benchmark's."""
+
+    def __init__(self, client: ModelClient, writer: Writer, run_id: UUID | None = None) -> None:
+        self._client = client
+        self._writer = writer
+        self._run_id = run_id
+        self.requests: list[ObservedRequest] = []
+
+    def stream(self, request: Request) -> Generator[Event, None, None]:
+        seen = self._writer.begin(request, self._run_id)
+        self.requests.append(seen)
+        try:
+            with closing(self._client.stream(request)) as events:
+                for event in events:
+                    self._writer.see(seen, event)
+                    yield event
+        finally:
+            self._writer.end(seen)
+
+    def cancel(self, request_id: str) -> None:
+        self._client.cancel(request_id)

@@ -1,18 +1,29 @@
-"""Watches one run of the agent, and splits its time into queue, prefill, decode and tests."""
+"""Records a run, on a server or in a command, with its queue, prefill, decode and test times."""
 
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Literal
 from uuid import UUID
 
-from agent.events import Event, Step
+from agent.events import Event, Result, Step
 from agent.models.client import ModelClient
 from inference.events import Done, Stats
-from playground.telemetry.recording.blocking import RecordedClient
-from playground.telemetry.recording.observations import ObservedRequest, ObservedRun, Part, Span
+from playground.config import Config
+from playground.telemetry.recording.client import RecordedClient
+from playground.telemetry.recording.observations import (
+    Observation,
+    ObservedRequest,
+    ObservedRun,
+    Part,
+    Span,
+)
 from playground.telemetry.recording.writer import Writer, writer
 
 TEST_PHASES = ("inspect", "run", "test")
+Command = Literal["fix", "chat", "acp"]
 
 
 class RunWatch:
@@ -109,3 +120,41 @@ def record_ending(
             run_id, now, elapsed_ms, "server", owner, status, spans=spans, conversation=conversation
         )
     )
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    start: Callable[..., Result]  # takes the model's client, and `emit`
+    command: Command
+    conversation: uuid.UUID | None  # that it is a turn of
+
+
+def recorded(
+    config: Config, run: LocalRun, client: ModelClient, emit: Callable[[Event], None]
+) -> Result:
+    """Runs `run`, and records it if it asks the model and a server has used the data folder."""
+    # Beside our SQLite file, a DATABASE_URL is most likely that of the project being fixed.
+    is_ours = bool(config.database_url) != config.folder.database.exists()
+    if not (is_ours and config.folder.address.exists()):
+        return run.start(client, emit=emit)
+
+    def save(batch: Sequence[Observation]) -> None:
+        import django  # late, and on the writer's thread, because it takes half a second
+
+        config.export()
+        django.setup()
+        from playground.telemetry.recording import store
+
+        store.save(batch)
+
+    writer = Writer(config.redis_url, save)
+    watch = RunWatch(writer, uuid.uuid4(), "local", run.command)
+    status = "run_failed"
+    try:
+        result = run.start(watch.client(client), emit=watch.emit(emit))
+        status = status if result.status == "error" else result.status
+        return result
+    finally:
+        if watch.requests:
+            watch.finish(status, run.conversation)
+        writer.close()

@@ -1,9 +1,10 @@
-"""Turns observations into rows. A batch and its totals are one transaction, so both count once."""
+"""Turns observations into rows, and deletes old ones. A batch and its totals commit together."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from datetime import datetime
 from typing import get_args
 
 from django.db import Error, connection, transaction
@@ -11,7 +12,7 @@ from django.db import Error, connection, transaction
 from agent.models.openai_replies import ENGINE as OUTSIDE
 from inference.events import Done, Failed
 from playground import limits
-from playground.accounts.user_agents import client_name
+from playground.accounts.access import client_name
 from playground.telemetry.models import Block, Ending, RequestRecord, RunRecord, Totals
 from playground.telemetry.recording.counters import counted
 from playground.telemetry.recording.observations import (
@@ -47,6 +48,23 @@ def save(batch: Sequence[Observation]) -> None:
     except Error:
         connection.close()  # the next try gets a new one
         raise
+
+
+def delete_some(before: datetime) -> bool:
+    """Deletes one batch of the records that ended before `before`. Returns whether it found any."""
+    # A batch is small, so that other writers never wait long.
+    requests, runs = (
+        list(model.objects.filter(ended__lt=before).values_list("id", flat=True)[:IDS_IN_A_QUERY])
+        for model in (RequestRecord, RunRecord)
+    )
+    if not (requests or runs):
+        return False
+    with transaction.atomic():
+        Totals.lock()
+        RequestRecord.objects.filter(id__in=requests).delete()
+        Block.objects.filter(number__in={key // limits.BLOCK_RECORDS for key in requests}).delete()
+        RunRecord.objects.filter(id__in=runs).delete()
+    return True
 
 
 def _add_requests(requests: Sequence[ObservedRequest]) -> Iterable[RequestRecord]:

@@ -15,7 +15,7 @@ from redis import RedisError
 from inference.events import Delta, Done, Event, Failed
 from inference.request import Chat, Request
 from playground import limits
-from playground.accounts.user_agents import user_agent
+from playground.accounts.access import user_agent
 from playground.telemetry.recording import throughput
 from playground.telemetry.recording.observations import Feedback, Observation, ObservedRequest
 

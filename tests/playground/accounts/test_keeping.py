@@ -11,8 +11,8 @@ from playground.accounts.guests import COOKIE, guest_of
 from playground.accounts.models import Guest
 from playground.api.models import StoredResponse
 from playground.api.openai.responses import store as responses
-from playground.installation.expiry import expire
 from playground.installation.ownership import adopt
+from playground.installation.tasks import expire
 from playground.runs import store as runs
 from playground.runs.models import Run, State
 from playground.runs.options import RunOptions

@@ -8,7 +8,7 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcRequestCancelled
 
-from playground.api.lsp.positions import offset_of
+from playground.api.lsp.documents import offset_of
 from playground.api.lsp.privacy import private_reason
 from tests.playground.api.editor import ROOT_URI, inline, menu, open_editor
 from tests.playground.projects import write

@@ -9,7 +9,7 @@ import pytest
 import pytest_asyncio
 from acp import schema
 
-from playground.commands.acp.prompts import words_of
+from playground.commands.acp.server import words_of
 from playground.commands.cli import main
 from tests.playground.projects import BROKEN, PASSING, TEST, write
 from tests.playground.stack import HOTLOOP, PATIENCE, wait_for

@@ -9,8 +9,8 @@ from django.utils import timezone
 from inference.status import WorkerInfo
 from inference.worker.broker import Broker
 from playground.telemetry import benchmark
+from playground.telemetry.benchmark import SUITE, WORKLOADS
 from playground.telemetry.models import Benchmark
-from playground.telemetry.workloads import SUITE, WORKLOADS
 
 
 def kept(speed=None, spread=0.02, **changes):

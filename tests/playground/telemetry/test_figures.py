@@ -10,11 +10,11 @@ from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playground.telemetry import retention
 from playground.telemetry.analysis import blocks
 from playground.telemetry.analysis.figures import ACCEPTANCE, percentiles
 from playground.telemetry.analysis.units import show
 from playground.telemetry.models import Block, RequestRecord
+from playground.telemetry.recording import store
 from playground.telemetry.recording.observations import Feedback
 from tests.playground.telemetry import made_up
 
@@ -126,6 +126,6 @@ def test_blocks_of_another_version_are_made_again(hour_ago):
 def test_retention_takes_old_records_out_of_the_table_and_the_charts(hour_ago):
     made_up.store(made_up.requests(700, hour_ago - 86400), made_up.requests(100, hour_ago))
     assert len(blocks.load(0, np.inf)) == 800
-    while retention.delete_some(timezone.now() - timedelta(hours=2)):
+    while store.delete_some(timezone.now() - timedelta(hours=2)):
         pass
     assert RequestRecord.objects.count() == len(blocks.load(0, np.inf)) == 100

@@ -14,11 +14,10 @@ from inference.events import CallDelta, Delta, Done, Failed, Stats
 from inference.request import Chat, Completion, Request, Tool
 from inference.status import WorkerInfo
 from inference.worker.broker import Broker
-from playground.accounts.user_agents import client_name
+from playground.accounts.access import client_name
 from playground.api.inference_client import InferenceClient
 from playground.runs import store as runs
 from playground.runs.options import RunOptions
-from playground.telemetry import retention
 from playground.telemetry.metrics import MetricsCollector, generate_latest
 from playground.telemetry.models import RequestRecord, RunRecord
 from playground.telemetry.recording import client, store
@@ -215,7 +214,7 @@ def test_metrics_add_up_every_writer_and_outlive_retention(writer, redis_url):
     end(other, Delta("a", (1,)), Failed("worker_lost", ""))
     writer.flush()
     other.flush()
-    assert retention.delete_some(RequestRecord.objects.last().ended)
+    assert store.delete_some(RequestRecord.objects.last().ended)
     expected = {
         "hotloop_output_tokens_total": 16,
         "hotloop_requests_total stop": 1,

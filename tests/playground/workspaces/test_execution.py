@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from playground.workspaces.examples import examples
-from playground.workspaces.go_output import GoOutput
+from playground.workspaces.execution import GoOutput
 from tests.playground.projects import BROKEN, PASSING
 
 
