@@ -48,6 +48,7 @@ def _broker(redis_url: str) -> dict[str, Any]:
 # Celery lets these override an app's settings, and they can only be another project's.
 for _name in [name for name in os.environ if name.startswith("CELERY_")]:
     del os.environ[_name]
+os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks would load every view into the worker
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "playground.settings")
 
 app = Celery("hotloop")

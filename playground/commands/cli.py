@@ -12,6 +12,7 @@ from playground.commands.fix.options import AgentOptions, FixOptions
 from playground.commands.processes.programs import exec_command, python_command, worker_command
 from playground.config import Config
 from playground.errors import SetupError
+from playground.garbage import collect_rarely
 
 TORCH_COMMANDS = {"bench": "inference.bench", "models": "inference.catalog"}
 AGENT_COMMANDS = ("fix", "chat", "acp")
@@ -20,6 +21,7 @@ WORKER_FLAGS = ("model", "dtype", "kv_dtype", "device", "context", "ranks")
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    collect_rarely()
     try:
         return _run(words)
     except SetupError as error:
@@ -97,7 +99,7 @@ def _run_on_database(options: argparse.Namespace, config: Config) -> int:
 
     prepare_database(config)  # the imports below need the models
     if options.command == "key":
-        from playground.accounts.command import key_command
+        from playground.accounts.keys import key_command
 
         return key_command(options.action, options.name, options.user, options.staff)
     from playground.telemetry.sign_in import link

@@ -5,9 +5,12 @@ Celery's own command would take its flags from variables that another project ha
 
 import sys
 
-from playground.celery import app
+from playground.garbage import collect_as_usual, collect_rarely
 
 if __name__ == "__main__":
+    collect_rarely()
+    from playground.celery import app
+
     worker = app.Worker(
         pool_cls="threads",
         loglevel="INFO",
@@ -15,5 +18,6 @@ if __name__ == "__main__":
         without_mingle=True,
         without_heartbeat=True,
     )
+    collect_as_usual()
     worker.start()
     sys.exit(worker.exitcode)

@@ -44,6 +44,7 @@ def preload(setup: Setup) -> None:
     os.chdir("/")
     gc.collect()
     gc.freeze()  # a run's collections then neither scan nor copy these pages
+    gc.enable()
 
 
 def _warm_up(setup: Setup) -> None:

@@ -1,6 +1,10 @@
 """The web server: Daphne with bounded queues. Stock Daphne has no limit in either direction."""
 
-import daphne.server  # noqa: F401 (first, because it installs Twisted's asyncio reactor)
+from playground.garbage import collect_rarely
+
+collect_rarely()
+
+import daphne.server  # noqa: E402, F401 (first, because it installs Twisted's asyncio reactor)
 
 # isort: split
-import playground.asgi  # noqa: F401 (which sets Django up)
+import playground.asgi  # noqa: E402, F401 (which sets Django up)

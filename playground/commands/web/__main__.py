@@ -1,7 +1,6 @@
 """Serves on a socket that `hotloop up` holds: `python -m playground.commands.web FD`."""
 
 import asyncio
-import gc
 import resource
 import signal
 import socket
@@ -23,6 +22,7 @@ from playground.api.inference_client import inference_client
 from playground.asgi import application
 from playground.commands.web.requests import BoundedFactory, body_first
 from playground.commands.web.sockets import BoundedProtocol
+from playground.garbage import collect_as_usual
 
 STOP_POLL_SECONDS = 0.1
 ACCEPTS = 4  # new connections in one turn of the event loop
@@ -111,8 +111,7 @@ def serve(listener: socket.socket) -> None:
     )
     server.endpoints = []  # it insists on one, but its own `fd:` endpoint takes only IPv4
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.collect()
-    gc.freeze()  # or each full collection would walk all of Django, while every socket waits
+    collect_as_usual()
     server.run()
 
 
