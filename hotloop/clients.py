@@ -4,11 +4,11 @@ import asyncio
 import itertools
 import json
 import queue
-import threading
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from hotloop._loop import LoopThread
 from hotloop.connection import Connection
 from hotloop.replies import Failure, Reply
 from hotloop.requests import Requests
@@ -50,16 +50,11 @@ class Client(Requests[Stream]):
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
         self._connection = Connection(url, key, USER_AGENT)
         self._ids = itertools.count(1)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._thread = LoopThread()
 
     def close(self) -> None:
-        if not self._loop.is_closed():
-            asyncio.run_coroutine_threadsafe(self._connection.close(), self._loop).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        if not self._thread.loop.is_closed():
+            self._thread.close(self._connection.close())
 
     def __enter__(self) -> Self:
         return self
@@ -68,18 +63,18 @@ class Client(Requests[Stream]):
         self.close()
 
     def _ask(self, kind: str, **fields: Any) -> Stream:
-        if self._loop.is_closed():
+        if self._thread.loop.is_closed():
             raise RuntimeError("This client is closed. Make a new one.")
         request_id = next(self._ids)
         inbox: queue.SimpleQueue[Reply | Failure] = queue.SimpleQueue()
         frame, is_run = _frame(kind, request_id, fields), kind in RUNS
         send = partial(self._connection.request, request_id, frame, inbox.put, is_run)
-        self._loop.call_soon_threadsafe(send)
+        self._thread.loop.call_soon_threadsafe(send)
         return Stream(request_id, inbox, self._tell, is_run)
 
     def _tell(self, frame: str) -> None:
         with suppress(RuntimeError):  # the client is closed, which ended its requests
-            self._loop.call_soon_threadsafe(self._connection.tell, frame)
+            self._thread.loop.call_soon_threadsafe(self._connection.tell, frame)
 
 
 def _frame(kind: str, request_id: int, fields: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """Sends requests to the workers and reads their events. This module imports no torch."""
 
 import asyncio
-import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, aclosing, suppress
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from redis import RedisError
 from redis.asyncio import Redis
 
+from hotloop._loop import LoopThread
 from inference import limits
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed, Queued
@@ -195,9 +195,7 @@ class Client(AbstractContextManager["Client"]):
 
     def __init__(self, redis_url: str) -> None:
         self._client = AsyncClient(redis_url)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._thread = LoopThread()
 
     def stream(self, request: Request) -> Generator[Event, None, None]:
         events = self._client.stream(request)
@@ -211,7 +209,7 @@ class Client(AbstractContextManager["Client"]):
             while event := self._wait(in_turn(lambda: anext(events, None))):
                 yield event
         finally:
-            if not self._loop.is_closed():
+            if not self._thread.loop.is_closed():
                 self._wait(in_turn(events.aclose))
 
     def cancel(self, request_id: str) -> None:
@@ -221,16 +219,13 @@ class Client(AbstractContextManager["Client"]):
         return self._wait(self._client.workers())
 
     def close(self) -> None:
-        self._wait(self._client.aclose())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._thread.close(self._client.aclose())
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        future = self._thread.submit(work)
         try:
             return future.result()
         finally:

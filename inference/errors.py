@@ -1,5 +1,8 @@
 """Errors whose message is written for the person who caused them."""
 
+import sys
+from collections.abc import Callable
+
 
 class InferenceError(Exception):
     """An error that says what happened and what to do. `code` is its stable name for clients."""
@@ -15,3 +18,17 @@ class PromptTooLongError(InferenceError):
     def __init__(self, message: str, prompt_tokens: int, context: int) -> None:
         super().__init__("prompt_too_long", message)
         self.prompt_tokens, self.context = prompt_tokens, context
+
+
+def exit_status(command: Callable[[], int | None], *expected: type[Exception]) -> int:
+    """Runs a command, and returns its exit status: by default 0, and 130 after Ctrl-C.
+
+    An `InferenceError` or one of the `expected` errors is printed without a traceback, and gives 2.
+    """
+    try:
+        return command() or 0
+    except (InferenceError, *expected) as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

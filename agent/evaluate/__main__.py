@@ -10,24 +10,21 @@ from agent.evaluate.results import Row, append_row, read_rows, summary
 from agent.evaluate.tasks import CHECK_SECONDS, SETS, make_case, read_problems
 from agent.sandbox import SandboxError
 from inference.client import Client
-from inference.errors import InferenceError
+from inference.errors import exit_status
 
 NO_TIME_LIMIT = 86_400.0  # so that a result doesn't depend on the machine's speed
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
-    try:
-        if not options.summary:
-            with Client(options.redis_url) as client:
-                _evaluate(options, client)
-        print(*summary(read_rows(options.results)), sep="\n")
-    except (AgentError, InferenceError, SandboxError, OSError) as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    return exit_status(lambda: _run(options), AgentError, SandboxError, OSError)
+
+
+def _run(options: argparse.Namespace) -> None:
+    if not options.summary:
+        with Client(options.redis_url) as client:
+            _evaluate(options, client)
+    print(*summary(read_rows(options.results)), sep="\n")
 
 
 def _evaluate(options: argparse.Namespace, client: Client) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import queue
 import re
-import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 import openai
@@ -15,6 +15,7 @@ import openai
 from agent.errors import AgentError
 from agent.models.openai_replies import TOKEN, StreamedReply
 from agent.models.openai_requests import Json, chat_completion, refused_field
+from hotloop._loop import LoopThread
 from inference.errors import InferenceError
 from inference.events import Delta, Done, Event, Failed, Queued
 from inference.request import Request
@@ -53,7 +54,7 @@ class _Exchange:
     reply: StreamedReply  # the latest try's
 
 
-class OpenAIClient:
+class OpenAIClient(AbstractContextManager["OpenAIClient"]):
     """A `ModelClient` that any thread may call.
 
     While a reply streams, its deltas only count tokens. The text and the calls come in the last
@@ -79,14 +80,12 @@ class OpenAIClient:
         self._reasoning_room = 0
         self._open: dict[str, Future[Event]] = {}
         # Only a task can be stopped while it connects, reads, or waits out a rate limit.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._thread = LoopThread()
 
     def stream(self, request: Request) -> Generator[Event, None, None]:
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         exchange = _Exchange(request, events.put, StreamedReply(self._model, self._host))
-        future = asyncio.run_coroutine_threadsafe(self._answer(exchange), self._loop)
+        future = self._thread.submit(self._answer(exchange))
         future.add_done_callback(lambda _: events.put(None))
         self._open[request.id] = future
         try:
@@ -104,13 +103,7 @@ class OpenAIClient:
             future.cancel()
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._wind_up(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def __enter__(self) -> Self:
-        return self
+        self._thread.close(self._wind_up())
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -121,7 +114,7 @@ class OpenAIClient:
             future.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._sdk.close()
-        await self._loop.shutdown_asyncgens()
+        await self._thread.loop.shutdown_asyncgens()
 
     async def _answer(self, exchange: _Exchange) -> Event:
         """Sends the request's deltas, and returns its ending."""

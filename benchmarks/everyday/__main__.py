@@ -13,7 +13,7 @@ from agent.sandbox import SandboxError
 from benchmarks.everyday.checks import answer_fault, change_fault, run_suite
 from benchmarks.everyday.tasks import SETS, Files, Task, read_tasks
 from inference.client import Client
-from inference.errors import InferenceError
+from inference.errors import exit_status
 
 NO_TIME_LIMIT = 86_400.0  # so that a result doesn't depend on the machine's speed
 INDENT = "\n" + " " * 12
@@ -21,17 +21,15 @@ INDENT = "\n" + " " * 12
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parse(arguments)
-    try:
-        tasks = _chosen(read_tasks(options.set), options.only)
-        if options.validate:
-            return _validate(tasks)
-        _evaluate(tasks, options)
-        print(*_summary(_read_rows(tasks, options)), sep="\n")
-    except (AgentError, InferenceError, SandboxError, OSError) as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    return exit_status(lambda: _run(options), AgentError, SandboxError, OSError)
+
+
+def _run(options: argparse.Namespace) -> int:
+    tasks = _chosen(read_tasks(options.set), options.only)
+    if options.validate:
+        return _validate(tasks)
+    _evaluate(tasks, options)
+    print(*_summary(_read_rows(tasks, options)), sep="\n")
     return 0
 
 

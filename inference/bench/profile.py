@@ -3,8 +3,7 @@
 from copy import copy
 from dataclasses import replace
 
-from inference.bench.timing import Row, Subject
-from inference.bench.workloads import plain_job, repeat
+from inference.bench.workloads import Row, Subject, plain_job, repeat
 from inference.engines.monokernel.engine import MonokernelEngine
 from inference.engines.monokernel.plan import STAGES
 from inference.engines.monokernel.program import Program

@@ -11,7 +11,7 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from inference.bench.timing import Row, Subject
+from inference.bench.workloads import Row, Subject
 from inference.engines.cache import KVCache
 from inference.engines.protocol import Engine, Job
 from inference.errors import InferenceError

@@ -9,11 +9,10 @@ from pathlib import Path
 import torch
 
 from inference.bench import workloads
-from inference.bench.options import ENGINES
 from inference.bench.peer import CompiledPeer
 from inference.bench.replay import read_recordings, replay
 from inference.bench.shapes import SHAPES, seeded_weights
-from inference.bench.timing import Row, Subject
+from inference.bench.workloads import Row, Subject
 from inference.budget import Budget, Fit
 from inference.device import pick_device
 from inference.engines.ceiling import measure_read_ceiling
@@ -34,6 +33,8 @@ from inference.models.architecture import Architecture
 from inference.models.loading.config import read_architecture
 from inference.models.loading.hub import Check, locate, locate_default
 from inference.models.loading.load import load_weights
+
+ENGINES = ("monokernel", "torch", "torch.compile")
 
 
 def run(options: Namespace) -> Iterator[Row]:

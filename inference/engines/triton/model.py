@@ -8,12 +8,11 @@ from torch import Tensor
 from inference.engines.cache import KVCache
 from inference.engines.reference.model import Model
 from inference.engines.triton import rowwise
-from inference.engines.triton.attend import attend
+from inference.engines.triton.attend import attend, rotate_and_cache
 from inference.engines.triton.experts import Routing, project_slots, route
 from inference.engines.triton.formats import decoded, typed
 from inference.engines.triton.launch import compiling_only
 from inference.engines.triton.project import Normed, add_projection, project
-from inference.engines.triton.rotate import rotate_and_cache
 from inference.engines.triton.tiling import NARROW, is_fused
 from inference.engines.triton.where import FIELDS, describe
 from inference.models.architecture import Experts, LayerSpec

@@ -91,6 +91,17 @@ def products(
 
 
 @triton.jit
+def _own_tile(
+    where: tl.tensor, outputs: tl.constexpr, block_t: tl.constexpr, block_n: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Returns this program's tokens, which of them are real, its rows, and the rows to read."""
+    _, count = span(where)
+    tokens = tl.program_id(1) * block_t + tl.arange(0, block_t)
+    rows = tl.program_id(0) * block_n + tl.arange(0, block_n)
+    return tokens, tokens < count, rows, tl.minimum(rows, outputs - 1).to(tl.int64)
+
+
+@triton.jit
 def project_kernel(
     where: tl.tensor,
     x: tl.tensor,
@@ -110,10 +121,7 @@ def project_kernel(
     block_n: tl.constexpr,
     block_k: tl.constexpr,
 ) -> None:
-    _, count = span(where)
-    tokens = tl.program_id(1) * block_t + tl.arange(0, block_t)
-    rows = tl.program_id(0) * block_n + tl.arange(0, block_n)
-    real, read = tokens < count, tl.minimum(rows, outputs - 1).to(tl.int64)
+    tokens, real, rows, read = _own_tile(where, outputs, block_t, block_n)
     first, second = products(
         x, squares, parts, eps, tokens, real,
         values, scales, inputs, group, read, outputs if gated else 0, shares, block_k,
@@ -148,10 +156,7 @@ def add_kernel(
     block_n: tl.constexpr,
     block_k: tl.constexpr,
 ) -> None:
-    _, count = span(where)
-    tokens = tl.program_id(1) * block_t + tl.arange(0, block_t)
-    rows = tl.program_id(0) * block_n + tl.arange(0, block_n)
-    real, read = tokens < count, tl.minimum(rows, outputs - 1).to(tl.int64)
+    tokens, real, rows, read = _own_tile(where, outputs, block_t, block_n)
     places, inside = tokens[:, None] * outputs + rows, real[:, None] & (rows < outputs)
     old, gains = tl.load(residual + places, inside, 0), tl.load(gain + rows, rows < outputs, 0)
     total, _ = products(

@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from inference.device import device_name, pick_device
-from inference.errors import InferenceError
+from inference.errors import exit_status
 from inference.lanes.training import recipe
 from inference.lanes.training.corpus import read_corpus
-from inference.lanes.training.network import Network
-from inference.lanes.training.recipe import SIZES
+from inference.lanes.training.recipe import SIZES, Network
 
 VARIANTS = {
     "standard": SIZES,
@@ -58,12 +57,7 @@ def main(arguments: list[str] | None = None) -> int:
     for name in counts:
         if getattr(options, name) < 1:
             parser.error(f"--{name} must be at least 1")
-    try:
-        compare(options)
-    except (InferenceError, OSError) as error:
-        print(error, file=sys.stderr)
-        return 2
-    return 0
+    return exit_status(lambda: compare(options), OSError)
 
 
 if __name__ == "__main__":

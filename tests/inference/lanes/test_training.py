@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from inference.engines.cache import KVCache
 from inference.lanes.training import __main__ as command
-from inference.lanes.training.network import Network
+from inference.lanes.training.recipe import Network
 from inference.models.architecture import LayerSpec
 from inference.request import Completion, Request
 from inference.worker.options import Options
