@@ -101,7 +101,7 @@ def _show(request: HttpRequest, notice: Notice) -> HttpResponse:
         signing.dumps(notice, salt=_salt(request)),
         max_age=NOTICE_SECONDS,
         path=request.path,
-        secure=settings.SESSION_NOTICE_COOKIE_SECURE,
+        secure=settings.SESSION_COOKIE_SECURE,
         httponly=True,
         samesite="Strict",
     )
