@@ -112,7 +112,7 @@ def _read_notice(request: HttpRequest) -> Notice:
     with suppress(KeyError, signing.BadSignature):
         return dict(
             signing.loads(
-                request.NOTICE_COOKIES[NOTICE_COOKIE], salt=_salt(request), max_age=NOTICE_SECONDS
+                request.COOKIES[NOTICE_COOKIE], salt=_salt(request), max_age=NOTICE_SECONDS
             )
         )
     return {}
