@@ -25,9 +25,10 @@ def exit_status(command: Callable[[], int | None], *expected: type[Exception]) -
 
     An `InferenceError` or one of the `expected` errors is printed without a traceback, and gives 2.
     """
+    expected += (InferenceError,)
     try:
         return command() or 0
-    except (InferenceError, *expected) as error:
+    except expected as error:
         print(error, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
