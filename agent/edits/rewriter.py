@@ -9,10 +9,10 @@ from typing import Literal
 from agent import limits, prompts, syntax
 from agent.checks.syntax import syntax_problem
 from agent.edits import merge, splice, validate
-from agent.edits.fragment import Fragment
 from agent.edits.imports import with_needed_imports
 from agent.errors import RejectedReply, Unchanged
 from agent.models.client import Model, Query
+from agent.syntax import Fragment
 from agent.task import Task, words_of
 from agent.workspace.code.definitions import Definition, definitions
 from agent.workspace.code.imports import undefined_names

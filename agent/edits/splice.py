@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from agent import syntax
-from agent.edits.fragment import Fragment
+from agent.syntax import Fragment
 from agent.workspace.source import split_lines
 
 

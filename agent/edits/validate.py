@@ -4,8 +4,8 @@ import ast
 import re
 
 from agent import limits, syntax
-from agent.edits.fragment import Fragment
 from agent.errors import RejectedReply
+from agent.syntax import Fragment
 from agent.task import Task
 
 SMALLEST_SHARE = 0.4  # of the original that a rewrite must keep,

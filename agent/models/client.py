@@ -1,9 +1,10 @@
 """Asks the model for one reply at a time, within the budgets, through a `ModelClient`."""
 
 import json
+import threading
 import uuid
-from collections.abc import Callable, Generator, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -13,7 +14,6 @@ from agent import limits
 from agent.budget import RunUsage
 from agent.emitter import EventEmitter
 from agent.errors import EndOfRun, PromptTooLong, RejectedReply
-from agent.polling import polling
 from inference.events import CallDelta, Delta, Done, Event, Failed, join_calls
 from inference.request import Chat, Completion, Edit, Message, Request, ResponseFormat, ToolCall
 
@@ -135,3 +135,21 @@ def _exception_for(failure: Failed) -> Exception:
     if failure.code == "out_of_memory":
         return RejectedReply(f"never came: {failure.message.removesuffix('.')}")
     return EndOfRun("error", failure.message)
+
+
+@contextmanager
+def polling(look: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `look` from a thread at intervals of `seconds` during the block, and never after."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(seconds):
+            look()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()

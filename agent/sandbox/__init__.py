@@ -5,7 +5,6 @@ with Sandbox({"calc.py": b"...", "test_calc.py": b"..."}) as sandbox:
     after = sandbox.run_tests({"calc.py": b"..."}, tests=[t.id for t in before.failures])
 """
 
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation, best_isolation
 from agent.sandbox.limits import Limits
 from agent.sandbox.report import (
@@ -15,6 +14,7 @@ from agent.sandbox.report import (
     Failure,
     Frame,
     Outcome,
+    SandboxError,
     ScriptReport,
     TestReport,
     TestResult,

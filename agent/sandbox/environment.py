@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import START_TIMEOUT
+from agent.sandbox.report import SandboxError
 from agent.sandbox.surroundings import Surroundings
 
 FORKSERVER = Path(__file__).resolve().parent / "forkserver"

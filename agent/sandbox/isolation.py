@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.sandbox.environment import SYSTEM
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.limits import MIB, START_TIMEOUT
+from agent.sandbox.report import SandboxError
 
 SCRATCH = Path("/sandbox")  # the one writable mount inside bubblewrap
 

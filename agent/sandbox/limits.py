@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
-from agent.sandbox.errors import SandboxError
+from agent.sandbox.report import SandboxError
 
 MIB = 1 << 20
 

@@ -17,14 +17,13 @@ from typing import Any
 
 from agent.sandbox import limits as bounds
 from agent.sandbox.environment import FORKSERVER, Environment
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.forkserver import wire
 from agent.sandbox.forkserver.folder import BLOCK, remove
 from agent.sandbox.forkserver.setup import Setup
 from agent.sandbox.forkserver.written import REPORT
 from agent.sandbox.isolation import SCRATCH, Isolation, bubblewrap
 from agent.sandbox.limits import Limits
-from agent.sandbox.report import Ending
+from agent.sandbox.report import Ending, SandboxError
 from agent.sandbox.snapshot import Snapshot
 from agent.sandbox.surroundings import PROGRAMS, Surroundings
 

@@ -1,8 +1,30 @@
-"""Describes what a run did. Paths are relative to the project, with forward slashes."""
+"""Describes what a run did. Paths are relative to the project, with forward slashes.
+
+What the code inside does is reported, and never raised. The sandbox's one error is for the rest.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
+
+Code = Literal[
+    "bad_path",
+    "bad_limit",
+    "too_large",
+    "bad_interpreter",
+    "no_pytest",
+    "no_toolchain",
+    "sandbox_off",
+]
+
+
+class SandboxError(Exception):
+    """Says what happened and what to do. `code` is the stable name that clients see."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Ending(StrEnum):

@@ -15,13 +15,11 @@ from typing import Any, Self
 
 from agent.sandbox import limits as bounds
 from agent.sandbox.environment import inspect_environment
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation, best_isolation
 from agent.sandbox.limits import Limits
-from agent.sandbox.output import Output
 from agent.sandbox.process import SYSTEM_PATH, Exit, ForkServer
-from agent.sandbox.report import CommandReport, Ending, ScriptReport, TestReport
-from agent.sandbox.results import Results, explain
+from agent.sandbox.report import CommandReport, Ending, SandboxError, ScriptReport, TestReport
+from agent.sandbox.results import Output, Results, explain
 from agent.sandbox.snapshot import Changes, FolderFiles, Snapshot, checked_path
 from agent.sandbox.surroundings import PROGRAMS, Surroundings
 

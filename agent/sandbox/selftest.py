@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from agent.sandbox.environment import FORKSERVER
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.isolation import Isolation
+from agent.sandbox.report import SandboxError
 from agent.sandbox.sandbox import Sandbox
 
 PROJECT = {"test_sandbox.py": b"def test_passes(): pass\ndef test_fails(): assert False\n"}

@@ -8,9 +8,9 @@ from copy import copy
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from agent.sandbox.errors import SandboxError
 from agent.sandbox.forkserver.folder import EXECUTABLE, FILE, FOLDER, LINK, Entry
 from agent.sandbox.limits import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, MIB
+from agent.sandbox.report import SandboxError
 from agent.sandbox.surroundings import Surroundings
 
 Changes = Mapping[str, bytes | None]  # None deletes a file

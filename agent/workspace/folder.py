@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent import limits
 from agent.errors import AgentError
-from agent.sandbox.shell.git import git
+from agent.sandbox.shell.repository import git
 from agent.workspace.interpreter import is_environment
 from agent.workspace.source import Source
 from agent.workspace.version import Version

@@ -15,10 +15,9 @@ from agent.errors import AgentError
 from agent.sandbox import Failure, Isolation, Sandbox, Surroundings, TestReport, best_isolation
 from agent.sandbox.causes import Differences
 from agent.sandbox.limits import TOOLCHAIN_LIMITS
-from agent.sandbox.shell.node_modules import node_modules
 from agent.sandbox.shell.pytest_settings import settings_above
 from agent.sandbox.shell.repository import repository
-from agent.sandbox.shell.toolchains import programs, toolchains
+from agent.sandbox.shell.toolchains import node_modules, programs, toolchains
 from agent.sandbox.shell.variables import RESERVED_VARIABLES, runner_variables, shell_variables
 from agent.workspace.folder import Contents, read_folder
 from agent.workspace.interpreter import find_interpreter

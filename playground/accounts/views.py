@@ -1,31 +1,37 @@
-"""The pages for signing in, for joining, and for managing one's account."""
+"""The pages for signing in, for joining by an invitation, and for managing one's account."""
 
+import secrets
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
+from django import forms
 from django.conf import settings
 from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.forms import (
+    AuthenticationForm,
+    PasswordChangeForm,
+    SetPasswordForm,
+    UserCreationForm,
+    UsernameField,
+)
+from django.contrib.auth.models import User
+from django.contrib.auth.validators import ASCIIUsernameValidator
 from django.contrib.auth.views import LoginView
 from django.core import signing
 from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied
 from django.db import transaction
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from playground import limits
-from playground.accounts.invitations import (
-    InvitationForm,
-    JoinForm,
-    invitation_for,
-    invite,
-    open_invitations,
-)
 from playground.accounts.keys import KeyRefusedError, after_revoking, create_key
+from playground.accounts.models import Invitation, digest_of
 from playground.accounts.throttle import THROTTLED
 
 Notice = dict[str, str]
@@ -35,6 +41,35 @@ PASSWORD_CHANGED = "Your password is changed, and your other browsers are signed
 page_with_a_form = require_http_methods(["GET", "HEAD", "POST"])
 NOTICE_COOKIE = "hotloop_notice"
 NOTICE_SECONDS = 300  # in which the browser must follow the redirect
+
+
+class JoinForm(UserCreationForm):
+    # ASCII, so that no name passes for another in the dashboard.
+    username = UsernameField(
+        max_length=limits.NAME_CHARACTERS, validators=[ASCIIUsernameValidator()]
+    )
+
+
+class InvitationForm(forms.Form):
+    note = forms.CharField(max_length=limits.NAME_CHARACTERS)
+
+
+def invite(inviter: User, note: str) -> str:
+    """Creates an invitation, and returns its link's token, of which only a hash is stored."""
+    token = secrets.token_urlsafe(24)
+    expires = timezone.now() + limits.INVITATION_AGE
+    Invitation.objects.create(inviter=inviter, note=note, digest=digest_of(token), expires=expires)
+    return token
+
+
+def open_invitations() -> QuerySet:
+    """Returns the unexpired invitations whose inviter still has the right to invite."""
+    inviter = {"inviter__is_active": True, "inviter__is_staff": True}
+    return Invitation.objects.filter(expires__gt=timezone.now(), **inviter).order_by("expires")
+
+
+def invitation_for(token: str) -> QuerySet:
+    return open_invitations().filter(digest=digest_of(token))
 
 
 class SignIn(LoginView):

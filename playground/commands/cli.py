@@ -89,7 +89,7 @@ def _run_agent(options: argparse.Namespace, config: Config) -> int:
         from playground.commands.chat.command import chat
 
         return chat(config, AgentOptions(**flags(AgentOptions)), options.folder)
-    from playground.commands.acp.command import acp
+    from playground.commands.acp.server import acp
 
     return acp(config, AgentOptions(**flags(AgentOptions)))
 

@@ -10,7 +10,7 @@ from django import db
 
 from playground import limits
 from playground.databases import in_thread
-from playground.errors import RefusalError
+from playground.errors import RefusalError, WorkspaceError
 from playground.runs import store, stream
 from playground.runs.continuing import files_after
 from playground.runs.database_monitor import database_monitor
@@ -20,7 +20,6 @@ from playground.runs.options import RunOptions
 from playground.runs.tasks import deliver
 from playground.runs.validation import validate
 from playground.workspaces import store as workspaces
-from playground.workspaces.errors import WorkspaceError
 
 
 @in_thread

@@ -5,10 +5,10 @@ from typing import Literal
 
 from django.db.models import Q, QuerySet
 
+from playground.errors import WorkspaceError
 from playground.runs.changes import Decision, FileChange, changes_of, with_decisions
 from playground.runs.models import Run, State
 from playground.workspaces import store
-from playground.workspaces.errors import WorkspaceError
 
 
 def decide(

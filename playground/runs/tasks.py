@@ -21,7 +21,7 @@ from playground.runs import store, stream
 from playground.runs.database_monitor import database_monitor
 from playground.runs.models import Run
 from playground.runs.work import work_on
-from playground.workspaces.sandbox_state import sandbox_problem
+from playground.workspaces.sandboxes import sandbox_problem
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from django.http import HttpRequest
 
+from playground.errors import WorkspaceError
 from playground.parsing.strict import Items, Strict
 from playground.runs import reviewing
 from playground.runs.changes import changes_of, decode
 from playground.runs.models import Run
 from playground.workspaces import encodings, store
 from playground.workspaces.endpoint import Endpoint
-from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.views import Json, describe
 
 LISTED = ("task", "outcome", "evidence", "created", "last_seq", "decisions", "undone")

@@ -11,11 +11,11 @@ from pydantic import StringConstraints, ValidationError
 
 from playground import limits
 from playground.databases import storage_failure
+from playground.errors import WorkspaceError
 from playground.parsing.json_size import JsonSize
 from playground.parsing.reading import LARGEST, LISTED_PROBLEMS
 from playground.parsing.strict import Strict
 from playground.workspaces import store
-from playground.workspaces.errors import WorkspaceError
 
 Shape = TypeVar("Shape", bound=Strict)
 

@@ -9,8 +9,8 @@ from django.db import transaction
 from django.db.models import F, Sum
 
 from playground import limits
+from playground.errors import WorkspaceError
 from playground.workspaces import encodings, text
-from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import File, Original, Workspace
 from playground.workspaces.paths import first_path_problem
 

@@ -3,8 +3,8 @@
 import re
 
 from agent.workspace.source import Source
+from playground.errors import WorkspaceError
 from playground.workspaces.encodings import BOM
-from playground.workspaces.errors import WorkspaceError
 
 SAMPLE_CHARACTERS = 60
 

@@ -12,11 +12,11 @@ from pydantic import Field
 
 from agent.workspace.diff import file_diff
 from playground import limits
+from playground.errors import WorkspaceError
 from playground.parsing.json_size import JsonSize
 from playground.parsing.strict import Items, Strict
 from playground.workspaces import importing, store
 from playground.workspaces.endpoint import Endpoint, parse
-from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.importing import Upload
 from playground.workspaces.models import Workspace
 from playground.workspaces.upload_filter import Entry, Skipped, filter_upload, too_many_entries

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from playground import limits
-from playground.workspaces.errors import WorkspaceError
+from playground.errors import WorkspaceError
 from playground.workspaces.store import check_size
 
 SKIPPED = {

@@ -3,7 +3,7 @@
 from django.urls import include, path
 
 from playground.workspaces import transfer_views, views
-from playground.workspaces.consumer import ExecutionConsumer
+from playground.workspaces.execution import ExecutionConsumer
 
 _one = [
     path("", views.WorkspaceDetail.as_view()),

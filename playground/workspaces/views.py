@@ -13,14 +13,14 @@ from django.views.decorators.http import require_safe
 from agent.limits import MAX_TASK_CHARACTERS
 from playground import limits
 from playground.accounts.guests import remember_visitor
+from playground.errors import WorkspaceError
 from playground.parsing.strict import Strict
 from playground.workspaces import encodings, store, text
 from playground.workspaces.endpoint import Endpoint, Name
-from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.examples import examples
 from playground.workspaces.models import Workspace
 from playground.workspaces.programs import RUNNABLE
-from playground.workspaces.sandbox_state import sandbox_problem
+from playground.workspaces.sandboxes import sandbox_problem
 from playground.workspaces.store import NewFile
 
 Json = dict[str, Any]

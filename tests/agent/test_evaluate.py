@@ -10,9 +10,8 @@ import time
 import pytest
 
 from agent import Budget, Project, run_agent
-from agent.evaluate import bugs
 from agent.evaluate.__main__ import main
-from agent.evaluate.tasks import Problem, make_case
+from agent.evaluate.tasks import Problem, make_case, variants
 from inference.client import Client
 from inference.events import Delta
 from inference.request import Edit, Request
@@ -65,9 +64,9 @@ def served(tmp_path_factory, redis_build):
     ],
 )
 def test_each_kind_of_bug_changes_one_spot(kind, old, new):
-    variants = bugs.variants(CODE, "f", kind)
-    assert CODE.replace(old, new) in variants
-    assert all('"""Doc."""' in variant for variant in variants)
+    buggy = variants(CODE, "f", kind)
+    assert CODE.replace(old, new) in buggy
+    assert all('"""Doc."""' in variant for variant in buggy)
 
 
 def test_a_bug_that_the_tests_miss_is_not_planted():

@@ -2,8 +2,7 @@
 
 import pytest
 
-from agent.edits.extract import end_of_answer
-from agent.edits.fit import fit_line, fit_rewrite
+from agent.edits.fit import end_of_answer, fit_line, fit_rewrite
 from agent.edits.outline import Location, locate
 from agent.errors import RejectedReply
 from agent.task import Task

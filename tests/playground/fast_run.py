@@ -18,7 +18,7 @@ def token_text(number):
 
 def main(run_id):
     from playground.runs import frames, store
-    from playground.runs.recorder import Recorder
+    from playground.runs.work import Recorder
 
     assert store.claim_next()
     recorder = Recorder(run_id, threading.Event())

@@ -15,7 +15,7 @@ from playground.runs import database_monitor, frames, store, tasks
 from playground.runs.database_monitor import DatabaseMonitor
 from playground.runs.frames import Frame
 from playground.runs.options import RunOptions
-from playground.runs.recorder import STUCK, Recorder
+from playground.runs.work import STUCK, Recorder
 from tests.playground.stack import PATIENCE
 
 NIGHT = 8 * 3600

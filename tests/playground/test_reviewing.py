@@ -3,13 +3,13 @@
 import pytest
 
 from agent import Result
+from playground.errors import WorkspaceError
 from playground.runs import frames, reviewing, store
 from playground.runs.changes import changes_of
 from playground.runs.continuing import earlier_turns
 from playground.runs.models import Run
 from playground.runs.options import RunOptions
 from playground.workspaces import store as workspaces
-from playground.workspaces.errors import WorkspaceError
 
 pytestmark = pytest.mark.django_db
 

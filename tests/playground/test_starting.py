@@ -21,7 +21,7 @@ from playground.commands.processes.redis_build import find_or_fetch_redis
 from playground.commands.processes.redis_server import private_redis, redis_problem
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
-from playground.workspaces import sandbox_state
+from playground.workspaces import sandboxes
 from tests.playground.databases import query, sqlite_only
 from tests.playground.stack import MODEL, ROOT, hotloop
 
@@ -222,7 +222,7 @@ def test_where_it_cannot_be_fetched_the_install_command_is_named(tmp_path, monke
 
 def test_a_sandbox_that_failed_is_tried_again_until_it_passes(monkeypatch):
     answers = iter(["The disk is full.", None])
-    monkeypatch.setattr(sandbox_state, "self_test", lambda python: next(answers))
+    monkeypatch.setattr(sandboxes, "self_test", lambda python: next(answers))
     monkeypatch.setattr(limits, "SANDBOX_RETRY", 0)
-    state = sandbox_state.SandboxState()
+    state = sandboxes.SandboxState()
     assert [state.problem() for _ in range(3)] == ["The disk is full.", None, None]

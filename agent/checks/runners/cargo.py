@@ -4,8 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 
-from agent.checks.runners.failures import describe
-from agent.checks.runners.runner import CommandRun, Runner
+from agent.checks.runners.runner import CommandRun, Runner, describe
 from agent.sandbox import CollectionError, CommandReport, Failure, Outcome
 
 OUTCOMES = {"ok": Outcome.PASSED, "FAILED": Outcome.FAILED, "ignored": Outcome.SKIPPED}

@@ -8,8 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from agent.checks.runners.failures import describe
-from agent.checks.runners.runner import CommandRun, Runner, unfinished
+from agent.checks.runners.runner import CommandRun, Runner, describe, unfinished
 from agent.sandbox import CollectionError, CommandReport, Failure, Outcome
 
 OUTCOMES = {"pass": Outcome.PASSED, "fail": Outcome.FAILED, "skip": Outcome.SKIPPED}

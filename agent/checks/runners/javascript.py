@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from agent.checks.runners.failures import describe
-from agent.checks.runners.runner import CommandRun, Runner
+from agent.checks.runners.runner import CommandRun, Runner, describe
 from agent.sandbox import CollectionError, CommandReport, Outcome
 from agent.sandbox.environment import REPORTERS
 

@@ -1,17 +1,19 @@
 """Runs any test command and goes by its exit status. Subclasses read each test's result."""
 
+import itertools
+import posixpath
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from agent.checks.runners.failures import ESCAPE_CODE, describe
 from agent.sandbox import (
     CollectionError,
     CommandReport,
     Ending,
     Failure,
+    Frame,
     Outcome,
     Sandbox,
     SandboxError,
@@ -19,7 +21,7 @@ from agent.sandbox import (
     TestResult,
 )
 from agent.sandbox.forkserver.selection import selectors_of
-from agent.sandbox.limits import KEPT_OUTPUT_CHARACTERS
+from agent.sandbox.limits import KEPT_OUTPUT_CHARACTERS, MESSAGE_CHARACTERS, TRACEBACK_FRAMES
 from agent.sandbox.snapshot import Changes
 from agent.workspace.source import clip
 
@@ -29,6 +31,18 @@ _NO_PROGRAM = re.compile(
     r"|make(?:\[\d+\])?: ([^\s/]+): (?:No such file or directory|Command not found))$",
     re.MULTILINE,
 )
+SCANNED_LINES = 5000  # the last ones
+LINE_CHARACTERS = 1000
+
+ESCAPE_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_PYTHON = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)(?:, in (?P<function>\S+))?')
+_JAVASCRIPT = re.compile(
+    r"^\s+at (?:async )?(?:(?P<function>.+?) \()?(?:file://)?(?P<path>[^()]+?):(?P<line>\d+):\d+"
+)
+_ANY = re.compile(r"(?:^|[\s(\[]|file://)(?P<path>[\w@+./-]+\.\w+)[:(](?P<line>\d+)")
+_STACK_LINE = re.compile(r"^\s+at .*(:\d+:\d+|<anonymous>|native|index \d+)\)?( \{)?$")
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+_EXCEPTION = re.compile(r"^(\w*(?:Error|Exception))\b", re.MULTILINE)
 
 
 @dataclass
@@ -161,3 +175,43 @@ def unfinished(done: CommandReport, failure: Failure) -> Failure:
     """Returns the failure of a test that the run's end cut short."""
     reason = done.reason or "The run ended inside this test."
     return replace(failure, message=f"{reason} {failure.message}".strip())
+
+
+def describe(text: str, paths: Collection[str], *, headline: str = "", folder: str = "") -> Failure:
+    """Returns the failure that `text` tells of. Its paths may be relative to `folder`.
+
+    Without a `headline` the message is the start of the text. With one, it goes on with the end
+    of the text, where a whole command's output sums up.
+    """
+    text = ESCAPE_CODE.sub("", text)
+    lines = [line[:LINE_CHARACTERS] for line in text.splitlines()[-SCANNED_LINES:]]
+    message = "\n".join(line for line in lines if not _STACK_LINE.match(line)).strip()
+    room = MESSAGE_CHARACTERS - len(headline) - 2
+    if len(message) > room:
+        message = "…" + message[-room:] if headline else message[:room] + "…"
+    exception, missing = _EXCEPTION.search(text), _MISSING_MODULE.search(text)
+    return Failure(
+        f"{headline}\n{message}".strip(),
+        _frames(lines, paths, folder),
+        exception[1] if exception else None,
+        missing[1] if missing else None,
+    )
+
+
+def _frames(lines: list[str], paths: Collection[str], folder: str) -> tuple[Frame, ...]:
+    """Returns the places in the project's files, with the one where the failure arose last."""
+    for pattern in (_PYTHON, _JAVASCRIPT, _ANY):
+        frames = []
+        for found in filter(None, map(pattern.search, lines)):
+            places = (
+                posixpath.normpath(f"{start or '.'}/{found['path']}") for start in (folder, "")
+            )
+            path = next((place for place in places if place in paths), None)
+            if path and not found["path"].startswith("/"):
+                function = found.groupdict().get("function") or ""
+                frames.append(Frame(path, int(found["line"]), function))
+        if frames:
+            if pattern is not _PYTHON:  # the others begin with the innermost, or the first error
+                frames.reverse()
+            return tuple(frame for frame, _ in itertools.groupby(frames))[-TRACEBACK_FRAMES:]
+    return ()

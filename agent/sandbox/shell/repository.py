@@ -4,19 +4,43 @@ The real one is never shown. Its settings may hold credentials, and its history 
 """
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agent.sandbox.limits import GIT_COMMITS, GIT_FILE_BYTES
-from agent.sandbox.shell.git import git
+from agent.sandbox.limits import GIT_COMMITS, GIT_FILE_BYTES, GIT_TIMEOUT
 from agent.sandbox.surroundings import Surroundings
 
+# A repository can name a monitor and hooks, and a partial clone fetches what it lacks.
+SAFE = ("core.fsmonitor=false", "core.hooksPath=/dev/null")
+OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
 SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.ignorecase", "core.abbrev")
 IDENTITY = b"[user]\n\tname = Sandbox\n\temail = sandbox@localhost\n"
 SUBMODULE = b"160000"  # its mode
 
 Records = list[tuple[list[bytes], bytes]]  # each entry of an index or a tree: fields, and a path
+
+
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
+    """Returns what git printed, or None if it failed or is not installed.
+
+    It runs outside the sandbox, so no program that a repository names may be started.
+    """
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(
+            ["git", *(part for setting in SAFE for part in ("-c", setting)), *arguments],
+            cwd=folder,
+            env=environment | OFFLINE,
+            input=stdin,
+            capture_output=True,
+            timeout=GIT_TIMEOUT,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout
 
 
 class _GitError(Exception):

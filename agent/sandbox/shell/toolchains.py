@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from agent.sandbox.limits import START_TIMEOUT
@@ -17,6 +17,8 @@ RUST_PROGRAMS = ("cargo", "rustc", "rustdoc", "rustfmt", "cargo-clippy", "cargo-
 JAVA_PROGRAMS = ("java", "javac", "jar")
 GO_SETTINGS = ("CGO_ENABLED", "GOEXPERIMENT", "GOFLAGS")  # `go env -w` may have set them
 _SECRET_SETTING = re.compile(rb"token|secret|password|://[^/\s@]+@", re.IGNORECASE)
+NAME = "node_modules"
+LINKED_FOLDERS = (".bin", ".pnpm", ".prisma")  # other hidden ones are caches
 
 
 def toolchains(paths: Collection[str], *, owners_project: bool) -> Surroundings:
@@ -160,3 +162,34 @@ def _ask(*command: str) -> str:
     except (OSError, subprocess.SubprocessError):
         return ""
     return os.fsdecode(done.stdout).strip()
+
+
+def node_modules(root: Path, found: Iterable[str], depth: int) -> Surroundings:
+    """Links the packages of the folders `found` in `root`, and of the `depth` folders above it.
+
+    Each folder is a real one in the copy, so that tools can write their caches there. A package
+    that is a link to a part of the project, as in a workspace, leads to that part of the copy.
+    """
+    readable, links = [], {}
+    for path in (*found, *("../" * up + NAME for up in range(1, depth + 1))):
+        place = Path(os.path.normpath(root / path))
+        folder = place.resolve()
+        # A project could otherwise name any folder of the owner's by a link.
+        if folder.name != NAME or not folder.is_dir() or not os.access(folder, os.R_OK | os.X_OK):
+            continue
+        readable.append(folder)
+        for package in _packages(folder):
+            name, target = package.relative_to(folder), package.resolve()
+            if target.is_relative_to(root) and NAME not in target.relative_to(root).parts:
+                links[f"{path}/{name}"] = os.path.relpath(target, (place / name).parent)
+            else:
+                links[f"{path}/{name}"] = str(package)
+    return Surroundings(readable=tuple(readable), links=links)
+
+
+def _packages(folder: Path) -> Iterator[Path]:
+    for entry in folder.iterdir():
+        if entry.name.startswith("@") and entry.is_dir():
+            yield from entry.iterdir()
+        elif not entry.name.startswith(".") or entry.name in LINKED_FOLDERS:
+            yield entry

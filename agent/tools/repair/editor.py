@@ -7,11 +7,11 @@ from functools import lru_cache
 
 from agent import syntax
 from agent.edits import fit, words
-from agent.edits.fragment import Fragment
 from agent.edits.outline import Location, Part, locate, outline
 from agent.emitter import EventEmitter
 from agent.errors import RejectedReply
 from agent.models.client import Model, Query
+from agent.syntax import Fragment
 from agent.task import Task
 from agent.tools import render
 from agent.tools.repair import queries

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from agent import limits, prompts, syntax
 from agent.checks.outcome import Failure
 from agent.edits import fit
-from agent.edits.extract import end_of_answer
+from agent.edits.fit import end_of_answer
 from agent.edits.outline import Location, Part, outline, part_at
 from agent.models.client import Query
 from agent.task import Task

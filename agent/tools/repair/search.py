@@ -1,19 +1,30 @@
-"""The `repair` tool, and its search loop: inspect, plan, edit, test, revise."""
+"""The `repair` tool, and its search loop: inspect, plan, edit, test, revise.
 
-from collections.abc import Iterator
-from contextlib import closing
+Tries are tested on other threads, so that the model can write the next ones meanwhile.
+"""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from queue import SimpleQueue
 
 from agent import limits
 from agent.checks.outcome import SuiteOutcome, TestRun
-from agent.checks.verifier import Verdict
+from agent.checks.verifier import Verdict, Verifier
 from agent.errors import AgentError, EndOfRun
+from agent.sandbox import Sandbox, SandboxError
 from agent.state import RunState
+from agent.task import Task
 from agent.tools import render
 from agent.tools.repair.attempts import Attempt, SearchPlan
 from agent.tools.repair.editor import Editor
-from agent.tools.repair.lookahead import Lookahead, SandboxPool
 from agent.workspace.version import Version
 
 
@@ -41,6 +52,118 @@ def search(state: RunState, tries: int | None = None) -> None:
     """Edits the current version until its tests pass, keeping each change that gets further."""
     with closing(SandboxPool(state.verifier)) as pool:
         _Search(state, pool, iter(range(tries)) if tries else count()).run()
+
+
+class SandboxPool:
+    """Tests several tries at once, where the machine has the cores.
+
+    The pool starts with the verifier's own sandbox. `close` ends the sandboxes that `grow` added.
+    """
+
+    def __init__(self, verifier: Verifier) -> None:
+        self._verifier = verifier
+        self._added: list[Sandbox] = []
+        self._idle: SimpleQueue[Sandbox] = SimpleQueue()
+        self._idle.put(verifier.sandbox)
+        by_cores = len(os.sched_getaffinity(0)) // limits.CORES_PER_SANDBOX
+        by_size = limits.POOL_BYTES // max(verifier.sandbox.project_bytes, 1)
+        self.size = max(1, min(limits.POOL_SANDBOXES, by_cores, by_size))
+        self._threads = ThreadPoolExecutor(self.size)
+
+    def grow(self) -> None:
+        """Starts the other sandboxes in the background. Each takes tries once it is ready."""
+        while len(self._added) < self.size - 1:
+            self._added.append(sandbox := self._verifier.sandbox.duplicate())
+            self._threads.submit(self._start, sandbox)
+
+    def submit(
+        self, version: Version, kept: TestRun, task: Task, stop: threading.Event
+    ) -> Future[Verdict]:
+        def test() -> Verdict:
+            sandbox = self._idle.get()
+            try:
+                return self._verifier.using(sandbox, stop).test(version, kept, task)
+            finally:
+                self._idle.put(sandbox)
+
+        return self._threads.submit(test)
+
+    def close(self) -> None:
+        for sandbox in self._added:
+            self._threads.submit(sandbox.close)
+        self._threads.shutdown()
+
+    def _start(self, sandbox: Sandbox) -> None:
+        with suppress(SandboxError):  # the search only goes slower without it
+            sandbox.start()
+            self._idle.put(sandbox)
+
+
+@dataclass(frozen=True)
+class _Pending:
+    attempt: Attempt
+    version: Version
+    verdict: Future[Verdict]
+
+
+class Lookahead:
+    """Gives verdicts in the order of the tries, so the same try wins as with one at a time.
+
+    Most searches end early, and a reply that is written in vain can cost more than a test. So the
+    model waits for each verdict until a few tries have failed, and for good if it is the slower.
+    """
+
+    def __init__(self, state: RunState, pool: SandboxPool, kept: TestRun) -> None:
+        self._state, self._pool, self._kept = state, pool, kept
+        self._pending: deque[_Pending] = deque()
+        self._stop = threading.Event()
+        self._began, self._first_reply = time.monotonic(), state.usage.attempts
+        self._failures, self._waited = 0, 0.0
+        self._window = 0  # tries that may be without a verdict while the model writes
+
+    def test(self, attempt: Attempt, version: Version) -> None:
+        verdict = self._pool.submit(version, self._kept, self._state.task, self._stop)
+        self._pending.append(_Pending(attempt, version, verdict))
+        self._state.events.reserve_step()
+
+    def winner(
+        self, on_verdict: Callable[[Attempt, Verdict], None], *, wait_for_all: bool
+    ) -> Verdict | None:
+        """Reports the verdicts that are ready or overdue, up to the first that is worth keeping."""
+        window = 0 if wait_for_all else self._window
+        while self._pending and (len(self._pending) > window or self._pending[0].verdict.done()):
+            verdict = self._wait(self._pending[0].verdict)
+            attempt, won = self._pending.popleft().attempt, verdict.kind != "fails"
+            details, ok = verdict.tested.outcome.listed(), verdict.kind == "passes"
+            self._state.events.fill_step("test", verdict.summary, details, ok=ok, last=won)
+            on_verdict(attempt, verdict)
+            if won:
+                return verdict
+            self._failures += 1
+            self._widen_if_it_pays()
+        return None
+
+    def abandon(self) -> list[Version]:
+        """Stops the tests of the tries that have no verdict, and returns those tries' versions."""
+        self._stop.set()
+        self._state.events.drop_reserved()
+        return [pending.version for pending in self._pending]
+
+    def _wait(self, verdict: Future[Verdict]) -> Verdict:
+        began = time.monotonic()
+        while not wait([verdict], limits.CANCEL_POLL).done:
+            self._state.usage.check()
+        self._waited += time.monotonic() - began
+        return verdict.result()
+
+    def _widen_if_it_pays(self) -> None:
+        if self._window or self._failures < limits.FAILURES_BEFORE_LOOKAHEAD:
+            return
+        writing = time.monotonic() - self._began - self._waited
+        replies = self._state.usage.attempts - self._first_reply
+        if writing / replies < self._waited / self._failures:
+            self._window = 2 * self._pool.size
+            self._pool.grow()
 
 
 class _Search:

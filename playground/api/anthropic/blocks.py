@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from inference.request import Message, ToolCall
-from playground.api.bodies import UNSEEN, text_as_list
+from playground.api.options import UNSEEN, text_as_list
 from playground.parsing.reading import json_text
 from playground.parsing.strict import Items, Lenient
 

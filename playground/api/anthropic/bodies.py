@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Chat, Message, ResponseFormat, Tool, ToolChoice
 from playground.api.anthropic.blocks import Text, Turn
-from playground.api.bodies import Body, supported_fields, text_as_list
+from playground.api.options import Body, supported_fields, text_as_list
 from playground.parsing.reading import at_most, json_text, read_model, with_message
 from playground.parsing.strict import Items, Lenient, Strict
 

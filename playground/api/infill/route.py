@@ -9,8 +9,8 @@ from inference.events import Delta, Done
 from inference.limits import MAX_CONTEXT_FILES
 from inference.request import Completion, SourceFile
 from playground import limits
-from playground.api.bodies import Body, normalise_options
 from playground.api.exchange import Exchange
+from playground.api.options import Body, normalise_options
 from playground.parsing.reading import Responder, at_most, read_model
 from playground.parsing.strict import Items, Lenient
 

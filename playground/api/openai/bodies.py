@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from inference.limits import MAX_MESSAGES, WHOLE_CONTEXT
 from inference.request import Completion, Prompt, Raw
 from playground import limits
-from playground.api.bodies import Body, normalise_options, supported_fields, without_nulls
 from playground.api.chat import ChatFields, ChatMessage
+from playground.api.options import Body, normalise_options, supported_fields, without_nulls
 from playground.parsing.reading import InvalidInputError, at_most, read_model
 from playground.parsing.strict import Items, Strict
 

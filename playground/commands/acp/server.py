@@ -1,23 +1,35 @@
-"""The methods that an editor calls. Each of its sessions is one conversation."""
+"""`hotloop acp`, which an editor starts, and talks to on standard input and output.
+
+`Server` has the methods that the editor calls. Each of its sessions is one conversation.
+"""
 
 import asyncio
 import os
 import re
+import signal
+import stat
+import sys
 import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote, urlparse
 
-from acp import PROTOCOL_VERSION, Client, RequestError, schema
+from acp import PROTOCOL_VERSION, Agent, Client, RequestError, run_agent, schema, stdio_streams
 from acp.connection import StreamDirection, StreamEvent
+from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 
+from agent import AgentError
 from hotloop import __version__
 from playground.commands.acp.buffers import Buffers
 from playground.commands.acp.editor import Editor
 from playground.commands.acp.updates import Updates
 from playground.commands.chat.conversation import COMMANDS, Conversation
 from playground.commands.fix.local_agent import LocalAgent
+from playground.commands.fix.options import AgentOptions
+from playground.config import Config
+from playground.errors import SetupError
 
 INVALID_PARAMS, NOT_FOUND = -32602, -32002
 Block = (
@@ -185,3 +197,29 @@ def _name(uri: str, folder: Path) -> str:
             f"{name} (lines {lines[1]} to {lines[2]})" if lines[2] else f"{name} (line {lines[1]})"
         )
     return name
+
+
+def acp(config: Config, options: AgentOptions) -> int:
+    """Serves one editor until it leaves, and returns the exit status."""
+    modes = [os.fstat(stream.fileno()).st_mode for stream in (sys.stdin, sys.stdout)]
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        raise SetupError("hotloop acp is for an editor to start. In a terminal, use hotloop chat.")
+    try:
+        agent = LocalAgent(config, options, "acp")
+    except AgentError as error:
+        raise SetupError(str(error)) from None
+    with agent:
+        asyncio.run(_serve(Server(agent)))  # which waits for the threads of cancelled turns
+    return 0
+
+
+async def _serve(server: Server) -> None:
+    reader, writer = await stdio_streams(DEFAULT_STDIO_BUFFER_LIMIT_BYTES)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print would break the protocol
+    # The library answers "method not found" for the optional methods that the server lacks.
+    agent = cast(Agent, server)
+    serving = asyncio.create_task(run_agent(agent, writer, reader, observers=[server.observe]))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    with suppress(asyncio.CancelledError, ConnectionError):
+        await serving

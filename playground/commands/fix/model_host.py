@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from agent.polling import polling
+from agent.models.client import polling
 from inference.client import Client, WorkerInfo
 from inference.events import Event
 from inference.request import Request

@@ -1,11 +1,15 @@
-"""The headline figures of a period, and what got slower in it."""
+"""The charts page, and a period's headline figures with what got slower in it."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
+from django.http import HttpRequest, HttpResponse
+
+from playground import limits
 from playground.telemetry import cluster
-from playground.telemetry.analysis import thresholds
+from playground.telemetry.analysis import figures, thresholds
 from playground.telemetry.analysis.figures import (
     FAILURES,
     FIRST_TOKEN,
@@ -19,9 +23,24 @@ from playground.telemetry.analysis.figures import (
 from playground.telemetry.analysis.slowdowns import Slowdown, find_slowdowns
 from playground.telemetry.analysis.table import Table
 from playground.telemetry.analysis.units import is_over_ceiling, show
-from playground.telemetry.dashboard.selection import Requests, Selection
+from playground.telemetry.dashboard.page import page
+from playground.telemetry.dashboard.plots import plots
+from playground.telemetry.dashboard.selection import (
+    REQUEST_FILTERS,
+    Requests,
+    Selection,
+    read_choice,
+)
 
 MIXED = {"model": "models", "dtype": "precisions of weights", "kv_dtype": "precisions of KV cache"}
+GROUPINGS = (
+    *("kind", "model", "engine", "dtype", "kv_dtype", "worker"),
+    *("front", "client", "tool", "owner"),
+)
+COMPARED = (
+    *(figures.SPEED, figures.TOKENS_PER_PASS, figures.PASSES, figures.CEILING, figures.SHARE),
+    *(figures.FIRST_TOKEN, figures.QUEUE, figures.PROMPT, figures.CACHE_HITS, figures.FAILURES),
+)
 
 
 @dataclass(frozen=True)
@@ -69,3 +88,32 @@ def _queries(slow: Slowdown, selection: Selection) -> dict[str, str]:
     around = Selection(max(first, since - 3 * (last - since)), last, "", filters)
     during = Selection(since, last, "", filters)
     return {"charts": around.query(), "requests": during.query(sort=slow.comparison.figure.column)}
+
+
+def charts(request: HttpRequest) -> HttpResponse:
+    selection = Selection.read(request.GET, REQUEST_FILTERS)
+    by = read_choice(request.GET, "by", GROUPINGS)
+    requests = selection.requests()
+    return page(
+        request,
+        "charts",
+        "Charts",
+        **selection.request_form(requests),
+        **summary(selection, requests),
+        plots=plots(requests.current, selection.end.timestamp()),
+        by=by,
+        groupings={name: REQUEST_FILTERS[name] for name in GROUPINGS},
+        compared=COMPARED,
+        groups=_groups(requests.current, by, selection),
+        unlisted=max(0, len(requests.current.tally(by)) - limits.LISTED_GROUPS),
+    )
+
+
+def _groups(table: Table, by: str, selection: Selection) -> list[dict[str, Any]]:
+    rows = []
+    for label in list(table.tally(by))[: limits.LISTED_GROUPS]:
+        group = table.where(**{by: label})
+        counts = (len(group), float(np.nansum(group["tool_calls"], dtype=np.float64)))
+        cells = [show(n, "count") for n in counts] + [show(f.of(group), f.unit) for f in COMPARED]
+        rows.append({"label": label, "query": selection.query(**{by: label}), "cells": cells})
+    return rows

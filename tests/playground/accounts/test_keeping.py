@@ -11,13 +11,13 @@ from playground.accounts.guests import COOKIE, guest_of
 from playground.accounts.models import Guest
 from playground.api.models import StoredResponse
 from playground.api.openai.responses import store as responses
+from playground.errors import WorkspaceError
 from playground.installation.ownership import adopt
 from playground.installation.tasks import expire
 from playground.runs import store as runs
 from playground.runs.models import Run, State
 from playground.runs.options import RunOptions
 from playground.workspaces import store as workspaces
-from playground.workspaces.errors import WorkspaceError
 from playground.workspaces.models import Workspace
 from playground.workspaces.store import NewFile
 

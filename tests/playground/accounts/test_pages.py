@@ -12,9 +12,9 @@ from django.utils import timezone
 from playground import limits
 from playground.accounts import credentials
 from playground.accounts.access import client_address
-from playground.accounts.invitations import invite
 from playground.accounts.keys import create_key, key_command
 from playground.accounts.models import ApiKey, Invitation, SignInAttempt, digest_of, owner_of
+from playground.accounts.views import invite
 from tests.playground.accounts.people import NEW_PASSWORD, PASSWORD, joining
 
 

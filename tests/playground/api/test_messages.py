@@ -8,7 +8,7 @@ import pytest
 
 from inference.errors import InferenceError
 from playground.api.anthropic.blocks import Thinking
-from playground.api.bodies import UNSEEN
+from playground.api.options import UNSEEN
 from tests.playground.api.conversations import anthropic_sdk
 from tests.playground.api.steered import CONTEXT, calling
 from tests.playground.api.ways import post, said

@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from django.apps import apps
 
-from playground.commands.acp import command as acp_command
+from playground.commands.acp import server
 from playground.commands.chat import command as chat_command
 from playground.commands.fix import local_agent
 from playground.config import Config
@@ -30,10 +30,10 @@ def run_chat(config, flags, talk, patch):
 
 def run_acp(config, flags, talk, patch):
     for module in ("os", "stat", "sys"):  # so that it finds an editor's pipes
-        patch.setattr(acp_command, module, Mock())
-    patch.setattr(acp_command, "_serve", AsyncMock())
-    patch.setattr(acp_command, "Server", talk)
-    acp_command.acp(config, flags)
+        patch.setattr(server, module, Mock())
+    patch.setattr(server, "_serve", AsyncMock())
+    patch.setattr(server, "Server", talk)
+    server.acp(config, flags)
 
 
 @pytest.mark.usefixtures("writer")

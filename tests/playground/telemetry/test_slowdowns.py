@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from playground.telemetry.analysis import blocks
-from playground.telemetry.analysis.change_points import find_change_points
-from playground.telemetry.analysis.slowdowns import find_slowdowns
+from playground.telemetry.analysis.slowdowns import find_change_points, find_slowdowns
 from playground.telemetry.models import RequestRecord
 from tests.playground.telemetry.made_up import requests, store
 

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from inference.limits import MAX_MESSAGES, MAX_TOOLS
 from inference.request import Chat, Message, ToolChoice
-from playground.api.bodies import Body, supported_fields
 from playground.api.chat import Effort, JsonSchema, PlainFormat, asks_to_reason
 from playground.api.openai.responses.items import Input, Item, full_name
 from playground.api.openai.responses.tools import OfferedTool, Tools, flattened
+from playground.api.options import Body, supported_fields
 from playground.parsing.reading import at_most, read_model, with_message
 from playground.parsing.strict import Items, Lenient, Strict
 
