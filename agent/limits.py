@@ -91,4 +91,3 @@ FOLDER_TEST_SECONDS = 300.0
 SLOWDOWN = 5  # a try may take this many times as long as the tests first did,
 GRACE_SECONDS = 3.0  # and this much more
 CANCEL_POLL = 0.05
-GIT_SECONDS = 60.0

@@ -143,7 +143,7 @@ UPKEEP_INTERVAL = 60.0  # between rounds of retention
 
 # The dashboard's live view.
 LIVE_INTERVAL = 1.0
-PULSE_SECONDS = 120  # of tokens a second that are kept
+THROUGHPUT_SECONDS = 120  # of tokens a second that are kept
 NOW_SECONDS = 3  # "now" is the mean of this many
 DASHBOARD_REDIS_TIMEOUT = 2.0
 LIVE_ROWS = 8

@@ -13,7 +13,7 @@ from tests.playground.api import oversized
 from tests.playground.projects import PASSING, run_on
 from tests.playground.workspaces.visitor import Visitor, zipped
 
-STRANGER = {"Origin": "https://example.com"}
+UNAUTHENTICATED = {"Origin": "https://example.com"}
 HELLO = {"role": "user", "content": "Hi"}
 
 
@@ -51,7 +51,7 @@ def requests(bench):
     for name, path, body, words in cases:
         bench.refusal(f"{path}: {name}", bench.post(path, body), words)
     body = bytes(TIMES * limits.BODY_BYTES)
-    bench.refusal("A stranger's body", bench.post("/infill", body, STRANGER), "401")
+    bench.refusal("An unauthenticated body", bench.post("/infill", body, UNAUTHENTICATED), "401")
     for name, most in (("Any body", limits.FATAL_BODY_BYTES), ("An upload", limits.UPLOAD_BYTES)):
         bench.refusal(name, partial(bench.announce, "/workspaces/import", TIMES * most), "413")
 
@@ -90,8 +90,8 @@ def frames(bench):
             return f"{count} sockets sent {size >> 20} MiB each"
 
     for name, *case in (
-        ("Strangers' long", STRANGER, 12, 60 << 20),
-        ("Strangers'", STRANGER, 20, 7 << 20),
+        ("Unauthenticated clients' long", UNAUTHENTICATED, 12, 60 << 20),
+        ("Unauthenticated clients'", UNAUTHENTICATED, 20, 7 << 20),
         ("Guests'", AFAR, 20, 7 << 20),
     ):
         bench.forget_peak()

@@ -58,9 +58,6 @@ class Guest(models.Model):
     expires = models.DateTimeField()
     signed_in = models.DateTimeField(null=True)  # when they last handed what they had to a user
 
-    def __str__(self) -> str:
-        return str(self.owner)
-
 
 class SignInAttempt(models.Model):
     """A sign-in that failed, or is being checked."""
@@ -68,6 +65,3 @@ class SignInAttempt(models.Model):
     name = models.CharField(max_length=64, db_index=True)  # hashed: people type passwords there
     address = models.CharField(max_length=64, db_index=True)
     made = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"{self.address} at {self.made}"

@@ -12,6 +12,3 @@ class StoredResponse(models.Model):
     size = models.IntegerField()  # of the two texts
     response = models.TextField()
     conversation = models.TextField()  # every item so far, so that it outlives earlier responses
-
-    def __str__(self) -> str:
-        return str(self.id)

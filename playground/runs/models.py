@@ -76,9 +76,6 @@ class RunFile(models.Model):
     path = models.TextField()
     content = models.BinaryField()
 
-    def __str__(self) -> str:
-        return self.path
-
 
 class RunFrame(models.Model):
     """A frame, stored as it was sent, so a replay needs no translation in any version."""
@@ -90,6 +87,3 @@ class RunFrame(models.Model):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["run", "seq"], name="one_frame_per_seq"),)
-
-    def __str__(self) -> str:
-        return f"frame {self.seq}"

@@ -62,9 +62,6 @@ class RequestRecord(models.Model):
             ),
         )
 
-    def __str__(self) -> str:
-        return self.request_id
-
     @property
     def passes_per_second(self) -> float | None:
         is_timed = self.passes and self.decode_ms
@@ -96,9 +93,6 @@ class RunRecord(models.Model):
     tests_ms = models.FloatField(default=0)
     spans = models.JSONField(default=list)  # of [part, attempt, start in ms, length in ms]
 
-    def __str__(self) -> str:
-        return self.run_id.hex
-
 
 class Benchmark(models.Model):
     """One measurement of a worker. These are kept for ever."""
@@ -118,17 +112,11 @@ class Benchmark(models.Model):
     results = models.JSONField(default=dict)  # by workload, the median of each figure
     problem = models.TextField(blank=True)
 
-    def __str__(self) -> str:
-        return f"{self.model} on {self.worker}"
-
 
 class Totals(models.Model):
     """The one row of counters behind /metrics, which retention never lowers."""
 
     counts = models.JSONField(default=dict)
-
-    def __str__(self) -> str:
-        return "totals"
 
     @classmethod
     def lock(cls) -> "Totals":
@@ -148,6 +136,3 @@ class Block(models.Model):
     latest = models.FloatField()
     labels = models.JSONField()
     rows = models.BinaryField()
-
-    def __str__(self) -> str:
-        return f"block {self.number}"

@@ -14,9 +14,6 @@ class Workspace(models.Model):
     runs_revision = models.IntegerField(db_default=0)  # counts its runs, and decisions on them
     updated = models.DateTimeField(auto_now=True)
 
-    def __str__(self) -> str:
-        return str(self.name)
-
     def contents(self) -> dict[str, bytes]:
         return {path: bytes(data) for path, data in self.files.values_list("path", "content")}
 
@@ -35,9 +32,6 @@ class File(models.Model):
             models.UniqueConstraint(fields=["workspace", "path"], name="one_file_per_path"),
         )
 
-    def __str__(self) -> str:
-        return str(self.path)
-
 
 class Original(models.Model):
     """A file as it was imported, which is what a patch applies to."""
@@ -45,6 +39,3 @@ class Original(models.Model):
     workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="originals")
     path = models.TextField()
     content = models.BinaryField()
-
-    def __str__(self) -> str:
-        return str(self.path)

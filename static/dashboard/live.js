@@ -8,7 +8,7 @@ const RETRY_MS = 2000;
 const STALE_MS = 5000;
 
 export function watchLive(canvas) {
-  const chart = pulseChart(canvas);
+  const chart = throughputChart(canvas);
   const shown = {};
   let staleness;
 
@@ -55,7 +55,7 @@ function say(state, text) {
   if (status.textContent !== text) status.textContent = text;
 }
 
-function pulseChart(canvas) {
+function throughputChart(canvas) {
   const ago = (seconds) => `${seconds} s ago`;
   return new Chart(canvas, {
     type: "bar",

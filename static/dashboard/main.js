@@ -10,7 +10,7 @@ import { refreshWhileRunning } from "./refresh.js";
 const parts = {
   ".filters": watchFilters,
   ".plot:has(canvas)": drawPlot,
-  "#pulse": watchLive,
+  "#throughput": watchLive,
   ".calculator": watchCalculator,
   "[data-presets]": offerPresets,
   "[data-refresh]": refreshWhileRunning,

@@ -22,18 +22,18 @@ class Process(NamedTuple):
 
 class ProcessTree:
     def __init__(self) -> None:
-        self._strangers: set[int] = set()  # so that each look reads only what is new or ours
+        self._unrelated: set[int] = set()  # so that each look reads only what is new or ours
 
     def members(self) -> list[Process]:
         ids = {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208
-        self._strangers &= ids
+        self._unrelated &= ids
         children = defaultdict(list)
-        for process in filter(None, map(_describe, ids - self._strangers)):
+        for process in filter(None, map(_describe, ids - self._unrelated)):
             children[process.parent].append(process)
         ours = _descendants(children, [os.getpid()])
         # A process whose parent died during this look is neither: the next look places it.
-        others = _descendants(children, [0, *self._strangers])
-        self._strangers.update(process.id for process in others)
+        others = _descendants(children, [0, *self._unrelated])
+        self._unrelated.update(process.id for process in others)
         return ours
 
 

@@ -3,10 +3,9 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Self
 from uuid import UUID
 
 from agent import Budget, ModelClient, Permissions, Project, Result, Turn, run_agent
@@ -27,7 +26,7 @@ from playground.telemetry.recording.runs import Command, LocalRun, recorded
 CANCELLED = Result("cancelled", "The run was cancelled.")
 
 
-class LocalAgent:
+class LocalAgent(AbstractContextManager["LocalAgent"]):
     """The agent as the flags set it up. It raises `AgentError` or `SetupError` for the user."""
 
     def __init__(self, config: Config, options: AgentOptions, command: Command = "fix") -> None:
@@ -41,9 +40,6 @@ class LocalAgent:
         self._running = threading.Lock()
         self._sandbox_passed = False
         self._noted: set[str] = set()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._host.close()

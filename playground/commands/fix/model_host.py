@@ -8,7 +8,6 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from agent.models.client import polling
 from inference.client import Client, WorkerInfo
@@ -38,7 +37,7 @@ class LoadingCancelledError(Exception):
     """The run was cancelled while its model was being found or loaded."""
 
 
-class ModelHost:
+class ModelHost(AbstractContextManager["ModelHost"]):
     """A model client that finds or starts its worker at a run's first request, if there is one.
 
     A private worker is kept from run to run. Call `begin_run` before each.
@@ -85,9 +84,6 @@ class ModelHost:
     def cancel(self, request_id: str) -> None:
         if self._client:
             self._client.cancel(request_id)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

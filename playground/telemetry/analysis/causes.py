@@ -10,26 +10,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from playground import limits
-from playground.telemetry.analysis import thresholds
-from playground.telemetry.analysis.figures import (
-    CACHE_HITS,
-    CEILING,
-    CONTEXT,
-    EXPERTS,
-    FIRST_TOKEN,
-    OUTPUT,
-    PASSES,
-    PROMPT,
-    RANKS,
-    SHARE,
-    SPEED,
-    TOKENS_PER_PASS,
-    UNCACHED,
-    WIDTH,
-    WORK,
-    Comparison,
-    Figure,
-)
+from playground.telemetry.analysis import figures, thresholds
+from playground.telemetry.analysis.figures import Comparison, Figure
 from playground.telemetry.analysis.table import Column, Table
 from playground.telemetry.analysis.units import show
 
@@ -55,36 +37,36 @@ IDLE_SECONDS = 60  # a longer gap counts as this long, or a quiet night would hi
 
 def of_speed(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
-    passes = PASSES.compare(before, after)
+    passes = figures.PASSES.compare(before, after)
     if passes.worsening >= thresholds.CONTRIBUTES and not found:
         found += _slower_passes(before, after, passes)
-    if (gain := TOKENS_PER_PASS.compare(before, after)).worsening >= thresholds.CONTRIBUTES:
+    if (gain := figures.TOKENS_PER_PASS.compare(before, after)).worsening >= thresholds.CONTRIBUTES:
         steady = " Passes are no slower." if passes.worsening < thresholds.CONTRIBUTES else ""
         found.append(f"Drafts gained less: tokens per pass went {gain}.{steady}")
-    return [*found, *_workers(SPEED, before, after)] or [UNKNOWN]
+    return [*found, *_workers(figures.SPEED, before, after)] or [UNKNOWN]
 
 
 def of_first_token(before: Table, after: Table) -> list[str]:
     found = list(_setup_changes(before, after))
     same_setup = not found
-    uncached = UNCACHED.compare(before, after)
+    uncached = figures.UNCACHED.compare(before, after)
     if uncached.ratio >= thresholds.CONTRIBUTES:
         found.append(f"There was more of the prompt to read: {uncached} tokens.")
-        hits = CACHE_HITS.compare(before, after)
+        hits = figures.CACHE_HITS.compare(before, after)
         if 1 - (hits.now or 0) > (1 - (hits.was or 0)) * thresholds.CONTRIBUTES:
             found.append(f"Less of it was in a KV cache: hits went {hits}.")
-    prompt = PROMPT.compare(before, after)
+    prompt = figures.PROMPT.compare(before, after)
     if prompt.ratio >= thresholds.SLOWER and (found or (prompt.now or 0) > PASS_WORK["context"]):
         found.append(f"Prompts are longer: {prompt} tokens.")
-    unexplained = _like_for_like(FIRST_TOKEN, PROMPT_WORK, before, after)
+    unexplained = _like_for_like(figures.FIRST_TOKEN, PROMPT_WORK, before, after)
     if same_setup and (unexplained or 0) >= thresholds.SLOWER:
         found.append(f"Prompts of the same size took {unexplained:.1f} times as long. {DEVICE}")
-    return [*found, *_workers(FIRST_TOKEN, before, after)] or [UNKNOWN]
+    return [*found, *_workers(figures.FIRST_TOKEN, before, after)] or [UNKNOWN]
 
 
 def _slower_passes(before: Table, after: Table, passes: Comparison) -> Iterator[str]:
-    unexplained = _like_for_like(PASSES, PASS_WORK, before, after)
-    context, width = CONTEXT.compare(before, after), WIDTH.compare(before, after)
+    unexplained = _like_for_like(figures.PASSES, PASS_WORK, before, after)
+    context, width = figures.CONTEXT.compare(before, after), figures.WIDTH.compare(before, after)
     more_work = unexplained is None or passes.worsening / unexplained >= thresholds.CONTRIBUTES
     longer = context.ratio >= thresholds.SLOWER and (context.now or 0) > PASS_WORK["context"]
     wider = width.ratio >= thresholds.SLOWER
@@ -92,7 +74,7 @@ def _slower_passes(before: Table, after: Table, passes: Comparison) -> Iterator[
         yield f"Contexts are longer, {context} tokens, so passes/s went {passes}."
     if more_work and wider:
         yield f"Each pass checked more tokens, {width}, so passes/s went {passes}."
-    experts = EXPERTS.compare(before, after)
+    experts = figures.EXPERTS.compare(before, after)
     if more_experts := experts.ratio >= thresholds.SLOWER:
         yield f"Each pass read more of a layer's experts, {experts}, so passes/s went {passes}."
     if unexplained is None and not (longer or wider or more_experts):
@@ -100,9 +82,11 @@ def _slower_passes(before: Table, after: Table, passes: Comparison) -> Iterator[
     if (unexplained or 0) >= thresholds.CONTRIBUTES:
         yield (
             f"The same passes took {unexplained:.1f} times as long, and the share of the ceiling "
-            f"went {SHARE.compare(before, after)}. {DEVICE}"
+            f"went {figures.SHARE.compare(before, after)}. {DEVICE}"
         )
-        if (lower := _like_for_like(CEILING, PASS_WORK, before, after) or 0) >= thresholds.SLOWER:
+        if (
+            lower := _like_for_like(figures.CEILING, PASS_WORK, before, after) or 0
+        ) >= thresholds.SLOWER:
             yield (
                 f"The worker also measured a ceiling {lower:.1f} times as low when it started, "
                 "which flatters that share."
@@ -122,7 +106,7 @@ def _setup_changes(before: Table, after: Table) -> Iterator[str]:
                 f"The {noun} was {now} for {later[now]:.0%} of them, "
                 f"and for {earlier.get(now, 0):.0%} before."
             )
-    if (ranks := RANKS.compare(before, after)).ratio != 1:
+    if (ranks := figures.RANKS.compare(before, after)).ratio != 1:
         yield f"The devices that share a request went {ranks}."
 
 
@@ -194,8 +178,8 @@ def of_waiting(before: Table, after: Table, everything: Table) -> Iterator[str]:
     rates = _per_minute(earlier), _per_minute(later)
     if rates[1] >= rates[0] * thresholds.SLOWER:
         yield f"More requests came: from {show(rates[0])} to {show(rates[1])} a minute."
-    if (work := WORK.compare(earlier, later)).ratio >= thresholds.SLOWER:
-        output = OUTPUT.compare(earlier, later)
+    if (work := figures.WORK.compare(earlier, later)).ratio >= thresholds.SLOWER:
+        output = figures.OUTPUT.compare(earlier, later)
         longer = f" Replies went {output} tokens." if output.ratio >= thresholds.SLOWER else ""
         yield f"Each request held a worker for longer: {work}.{longer}"
     yield from _busiest(later)

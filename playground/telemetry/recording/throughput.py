@@ -24,7 +24,7 @@ def add(redis: Redis, tokens_by_second: Mapping[int, int]) -> None:
     with redis.pipeline(transaction=False) as commands:
         for second, tokens in tokens_by_second.items():
             commands.incrby(_key(second), tokens)
-            commands.expire(_key(second), 2 * limits.PULSE_SECONDS)
+            commands.expire(_key(second), 2 * limits.THROUGHPUT_SECONDS)
         commands.execute()
 
 
@@ -34,7 +34,9 @@ def recent(redis: Redis) -> list[int]:
     It stops at the last second that every process has had the time to report.
     """
     end = int(time.time() - limits.RECORD_INTERVAL)
-    counts: Any = redis.mget([_key(second) for second in range(end - limits.PULSE_SECONDS, end)])
+    counts: Any = redis.mget(
+        [_key(second) for second in range(end - limits.THROUGHPUT_SECONDS, end)]
+    )
     return [int(count or 0) for count in counts]
 
 

@@ -104,8 +104,8 @@ def test_real_requests_show_their_true_figures_everywhere(page, stack, api):
     figures += [show(speeds[-1]), show((latest["passes"] - 1) * 1000 / latest["decode_ms"])]
     expect(rows.nth(2).locator(".n")).to_contain_text(figures)
     expect(page.locator("#summary .value").first).to_have_text(show(np.median(speeds)))
-    pulse = "Chart.getChart('pulse').data.datasets[0].data.reduce((a, b) => a + b)"
-    wait_for(lambda: page.evaluate(pulse) == tokens, "the tokens of each second")
+    charted = "Chart.getChart('throughput').data.datasets[0].data.reduce((a, b) => a + b)"
+    wait_for(lambda: page.evaluate(charted) == tokens, "the tokens of each second")
     assert metric(stack, "hotloop_output_tokens_total") == tokens
     assert metric(stack, 'hotloop_requests_total{ending="length"}') == 5
     assert metric(stack, "hotloop_tokens_per_second_sum") == pytest.approx(sum(speeds))
