@@ -8,7 +8,7 @@ from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from agent.events import Result, Step, Writing
-from agent.workspace.diff import file_diff
+from agent.workspace.version import file_diff
 from playground.runs import frames
 from tests.playground.stack import MODEL, ROOT
 

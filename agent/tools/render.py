@@ -6,9 +6,8 @@ from agent import limits
 from agent.checks.outcome import SuiteOutcome
 from agent.errors import AgentError
 from agent.state import RunState
-from agent.workspace.diff import file_diff
 from agent.workspace.source import clip
-from agent.workspace.version import Version
+from agent.workspace.version import Version, file_diff
 
 
 def file(path: str, text: str) -> str:

@@ -10,9 +10,8 @@ import torch
 
 from inference.bench import workloads
 from inference.bench.peer import CompiledPeer
-from inference.bench.replay import read_recordings, replay
 from inference.bench.shapes import SHAPES, seeded_weights
-from inference.bench.workloads import Row, Subject
+from inference.bench.workloads import Row, Subject, read_recordings, replay
 from inference.budget import Budget, Fit
 from inference.device import pick_device
 from inference.engines.ceiling import measure_read_ceiling

@@ -7,11 +7,10 @@ from itertools import accumulate
 
 from inference import limits
 from inference.request import Chat, Message, Tool
-from inference.text.capabilities import probe
 from inference.text.chat_input import FILLER, ConversationAdapter, tidy
 from inference.text.chat_output import ChatOutputFormat, Remember
 from inference.text.scanner import Spelling
-from inference.text.template import ChatTemplate
+from inference.text.template import ChatTemplate, probe
 from inference.text.tokenizer import Tokenizer
 from inference.text.tools.signature import Signature
 from inference.text.transcripts import Transcript, Transcripts, first_key, next_key

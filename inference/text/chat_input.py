@@ -8,8 +8,7 @@ from typing import Any
 
 from inference.errors import InferenceError
 from inference.request import Chat, Message, Tool, ToolCall
-from inference.text.capabilities import Capabilities
-from inference.text.template import Turn
+from inference.text.template import Capabilities, Turn
 from inference.text.tokenizer import Tokenizer
 from inference.validation import read_json
 

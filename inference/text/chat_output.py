@@ -8,10 +8,10 @@ from functools import cached_property
 
 from inference.events import CallDelta, FinishReason, join_calls
 from inference.request import Chat, Message
-from inference.text.capabilities import ReasoningStyle
 from inference.text.detokenizer import Detokenizer, StopStrings
 from inference.text.grammar import ANY_TEXT, json_value, literal
 from inference.text.scanner import CONTROL, SPACE, Reading, Scanner, Spelling
+from inference.text.template import ReasoningStyle
 from inference.text.tokenizer import Tokenizer
 from inference.text.tools import bare
 from inference.text.tools.dialect import Dialect

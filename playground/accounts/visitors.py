@@ -1,20 +1,28 @@
 """Identifies who sent a request. docs/access.md states these rules."""
 
+import re
+import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.http import parse_cookie
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, parse_cookie
+from django.utils import timezone
 
+from playground import limits
 from playground.accounts.access import client_address, is_own_page, non_local_reason
 from playground.accounts.credentials import Credential, ValidKey, find_key, find_user
-from playground.accounts.guests import NAMELESS_GUEST, guest_of
-from playground.accounts.models import owner_of
+from playground.accounts.models import Guest, digest_of, owner_of
 from playground.outside_model import OutsideModel
 
 LOCAL_OWNER = "local"  # shared by this machine's clients that have no cookie
 UNKNOWN_KEY = "This API key is unknown, or was revoked. Make one at /account or with `hotloop key`."
+COOKIE = "hotloop_guest"
+TOKEN = re.compile(r"[0-9a-f]{64}")
+NAMELESS_GUEST = "guest"  # shared by other machines' clients that have no cookie
 
 
 @dataclass(frozen=True)
@@ -77,3 +85,35 @@ def keys_in(headers: Mapping[str, str]) -> list[str]:
     scheme, _, secret = headers.get("authorization", "").partition(" ")
     shown = (secret if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
     return [key.strip() for key in shown if key.strip()]
+
+
+def guest_of(cookies: Mapping[str, str]) -> str | None:
+    """Returns the name of the guest whose cookie this is: its token's hash. None means no cookie.
+
+    The token needs no signature, since it can't be guessed. That also lets several installations on
+    one machine, whose ports share the browser's cookies, take the same one.
+    """
+    token = cookies.get(COOKIE, "")
+    return f"{NAMELESS_GUEST}-{digest_of(token)[:32]}" if TOKEN.fullmatch(token) else None
+
+
+def remember_visitor(request: HttpRequest, response: HttpResponse) -> None:
+    """Gives a new visitor an identity, and renews a returning one's."""
+    if request.scope["user"]:
+        request.session.modified = True
+        return
+    known, local = guest_of(request.COOKIES), request.scope["local"]
+    token = request.COOKIES[COOKIE] if known else secrets.token_hex(32)
+    response.set_cookie(
+        COOKIE,
+        token,
+        max_age=limits.LOCAL_GUEST_AGE,
+        secure=settings.SESSION_COOKIE_SECURE,
+        httponly=True,
+        # Not Strict: a link from another site would arrive without it, and get a new identity.
+        samesite="Lax",
+    )
+    if known or local:  # so not for each visit of a crawler
+        expires = timezone.now() + (limits.LOCAL_GUEST_AGE if local else limits.GUEST_AGE)
+        with suppress(DatabaseError):  # on a full disk, the page still opens
+            Guest.objects.update_or_create({"expires": expires}, owner=guest_of({COOKIE: token}))

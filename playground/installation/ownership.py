@@ -9,8 +9,8 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from playground import limits
-from playground.accounts.guests import NAMELESS_GUEST, guest_of
 from playground.accounts.models import Guest, owner_of
+from playground.accounts.visitors import NAMELESS_GUEST, guest_of
 from playground.api.models import StoredResponse
 from playground.runs.models import Run, State
 from playground.workspaces.models import Workspace

@@ -13,8 +13,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from playground import limits
-from playground.accounts.guests import NAMELESS_GUEST
 from playground.accounts.models import Guest, Invitation, SignInAttempt
+from playground.accounts.visitors import NAMELESS_GUEST
 from playground.api.models import StoredResponse
 from playground.runs.models import Run, State
 from playground.telemetry.analysis import blocks

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent.events import Turn
-from agent.workspace.diff import file_diff
 from agent.workspace.source import Source
+from agent.workspace.version import file_diff
 from playground import limits
 from playground.runs.changes import FileChange, changes_of, decode
 from playground.runs.models import Run, State

@@ -8,8 +8,7 @@ from django.http import HttpRequest
 
 from playground.errors import WorkspaceError
 from playground.parsing.strict import Items, Strict
-from playground.runs import reviewing
-from playground.runs.changes import changes_of, decode
+from playground.runs.changes import changes_of, decide, decode, find_change, go_back
 from playground.runs.models import Run
 from playground.workspaces import encodings, store
 from playground.workspaces.endpoint import Endpoint
@@ -65,13 +64,13 @@ class RunDetail(RunEndpoint):
 
     def patch(self, request: HttpRequest, run: str) -> Json:
         found, body = self.find(run), self.read(DecisionBody)
-        reviewing.decide(found, body.path, body.keys, body.decision)
+        decide(found, body.path, body.keys, body.decision)
         return {"decisions": found.decisions}
 
     def post(self, request: HttpRequest, run: str) -> Json:
         """Brings back a file that the run deleted, with the bytes that it had."""
         found = self.find(run)
-        path = reviewing.find_change(found, self.read(RestoreFileBody).path).path
+        path = find_change(found, self.read(RestoreFileBody).path).path
         if not (file := found.files.filter(path=path).first()):
             raise WorkspaceError("no_such_file", "This run was not given that file.")
         content = bytes(file.content)
@@ -88,5 +87,5 @@ class GoBack(RunEndpoint):
         return {"paths": sorted(p for p in then.keys() | now.keys() if then.get(p) != now.get(p))}
 
     def post(self, request: HttpRequest, run: str) -> Json:
-        reviewing.go_back(self.find(run), discard_edits=self.read(GoBackBody).discard_edits)
+        go_back(self.find(run), discard_edits=self.read(GoBackBody).discard_edits)
         return describe(self.workspace)

@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 from playground.runs.models import Run, State
 from playground.telemetry import cluster
 from playground.telemetry.models import Ending, Totals
-from playground.telemetry.recording.counters import HISTOGRAMS, TOKENS
+from playground.telemetry.recording.store import HISTOGRAMS, TOKENS
 
 REFUSAL = "/metrics needs a staff key: `hotloop key create NAME --staff` makes one.\n"
 

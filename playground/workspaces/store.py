@@ -10,7 +10,7 @@ from django.db.models import F, Sum
 
 from playground import limits
 from playground.errors import WorkspaceError
-from playground.workspaces import encodings, text
+from playground.workspaces import encodings
 from playground.workspaces.models import File, Original, Workspace
 from playground.workspaces.paths import first_path_problem
 
@@ -71,15 +71,15 @@ def save(
         raise WorkspaceError("invalid_request", f"{file.path} can't be edited.")
     if file.version != version:
         raise _changed_elsewhere(file)
-    check_editable(file.path, new := text.with_lf(new))
+    check_editable(file.path, new := encodings.with_lf(new))
     old, encoding = bytes(file.content).decode(file.encoding), file.encoding
     declared = encodings.declared(file.path, new)
     if as_utf8:
         new, encoding = encodings.declaring_utf8(file.path, new), "utf-8"
     elif declared != encodings.declared(file.path, old) and not old.startswith(encodings.BOM):
         encoding = declared or encoding
-    text.check_encodable(file.path, new, encoding)
-    content = text.encode(new, old, encoding, newline)
+    encodings.check_encodable(file.path, new, encoding)
+    content = encodings.encode(new, old, encoding, newline)
     check_editable(file.path, content)
     return _update(workspace, file, content, encoding)
 

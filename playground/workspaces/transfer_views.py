@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 from pydantic import Field
 
-from agent.workspace.diff import file_diff
+from agent.workspace.version import file_diff
 from playground import limits
 from playground.errors import WorkspaceError
 from playground.parsing.json_size import JsonSize

@@ -12,10 +12,10 @@ from django.views.decorators.http import require_safe
 
 from agent.limits import MAX_TASK_CHARACTERS
 from playground import limits
-from playground.accounts.guests import remember_visitor
+from playground.accounts.visitors import remember_visitor
 from playground.errors import WorkspaceError
 from playground.parsing.strict import Strict
-from playground.workspaces import encodings, store, text
+from playground.workspaces import encodings, store
 from playground.workspaces.endpoint import Endpoint, Name
 from playground.workspaces.examples import examples
 from playground.workspaces.models import Workspace
@@ -154,8 +154,8 @@ class FileDetail(Endpoint):
         content = bytes(file.content)
         return {
             "version": file.version,
-            "text": text.decode(content, file.encoding),
-            "newline": text.newline_of(content, file.encoding),
+            "text": encodings.decode(content, file.encoding),
+            "newline": encodings.newline_of(content, file.encoding),
         }
 
     def put(self, request: HttpRequest, number: int) -> Json:
@@ -170,7 +170,7 @@ class FileDetail(Endpoint):
             as_utf8=save.as_utf8,
         )
         saved = {name: getattr(file, name) for name in FILE_FIELDS}
-        return saved | {"text": text.decode(file.content, "utf-8")} if save.as_utf8 else saved
+        return saved | {"text": encodings.decode(file.content, "utf-8")} if save.as_utf8 else saved
 
 
 class Encodings(Endpoint):
@@ -181,7 +181,7 @@ class Encodings(Endpoint):
         store.check_editable(file.path, content)
         return {
             "encodings": [
-                {"name": name, "label": label, "sample": text.sample(content, name)}
+                {"name": name, "label": label, "sample": encodings.sample(content, name)}
                 for name, label in encodings.OFFERED.items()
                 if encodings.fits(content, name)
             ]

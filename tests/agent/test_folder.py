@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from agent import AgentError, Project, Result, apply, limits
 from agent.workspace import matching
-from agent.workspace.diff import file_diff
 from agent.workspace.source import Source, compare
+from agent.workspace.version import file_diff
 from tests.agent.scripted import PRICES, RIGHT, TESTS, run, talk
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from agent import Result
 from playground.errors import WorkspaceError
-from playground.runs import frames, reviewing, store
-from playground.runs.changes import changes_of
+from playground.runs import frames, store
+from playground.runs.changes import changes_of, decide, go_back
 from playground.runs.continuing import earlier_turns
 from playground.runs.models import Run
 from playground.runs.options import RunOptions
@@ -46,10 +46,10 @@ def test_a_follow_up_is_told_what_the_files_have(workspace):
         return earlier
 
     assert (told(BASE).status, told(BASE).diff) == ("unwritten", "the diff")
-    reviewing.decide(first, "a.py", None, "rejected")
+    decide(first, "a.py", None, "rejected")
     assert told(BASE).status == "declined"
 
-    reviewing.decide(first, "a.py", ["0"], "accepted")
+    decide(first, "a.py", ["0"], "accepted")
     partly = told(BASE.replace(b"a = 1", b"a = 2"))
     assert partly.message.startswith("The user rejected writing `b = 2` in a.py.")
     assert partly.diff.count("\n+") == len(["+++", "+a = 2"])
@@ -61,31 +61,31 @@ def test_a_follow_up_is_told_what_the_files_have(workspace):
 
 def test_an_accepted_hunk_is_rejected_only_by_undoing_it(workspace):
     run = turn(workspace, "One")
-    reviewing.decide(run, "a.py", ["0"], "accepted")
-    reviewing.decide(run, "a.py", None, "rejected")
+    decide(run, "a.py", ["0"], "accepted")
+    decide(run, "a.py", None, "rejected")
     assert run.decisions == {"a.py": {"0": "accepted", "2": "rejected"}}
     with pytest.raises(WorkspaceError, match="has just accepted"):
-        reviewing.go_back(run, discard_edits=False)
+        go_back(run, discard_edits=False)
     with pytest.raises(WorkspaceError, match="has no part '1'"):
-        reviewing.decide(run, "a.py", ["1"], "accepted")
-    reviewing.decide(run, "a.py", ["0"], "undone")
+        decide(run, "a.py", ["1"], "accepted")
+    decide(run, "a.py", ["0"], "undone")
     assert run.decisions == {"a.py": "rejected"}
 
 
 def test_discarding_puts_back_the_files_and_the_decisions_of_that_moment(workspace):
     first = turn(workspace, "One")
     second = turn(workspace, "Two", first)
-    reviewing.decide(first, "a.py", None, "accepted")  # after the second began
+    decide(first, "a.py", None, "accepted")  # after the second began
     workspaces.restore(workspace, {"a.py": CHANGED["a.py"].encode(), "mine.bin": b"\xff\0"})
     third = turn(workspace, "Three", second, ends=False)
     with pytest.raises(WorkspaceError, match="Stop it"):
-        reviewing.go_back(second, discard_edits=True)
+        go_back(second, discard_edits=True)
     store.append(third.id.hex, [store.WORKER_DIED])
 
-    reviewing.go_back(second, discard_edits=True)
+    go_back(second, discard_edits=True)
 
     assert workspace.contents() == {"a.py": BASE}
     [earlier] = earlier_turns(turn(workspace, "Four", third))
     assert (earlier.task, earlier.status) == ("One", "unwritten")
     with pytest.raises(WorkspaceError, match="taken back"):
-        reviewing.decide(second, "a.py", None, "accepted")
+        decide(second, "a.py", None, "accepted")

@@ -8,7 +8,7 @@ from celery import Celery
 from django.core.management import call_command
 
 from playground import limits
-from playground.accounts.guests import COOKIE
+from playground.accounts.visitors import COOKIE
 from playground.celery import celery_settings
 from playground.data_folder import DataFolder
 from playground.errors import RefusalError

@@ -17,8 +17,7 @@ from . import child, confinement, folder, process_tree, wire, written
 from .bytecode import Bytecode
 from .preload import preload
 from .setup import Setup
-from .watch import Watch
-from .watchdog import Watchdog
+from .watchdog import Watch, Watchdog
 
 
 def serve() -> None:

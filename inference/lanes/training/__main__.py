@@ -10,8 +10,7 @@ from pathlib import Path
 from inference.device import device_name, pick_device
 from inference.errors import exit_status
 from inference.lanes.training import recipe
-from inference.lanes.training.corpus import read_corpus
-from inference.lanes.training.recipe import SIZES, Network
+from inference.lanes.training.recipe import SIZES, Network, read_corpus
 
 VARIANTS = {
     "standard": SIZES,

@@ -8,11 +8,9 @@ from typing import Any
 from inference.errors import InferenceError, PromptTooLongError
 from inference.events import Done
 from inference.request import Request
-from playground.api.anthropic.blocks import signature_of
-from playground.api.anthropic.bodies import MessagesBody, read_body
+from playground.api.anthropic.bodies import MessagesBody, read_body, signature_of
 from playground.api.errors import MORE_ROOM, status_of
-from playground.api.exchange import Exchange, Json
-from playground.api.parts import Part, PartWriter
+from playground.api.exchange import Exchange, Json, Part, PartWriter
 from playground.parsing.reading import Responder
 
 FRONT = "anthropic"

@@ -13,9 +13,8 @@ from agent.workspace.source import Source
 from agent.workspace.version import Version
 from hotloop._secrets import holds_secrets
 from playground.commands.acp.editor import Editor, EditorError
-from playground.commands.chat.change import Change, Files, with_text
-from playground.commands.chat.folder import Folder
-from playground.workspaces.text import with_lf
+from playground.commands.chat.change import Change, Files, Folder, with_text
+from playground.workspaces.encodings import with_lf
 
 FILES_ASKED_FOR = 300  # at each turn: the protocol has no way to ask which files are unsaved
 

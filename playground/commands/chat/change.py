@@ -1,16 +1,23 @@
-"""A change to some files. It can be reversed, and moved onto files that were edited since."""
+"""A conversation's files as they are on the disk, and a change to them.
 
-from collections.abc import Mapping
+A change can be reversed, and moved onto files that were edited since.
+"""
+
+import stat
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 from agent import AgentError, Project, Result
-from agent.workspace.diff import file_diff
 from agent.workspace.source import EMPTY, Source, compare, split_lines
-from playground.workspaces.text import with_lf
+from agent.workspace.version import file_diff
+from agent.workspace.writing import write_files
+from playground.workspaces.encodings import with_lf
 
 Files = Mapping[str, Source | None]  # by path, with None where there is no file
+BYTES = "latin-1"  # the encoding in which a text stands for any bytes
 
 
 @dataclass(frozen=True)
@@ -98,3 +105,44 @@ def _merge_lines(base: str, *versions: str) -> str | None:
         pieces += [*lines[reached:start], text]
         reached = end
     return "".join([*pieces, *lines[reached:]])
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def as_seen(self, project: Project, task: str) -> Project:
+        """Returns the project as the user sees it, which in an editor is not as on the disk."""
+        return project
+
+    def read(self, paths: Iterable[str]) -> Files:
+        """Returns the files as the user sees them now."""
+        return {path: self.on_disk(path) for path in paths}
+
+    def on_disk(self, path: str) -> Source | None:
+        try:
+            data = (self.root / path).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise AgentError(f"{path} can't be read: {error.strerror}.") from None
+        return Source.of_file(path, data) or Source(data, BYTES, data.decode(BYTES))
+
+    def modes(self, paths: Iterable[str]) -> dict[str, int]:
+        """Returns the permissions of those files that exist."""
+        modes = {}
+        for path in paths:
+            with suppress(OSError):
+                modes[path] = stat.S_IMODE((self.root / path).stat().st_mode)
+        return modes
+
+    def write(self, change: Change) -> None:
+        """Writes all of a change to files as `read` gave them, or raises `AgentError`."""
+        before = {path: data_of(source) for path, source in change.before.items()}
+        after = {path: data_of(source) for path, source in change.after.items()}
+        write_files(self.root, before, after, change.moved)
+        # An edited or moved file keeps its mode. One that comes back gets the mode that it had.
+        for path in (change.modes.keys() & after.keys()) - change.moved.keys():
+            if before[path] is None or path in change.moved.values():
+                with suppress(OSError):
+                    (self.root / path).chmod(change.modes[path])

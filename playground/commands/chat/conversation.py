@@ -11,8 +11,7 @@ from typing import Literal, Protocol
 
 from agent import AgentError, Project, Result, Turn
 from playground import limits
-from playground.commands.chat.change import Change, data_of
-from playground.commands.chat.folder import Folder
+from playground.commands.chat.change import Change, Folder, data_of
 from playground.commands.fix.local_agent import CANCELLED, LocalAgent
 from playground.commands.fix.progress import Display
 from playground.errors import SetupError

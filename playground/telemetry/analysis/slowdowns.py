@@ -21,8 +21,7 @@ from playground.telemetry.analysis.figures import (
     Comparison,
     Figure,
 )
-from playground.telemetry.analysis.model_groups import ModelGroups
-from playground.telemetry.analysis.table import Column, Table
+from playground.telemetry.analysis.table import Column, ModelGroups, Table
 
 WATCHED = (SPEED, FIRST_TOKEN, QUEUE, PAUSED, TRANSIT)
 DEPTH = 3

@@ -7,8 +7,8 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from playground import limits
-from playground.accounts.guests import COOKIE, guest_of
 from playground.accounts.models import Guest
+from playground.accounts.visitors import COOKIE, guest_of
 from playground.api.models import StoredResponse
 from playground.api.openai.responses import store as responses
 from playground.errors import WorkspaceError

@@ -7,7 +7,7 @@ import anthropic
 import pytest
 
 from inference.errors import InferenceError
-from playground.api.anthropic.blocks import Thinking
+from playground.api.anthropic.bodies import Thinking
 from playground.api.options import UNSEEN
 from tests.playground.api.conversations import anthropic_sdk
 from tests.playground.api.steered import CONTEXT, calling

@@ -12,9 +12,8 @@ from agent.workspace.source import Source
 from inference.client import Client, WorkerInfo
 from inference.request import Edit, Request
 from playground.commands.arguments import build_parser
-from playground.commands.chat.change import Change
+from playground.commands.chat.change import Change, Folder
 from playground.commands.chat.conversation import Conversation
-from playground.commands.chat.folder import Folder
 from playground.commands.fix import local_agent
 from playground.commands.fix.local_agent import LocalAgent
 from playground.commands.fix.model_host import LoadingCancelledError, ModelHost

@@ -8,7 +8,7 @@ import threading
 from contextlib import contextmanager, nullcontext
 
 from agent import Result
-from agent.workspace.diff import file_diff
+from agent.workspace.version import file_diff
 from playground.runs import frames
 from tests.agent.scripted import ANSWER, Scripted
 from tests.playground.databases import database_environment

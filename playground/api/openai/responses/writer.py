@@ -8,11 +8,9 @@ from typing import Any
 
 from inference.errors import InferenceError
 from inference.events import Done
-from playground.api.exchange import Exchange, Json
+from playground.api.exchange import Exchange, Json, Part, PartWriter
 from playground.api.openai.errors import response_error_body
-from playground.api.openai.responses.bodies import ResponseBody
-from playground.api.openai.responses.tools import CustomTool
-from playground.api.parts import Part, PartWriter
+from playground.api.openai.responses.bodies import CustomTool, ResponseBody
 
 # By an item's type: the prefix of its id, and the name of the events that carry its text.
 ITEMS = {
