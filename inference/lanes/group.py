@@ -19,7 +19,12 @@ from inference.engines.torch_engine import measure_pass_costs
 from inference.errors import InferenceError
 from inference.lanes.rank import Copy, Forward, RankSetup, join, load_share
 
-FOLLOWER = "import sys; from inference.lanes.rank import main; main(int(sys.argv[1]))"
+FOLLOWER = """import gc, sys
+gc.disable()  # or the collector would walk torch again and again while it loads
+from inference.lanes.rank import main
+gc.freeze()
+gc.enable()
+main(int(sys.argv[1]))"""
 
 
 class GroupCache(KVCache):

@@ -23,6 +23,7 @@ SUPPORT = Support(
 )
 # Not cuDNN's, which builds a new plan for every length.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+SMALL_MATRIX = 1 << 17  # values. oneDNN takes longer to set a smaller product up than to do it
 
 
 def rotary_table(rotary: Rotary, positions: int, device: torch.device) -> Tensor:
@@ -51,7 +52,7 @@ def project(x: Tensor, linear: Linear) -> Tensor:
 
 
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if not (x.is_cpu and x.dtype == torch.float32):
+    if not (x.is_cpu and x.dtype == torch.float32) or weight.numel() < SMALL_MATRIX:
         return functional.linear(x, weight, bias)
     # For a few tokens, these two forms were twice as fast as `linear` on an AMD processor.
     if len(x) == 1 and torch.backends.mkldnn.is_available():
