@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agent import Budget, Project, Result, Step, run_agent
 from inference.events import CallDelta, Delta, Done, Failed, Queued, Stats
 from inference.request import Chat, Edit
+from tests.agent.sandbox.environments import plain_python
 
 PRICES = '''\
 RATE = 2
@@ -43,6 +44,7 @@ INTENT = {
     "must_not_change": [],
 }
 ANSWER = ("answer", {"text": "Done."})
+WARM_SANDBOXES = {}  # by their files. conftest.py closes them
 
 
 def plan(*steps):
@@ -127,9 +129,36 @@ class Run:
         return "\n".join(line for s in self.steps(phase) for line in (s.summary, *s.details))
 
 
+class Borrowed:
+    """A sandbox that a run uses and leaves open."""
+
+    def __init__(self, sandbox):
+        self._sandbox = sandbox
+
+    def __getattr__(self, name):
+        return getattr(self._sandbox, name)
+
+    def close(self):
+        pass
+
+
+class WarmProject(Project):
+    """Runs on the same files share a sandbox, whose start takes longer than their tests."""
+
+    def open_sandbox(self):
+        files = frozenset(self.files.items())
+        if files not in WARM_SANDBOXES:
+            WARM_SANDBOXES[files] = super().open_sandbox()
+        return Borrowed(WARM_SANDBOXES[files])
+
+
+def project_of(files, kind=Project):
+    return kind.from_files(files, python=plain_python(), test_seconds=30)
+
+
 def run(files, *edits, task="", completions=(), attempts=None, **options):
     """Unless told otherwise, it has one attempt for each edit."""
-    project = files if isinstance(files, Project) else Project.from_files(files, test_seconds=30)
+    project = files if isinstance(files, Project) else project_of(files, WarmProject)
     model, events = Scripted(edits, completions), []
     options.setdefault("budget", Budget(attempts=attempts or len(edits) or 1))
     return Run(run_agent(project, model, task, emit=events.append, **options), model, events)
@@ -137,6 +166,6 @@ def run(files, *edits, task="", completions=(), attempts=None, **options):
 
 def talk(files, task, *calls, edits=(), reviews=(), intent=None, **options):
     """Runs a task, with a model that makes these calls."""
-    project = files if isinstance(files, Project) else Project.from_files(files, test_seconds=30)
+    project = files if isinstance(files, Project) else project_of(files, WarmProject)
     model, events = Scripted(edits, (), calls, intent, reviews), []
     return Run(run_agent(project, model, task, emit=events.append, **options), model, events)

@@ -5,8 +5,8 @@ import threading
 import psutil
 import pytest
 
-from agent import Budget, Project, Step, limits, run_agent
-from tests.agent.scripted import Run, Scripted
+from agent import Budget, Step, limits, run_agent
+from tests.agent.scripted import Run, Scripted, project_of
 
 LINES = 12
 BODY = "".join(f"    n += {number}\n" for number in range(1, LINES + 1))
@@ -30,7 +30,7 @@ def search(replies, attempts=40, **options):
         if isinstance(event, Step) and event.phase == "test":
             asked.append(len(model.requests) - event.attempt)
 
-    project = Project.from_files(FILES, test_seconds=30)
+    project = project_of(FILES)
     result = run_agent(project, model, emit=emit, budget=Budget(attempts), **options)
     return Run(result, model, events), asked
 

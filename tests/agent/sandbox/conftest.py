@@ -1,12 +1,11 @@
 import dataclasses
 import os
-import sys
 
 import pytest
 
 from agent.sandbox import Limits, Sandbox, SandboxError, best_isolation
 from agent.sandbox.limits import MIB
-from tests.agent.sandbox.environments import make_environment
+from tests.agent.sandbox.environments import plain_python
 
 SMALL = Limits(
     seconds=60, memory_bytes=128 * MIB, disk_bytes=8 * MIB, processes=24, output_bytes=MIB
@@ -36,9 +35,8 @@ def isolation(request, machine):
 
 
 @pytest.fixture(scope="session")
-def python(tmp_path_factory, machine):
-    """An environment with pytest and no plugins, which starts quickly."""
-    return make_environment(tmp_path_factory.mktemp("environment"), sys.executable)
+def python(machine):
+    return plain_python()
 
 
 @pytest.fixture(scope="session")
