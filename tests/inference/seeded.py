@@ -97,6 +97,17 @@ def write_model(
     return model.eval()
 
 
+def write_endless(folder: Path, **options):
+    """A seeded checkpoint whose greedy reply is always letters, and never ends by itself."""
+    vocabulary = write_tokenizer(folder).get_vocab()
+    letters = [token for piece, token in vocabulary.items() if piece.isascii() and piece.isalpha()]
+    model = write_model(folder, max_position_embeddings=200_000, **options)
+    head = model.lm_head.weight.data
+    head[[token for token in range(len(head)) if token not in letters]] = 0
+    model.save_pretrained(folder)
+    return folder
+
+
 def edit_json(path: Path, *, without=(), **changes):
     values = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({k: v for k, v in values.items() if k not in without}))

@@ -3,6 +3,7 @@
 import subprocess
 
 from agent.sandbox import Sandbox
+from tests.agent.sandbox.environments import plain_python
 
 TEST = """\
 from calc import add
@@ -39,5 +40,5 @@ def git_apply(folder, diff):
 def adds(folder):
     """Whether calc.py is mended. The model wrote it, so only the sandbox may run it."""
     files = {"calc.py": (folder / "calc.py").read_bytes(), "test_calc.py": TEST.encode()}
-    with Sandbox(files) as sandbox:
+    with Sandbox(files, python=plain_python()) as sandbox:
         return [result.outcome for result in sandbox.run_tests().results.values()] == ["passed"]

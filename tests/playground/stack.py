@@ -156,6 +156,18 @@ class Stack:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def assert_no_process_outlives(self, ending):
+        """Sends the launcher that signal in the middle of a reply."""
+        with self.client() as client:
+            client.send(ENDLESS, id=1)
+            client.until_writing(1)
+            processes = self.descendants()
+            assert len(processes) >= 4
+            self.process.send_signal(ending)
+            assert self.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
+            wait_for(lambda: not any(map(is_alive, processes)), "every process to end")
+        assert "Traceback" not in self.output, self.output
+
     def child(self, word):
         """The live child with `word` in its program's name or its module's, if there is one."""
         for child in psutil.Process(self.process.pid).children():

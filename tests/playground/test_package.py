@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -82,10 +83,11 @@ def test_a_users_modules_come_first_even_without_an_init_file(from_wheel, tmp_pa
     assert imported(code) == "mine mine too"
 
 
-def test_it_serves_the_page_and_a_completion_and_fixes_a_project(from_wheel, tmp_path):
+def test_it_serves_the_page_fixes_a_project_and_leaves_nothing_when_killed(from_wheel, tmp_path):
     command = [from_wheel / "bin/hotloop"]
     write(tmp_path, {f"{name}.py": HOSTILE for name in SHIPPED})
-    with running_stack(tmp_path, command=command) as stack, stack.client() as client:
+    its_own = running_stack(tmp_path, command=command, HOTLOOP_SANDBOX_PYTHON="")
+    with its_own as stack, stack.client() as client:
         script = stack.get(re.search(r"/static/\S*/main.js", stack.get("/").text)[0])
         assert (script.status, stack.get("/admin/login/").status) == (200, 200)
         assert "immutable" in script.headers["Cache-Control"]
@@ -98,4 +100,5 @@ def test_it_serves_the_page_and_a_completion_and_fixes_a_project(from_wheel, tmp
             capture_output=True,
             check=False,
         )
-    assert json.loads(fix.stdout)["status"] == "passed", fix.stderr
+        assert json.loads(fix.stdout)["status"] == "passed", fix.stderr
+        stack.assert_no_process_outlives(signal.SIGKILL)

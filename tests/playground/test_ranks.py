@@ -1,8 +1,8 @@
-"""`hotloop up --ranks`, through the websocket, on real weights."""
+"""`hotloop up --ranks`, through the websocket."""
 
+from tests.inference import seeded
 from tests.playground.projects import BROKEN
 from tests.playground.stack import (
-    ENDLESS,
     MODEL,
     hotloop,
     is_alive,
@@ -11,19 +11,27 @@ from tests.playground.stack import (
     wait_for,
 )
 
-FLAGS = ("--dtype=float32", "--context=512", "--only", "web", "inference")
+FLAGS = ("--dtype=float32", "--context=100000", "--only", "web", "inference")
 CHAT = {"type": "chat", "messages": [{"role": "user", "content": "Why is the sky blue?"}]}
 EDIT = {"type": "edit", "text": BROKEN["test_calc.py"], "instruction": "Add a docstring."}
-FRAMES = [{**frame, "temperature": 0, "max_tokens": 24} for frame in (EDIT, CHAT, CHAT)]
+SIZES = {"hidden_size": 96, "num_attention_heads": 6, "num_key_value_heads": 3}
+SAMPLED = {"temperature": 1, "top_k": 5, "seed": 1}  # which a wrong logit soon leads astray
+FRAMES = [
+    {**EDIT, "temperature": 0, "max_tokens": 24},
+    {**CHAT, **SAMPLED, "max_tokens": 200},
+    {**CHAT, **SAMPLED, "max_tokens": 24},
+]
 
 
 def test_three_ranks_write_what_one_does_also_when_a_rank_dies(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("one"), *FLAGS) as stack, stack.client() as client:
+    flags = (*FLAGS, f"--model={seeded.write_endless(tmp_path_factory.mktemp('model'), **SIZES)}")
+    with running_stack(tmp_path_factory.mktemp("one"), *flags) as stack, stack.client() as client:
         expected = [text_of(client.ask(frame)) for frame in FRAMES]
+    assert min(map(len, expected)) >= 24
 
     folder = tmp_path_factory.mktemp("three")
-    with running_stack(folder, *FLAGS, HOTLOOP_RANKS="3") as stack, stack.client() as client:
-        client.send(ENDLESS, id="cancelled", max_tokens=400)
+    with running_stack(folder, *flags, HOTLOOP_RANKS="3") as stack, stack.client() as client:
+        client.send(CHAT, id="cancelled", temperature=0, max_tokens=90_000)
         begun = client.until_writing("cancelled")
         client.send({"type": "cancel", "id": "cancelled"})
         assert client.finish("cancelled", begun)[-1]["finish_reason"] == "cancelled"

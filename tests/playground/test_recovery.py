@@ -7,22 +7,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
+from websockets.exceptions import ConnectionClosed
 
-from agent.polling import polling
+from agent.models.client import polling
 from tests.playground.browsing import Guest
 from tests.playground.databases import sqlite_only
 from tests.playground.projects import PASSING, STUCK, follow, run_on
-from tests.playground.stack import ENDLESS, PATIENCE, running_stack, text_of, wait_for
+from tests.playground.stack import ENDLESS, running_stack, text_of, wait_for
 
 LONG = {**ENDLESS, "max_tokens": 150, "temperature": 0}
-
-
-@pytest.fixture(scope="module")
-def victim(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("victim")) as running:
-        yield running
-    assert "Traceback" not in running.output, running.output
 
 
 def kill_and_recover(stack, word, ending=signal.SIGKILL):
@@ -63,7 +56,7 @@ def test_losing_redis_tells_each_client_once_and_loses_nothing_saved(victim):
 
 
 def test_a_killed_web_server_loses_no_save_and_no_run(victim):
-    guest = Guest()
+    guest, earlier = Guest(), len(victim.output)
     route = guest.new_file(victim, "x = 0\n")
     with suppress(ConnectionClosed), victim.client() as client:
         run = victim.start_stuck_run(client, "run")["run"]
@@ -78,7 +71,7 @@ def test_a_killed_web_server_loses_no_save_and_no_run(victim):
         first = client.next("run")
         client.send({"type": "cancel", "id": "run"})
         assert client.finish("run", [first])[-1]["status"] == "cancelled"
-    assert "Restarting it in" in victim.output
+    assert "Restarting it in" in victim.output[earlier:]
 
 
 def test_logs_name_requests_and_hold_no_code_or_keys(victim):
@@ -95,26 +88,6 @@ def test_logs_name_requests_and_hold_no_code_or_keys(victim):
     wait_for(lambda: request in logs() and run in logs(), "the ids")
     assert secret not in logs()
     assert "private_name" not in logs()
-
-
-def test_sigterm_lets_work_finish_and_takes_no_more(victim):
-    """It is the last to use this stack."""
-    slow = {"test_slow.py": "import time\n\n\ndef test_slow():\n    time.sleep(2)\n"}
-    with victim.client() as client:
-        client.send(run_on(slow), id="run")
-        queued = client.next("run")
-        wait_for(lambda: victim.stored_run(queued["run"])["state"] == "running", "the run")
-        victim.process.send_signal(signal.SIGTERM)
-        client.send(ENDLESS, id="writing")
-        begun = client.until_writing("writing")
-        assert client.finish("run", [queued])[-1]["status"] == "already_passing"
-        wait_for(lambda: victim.get("/health").json()["status"] == "stopping", "the drain")
-        assert "stopping" in client.ask(LONG)[-1]["message"]
-        client.send({"type": "cancel", "id": "writing"})
-        assert client.finish("writing", begun)[-1]["type"] == "done"
-        with pytest.raises(ConnectionClosedOK, match="stopping"):
-            client.next("nothing")
-    assert victim.process.wait(PATIENCE) == 0
 
 
 @sqlite_only

@@ -10,15 +10,7 @@ import pytest
 from playground.data_folder import DataFolder
 from tests.playground.databases import ON_POSTGRESQL, sqlite_only
 from tests.playground.projects import BROKEN, PASSING, follow, run_on, write
-from tests.playground.stack import NO_LANDLOCK, PATIENCE, hotloop, is_alive, running_stack, wait_for
-
-
-@pytest.fixture(scope="module")
-def victim(tmp_path_factory):
-    """A stack of its own, whose processes these tests kill."""
-    with running_stack(tmp_path_factory.mktemp("victim")) as running:
-        yield running
-    assert "Traceback" not in running.output, running.output
+from tests.playground.stack import NO_LANDLOCK, PATIENCE, hotloop, is_alive, wait_for
 
 
 @contextmanager
@@ -121,15 +113,6 @@ def test_a_run_whose_celery_worker_ends_says_so(victim, end, cause):
         assert client.ask(run_on(PASSING))[-1]["status"] == "already_passing"
     assert not is_alive(celery)
     wait_for_health(victim, "ok")
-
-
-def test_without_a_sandbox_runs_are_off_and_the_rest_works(tmp_path):
-    with running_stack(tmp_path, wrapper=NO_LANDLOCK) as stack, stack.client() as client:
-        error = client.ask(run_on(BROKEN))[-1]
-        client.assert_works_and_is_quiet()
-    assert error["code"] == "sandbox_off"
-    assert "needs Landlock" in error["message"]
-    assert "runs are off, and the rest works. The sandbox needs Landlock" in stack.output
 
 
 def test_without_a_sandbox_doctor_and_fix_give_the_reason(tmp_path):

@@ -1,6 +1,7 @@
 """Hotloop as one user of a Redis that belongs to somebody else."""
 
 import shutil
+import signal
 import socket
 import subprocess
 import uuid
@@ -99,6 +100,7 @@ def test_everything_works_there_and_nothing_of_another_programs_is_touched(share
             assert stack.child("-server") is None
             # Anyone can read a command line.
             assert not any("hunter2" in " ".join(child.cmdline()) for child in stack.descendants())
+            stack.assert_no_process_outlives(signal.SIGINT)
 
         keys = (key for key in server.scan_iter() if not key.startswith(b"hotloop:"))
         assert {key: server.dump(key) for key in keys} == theirs

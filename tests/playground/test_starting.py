@@ -153,7 +153,7 @@ def test_a_context_too_long_for_the_memory(tmp_path):
     model = shutil.copytree(snapshot_download(MODEL, allow_patterns=CHECKPOINT), tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 10**9}))
-    message = refusal(tmp_path, f"--model={model}", f"--context={10**9}")
+    message = refusal(tmp_path, f"--model={model}", f"--context={10**9}", "--only=inference")
     assert "free" in message
     assert "--context" in message
 

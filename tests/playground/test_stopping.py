@@ -1,28 +1,37 @@
-"""However `hotloop up` ends, no process stays; a child that dies comes back."""
+"""SIGTERM drains `hotloop up`, and a child that dies comes back.
+
+test_shared_redis.py ends it with Ctrl-C, and test_package.py kills it.
+"""
 
 import signal
 import sys
 
 import pytest
+from websockets.exceptions import ConnectionClosedOK
 
 from playground.commands.processes import supervisor
 from playground.commands.processes.supervisor import Program, ProgramEndedError, supervised
-from tests.playground.stack import ENDLESS, PATIENCE, is_alive, running_stack, wait_for
+from tests.playground.projects import run_on
+from tests.playground.stack import ENDLESS, PATIENCE, wait_for
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_outlives_the_launcher(tmp_path, ending):
-    with running_stack(tmp_path) as stack, stack.client() as client:
-        client.send(ENDLESS, id=1)
-        client.until_writing(1)
-        processes = stack.descendants()
-        assert len(processes) >= 4
-
-        stack.process.send_signal(ending)
-
-        assert stack.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
-        wait_for(lambda: not any(map(is_alive, processes)), "every process to end")
-    assert "Traceback" not in stack.output
+def test_sigterm_lets_work_finish_and_takes_no_more(victim):
+    slow = {"test_slow.py": "import time\n\n\ndef test_slow():\n    time.sleep(2)\n"}
+    with victim.client() as client:
+        client.send(run_on(slow), id="run")
+        queued = client.next("run")
+        wait_for(lambda: victim.stored_run(queued["run"])["state"] == "running", "the run")
+        victim.process.send_signal(signal.SIGTERM)
+        client.send(ENDLESS, id="writing")
+        begun = client.until_writing("writing")
+        assert client.finish("run", [queued])[-1]["status"] == "already_passing"
+        wait_for(lambda: victim.get("/health").json()["status"] == "stopping", "the drain")
+        assert "stopping" in client.ask(ENDLESS)[-1]["message"]
+        client.send({"type": "cancel", "id": "writing"})
+        assert client.finish("writing", begun)[-1]["type"] == "done"
+        with pytest.raises(ConnectionClosedOK, match="stopping"):
+            client.next("nothing")
+    assert victim.process.wait(PATIENCE) == 0
 
 
 def test_a_child_that_keeps_dying_is_restarted_ever_later_and_never_given_up(

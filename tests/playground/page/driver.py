@@ -24,10 +24,34 @@ class Person(Visitor):
         self.complaints = []
         context.set_default_timeout(PATIENCE * 1000)
         context.add_cookies([{"name": COOKIE, "value": self.token, "url": stack.url}])
-        context.add_init_script(IMPORT_MODULE)
-        context.on("weberror", lambda error: self.complaints.append(error.error))
-        context.on("console", self._logged)
-        context.on("request", self._requested)
+        self._sockets = {}
+        self._listeners = {
+            "weberror": lambda error: self.complaints.append(error.error),
+            "console": self._logged,
+            "request": self._requested,
+        }
+        for event, listener in self._listeners.items():
+            context.on(event, listener)
+
+    def route_web_socket(self, url, handler):
+        """Routes the sockets of tabs that are opened from now on. A context's route can't end."""
+        self._sockets[url] = handler
+
+    def leave(self):
+        """Leaves nothing in the context but its cache of the page's files."""
+        context = self.context
+        for event, listener in self._listeners.items():
+            context.remove_listener(event, listener)
+        pages = context.pages or [context.new_page()]
+        for routed in (context, *pages):
+            routed.unroute_all(behavior="ignoreErrors")
+        for page in pages:  # a page stores things as it ends, and closing wouldn't wait for that
+            page.goto(f"{self.stack.url}/health")
+        for page in pages:
+            page.evaluate("localStorage.clear()")
+            page.close()
+        context.clear_cookies()
+        context.clear_permissions()
 
     def _logged(self, line):
         if line.type == "error" and not NETWORK.match(line.text):
@@ -41,6 +65,9 @@ class Person(Visitor):
         """A new tab: on these files, on that workspace, or wherever the page goes by itself."""
         workspace = self.workspace(files) if files else workspace
         tab = Tab(self, self.context.new_page())
+        tab.page.add_init_script(IMPORT_MODULE)
+        for url, handler in self._sockets.items():
+            tab.page.route_web_socket(url, handler)
         tab.page.goto(f"{self.stack.url}/?workspace={workspace}" if workspace else self.stack.url)
         tab.wait_until_open()
         tab.page.evaluate("(on) => { suggest.checked = on; }", suggestions)
@@ -139,7 +166,7 @@ class Wire:
         self.held = []
         self.says = None
         self.thinks = ""
-        person.context.route_web_socket("**/ws/v1/", self._connect)
+        person.route_web_socket("**/ws/v1/", self._connect)
 
     def _connect(self, page_side):
         self.page_side = page_side

@@ -7,31 +7,22 @@ import pytest
 from playwright.sync_api import expect
 
 from agent import Result, Step, Writing
-from tests.playground.page.scripted_agent import HANG, scripted_agent
-from tests.playground.stack import running_stack
+from tests.playground.page.scripted_agent import HANG
 
 RATES = "LOW = 1\n\n\ndef rate(n):\n    return n\n\n\nHIGH = 2\n"
 MOST_TABS = 60
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("conversation"), "--only=web") as running:
-        yield running
-    assert "Traceback" not in running.output, running.output
-
-
-@pytest.fixture(scope="module")
-def agent(stack):
-    with scripted_agent(stack) as scripted:
-        yield scripted
+def stack(web_only):
+    return web_only
 
 
 @pytest.fixture
 def person(arriving, stack):
     """One whose page doesn't run the tests after each decision."""
     with arriving(stack, 860, 560) as arrived:  # less to draw
-        arrived.context.route_web_socket("**/execute", lambda socket: None)
+        arrived.route_web_socket("**/execute", lambda socket: None)
         yield arrived
 
 

@@ -9,23 +9,19 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.playground.page.scripted_agent import scripted_agent
-from tests.playground.stack import running_stack, wait_for
+from tests.playground.stack import wait_for
 
 LINES = "one = 1\ntwo = 2\nthree = 3\n"
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("sharing"), "--only=web") as running:
-        yield running
-    assert "Traceback" not in running.output, running.output
+def stack(web_only):
+    return web_only
 
 
-@pytest.fixture(scope="module")
-def finish_run(stack):
-    with scripted_agent(stack) as agent:
-        yield agent.finish
+@pytest.fixture
+def finish_run(agent):
+    return agent.finish
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +127,15 @@ def test_a_draft_is_left_to_its_tab_and_named_as_a_closed_tabs_afterwards(person
     assert second.stored("a.py") == "one = 17\ntwo = 20\nthree = 30\n"
 
 
-def test_a_save_that_gets_no_answer_is_tried_again(person):
-    person.context.clock.install()
+@pytest.fixture
+def timed_person(arriving, stack):
+    with arriving(stack, own=True) as person:
+        person.context.clock.install()
+        yield person
+
+
+def test_a_save_that_gets_no_answer_is_tried_again(timed_person):
+    person = timed_person
     tab = person.open({"a.py": LINES})
     unanswered = []
 
@@ -341,7 +344,7 @@ class Session:
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_line_is_lost_unless_its_owner_chose_that(person, finish_run, seed):
-    person.context.route_web_socket("**/execute", lambda socket: None)  # the tests are not run
+    person.route_web_socket("**/execute", lambda socket: None)  # the tests are not run
     session = Session(person, seed)
     for leaving in itertools.cycle(["reload", "close", None]):
         base = session.settle()

@@ -4,12 +4,14 @@ import re
 import signal
 from contextlib import contextmanager
 
+import pytest
 import redis
 from playwright.sync_api import expect
 
 from inference.limits import MAX_QUEUED
 from inference.transport import keys
 from playground.data_folder import DataFolder
+from tests.playground.projects import BROKEN, run_on
 from tests.playground.stack import NO_LANDLOCK, running_stack, wait_for
 
 
@@ -24,6 +26,12 @@ def paused(process):
 
 def test_each_thing_that_is_missing_has_its_face(arriving, tmp_path):
     with running_stack(tmp_path, wrapper=NO_LANDLOCK) as stack, arriving(stack) as person:
+        assert "runs are off, and the rest works. The sandbox needs Landlock" in stack.output
+        with stack.client() as client:
+            error = client.ask(run_on(BROKEN))[-1]
+            assert (error["code"], "needs Landlock" in error["message"]) == ("sandbox_off", True)
+            client.assert_works_and_is_quiet()
+
         tab = person.open({"a.py": "a = 1"})
         status = tab.at("#status")
         expect(tab.at("#banner")).to_contain_text(re.compile("Sandbox off.*Landlock"))
@@ -52,19 +60,25 @@ def test_each_thing_that_is_missing_has_its_face(arriving, tmp_path):
         assert tab.stored("a.py") == "a = 10"
 
 
-def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(arriving, tmp_path):
-    with running_stack(tmp_path, "--only=web") as stack, arriving(stack) as person:
+@pytest.fixture
+def server(web_only):
+    with redis.Redis.from_url(DataFolder(web_only.data).redis_url) as server:
+        yield server
+        server.delete(*keys.QUEUES)
+
+
+def test_the_place_in_the_queue_is_shown_and_a_full_one_says_so(arriving, web_only, server):
+    with arriving(web_only) as person:
         # With no worker the queue stands still, and the page must not blame that on the worker.
         person.context.route("**/health", lambda route: route.fulfill(json={"status": "ok"}))
         tab = person.open({"a.py": ""})
-        with redis.Redis.from_url(DataFolder(stack.data).redis_url) as server:
-            server.zadd(keys.URGENT, dict.fromkeys(range(3), 0))
-            tab.ask("Hello")
-            expect(tab.at("#queue")).to_have_text("3 ahead")
-            tab.press("Escape")
-            expect(tab.at(".answer .note")).to_contain_text("Stopped.")
+        server.zadd(keys.URGENT, dict.fromkeys(range(3), 0))
+        tab.ask("Hello")
+        expect(tab.at("#queue")).to_have_text("3 ahead")
+        tab.press("Escape")
+        expect(tab.at(".answer .note")).to_contain_text("Stopped.")
 
-            server.zadd(keys.OTHERS, dict.fromkeys(range(MAX_QUEUED), 0))
+        server.zadd(keys.OTHERS, dict.fromkeys(range(MAX_QUEUED), 0))
         tab.ask("Hello")
         expect(tab.at("#status")).to_have_text("Queue full")
         expect(tab.at("#queue")).to_have_text("Full")

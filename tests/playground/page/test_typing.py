@@ -42,7 +42,7 @@ class ScriptedModel:
     def __init__(self, person):
         self.asked, self.cancelled = [], []
         self.shown = 0  # the page rates each suggestion that it has shown
-        person.context.route_web_socket("**/ws/v1/", self._connect)
+        person.route_web_socket("**/ws/v1/", self._connect)
 
     def _connect(self, socket):
         self.socket = socket

@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from tests.playground.accounts.people import NEW_PASSWORD, PASSWORD
 from tests.playground.accounts.proxy import https_proxy
-from tests.playground.page.conftest import arriving, browser, person  # noqa: F401
 from tests.playground.stack import PATIENCE, hotloop, running_stack
 
 ASK = """(frame) => new Promise((resolve) => {
@@ -34,7 +33,7 @@ def public(tmp_path_factory):
 
 
 @pytest.fixture
-def new_browser(browser, public):  # noqa: F811
+def new_browser(browser, public):
     def start():
         contexts.append(browser.new_context(base_url=public.origin, ignore_https_errors=True))
         contexts[-1].set_default_timeout(PATIENCE * 1000)
@@ -114,7 +113,7 @@ def test_djangos_own_check_finds_nothing(public):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_guests_workspace_follows_them_and_their_open_tab_goes_on(person, stack):  # noqa: F811
+def test_a_guests_workspace_follows_them_and_their_open_tab_goes_on(person, stack):
     tab = person.open({"test_a.py": "def test_a():\n    pass\n"})
     link = hotloop("admin", "carol", "--data-dir", stack.data).stdout.strip()
     with tab.page.expect_websocket():  # the tab connects again, as carol
