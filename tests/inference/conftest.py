@@ -7,6 +7,14 @@ from pathlib import Path
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def short_read_ceiling():
+    """Tests load many models and assert no speed. Workers in their own processes read it all."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("inference.engines.ceiling.CPU_BYTES", 4 << 20)
+        yield
+
+
 @pytest.fixture(scope="session")
 def smollm_folder():
     from inference.models.loading.hub import locate

@@ -23,6 +23,8 @@ from tests.inference.engines.jobs import edited, poisoned_cache, random_tokens, 
 from tests.inference.engines.monokernel.variants import BFLOAT16, INT8, SMALL, plan_for
 
 SIZES = SMALL["small-biased"][0]
+# The CPU's engines have their own tests of shapes, and these take thousands of passes.
+CPU_SIZES = replace(SIZES, hidden=128, layers=(LayerSpec(128),) * 2)
 PROMPT = random_tokens(20, SIZES.vocab)
 ROUNDING = 0.15  # by which two ways to the same logit may differ
 WARM = Sampling(temperature=1.5, seed=7)
@@ -48,12 +50,12 @@ SAMPLINGS = {
 )
 def engine(request):
     if request.param == "torch":
-        weights = seeded_weights(SIZES, torch.device("cpu"), torch.float32)
+        weights = seeded_weights(CPU_SIZES, torch.device("cpu"), torch.float32)
         return TorchEngine(Model(weights, 2048), range(1000, 1160, 10))
     if request.param.startswith("cpu"):
-        sizes = replace(SIZES, layers=(LayerSpec(896),) * 3)
         precision = INT8 if request.param.endswith("int8") else BFLOAT16
-        model = CpuModel(seeded_weights(sizes, torch.device("cpu"), precision), 2048, library())
+        weights = seeded_weights(CPU_SIZES, torch.device("cpu"), precision)
+        model = CpuModel(weights, 2048, library())
         return TorchEngine(model, range(1000, 1160, 10))
     plan = plan_for("small-biased", Card.of(request.getfixturevalue("gpu")))
     return request.getfixturevalue("build_engine")(plan)

@@ -5,9 +5,12 @@ import time
 
 import pytest
 
+from inference.errors import InferenceError
 from inference.request import Chat, Message
+from inference.worker.options import Options
+from inference.worker.process import Worker
 from tests.inference.seeded import SMOLLM, edit_json
-from tests.inference.worker.processes import begin_endless_reply, last, request
+from tests.inference.worker.processes import request
 
 
 def test_a_real_model_answers_a_request_made_while_it_loads(start_worker, own_redis, client):
@@ -23,16 +26,6 @@ def test_a_real_model_answers_a_request_made_while_it_loads(start_worker, own_re
     assert not worker.fill_in_middle
     assert worker.memory_bytes > 135e6 * 2
     assert worker.read_ceiling > 0
-
-
-def test_cancelling_or_leaving_frees_the_worker(start_endless, own_redis, client):
-    start_endless(own_redis)
-    request_id, stream = begin_endless_reply(client)
-    client.cancel(request_id)
-    assert last(stream).finish_reason == "cancelled"
-    _, stream = begin_endless_reply(client)
-    stream.close()
-    assert last(client.stream(request(max_tokens=2))).finish_reason == "length"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -52,20 +45,25 @@ def assert_refuses(worker, problem):
     assert message.count("\n") == 1
 
 
+def test_a_failed_start_is_one_plain_message(start_worker, own_redis, client):
+    assert_refuses(start_worker(own_redis, "./absent"), "There is no folder './absent'")
+    assert client.workers() == []
+
+
 @pytest.mark.parametrize(
-    ("config", "options", "problem"),
+    ("config", "device", "problem"),
     [
-        ({}, ["--model", "./absent"], "There is no folder './absent'"),
-        ({}, ["--device", "cuda:99"], "There is no device cuda:99"),
-        ({"architectures": ["GPT2LMHeadModel"]}, [], "GPT2LMHeadModel"),
-        ({"vocab_size": 10**12}, [], "GB is free"),
+        ({}, "cuda:99", "There is no device cuda:99"),
+        ({"architectures": ["GPT2LMHeadModel"]}, "cpu", "GPT2LMHeadModel"),
+        ({"vocab_size": 10**12}, "cpu", "GB is free"),
     ],
 )
-def test_a_failed_start_is_one_plain_message(
-    start_worker, own_redis, client, coder_copy, config, options, problem
-):
+def test_other_starts_fail_in_the_same_way(own_redis, client, coder_copy, config, device, problem):
     edit_json(coder_copy / "config.json", **config)
-    assert_refuses(start_worker(own_redis, coder_copy, *options), problem)
+    with pytest.raises(InferenceError, match=problem) as raised:
+        Worker(Options(own_redis, str(coder_copy), device)).run()
+    assert raised.value.code != "device_fault"  # which alone has another exit status
+    assert "\n" not in str(raised.value)
     assert client.workers() == []
 
 

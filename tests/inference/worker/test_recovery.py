@@ -38,7 +38,7 @@ def read_past(stream, server, request_id):
 
 
 def test_workers_take_over_from_each_other_until_two_have_died(
-    start_endless, own_redis, client, server
+    start_endless, endless_folder, own_redis, client, server, ask
 ):
     sent = request(max_tokens=ENDLESS, temperature=0.5)
     stream, deltas = client.stream(sent), []
@@ -60,16 +60,24 @@ def test_workers_take_over_from_each_other_until_two_have_died(
     answer = Answer.of([*deltas, *stream])
     assert (answer.ending.code, "died" in answer.ending.message) == ("worker_lost", True)
 
-    start_endless(own_redis)
-    again = client.stream(request(max_tokens=len(answer.tokens), temperature=0.5))
-    next(again)
-    whole = Answer.of(again)
+    options = Options("", str(endless_folder), "cpu", "float32", 200_000)
+    ask.runtime = startup.start(options, "w", lambda _: None)
+    whole = ask(sent.prompt, max_tokens=len(answer.tokens), temperature=0.5, front="agent")
     assert whole.tokens == answer.tokens
     assert whole.text.startswith(answer.text)
 
 
-def test_sigterm_lets_the_reply_end_and_leaves_the_queue(start_endless, own_redis, client, server):
+def test_cancelling_or_leaving_frees_the_worker_and_sigterm_lets_a_reply_end(
+    start_endless, own_redis, client, server
+):
     worker = start_endless(own_redis)
+    request_id, stream = begin_endless_reply(client)
+    client.cancel(request_id)
+    assert last(stream).finish_reason == "cancelled"
+    _, stream = begin_endless_reply(client)
+    stream.close()
+    assert last(client.stream(request(max_tokens=2))).finish_reason == "length"
+
     request_id, running = begin_endless_reply(client)
     waiting = client.stream(request(max_tokens=2))
     next(waiting)

@@ -26,7 +26,7 @@ def loaded(request, tmp_path_factory, qwen_folder, smollm_folder):
     shutil.copy((qwen_folder if marks else smollm_folder) / "tokenizer.json", folder)
     (folder / "chat_template.jinja").write_text(seeded.TEMPLATE)
     vocab = seeded.QWEN_VOCAB if marks else 49152
-    seeded.write_model(folder, vocab_size=vocab, max_position_embeddings=1024)
+    seeded.write_model(folder, vocab_size=vocab, hidden_size=32, max_position_embeddings=1024)
     runtime = start(Options("", str(folder), "cpu", "float32", 1024), "w", lambda _: None)
     assert runtime.info.fill_in_middle == marks
     return replace(runtime, engine=TorchEngine(runtime.engine.model))

@@ -2,10 +2,13 @@
 
 import sys
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from inference.bench.shapes import SHAPES
+from inference.engines.builds import cached_build
 from inference.engines.monokernel.plan import Card, Plan, unsupported_reason
 from inference.engines.monokernel.status import KernelError
 from inference.engines.monokernel.tuning import tune, usual_launch
@@ -34,11 +37,21 @@ PLANS = {
 }
 
 
+def build_without_code(plan):
+    """The compiler's log, which is kept until a source, the plan or the compiler changes."""
+    from inference.engines.monokernel import compiler
+
+    def log():
+        return compiler.compile_kernel(plan).log.encode()
+
+    tools = Path(compiler.__file__).read_bytes(), version("nvidia-cuda-nvrtc")
+    recipe = compiler._files(plan), plan.target, tools
+    return compiler.Build(b"", cached_build(recipe, log, "build-logs").decode())
+
+
 @pytest.mark.parametrize("name", PLANS)
 def test_it_builds_and_leaves_room_for_the_ring(name):
-    from inference.engines.monokernel.compiler import compile_kernel
-
-    build = compile_kernel(PLANS[name])
+    build = build_without_code(PLANS[name])
     assert "warning" not in build.log
     assert build.stack_bytes <= 192
     plan = PLANS[name]
