@@ -8,13 +8,18 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
+# The tests start hundreds of Pythons, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-quick test-postgresql lint install install-dev
 
 run: install
 	@exec $(BIN)/hotloop up $(ARGS)
 
+# Tests often wait for a process or a time-out, so one more runs at once than there are cores.
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses=5 \
+		--dist=loadgroup --no-loadscope-reorder $(ARGS)
 
 # Quick tests of every package. They start no web server, browser or sandbox.
 QUICK := $(addprefix tests/agent/test_,code_*.py replies.py rewriter.py apply.py) \

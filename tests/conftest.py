@@ -1,11 +1,16 @@
 """Fixtures for all tests. Imports are late, so that engine tests run without the web packages."""
 
+import gc
 import os
 import signal
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from tests.groups import group_files, order_groups
+
+gc.set_threshold(100_000)  # or the collector would walk torch and Django all through their imports
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are running tests too
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -15,6 +20,19 @@ os.environ["HOTLOOP_DRAFT_TABLE"] = "off"  # or each new tokenizer would take a 
 # A shell's background job ignores Ctrl-C, and so would each process that a test stops with it.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    gc.freeze()
+    if not hasattr(config, "workerinput"):
+        return (yield)
+    groups = group_files(items)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups[item.path]))
+    yield
+    order_groups(items, groups)
+    return None
 
 
 @pytest.fixture(scope="session", autouse=True)
