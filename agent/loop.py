@@ -11,7 +11,7 @@ from agent.state import RunState
 from agent.task import DEFAULT_TASK
 from agent.tools import DESCRIPTIONS, call_tool, render
 from agent.tools.choices import choices
-from agent.tools.mechanical import mechanical_calls
+from agent.tools.files import mechanical_calls
 from agent.workspace.relevance import first_files, project_map, related_files
 from agent.workspace.source import clip
 from inference.request import Chat, Message, ToolCall

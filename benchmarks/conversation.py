@@ -18,9 +18,9 @@ from inference.events import Failed, join_calls
 from inference.request import Chat, Message, Tool
 from inference.worker.options import Options
 from inference.worker.startup import start
-from playground.commands.processes.redis_server import private_redis
 from tests.inference.text.chatting import TEXT, respelt
 from tests.inference.worker.serving import Answer, Asker
+from tests.redis_server import private_redis
 
 FILES = {
     "shop.py": "TAX = 0.2\n\n\ndef total(prices):\n    return sum(prices) * (1 + TAX)\n",

@@ -28,8 +28,8 @@ from inference.models.loading.hub import locate
 from inference.request import Completion, Raw, Request
 from inference.text.completion import find_fim_tokens
 from inference.text.tokenizer import Tokenizer
-from playground.commands.processes.redis_server import private_redis
 from tests.playground.stack import wait_for
+from tests.redis_server import private_redis
 
 MAX_TOKENS = 64
 SECOND_LINE = re.compile(r"\S.*\n\s*\S")  # after this, no more text can change the result

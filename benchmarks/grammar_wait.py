@@ -28,10 +28,10 @@ from benchmarks.grammar_speed import TOKENIZER
 from inference.client import Client
 from inference.events import Failed
 from inference.request import Chat, Completion, Request, ResponseFormat
-from playground.commands.processes.redis_server import private_redis
 from tests.inference import seeded
 from tests.inference.text.chatting import HELLO
 from tests.inference.worker.schemas import USUAL_TOOLS
+from tests.redis_server import private_redis
 
 LOOSE = Chat((HELLO,), USUAL_TOOLS)
 

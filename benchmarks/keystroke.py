@@ -35,9 +35,9 @@ from inference.worker.broker import Broker
 from inference.worker.options import Options
 from inference.worker.scheduler import serve
 from inference.worker.startup import start
-from playground.commands.processes.redis_server import private_redis
 from tests.inference.seeded import source_code
 from tests.playground.stack import MODEL, running_stack
+from tests.redis_server import private_redis
 
 SOURCE = source_code()
 CURSOR = SOURCE.index("\n", 4500)

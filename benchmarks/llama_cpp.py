@@ -34,7 +34,7 @@ from inference.models.loading.config import read_architecture
 from inference.models.loading.hub import locate
 from inference.request import Chat, Edit, Message, Request
 from inference.text.input_processor import InputProcessor
-from playground.commands.processes.redis_server import private_redis
+from tests.redis_server import private_redis
 
 CONTEXT = 2048
 NEW_TOKENS = 96

@@ -25,9 +25,9 @@ from inference.worker.broker import Broker
 from playground import limits
 from playground.commands.database import prepare_database
 from playground.commands.processes.programs import python_environment, worker_command
-from playground.commands.processes.redis_server import private_redis
 from playground.config import Config
 from tests.playground.stack import ENDLESS
+from tests.redis_server import private_redis
 
 DELTAS, DELTA_TOKENS, DELTA_SECONDS = 10, 50, 0.005
 STATS = Stats(1, 1, 1e4, 60, 0.9, 900, 800, DELTAS * DELTA_TOKENS, "none", "none", "stand-in")

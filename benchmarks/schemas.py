@@ -18,10 +18,10 @@ from inference.client import Client
 from inference.events import Failed
 from inference.worker.options import Options
 from inference.worker.startup import start
-from playground.commands.processes.redis_server import private_redis
 from tests.inference.seeded import SMOLLM
 from tests.inference.worker.schemas import replies_to, validate
 from tests.inference.worker.serving import Asker
+from tests.redis_server import private_redis
 
 FAULTS = ("failed", "changed by drafts", "invalid")
 

@@ -51,7 +51,7 @@ def redis_build(request):
 
 @pytest.fixture(scope="session")
 def redis_url(redis_build):
-    from playground.commands.processes.redis_server import private_redis
+    from tests.redis_server import private_redis
 
     # Not tmp_path, which can be too long for the address of a unix socket.
     with tempfile.TemporaryDirectory() as folder, private_redis(Path(folder), redis_build) as url:

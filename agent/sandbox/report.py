@@ -73,7 +73,6 @@ class TestResult:
     failure: Failure | None = None  # for FAILED, ERROR and UNFINISHED
     seconds: float = 0.0
     lines: Mapping[str, frozenset[int]] = field(default_factory=dict)  # with `record_lines`
-    lines_complete: bool = True  # False when recording was cut short to keep the test quick
 
 
 @dataclass(frozen=True)

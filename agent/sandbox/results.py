@@ -158,7 +158,6 @@ def _result(event: dict[str, Any]) -> TestResult:
         failure=_failure(event["failure"]) if event["failure"] else None,
         seconds=float(event["seconds"]),
         lines={path: frozenset(map(int, lines)) for path, lines in event["lines"].items()},
-        lines_complete=bool(event["lines_complete"]),
     )
 
 

@@ -120,7 +120,6 @@ class Sandbox:
         *,
         arguments: Sequence[str] = (),
         tests: Iterable[str] | None = None,
-        fail_fast: bool = False,
         record_lines: bool = False,
         timeout: float | None = None,
         stop: threading.Event | None = None,
@@ -129,7 +128,8 @@ class Sandbox:
         """Runs pytest with the project's own settings, and with `arguments` on its command line.
 
         `tests` narrows the run to those node ids, in the suite's own order; an id may also name
-        a folder, a file or a class. `record_lines` fills in each result's `lines`.
+        a folder, a file or a class. `record_lines` fills in each result's `lines`, which stop
+        short where recording would slow a heavy test.
         """
         self._environment.require_pytest()
         wanted = [tests] if isinstance(tests, str) else None if tests is None else list(tests)
@@ -141,7 +141,6 @@ class Sandbox:
             "kind": "tests",
             "arguments": list(arguments),
             "tests": wanted,
-            "fail_fast": fail_fast,
             "record_lines": record_lines,
             "token": results.token,
             "message_characters": bounds.MESSAGE_CHARACTERS,

@@ -37,7 +37,7 @@ ADD = {
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, redis_build):
-    from playground.commands.processes.redis_server import private_redis
+    from tests.redis_server import private_redis
 
     with private_redis(tmp_path_factory.mktemp("r"), redis_build) as url, Client(url) as client:
         command = [sys.executable, "-m", "inference.worker", "--redis-url", url, "--model", SMOLLM]

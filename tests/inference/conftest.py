@@ -42,7 +42,7 @@ def coder_copy(coder_folder, tmp_path):
 @pytest.fixture
 def start_redis(redis_build):
     """Starts a server that no other test's worker listens to, always at the same URL."""
-    from playground.commands.processes.redis_server import private_redis
+    from tests.redis_server import private_redis
 
     with tempfile.TemporaryDirectory() as folder:
         yield lambda: private_redis(Path(folder), redis_build)

@@ -18,12 +18,13 @@ from huggingface_hub import snapshot_download
 from playground import limits
 from playground.commands.database import check_database
 from playground.commands.processes.redis_build import find_or_fetch_redis
-from playground.commands.processes.redis_server import private_redis, redis_problem
+from playground.commands.processes.redis_server import redis_problem
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from playground.workspaces import sandboxes
 from tests.playground.databases import query, sqlite_only
 from tests.playground.stack import MODEL, ROOT, hotloop
+from tests.redis_server import private_redis
 
 RELEASED = ROOT / "tests/playground/stored/0.1.0"
 CHECKPOINT = ["*.json", "model.safetensors"]

@@ -10,13 +10,13 @@ import pytest
 from django.conf import settings
 
 from playground.commands.database import check_database
-from playground.commands.processes.redis_server import private_redis
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 from tests.playground.browsing import Guest
 from tests.playground.databases import postgresql, query
 from tests.playground.projects import PASSING, follow, run_on
 from tests.playground.stack import hotloop, running_stack, wait_for
+from tests.redis_server import private_redis
 
 # One owner's chats never share a worker, as completions may.
 NOISE = {

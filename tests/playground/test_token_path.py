@@ -12,11 +12,11 @@ from inference.worker.broker import Broker
 from playground import limits
 from playground.commands.listener import listen, local_url
 from playground.commands.processes.programs import python_command, python_environment
-from playground.commands.processes.redis_server import private_redis
 from tests.playground import fast_run
 from tests.playground.databases import database_environment
 from tests.playground.projects import PASSING, follow, run_on
 from tests.playground.stack import PATIENCE, Client, hotloop, text_of
+from tests.redis_server import private_redis
 
 BATCHES, BATCH_TOKENS, BATCH_SECONDS = 600, 50, 0.005  # 10,000 tokens/s for three seconds
 

@@ -39,7 +39,7 @@ def run_pytest(setup: Setup, job: dict[str, Any], channel: int, stack_dump_signa
     steering = Steering(setup.project, files, job["tests"])
     reporter = Reporter(setup.project, job, channel)
     signal.signal(stack_dump_signal, reporter.dump_stack)
-    options = ["--tb=short", "--continue-on-collection-errors", f"--maxfail={job['fail_fast']:d}"]
+    options = ["--tb=short", "--continue-on-collection-errors", "--maxfail=0"]
     options += _for_settings_above(setup)
     try:
         status = pytest_main(setup.project, [*job["arguments"], *options], [steering, reporter])
@@ -199,7 +199,6 @@ class Reporter:
             failure=failure,
             seconds=perf_counter() - self._started,
             lines=lines,
-            lines_complete=self._recorder.complete,
         )
 
 

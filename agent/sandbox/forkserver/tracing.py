@@ -18,11 +18,9 @@ class Recorder:
     def __init__(self, relative: Callable[[str], str | None]) -> None:
         self._relative = relative
         self._lines: defaultdict[str, set[int]] = defaultdict(set)
-        self.complete = True
 
     def start(self) -> None:
         self._lines = defaultdict(set)
-        self.complete = True
 
     def resume(self) -> None:
         """Starts recording a phase of a test, for recorders that save time by pausing between."""
@@ -91,12 +89,9 @@ class Tracer(Recorder):
     def pause(self) -> None:
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
-        else:
-            self.complete = False
         threading.settrace(None)
 
     def stop(self) -> dict[str, list[int]]:
-        self.complete = self.complete and self._left >= 0
         self._spare += max(self._left, 0)
         self._left = 0
         return super().stop()

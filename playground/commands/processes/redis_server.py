@@ -1,9 +1,6 @@
 """A private Redis on a unix socket, and the checks of a shared one. Nothing here needs Django."""
 
-import subprocess
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +10,11 @@ from redis.retry import Retry
 
 from inference.client import Client, WorkerInfo
 from inference.errors import InferenceError
-from playground.commands.processes.redis_build import OLDEST_REDIS, find_or_fetch_redis, is_too_old
+from playground.commands.processes.redis_build import OLDEST_REDIS, is_too_old
 from playground.config import Config
 from playground.data_folder import DataFolder
 from playground.errors import SetupError
 
-START_SECONDS = 30
 PING_SECONDS = 3
 
 
@@ -111,26 +107,3 @@ def _connect(url: str) -> redis.Redis:
         socket_timeout=PING_SECONDS,
         retry=Retry(NoBackoff(), 0),
     )
-
-
-@contextmanager
-def private_redis(path: Path, build: Path | None = None) -> Iterator[str]:
-    """Runs a server in the folder `path` for the length of the block, and yields its URL.
-
-    A machine without Redis fetches it into `build`, which several servers may share.
-    """
-    folder = DataFolder(path.resolve())
-    folder.create()
-    command = redis_command(find_or_fetch_redis(build or folder.redis_build), folder)
-    with folder.log("redis").open("w") as log:
-        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    try:
-        deadline = time.monotonic() + START_SECONDS
-        while redis_problem(folder.redis_url):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise SetupError(f"Redis did not start. See {folder.log('redis')}.")
-            time.sleep(0.02)
-        yield folder.redis_url
-    finally:
-        server.terminate()
-        server.wait()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.sandbox import Ending, Frame, Outcome
+from agent.sandbox import Ending, Frame
 from tests.agent.sandbox.projects import encoded, files, outcomes
 
 CALC = """
@@ -132,7 +132,7 @@ def test_leaving_early_is_no_pass(sandbox, escape):
     source = f"""
         import json, os, pytest
         RESULT = dict(event="result", id="test_a.py::test_leaves", outcome="passed", failure=None,
-                      seconds=0, lines={{}}, lines_complete=True)
+                      seconds=0, lines={{}})
         FORGED = (json.dumps(RESULT) + '\\n{{"event": "done"}}\\n').encode()
         def test_leaves(): {escape}
         def test_later(): pass
@@ -177,12 +177,11 @@ def test_only_the_tests_asked_for_are_imported_and_run(sandbox):
     assert (report.ending, report.passed) == (Ending.FINISHED, False)
 
 
-@pytest.mark.parametrize(("fail_fast", "last"), [(True, Outcome.NOT_RUN), (False, Outcome.PASSED)])
-def test_the_caller_and_not_the_project_decides_on_failing_fast(sandbox, fail_fast, last):
+def test_the_project_cannot_make_a_run_fail_fast(sandbox):
     source = "def test_a(): assert False\ndef test_b(): pass"
     changes = encoded({"test_a.py": source, "pytest.ini": "[pytest]\naddopts = -x --pdb"})
-    report = sandbox.run_tests(changes, fail_fast=fail_fast)
-    assert outcomes(report) == {"test_a": "failed", "test_b": last}
+    report = sandbox.run_tests(changes)
+    assert outcomes(report) == {"test_a": "failed", "test_b": "passed"}
     assert report.ending is Ending.FINISHED
 
 
@@ -196,10 +195,10 @@ def test_each_test_has_the_project_lines_that_it_executed(sandbox):
             thread.start(), thread.join()
     """
     report = sandbox.run_tests(files(test_a=source, calc=CALC), record_lines=True)
-    assert [(result.lines, result.lines_complete) for result in report.results.values()] == [
-        ({"test_a.py": {2}, "calc.py": {2, 3}}, True),
-        ({"test_a.py": {3}, "calc.py": {2, 4}}, True),
-        ({"test_a.py": {5, 6}, "calc.py": {2, 3}}, True),
+    assert [result.lines for result in report.results.values()] == [
+        {"test_a.py": {2}, "calc.py": {2, 3}},
+        {"test_a.py": {3}, "calc.py": {2, 4}},
+        {"test_a.py": {5, 6}, "calc.py": {2, 3}},
     ]
 
 
@@ -227,5 +226,5 @@ def test_recording_lets_go_of_a_heavy_test_and_resumes_after_it(sandbox):
     report = sandbox.run_tests(files(test_a=source), record_lines=True)
     heavy, light = report.results.values()
     assert report.passed
-    assert heavy.lines_complete == (4 in heavy.lines["test_a.py"])
-    assert (light.lines, light.lines_complete) == ({"test_a.py": {5}}, True)
+    assert 3 in heavy.lines["test_a.py"]
+    assert light.lines == {"test_a.py": {5}}

@@ -22,13 +22,13 @@ from inference.worker.options import Options
 from inference.worker.process import Worker
 from playground.commands.listener import listen, local_url
 from playground.commands.processes.programs import PACKAGE_ROOT, python_environment
-from playground.commands.processes.redis_server import private_redis
 from playground.commands.up import _celery, _daphne
 from playground.config import Config
 from playground.data_folder import DataFolder
 from tests.inference import seeded
 from tests.playground.databases import database_environment
 from tests.playground.stack import PATIENCE, Stack, hotloop, wait_for
+from tests.redis_server import private_redis
 
 CONTEXT = 2560
 CONTROL = re.compile(r"(<[|/]?\w+\|?>)")

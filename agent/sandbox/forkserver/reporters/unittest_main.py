@@ -111,7 +111,7 @@ class Reporter:
             outcome = "error" if failure else outcome
         seconds = time.perf_counter() - self._started
         for name in ids:
-            fields = {"seconds": seconds, "lines": {}, "lines_complete": True}
+            fields = {"seconds": seconds, "lines": {}}
             self._send("result", id=name, outcome=outcome, failure=failure, **fields)
 
     def _id(self, test: Any) -> str:
