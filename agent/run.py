@@ -13,13 +13,12 @@ from agent.checks.verifier import Verifier
 from agent.emitter import EventEmitter
 from agent.errors import AgentError, EndOfRun, PromptTooLong
 from agent.events import Event, Result, Turn
-from agent.intent import read_task
 from agent.loop import run_loop
 from agent.models.client import Model, ModelClient
 from agent.policy import Permissions
 from agent.sandbox import SandboxError
 from agent.state import RunState
-from agent.task import check_length
+from agent.task import check_length, read_task
 from agent.tools.repair.search import search
 from agent.workspace.project import Project
 from agent.workspace.source import clip

@@ -9,8 +9,7 @@ from typing import Literal, Self
 from agent import limits
 from agent.budget import RunUsage
 from agent.checks.missing import missing_code, missing_dependency
-from agent.checks.outcome import SuiteOutcome, TestRun
-from agent.checks.stable_ids import StableIds
+from agent.checks.outcome import StableIds, SuiteOutcome, TestRun
 from agent.errors import EndOfRun
 from agent.events import Status
 from agent.sandbox import CommandReport, Ending, Sandbox, SandboxError, TestReport

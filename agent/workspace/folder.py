@@ -1,6 +1,7 @@
 """Reads a local folder: which files the tests get a copy of, and which of them may be edited."""
 
 import os
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,6 @@ from pathlib import Path
 from agent import limits
 from agent.errors import AgentError
 from agent.sandbox.shell.repository import git
-from agent.workspace.interpreter import is_environment
 from agent.workspace.source import Source
 from agent.workspace.version import Version
 from hotloop._secrets import CODE, HEAD_BYTES, holds_secrets, variables_set_by
@@ -32,6 +32,7 @@ TOOL_FILES = frozenset(
 # What git ignores is copied within these bounds, as every run of the tests must restore it.
 IGNORED_FILES = 5000
 IGNORED_BYTES = 64 << 20
+USUAL_NAMES = (".venv", "venv", "env", ".env", ".pixi/envs/default")
 
 
 @dataclass(frozen=True)
@@ -263,3 +264,26 @@ def _list_ignored(folder: Path, *options: str) -> list[str] | None:
     flags = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     listing = git(folder, *options, "ls-files", *flags)
     return None if listing is None else [os.fsdecode(p) for p in listing.split(b"\0") if p]
+
+
+def find_interpreter(folder: Path) -> Path:
+    """Returns the Python of the project's environment, else the active one's, else Hotloop's."""
+    found = (environment / "bin" / "python" for environment in _environments(folder))
+    return next((python for python in found if os.access(python, os.X_OK)), Path(sys.executable))
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _environments(folder: Path) -> Iterator[Path]:
+    yield from filter(is_environment, (folder / name for name in USUAL_NAMES))
+    yield from filter(is_environment, sorted(folder.iterdir()))
+    # A package in a larger repository often shares the environment at its top.
+    lineage = [folder, *folder.parents]
+    top = next((n for n, above in enumerate(lineage) if os.path.lexists(above / ".git")), 0)
+    for above in lineage[1 : top + 1]:
+        yield from filter(is_environment, (above / name for name in USUAL_NAMES))
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if active := os.environ.get(variable):
+            yield Path(active)

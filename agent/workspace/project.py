@@ -19,8 +19,7 @@ from agent.sandbox.shell.pytest_settings import settings_above
 from agent.sandbox.shell.repository import repository
 from agent.sandbox.shell.toolchains import node_modules, programs, toolchains
 from agent.sandbox.shell.variables import RESERVED_VARIABLES, runner_variables, shell_variables
-from agent.workspace.folder import Contents, read_folder
-from agent.workspace.interpreter import find_interpreter
+from agent.workspace.folder import Contents, find_interpreter, read_folder
 from agent.workspace.source import Source
 from agent.workspace.version import Version, is_inside
 from hotloop._secrets import CODE, holds_secrets, variables_set_by

@@ -12,7 +12,7 @@ from inference.errors import PromptTooLongError
 from inference.models.loading.config import read_family, read_generation_defaults
 from inference.models.loading.settings import damaged
 from inference.request import Chat, Completion, Edit, Raw, Request, Sampling
-from inference.text.chat import ChatFormat
+from inference.text.chat import ChatFormat, DraftSources
 from inference.text.chat_output import ChatDetokenizer
 from inference.text.completion import (
     ENDS_OF_TEXT,
@@ -24,7 +24,6 @@ from inference.text.detokenizer import Detokenizer, StopStrings, TextFilter
 from inference.text.edit import CodeBlock, EditFormat, OriginalLines
 from inference.text.filters.pipeline import completion_filters
 from inference.text.healing import HealingConstraint, TokenHealer
-from inference.text.sources import DraftSources
 from inference.text.template import ChatTemplate
 from inference.text.tokenizer import Tokenizer
 from inference.validation import MORE_ROOM, check_start, too_many_tokens

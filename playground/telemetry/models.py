@@ -67,10 +67,6 @@ class RequestRecord(models.Model):
         is_timed = self.passes and self.decode_ms
         return (self.passes - 1) * 1000 / self.decode_ms if is_timed else None
 
-    @property
-    def tokens_per_pass(self) -> float | None:
-        return self.output_tokens / self.passes if self.passes else None
-
 
 class RunRecord(models.Model):
     """One run of the agent, and where its time went."""

@@ -7,11 +7,11 @@ from django.views.generic import RedirectView
 
 from playground.telemetry.dashboard.benchmarks import benchmarks
 from playground.telemetry.dashboard.calculator import calculator
-from playground.telemetry.dashboard.export import export_requests, export_runs
 from playground.telemetry.dashboard.live import LiveConsumer, live
 from playground.telemetry.dashboard.page import for_staff
 from playground.telemetry.dashboard.requests import request_list, request_page
 from playground.telemetry.dashboard.runs import conversation_page, run_list, run_page
+from playground.telemetry.dashboard.selection import export_requests, export_runs
 from playground.telemetry.dashboard.summary import charts
 from playground.telemetry.metrics import metrics
 from playground.telemetry.sign_in import sign_in

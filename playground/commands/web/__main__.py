@@ -20,8 +20,7 @@ from playground import limits
 from playground.accounts.gate import Receive, Scope, Send
 from playground.api.inference_client import inference_client
 from playground.asgi import application
-from playground.commands.web.requests import BoundedFactory, body_first
-from playground.commands.web.sockets import BoundedProtocol
+from playground.commands.web.connections import BoundedFactory, BoundedProtocol, body_first
 from playground.garbage import collect_as_usual
 
 STOP_POLL_SECONDS = 0.1
