@@ -21,7 +21,7 @@ REACH = 16  # matches are compared up to this length
 ANCHOR_RUN = 8  # a copy this long moves the anchor
 CERTAIN = 4096  # a chance of one
 FIRST_TRUST = CERTAIN * 19 // 20  # in a match of full length, before anything is learned
-MEMORY = 2 * REACH  # a trust is a running mean of about this many outcomes, at most
+MEMORY = 32  # a trust is a running mean of about this many outcomes, at most
 GAP = -1  # no token: a draft ends here
 
 
@@ -45,8 +45,8 @@ class Copier:
         known = np.asarray(corpus_before_prompt(job, capacity) + array("i", job.prompt))
         self._corpus = np.pad(known, (0, job.final_length(capacity) - len(job.prompt)))
         self._end = len(known)
-        self._trust = [CERTAIN * match // (match + 2) for match in range(REACH)] + [FIRST_TRUST]
-        self._evidence = [2 * match for match in range(REACH + 1)]  # behind each first trust
+        self._trust = [CERTAIN * match // (match + 3) for match in range(REACH)] + [FIRST_TRUST]
+        self._evidence = list(range(REACH + 1))  # behind each first trust
         self._anchor = REACH
         self._source = self._match = 0
 

@@ -17,7 +17,7 @@ TREE_WIDTH = 16  # the most tokens in a pass, unless it follows a long copy
 RECENT = 512  # tokens, among which the places of a token are looked for
 PLACES = 8  # the last so many count
 PLACE_WEIGHT = WHOLE // 8  # times m * 2^(m - 1) for a match of m tokens. The table weighs WHOLE
-FAITH_PRIOR = CERTAIN
+FAITH_PRIOR = CERTAIN // 2
 FAITH_MEMORY = 32  # passes
 
 
@@ -86,7 +86,8 @@ class Drafter:
         if is_root:
             self._foreseen = blended
         faith = CERTAIN * (self._came + FAITH_PRIOR) // (self._expected + FAITH_PRIOR)
-        chances = {token: its * min(faith, CERTAIN) // CERTAIN for token, its in blended.items()}
+        faith = min(faith, 2 * faith * faith // CERTAIN, CERTAIN)  # under a half, it falls faster
+        chances = {token: its * faith // CERTAIN for token, its in blended.items()}
         for token, trust in copied:  # what the copy is trusted with beyond that, the others lose
             own = chances.get(token, 0)
             left = CERTAIN - max(trust - own, 0)

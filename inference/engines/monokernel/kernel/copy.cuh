@@ -14,8 +14,8 @@ struct Copier {
 __shared__ Copier copier;
 
 INLINE void start_copier() {
-  if (thread() <= REACH) copier.trust[thread()] = thread() < REACH ? CERTAIN * thread() / (thread() + 2) : FIRST_TRUST;
-  if (thread() <= REACH) copier.evidence[thread()] = 2 * thread();
+  if (thread() <= REACH) copier.trust[thread()] = thread() < REACH ? CERTAIN * thread() / (thread() + 3) : FIRST_TRUST;
+  if (thread() <= REACH) copier.evidence[thread()] = thread();
   if (thread() == 0) copier.anchor = REACH, copier.match = 0;
 }
 

@@ -108,7 +108,8 @@ INLINE int grow_tree(int most, int end) {
   const RecentTokens recent(end);
   const int* corpus = launch.corpus + end;
   drafter.contexts[0] = {corpus[-1], corpus[-2], corpus[-3], corpus[-4]};
-  const u32 faith = min(CERTAIN, CERTAIN * (drafter.came + FAITH_PRIOR) / (drafter.expected + FAITH_PRIOR));
+  u32 faith = min(CERTAIN, CERTAIN * (drafter.came + FAITH_PRIOR) / (drafter.expected + FAITH_PRIOR));
+  faith = min(faith, 2 * faith * faith / CERTAIN);
   const int my_cost = launch.pass_costs[lane() % TREE_WIDTH];
   __syncwarp();
   u32 my_best = 0, on_copy = 1;  // the best child left of the lane's node, and a bit for each node

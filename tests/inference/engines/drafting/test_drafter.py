@@ -70,7 +70,7 @@ def test_it_stops_drafting_where_drafts_do_not_pay():
     assert not any(replay(ORIGINAL, prediction=(), costs=CHEAP))
     assert not any(replay(ORIGINAL, costs=range(1000, 17000, 1000)))
     drafted = replay(random_tokens(2000, 300), prediction=(), costs=range(1000, 2600, 100))
-    assert sum(drafted[:300]) > 5
+    assert any(drafted[:300])
     assert sum(drafted[1000:]) < 100
 
 
