@@ -87,18 +87,15 @@ class MonokernelEngine:
             unread = job.prompt[len(cache.tokens) : -1]
             yield from prefill(self.model, unread, cache, job.short_chunks)
         began = time.perf_counter()
-        finished = torch.cuda.Event()
         with torch.cuda.device(self._device):
-            inputs = self._describe(job, cache)
+            self._describe(job, cache)
             self._outbox.clear(self._launch.final_length - self._launch.cached)
             self.program.start(self._launch)
-            finished.record()
         try:
-            yield from self._follow(job, cache, finished, began)
+            yield from self._follow(job, cache, began)
         finally:
             self._outbox.cancel()
-            finished.synchronize()
-            del inputs  # only now may its memory be used again
+            self.program.wait()
         if self._outbox.timed_out:
             raise InferenceError(
                 "engine_timeout",
@@ -106,12 +103,10 @@ class MonokernelEngine:
                 "was stopped. Try again, and check whether another program is using the card.",
             )
 
-    def _follow(
-        self, job: Job, cache: KVCache, finished: torch.cuda.Event, began: float
-    ) -> Iterator[Pass]:
+    def _follow(self, job: Job, cache: KVCache, began: float) -> Iterator[Pass]:
         history = list(job.prompt)
         earlier = None
-        for report in self._outbox.read(finished.query):
+        for report in self._outbox.read(self.program.has_finished):
             start = len(cache.tokens)
             history += report.tokens
             end = len(history) - 1 if report.tokens else start + report.width
@@ -121,19 +116,17 @@ class MonokernelEngine:
             yield Pass(report.tokens, report.width, start + report.width, seconds, *counts)
             earlier = report
 
-    def _describe(self, job: Job, cache: KVCache) -> Tensor:
-        """Writes the job into the launch. Returns the tensor of token ids that it points into."""
+    def _describe(self, job: Job, cache: KVCache) -> None:
+        """Writes the job into the launch, and copies its token ids to the card."""
         launch = self._launch
         before = corpus_before_prompt(job, cache.capacity)
         final_length = job.final_length(cache.capacity)
         bits = job.first_tokens.words(self.model.sizes.vocab) if job.first_tokens else b""
         lists = bits, job.stop_tokens, job.script, before, job.prompt
         parts = [array("i", each) for each in lists]
-        room = bytes(4 * (final_length - len(job.prompt)))
-        inputs = torch.frombuffer(bytearray().join([*parts, room]), dtype=torch.int32)
-        inputs = inputs.to(self._device, non_blocking=True)
+        address = self.program.upload(b"".join(parts), room=4 * (final_length - len(job.prompt)))
         first_tokens, launch.stop_tokens, script, launch.corpus = accumulate(
-            (4 * len(part) for part in parts[:3]), initial=inputs.data_ptr()
+            (4 * len(part) for part in parts[:3]), initial=address
         )
         launch.stop_count = len(job.stop_tokens)
         launch.first_tokens = first_tokens if job.first_tokens else None
@@ -146,7 +139,6 @@ class MonokernelEngine:
         launch.timeout = round(self.timeout_seconds * 1e9)
         self._describe_drafting(job)
         self._describe_sampling(job.sampling)
-        return inputs
 
     def _describe_drafting(self, job: Job) -> None:
         launch, table = self._launch, self.draft_table

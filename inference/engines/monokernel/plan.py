@@ -31,6 +31,7 @@ MAX_CHOSEN = 8  # each of a token's experts takes one warp's place in a tile's s
 MIN_SHARED_BYTES = 96 << 10
 ROOMY_SHARED_BYTES = 200 << 10
 TILE_ROWS = 16
+SPLIT_SLAB = 1024  # as `longest_slab`, for the two tiles that partners share
 CHUNK = 128  # positions, which attention reads together
 BRANCH_TEAMS = 8  # for each KV head: those that the newest chunk of a usual tree takes
 KINDS = ("bfloat16", "int8", "int4", "fp8")
@@ -135,6 +136,18 @@ class Plan:
         return WIDEST_PASS if fits else drafter.TREE_WIDTH
 
     @property
+    def partners(self) -> bool:
+        """Whether blocks pair up to split the MLP's last matrix: see `SplitMatrix` in matrix.cuh.
+
+        It pays where weights are few and narrow, so that reading the input is the larger cost.
+        """
+        down, columns = self.precision.down, self.sizes.intermediate
+        groups = down.groups(columns)
+        has_halves = columns % 256 == 0 and (groups == 1 or groups % 2 == 0)
+        is_small = self.max_width == WIDEST_PASS and down.bits <= 8
+        return is_small and has_halves and self.blocks % 2 == 0
+
+    @property
     def branch_until(self) -> int:
         """The length up to which drafts may branch. Their attention needs teams that would idle."""
         if self.sizes.heads > TILE_ROWS * self.sizes.kv_heads:
@@ -162,7 +175,8 @@ class Plan:
     def longest_read(self) -> int:
         """The most bytes that the kernel waits for at once: a tile's scales and a slab."""
         scales = max(form.groups(columns) for form, columns in self._matrices().values())
-        return TILE_ROWS * (self.longest_slab + 4 * scales) + (256 if scales else 0)
+        split = 2 * (SPLIT_SLAB + 4 * scales) if self.partners else 0
+        return TILE_ROWS * max(self.longest_slab + 4 * scales, split) + (256 if scales else 0)
 
     def header(self) -> str:
         """The text of sizes.cuh."""
@@ -192,6 +206,8 @@ class Plan:
             "LAUNCH_BYTES": ctypes.sizeof(Launch),
             "FP8_CACHE": self.precision.cache == FP8_CACHE,
             "LONGEST_SLAB": self.longest_slab,
+            "PARTNERS": self.partners,
+            "SPLIT_SLAB": SPLIT_SLAB,
             "PROFILE": self.profile,
             "STAGES": len(STAGES),
         } | {stage.upper(): index for index, stage in enumerate(STAGES)}

@@ -30,26 +30,43 @@ class Program:
         taken = checked(
             driver.cuFuncGetAttribute(attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self._kernel)
         )
-        self._shared_bytes: int = (plan.card.shared_bytes - taken) // 128 * 128
-        self.ring_bytes = self._shared_bytes - plan.longest_slab  # a row may hang over its end
+        shared_bytes: int = (plan.card.shared_bytes - taken) // 128 * 128
+        self.ring_bytes = shared_bytes - plan.longest_slab  # a row may hang over its end
         limit = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(driver.cuFuncSetAttribute(self._kernel, limit, self._shared_bytes))
+        checked(driver.cuFuncSetAttribute(self._kernel, limit, shared_bytes))
+        self._config = _launch_config(plan, shared_bytes)
         clock = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CLOCK_RATE
         kilohertz = checked(driver.cuDeviceGetAttribute(clock, checked(driver.cuCtxGetDevice())))
         self.clock_rate: float = kilohertz * 1e3
         self._mailboxes, self._arguments = self._variable(b"mailboxes"), self._variable(b"launch")
+        self._inputs = torch.empty(0, dtype=torch.uint8, device="cuda")
+        self._finished = torch.cuda.Event()
+
+    def upload(self, data: bytes, room: int) -> int:
+        """Returns the address of a copy with `room` bytes after it, which lasts until the next."""
+        if len(self._inputs) < len(data) + room:
+            self._inputs = self._inputs.new_empty(2 * (len(data) + room))
+        address, stream = self._inputs.data_ptr(), torch.cuda.current_stream().cuda_stream
+        checked(driver.cuMemcpyHtoDAsync(address, data, len(data), stream))
+        return address
 
     def start(self, launch: Launch) -> None:
-        """Queues the kernel on torch's stream. A cooperative launch has all its blocks running."""
-        stream = torch.cuda.current_stream().cuda_stream
+        """Queues the kernel on torch's stream."""
+        current = torch.cuda.current_stream()
+        stream = current.cuda_stream
         mailboxes, size = self._mailboxes
         checked(driver.cuMemsetD32Async(mailboxes, EMPTY, size // 4, stream))
         arguments, size = self._arguments
         checked(driver.cuMemcpyHtoDAsync(arguments, ctypes.addressof(launch), size, stream))
-        shape = (self.blocks, 1, 1, THREADS, 1, 1)
-        checked(
-            driver.cuLaunchCooperativeKernel(self._kernel, *shape, self._shared_bytes, stream, 0)
-        )
+        self._config.gridDimX, self._config.hStream = self.blocks, stream
+        checked(driver.cuLaunchKernelEx(self._config, self._kernel, 0, 0))
+        self._finished.record(current)
+
+    def has_finished(self) -> bool:
+        return bool(self._finished.query())
+
+    def wait(self) -> None:
+        self._finished.synchronize()
 
     def stage_cycles(self) -> NDArray[np.uint64]:
         """[block, stage] for the last launch, when the plan asked for a profile."""
@@ -60,3 +77,20 @@ class Program:
     def _variable(self, name: bytes) -> tuple[int, int]:
         address, size = checked(driver.cuModuleGetGlobal(self._module, name))
         return int(address), size
+
+
+def _launch_config(plan: Plan, shared_bytes: int) -> driver.CUlaunchConfig:
+    """A cooperative launch has all its blocks running. Partners are a cluster of two."""
+    together, clusters = driver.CUlaunchAttribute(), driver.CUlaunchAttribute()
+    together.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    together.value.cooperative = 1
+    clusters.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = clusters.value.clusterDim
+    size.x, size.y, size.z = 2, 1, 1
+    config = driver.CUlaunchConfig()
+    config.gridDimY = config.gridDimZ = 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = THREADS, 1, 1
+    config.sharedMemBytes = shared_bytes
+    attributes = [together, clusters] if plan.partners else [together]
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config

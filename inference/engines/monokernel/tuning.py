@@ -36,7 +36,7 @@ IN_FLIGHT = (
     (1.8, 2.7),
 )
 MORE_FOR_ROWS = (0.6, 1.0, 0.3)  # the same, added when a run is copied row by row
-PREFETCH_BYTES = (128 << 10, 0)  # how far a block's stream may run past a full ring, into L2
+PREFETCH_BYTES = (128 << 10, 0, 224 << 10)  # how far a stream may run past a full ring, into L2
 PREFETCH_PACE = 0.9  # of the read ceiling. Faster, and the waits that it should hide grow longer
 CACHE_PREFETCH_BYTES = 4 << 20  # of the next layer's keys and values
 

@@ -127,10 +127,11 @@ INLINE void write_reply() {
 extern "C" __global__ void __launch_bounds__(THREADS + 128, 1) decode() {
   open_ring();
   start_routes();
+  if (PARTNERS) meet_partner();
   __syncthreads();
   const int first_thread = uniform(thread());
   if (first_thread >= THREADS) {
-    shrink_registers<56>();
+    shrink_registers<72>();
     if (first_thread < THREADS + FINISHERS)
       finish_passes();
     else if (first_thread == THREADS + FINISHERS)
@@ -138,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 128, 1) decode() {
     else
       fill_ring();
   } else {
-    grow_registers<224>();
+    grow_registers<216>();
     write_reply();
     sync_threads(SUMS_FREE, THREADS + FINISHERS);  // the finishers' last arrival
     meet_finishers(true);

@@ -1,6 +1,7 @@
 // Two warps add up each tile's sums, and send the results on, while the compute warps start the next.
 // A quad takes one pair of rows. The first warp takes the even tokens, and the second the odd ones.
 #pragma once
+#include "partner.cuh"
 #include "sample.cuh"
 #include "sweep.cuh"
 
@@ -11,8 +12,9 @@ template <int GROUPS> class Finisher {
   const int me = kept(thread() % FINISHERS), pair_of_tile = me >> 2 & 7, first_token = (me & 3) * 2 + (me >> 5);
   const int width = uniform(pass.width);
 
-  INLINE u32* word_of(u32* input, u32 place, int token) const {
-    return input_word(input, place, token, GROUPS > 1 || width > 1);
+  // Where a word of the matrix FOR's input goes, for any of this thread's tokens.
+  template <class FOR> INLINE u32* word_of(u32* input, u32 word) const {
+    return input_word(input, FOR::place(word), first_token, GROUPS > 1 || width > 1);
   }
 
   // This thread's pair of rows, for its token among one eight.
@@ -31,46 +33,59 @@ template <int GROUPS> class Finisher {
     return rsqrtf(fmaf(add_up(tile_sums.squares[token]), 1.f / HIDDEN, NORM_EPS));
   }
 
-  // The tiles from `first` up to `end`. use(product) runs in every thread, so that it may shuffle.
-  template <class M, class Use> INLINE void finish(const float2* biases, Use use, int first = 0, int end = M::tiles()) {
+  // The tiles from `first` up to `end`. where(pair) is a result's place for the first of this thread's tokens, which
+  // is worked out before the sums come. use(product) runs in every thread, so that it may shuffle.
+  template <class M, class Where, class Use>
+  INLINE void finish(const float2* biases, Where where, Use use, int first = 0, int end = M::tiles()) {
     float scales[GROUPS];
 #pragma unroll 1
     for (int index = first; index < end; ++index) {
-      const Tile tile = M::tile(index);
+      const Tile tile = M::STACKED > 1 ? Output::tile(index) : M::tile(index);
       const int pair = tile.first + min(pair_of_tile, tile.pairs - 1);
       const float2 bias = M::BIASED ? __ldg(biases + pair) : float2{};
+      u32* const to = where(pair);
       float2 totals[GROUPS];
-      sync_threads(SUMS_READY, THREADS + FINISHERS);
+      const auto take_sums = [&] {
+        sync_threads(SUMS_READY, THREADS + FINISHERS);
 #pragma unroll
-      for (int group = 0; group < GROUPS; ++group) {
-        totals[group] = total_of<M>(group);
-        if (index == first) scales[group] = M::NORMED ? norm_scale(group * 8 + first_token) : 1;
+        for (int group = 0; group < GROUPS; ++group) {
+          totals[group] = total_of<M>(group);
+          if (index == first) scales[group] = M::NORMED ? norm_scale(group * 8 + first_token) : 1;
+        }
+        arrive(SUMS_FREE, THREADS + FINISHERS);
+      };
+      take_sums();
+      if constexpr (M::STACKED > 1) {
+        send_to_partner(totals, index, me);
+        take_sums();
+        add_from_partner(totals, index, me);
       }
-      arrive(SUMS_FREE, THREADS + FINISHERS);
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
         const int token = group * 8 + first_token;
         const float scale = M::NORMED ? scales[group] : 1;
         use(Product{token < width && pair_of_tile < tile.pairs, index, tile.entry, pair, group, token,
-                    fmaf(totals[group].x, scale, bias.x), fmaf(totals[group].y, scale, bias.y)});
+                    fmaf(totals[group].x, scale, bias.x), fmaf(totals[group].y, scale, bias.y),
+                    to + group * 8 * (sizeof(Mailbox) / 4)});
       }
     }
   }
 
   // A mixture's guesses come first, and its other experts once the routes are made.
-  INLINE void finish_gate_up(const float2* biases, Mailbox* mail) {
-    const auto use = [&](const Product& p) { activate(p, mail[p.token]); };
+  INLINE void finish_gate_up(const float2* biases, Mailbox& mail) {
+    const auto where = [&](u32 pair) { return pinned(word_of<Down>(mail.activated[0], pair / 2)); };
+    const auto use = [](const Product& p) { activate(p); };
     if constexpr (EXPERTS) {
       int first = 0, end = tiles_of(CHOSEN);
 #pragma unroll 1
       for (bool guessed = true;; guessed = false) {
-        finish<GateUp>(biases, use, first, end);
+        finish<GateUp>(biases, where, use, first, end);
         if (!guessed) break;
         await_routes();
         first = end, end = uniform(GateUp::tiles());
       }
     } else {
-      finish<GateUp>(biases, use);
+      finish<GateUp>(biases, where, use);
     }
   }
 
@@ -84,34 +99,45 @@ template <int GROUPS> class Finisher {
         const float2 x = unpack(__ldg(launch.embedding + size_t(pass.tokens[token]) * (HIDDEN / 2) + pair));
         const float2 scaled = residuals[index][group][me] = {x.x * EMBEDDING_SCALE, x.y * EMBEDDING_SCALE};
         if (pair_of_tile < tile.pairs && group * 8 + first_token < width)
-          publish(word_of(mail[token].embedded, Qkv::place(pair), token), pack(scaled.x, scaled.y));
+          publish(word_of<Qkv>(mail[token].embedded, pair), pack(scaled.x, scaled.y));
       }
   }
 
-  INLINE void add_to_residual(const Product& product, u32* input, u32 place) {
+  INLINE void add_to_residual(const Product& product) const {
     float2& residual = residuals[product.tile][product.group][me];
     residual = {fmaf(product.first, RESIDUAL_SCALE, residual.x), fmaf(product.second, RESIDUAL_SCALE, residual.y)};
-    if (product.real) publish(word_of(input, place, product.token), pack(residual.x, residual.y));
+    publish_if(product.real, product.to, pack(residual.x, residual.y));
   }
 
-  static INLINE void publish_logits(const Product& product, u32* logits) {
-    if (product.real)
-      publish(logits + 2 * product.pair, uint2{__float_as_uint(product.first), __float_as_uint(product.second)});
+  template <class M> INLINE void finish_logits(u32* logits) {
+    finish<M>(
+        nullptr, [&](int pair) { return logits + 2 * pair; },
+        [](const Product& p) {
+          if (p.real) publish(p.to, uint2{__float_as_uint(p.first), __float_as_uint(p.second)});
+        });
   }
 
   // Two neighbouring quads make one word.
-  INLINE void activate(const Product& product, Mailbox& mail) const {
+  static INLINE void activate(const Product& product) {
     const int slot = EXPERTS ? activated_slot(product.token, product.entry) : 0;
     float mine = __fdividef(product.first, 1 + __expf(-product.first)) * product.second;
     mine *= Down::boost(product.pair >> 1);
     const float next = __shfl_xor_sync(ALL_LANES, mine, 4);
-    if (product.real && slot >= 0 && !(product.pair & 1))
-      publish(word_of(mail.activated[slot], Down::place(product.pair >> 1), product.token), pack(mine, next));
+    u32* const to = product.to + slot * int(sizeof(InputWords<INTERMEDIATE>) / 4);
+    publish_if(product.real && slot >= 0 && !(product.pair & 1), to, pack(mine, next));
   }
 
   INLINE void vote(Mailbox* mail) {
     u64 best[GROUPS] = {};
-    finish<Head>(nullptr, [&](const Product& p) { best[p.group] = max(best[p.group], consider(p, pair_of_tile)); });
+    const auto keep_best = [&](auto vote_of) {
+      finish<Head>(
+          nullptr, [](int) -> u32* { return nullptr; },
+          [&](const Product& p) { best[p.group] = max(best[p.group], vote_of(p)); });
+    };
+    if (GROUPS > 1 && takes_likeliest())  // the other way's branches would hold up so many tokens
+      keep_best([](const Product& p) { return better_vote(p, logits_of(p)); });
+    else
+      keep_best([&](const Product& p) { return consider(p, pair_of_tile); });
     if (filtering() || pass.span < width) fence_device();  // the scores and the new keys go before the votes
     // The last SUMS_READY came after every wait of this block that may have given up.
     const u64 ending = overdue() ? TIMED_OUT : cancel_seen ? CANCELLED : 0;
@@ -129,24 +155,23 @@ template <int GROUPS> class Finisher {
 #pragma unroll 1
     for (int layer = 0; layer < LAYERS; ++layer) {
       set = next_set(set);
-      Mailbox* mail = mailboxes[set];
+      Mailbox& mail = mailboxes[set][first_token];
       const float2* biases = launch.biases + layer * (Qkv::PAIRS + Output::PAIRS + GateUp::PAIRS + Down::PAIRS);
-      finish<Qkv>(biases, [&](const Product& p) {
-        if (p.real) publish(mail[p.token].qkv[0] + place_in_head(p.pair), pack(p.first, p.second));
-      });
-      if constexpr (EXPERTS)
-        finish<Guess>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].guessed_logits); });
+      const auto add = [&](const Product& p) { add_to_residual(p); };
+      finish<Qkv>(
+          biases, [&](int pair) { return pinned(mail.qkv[0] + place_in_head(pair)); },
+          [](const Product& p) { publish_if(p.real, p.to, pack(p.first, p.second)); });
+      if constexpr (EXPERTS) finish_logits<Guess>(mail.guessed_logits);
       sweep(set, layer, me);
-      finish<Output>(biases += Qkv::PAIRS, [&](const Product& p) {
-        add_to_residual(p, mail[p.token].after_attention, GateUp::place(p.pair));
-      });
-      if constexpr (EXPERTS)
-        finish<Router>(nullptr, [&](const Product& p) { publish_logits(p, mail[p.token].logits); });
+      finish<Output>(
+          biases += Qkv::PAIRS, [&](int pair) { return pinned(word_of<GateUp>(mail.after_attention, pair)); }, add);
+      if constexpr (EXPERTS) finish_logits<Router>(mail.logits);
       finish_gate_up(biases += Output::PAIRS, mail);
       prefetch_cache((layer + 1) % LAYERS, me);
-      finish<Down>(biases += GateUp::PAIRS, [&](const Product& p) {
-        add_to_residual(p, mail[p.token].after_mlp, layer + 1 < LAYERS ? Qkv::place(p.pair) : Head::place(p.pair));
-      });
+      const auto after_mlp = [&](int pair) {
+        return pinned(layer + 1 < LAYERS ? word_of<Qkv>(mail.after_mlp, pair) : word_of<Head>(mail.after_mlp, pair));
+      };
+      finish<Down>(biases += GateUp::PAIRS, after_mlp, add);
       if (EXPERTS && launch.choices && blockIdx.x == 0 && me < width) record_choice(layer, me);
     }
     vote(mailboxes[set]);
@@ -162,4 +187,5 @@ INLINE void finish_passes() {
       Finisher<2>().finish_pass(set);
     else
       Finisher<MAX_WIDTH / 8>().finish_pass(set);
+  if (PARTNERS) sync_cluster();  // after a time-out, the partner may still be writing to this block
 }

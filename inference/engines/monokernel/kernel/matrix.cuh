@@ -15,8 +15,8 @@ struct Tile {
   int entry;  // of routes.experts, if the matrix is an expert's
 };
 
-// UNSHARED: one warp takes all of a row. BOOSTED: its input is that of a raw matrix.
-enum Trait { NORMED = 1, GATED = 2, BIASED = 4, UNSHARED = 8, BOOSTED = 16, PACKED = 32 };
+// UNSHARED: one warp takes all of a row. BOOSTED: its input is that of a raw matrix. SPLIT: see SplitMatrix.
+enum Trait { NORMED = 1, GATED = 2, BIASED = 4, UNSHARED = 8, BOOSTED = 16, PACKED = 32, SPLIT = 64 };
 
 struct Shape {
   int rows, stage;
@@ -26,7 +26,9 @@ struct Shape {
 };
 
 template <Shape S> struct Layout {
-  static constexpr int ROWS = S.rows, PAIRS = divide_up(ROWS, 2), COLUMNS = S.format.columns, STAGE = S.stage;
+  // A block has 1 / STACKED of the columns of STACKED tiles at once. COLUMNS and ROW_BYTES are of its share.
+  static constexpr int STACKED = S.traits & SPLIT ? 2 : 1, COLUMNS = S.format.columns / STACKED;
+  static constexpr int ROWS = S.rows, PAIRS = divide_up(ROWS, 2), STAGE = S.stage;
   static constexpr int KIND = S.format.kind, GROUP = S.format.group, BITS = S.format.bits();
   static constexpr int ITEMS = S.input.items(), PARTS = S.input.halved() ? 2 : 1, PART_ITEMS = ITEMS / PARTS;
   static constexpr bool NORMED = S.traits & ::NORMED, GATED = S.traits & ::GATED, BIASED = S.traits & ::BIASED;
@@ -35,19 +37,24 @@ template <Shape S> struct Layout {
   static constexpr int SHARERS = S.traits & UNSHARED ? 1 : WARPS;
   static constexpr int UNIT = 32 * ITEMS, STEP = UNIT * SHARERS, STEPS = divide_up(COLUMNS, STEP);
   static constexpr int ROW_BYTES = COLUMNS * BITS / 8, STEP_BYTES = STEP * BITS / 8;
-  static constexpr int SLABS = divide_up(STEPS, LONGEST_SLAB / STEP_BYTES), SLAB_STEPS = divide_up(STEPS, SLABS);
-  static constexpr int SCALES = GROUP ? COLUMNS / GROUP : 0, SCALE_RUNS = !SCALES ? 0 : GATED ? 2 : 1;
+  static constexpr int SLABS = divide_up(STEPS, (STACKED > 1 ? SPLIT_SLAB : LONGEST_SLAB) / STEP_BYTES);
+  static constexpr int SLAB_STEPS = divide_up(STEPS, SLABS);
+  static constexpr int SCALES = GROUP ? S.format.columns / GROUP : 0, SCALE_RUNS = !SCALES ? 0 : GATED ? 2 : 1;
   // A tile's gates and ups lie apart. Wide slabs come in halves or quarters too, which keeps every copy short.
   static constexpr int SLAB_BYTES = smaller(ROW_BYTES, SLAB_STEPS * STEP_BYTES);
-  static constexpr int HALVES = GATED || SLAB_BYTES > 1024 ? 2 : 1, PIECES = SLAB_BYTES > 2048 ? 2 : 1;
-  static_assert(SLABS == 1 || HALVES == 2, "a run with gaps has up to eight rows");
+  static constexpr int PIECES = STACKED > 1 || SLAB_BYTES > 2048 ? 2 : 1;
+  static constexpr int HALVES = GATED || PIECES > 1 || SLAB_BYTES > 1024 ? 2 : 1;
+  static constexpr int STRIDE = STACKED * ROW_BYTES;  // between rows in memory
+  static_assert(SLAB_BYTES == STRIDE || HALVES * PIECES >= 2 * STACKED, "a run with gaps has up to eight rows");
   static constexpr u32 RUNS = SCALE_RUNS + SLABS * HALVES * PIECES;
   static constexpr bool IS_ROUTED = EXPERTS && GATED, OF_EXPERT = IS_ROUTED || SHARERS == 1;
   // Short runs of scales hang over the ring's end as rows do, which saves wrapping each address.
-  static constexpr bool SCALES_UNSPLIT = 16 * SCALES * 4 + 16 <= LONGEST_SLAB;
+  static constexpr bool SCALES_UNSPLIT = STACKED * 16 * SCALES * 4 + 16 <= LONGEST_SLAB;
 
   // A thread reads this many 16 bytes of a row in each step, and some steps before their input is needed.
-  static constexpr int READS = ITEMS * BITS / 16, EARLY_STEPS = smaller(SLAB_STEPS, 4 / READS);
+  static constexpr int READS = ITEMS * BITS / 16, EARLY_STEPS = smaller(SLAB_STEPS, 4 / READS / STACKED);
+
+  static INLINE u32 share() { return blockIdx.x % STACKED; }  // of the columns
 
   static INLINE int slab_bytes(int slab) {
     return SLABS == 1 ? ROW_BYTES : min(SLAB_STEPS * STEP_BYTES, ROW_BYTES - slab * SLAB_STEPS * STEP_BYTES);
@@ -96,6 +103,15 @@ template <Shape S> struct Matrix : Layout<S> {
   }
 };
 
+// Every block that has a tile must read all of the input from L2, and for a long input of many tokens that takes
+// longer than the product. So two partners (partner.cuh) each multiply both their tiles by half of the columns.
+template <Shape S> struct SplitMatrix : Matrix<S> {
+  static_assert(Matrix<S>::PACKED && BLOCKS % 2 == 0 && Matrix<S>::COLUMNS % Matrix<S>::UNIT == 0);
+
+  // Both tiles as one. The partner's is the half that is numbered share().
+  static INLINE Tile tile(int index) { return {Matrix<S>::tile(index).first & ~15, 16}; }
+};
+
 // The tiles of routes.experts. The guesses' come first, and only they are known before the routes are made.
 template <Shape S> struct RoutedMatrix : Layout<S> {
   static constexpr int TILES = divide_up((CHOSEN + MOST_EXPERTS) * EXPERT_TILES, BLOCKS);
@@ -135,7 +151,9 @@ using Router =
 constexpr Shape GATE_UP_SHAPE{2 * INTERMEDIATE, GATE_UP_WAIT, GATE_UP_FORMAT, NORMED | GATED | BIASED * MLP_BIAS};
 using GateUp = Either<(EXPERTS > 0), RoutedMatrix<GATE_UP_SHAPE>, Matrix<GATE_UP_SHAPE>>;
 // Each chosen expert has one of these, dealt as Output is.
-using Down = Matrix<Shape{HIDDEN, DOWN_WAIT, DOWN_FORMAT, EXPERTS ? UNSHARED : RESIDUAL_TRAITS | BIASED * MLP_BIAS}>;
+constexpr Shape DOWN_SHAPE{HIDDEN, DOWN_WAIT, DOWN_FORMAT,
+                           EXPERTS ? UNSHARED : RESIDUAL_TRAITS | BIASED * MLP_BIAS | SPLIT * PARTNERS};
+using Down = Either<PARTNERS, SplitMatrix<DOWN_SHAPE>, Matrix<DOWN_SHAPE>>;
 using Head = Matrix<Shape{VOCAB, HEAD_WAIT, HEAD_FORMAT, NORMED}>;
 
 // One token's results for one pair of rows. It is not `real` when it lies past the tile or the pass.
@@ -143,6 +161,7 @@ struct Product {
   bool real;
   int tile, entry, pair, group, token;
   float first, second;
+  u32* to;  // in the token's mailbox
 };
 
 // The compute warps fill this between the barriers SUMS_FREE and SUMS_READY, and the finishers empty it.

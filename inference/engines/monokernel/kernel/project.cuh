@@ -8,7 +8,7 @@
 template <int WIDEST> class Projector {
   static constexpr int GROUPS = divide_up(WIDEST, 8);
   // The 16-byte loads in one batch of a long input. Twice the scales leave registers for fewer.
-  template <class M> static constexpr int BATCH_ITEMS = WIDEST == 1 ? 24 : M::PARTS == 2 ? 8 : 12;
+  template <class M> static constexpr int BATCH_ITEMS = WIDEST == 1 ? 24 / M::STACKED : M::PARTS == 2 ? 8 : 12;
   static constexpr int POLLED_COLUMNS = 6144;  // of all the tokens together: see scout()
 
   RingReader& ring;
@@ -16,10 +16,11 @@ template <int WIDEST> class Projector {
   const int my_warp = uniform(warp()), my_lane = kept(lane());
   const u32 my_sums = kept(shared_address(&tile_sums.sums[0][warp()][lane()]));
 
-  template <class M> static constexpr bool FITS_REGISTERS = M::NORMED || M::STEPS * M::ITEMS * GROUPS <= 24;
+  template <class M>
+  static constexpr bool FITS_REGISTERS = M::NORMED || (M::STACKED == 1 && M::STEPS * M::ITEMS * GROUPS <= 24);
   template <class M> INLINE Columns<M> columns() const { return {my_warp, my_lane}; }
   template <class M> INLINE const u32* my_part(const u32* row) const {
-    return row + (columns<M>().of_warp / 2 + (my_lane & 3) * 4);
+    return row + ((M::share() * M::COLUMNS + columns<M>().of_warp) / 2 + (my_lane & 3) * 4);
   }
 
   // row(token) is a token's input.
@@ -99,9 +100,10 @@ template <int WIDEST> class Projector {
   }
 
   // A longer one passes through them for each tile, one batch loading while another is used.
-  template <class M> INLINE Sums<GROUPS> multiply_streamed(const Source<GROUPS>& from, Tile tile) {
+  template <class M> INLINE TileProduct<M, GROUPS> multiply_streamed(const Source<GROUPS>& from, Tile tile) {
     constexpr int BATCHES = divide_up(M::STEPS, larger(1, BATCH_ITEMS<M> / (M::ITEMS * GROUPS)));
-    constexpr int STEPS = divide_up(M::STEPS, BATCHES), HELD = smaller(BATCHES, 2);
+    constexpr int STEPS = divide_up(M::STEPS, BATCHES);
+    constexpr int HELD = smaller(BATCHES, GROUPS * M::STACKED > 4 ? 1 : 2);  // as the sums leave registers
     Input<M, WIDEST, STEPS> inputs[HELD];
     TileProduct<M, GROUPS> product(ring, columns<M>());
     unrolled<HELD>([&](auto batch) { inputs[batch.value].start_loading(from, columns<M>(), batch.value * STEPS); });
@@ -116,7 +118,7 @@ template <int WIDEST> class Projector {
       if (BATCH + HELD < BATCHES) input.start_loading(from, columns<M>(), (BATCH + HELD) * STEPS);
       mark(M::STAGE + 1);
     });
-    return product.result();
+    return product;
   }
 
   // The warp multiplies one expert's tile, and puts each token's share of the result in its slot for that expert.
@@ -133,7 +135,7 @@ template <int WIDEST> class Projector {
       from.wanted[i / 2] &= slot_of(i / 2 * 8 + (my_lane >> 2), expert) >= 0;
     }
     let_writes_land(since);
-    const Sums<GROUPS> sums = multiply_streamed<Down>(from, tile);
+    const Sums<GROUPS> sums = multiply_streamed<Down>(from, tile).result();
 #pragma unroll
     for (int i = 0; i < smaller(WIDEST, 2 * GROUPS); ++i) {
       const float4 both = sums.of[i / 2];
@@ -155,7 +157,10 @@ template <int WIDEST> class Projector {
       const Source<GROUPS> from = source<M>(row);
       if (M::STAGE != OUTPUT_WAIT && WIDEST == 1) let_writes_land();  // a wider pass starts with older results
 #pragma unroll 1
-      for (int index = 0; index < M::tiles(); ++index) hand_over<M>(multiply_streamed<M>(from, M::tile(index)));
+      for (int index = 0; index < M::tiles(); ++index) {
+        const auto product = multiply_streamed<M>(from, M::tile(index));
+        unrolled<M::STACKED>([&](auto tile) { hand_over<M>(product.result(tile.value)); });
+      }
     }
     mark(M::STAGE + 1);
   }

@@ -140,6 +140,13 @@ INLINE void publish(void* to, u32 value) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
 }
 
+// Without a branch, so that the compiler can interleave the work before and after it.
+INLINE void publish_if(bool wanted, void* to, u32 value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1; }" ::"l"(to), "r"(value),
+               "r"(u32(wanted))
+               : "memory");
+}
+
 INLINE void publish(void* to, u64 value) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
@@ -231,6 +238,28 @@ INLINE uint4 load_transposed(u32 row) {
                : "r"(row)
                : "memory");
   return v;
+}
+
+// The shared memory of a cluster of blocks.
+
+// Waits for all of the cluster's threads that have not ended.
+INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+INLINE u32 address_in_block(u32 own_address, u32 rank) {
+  u32 address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(own_address), "r"(rank));
+  return address;
+}
+
+INLINE void store_in_cluster(u32 to, u64 value) {
+  asm volatile("st.relaxed.cluster.shared::cluster.u64 [%0], %1;" ::"r"(to), "l"(value) : "memory");
+}
+
+// Reads this block's own shared memory, which another may be writing.
+INLINE u64 load_from_cluster(u32 from) {
+  u64 value;
+  asm volatile("ld.relaxed.cluster.shared::cta.u64 %0, [%1];" : "=l"(value) : "r"(from) : "memory");
+  return value;
 }
 
 // Barriers in shared memory, which bulk copies signal.

@@ -77,13 +77,27 @@ INLINE float penalised(float score, u32 use, int id, int token) {
 
 constexpr int SCORES_STRIDE = divide_up(VOCAB, 4) * 4;
 
+// Those of a pair of the head's rows. A NaN could pass for a vote that ends the job.
+INLINE float2 logits_of(const Product& product) {
+  const bool lacks_second = VOCAB % 2 && product.pair * 2 + 1 == VOCAB;
+  return {fmaxf(product.first * LOGIT_SCALE, minus_infinity()),
+          lacks_second ? minus_infinity() : fmaxf(product.second * LOGIT_SCALE, minus_infinity())};
+}
+
+INLINE u64 better_vote(const Product& product, float2 scores) {
+  return product.real ? vote_for(product.pair * 2 + (scores.y > scores.x), fmaxf(scores.x, scores.y)) : 0;
+}
+
+// Whether consider() would leave this pass's logits as they are, and store none.
+INLINE bool takes_likeliest() {
+  const bool masks = launch.first_tokens && pass.position < launch.prompt_length;
+  return !(masks || penalising() || launch.coldness || launch.scores);
+}
+
 // The better vote of a pair of the head's rows. When filtering, the noise is left to filter.cuh.
 INLINE u64 consider(const Product& product, int pair_of_tile) {
   const int id = product.pair * 2, position = pass.position + pass.depths[product.token];
-  // A NaN could pass for a vote that ends the job.
-  float scores[2] = {fmaxf(product.first * LOGIT_SCALE, minus_infinity()),
-                     fmaxf(product.second * LOGIT_SCALE, minus_infinity())};
-  if (VOCAB % 2 && id + 1 == VOCAB) scores[1] = minus_infinity();
+  float scores[2] = {logits_of(product).x, logits_of(product).y};
   if (launch.first_tokens && position + 1 == launch.prompt_length && product.real) {
     const u32 allowed = __ldg(launch.first_tokens + id / 32) >> id % 32;
     if (!(allowed & 1)) scores[0] = minus_infinity();
@@ -99,7 +113,7 @@ INLINE u64 consider(const Product& product, int pair_of_tile) {
     *reinterpret_cast<float2*>(launch.scores + product.token * SCORES_STRIDE + id) = {scores[0], scores[1]};
   if (launch.coldness && !filtering())
     scores[0] += gumbel_noise(position + 1, id), scores[1] += gumbel_noise(position + 1, id + 1);
-  return product.real ? vote_for(id + (scores[1] > scores[0]), fmaxf(scores[0], scores[1])) : 0;
+  return better_vote(product, {scores[0], scores[1]});
 }
 
 template <int FROM, int BELOW> INLINE u64 best_of_lanes(u64 vote) {

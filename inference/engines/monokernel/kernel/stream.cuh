@@ -44,8 +44,9 @@ template <class M> INLINE Run run_of_tile(const char* values, const char* scales
   const int in_half = 2 / M::HALVES * tile.pairs, each = divide_up(in_half, M::PIECES);
   const int skipped = part % M::PIECES * each, rows = min(each, in_half - skipped), down = half * apart + skipped;
   const u32 begin = M::SCALE_RUNS * scales_span + 2 * tile.pairs * column + (half * in_half + skipped) * width;
-  const char* from = values + (row + down) * M::ROW_BYTES + column;
-  return {from, begin, begin + rows * width, 0, present(down, rows) * width, width, M::SLABS > 1 ? M::ROW_BYTES : 0};
+  const char* from = values + (row + down) * M::STRIDE + (M::share() * M::ROW_BYTES + column);
+  const u32 stride = M::SLAB_BYTES < M::STRIDE ? M::STRIDE : 0;
+  return {from, begin, begin + rows * width, 0, present(down, rows) * width, width, stride};
 }
 
 // Something that goes through the ring: this lane's run of it, and the number and the span of them all.
@@ -59,7 +60,7 @@ template <class M> INLINE Stretch tiles_stretch(const char* values, const char* 
                                                 u32 to = M::tiles()) {
   if (from == to) return {};
   const u32 each = M::SHARERS == 1 ? routes.used_count : 1, runs = (to - from) * each * M::RUNS;
-  const u32 whole_span = each * M::span({0, 8});  // only the last tile can be smaller
+  const u32 whole_span = each * M::span({0, 8 * M::STACKED});  // only the last tile can be smaller
   const u32 mine = min(run, runs - 1), index = mine / M::RUNS / each, among = mine / M::RUNS % each;
   Tile tile = M::tile(from + index);
   if (M::SHARERS == 1) tile.entry = routes.used[among];

@@ -30,45 +30,51 @@ template <int GROUPS> struct Sums {
 template <class M, int GROUPS> using Totals = float2[M::PARTS][GROUPS];
 
 template <class M, int GROUPS> class TileProduct {
-  static constexpr int READS = M::READS, EARLY_STEPS = M::EARLY_STEPS, SCALED_STEPS = M::SCALES > 1 ? M::STEPS : 1;
+  static constexpr bool CROWDED = GROUPS * M::STACKED > 2;  // for registers
+  static constexpr int EARLY_STEPS = CROWDED && M::STACKED > 1 ? 1 : M::EARLY_STEPS;
+  static constexpr int READS = M::READS, SCALED_STEPS = M::SCALES > 1 ? M::STEPS : 1;
   // A scale multiplies a unit's sum if the whole unit has the same one, and else each weight.
   static constexpr bool SCALES_SUMS = M::SCALES == 1 || (M::SCALES && M::GROUP * M::PARTS % M::UNIT == 0);
   // A quad's threads then want the same scales. Where registers are short, each holds a quarter of them.
-  static constexpr int HOLDERS = SCALES_SUMS && SCALED_STEPS > 4 && GROUPS > 2 ? 4 : 1;
-  static constexpr int SCALES_HELD = divide_up(SCALED_STEPS, HOLDERS);
-  using Stored = uint4[2][READS];  // of the pair's two rows
+  static constexpr int HOLDERS = SCALES_SUMS && SCALED_STEPS * M::STACKED > 4 && CROWDED ? 4 : 1;
+  static constexpr int ROWS = 2 * M::STACKED;  // the quad's: a pair in each tile
+  static constexpr int SCALES_HELD = divide_up(SCALED_STEPS * ROWS, HOLDERS);
+  using Stored = uint4[ROWS][READS];
 
   RingReader& ring;
   const Columns<M> columns;
   int pairs = 0, pair = 0;  // what is left undefined on some path would hold its registers for the whole pass
-  uint2 scales[2][SCALES_HELD] = {};  // of each part
-  u32 rows[2] = {};
+  uint2 scales[SCALES_HELD] = {};  // [step][row], for each part
+  u32 rows[ROWS] = {};
   Stored early[EARLY_STEPS] = {};
-  float sums[GROUPS][2][4];
+  float all_sums[M::STACKED][GROUPS][2][4];
+
+  INLINE int pair_of(int row) const { return pair ^ row / 2 * 8; }
 
   INLINE void read_scales(Tile tile) {
     const int span = M::scales_span(tile);
-    const int first = M::scales_lead(tile) + pair * (M::GATED ? 1 : 2) * M::SCALES * 4;
     ring.await(M::SCALE_RUNS * span + 2 * pairs * M::slab_bytes(0));
     constexpr u32 GROUP = larger(M::GROUP, 1);
     const u32 column = SCALES_SUMS ? columns.of_warp : columns.mine;
 #pragma unroll
-    for (int i = 0; i < 2 * SCALES_HELD; ++i) {
-      const u32 held = i / 2, row = i % 2, run = M::GATED ? row * span : 0;
-      const u32 passed = (held * HOLDERS + columns.thread % u32(HOLDERS)) * M::STEP;
+    for (int held = 0; held < SCALES_HELD; ++held) {
+      const u32 number = held * HOLDERS + columns.thread % u32(HOLDERS), row = number % ROWS;
+      const u32 passed = number / ROWS * M::STEP, run = M::GATED ? row * span : 0;
+      const int first = M::scales_lead(tile) + pair_of(row) * (M::GATED ? 1 : 2) * M::SCALES * 4;
       u32 group = M::SCALES > 1 ? passed / GROUP + (passed % GROUP + column) / GROUP : 0;
-      if ((held + 1) * HOLDERS * M::STEP > M::COLUMNS) group = min(group, M::SCALES - M::PARTS);
-      const u32 in_run = first + (M::GATED ? 0 : row * M::SCALES * 4) + group * 4;
+      group += M::share() * (M::SCALES / M::STACKED);
+      if (divide_up((held + 1) * HOLDERS, ROWS) * M::STEP > M::COLUMNS) group = min(group, M::SCALES - M::PARTS);
+      const u32 in_run = first + (M::GATED ? 0 : row % 2 * M::SCALES * 4) + group * 4;
       const u32 at = M::SCALES_UNSPLIT ? ring.address(run) + in_run : ring.address(run + in_run);
-      scales[row][held] = M::PARTS == 2 ? load_pair_at(at) : uint2{load_count(at)};
+      scales[held] = M::PARTS == 2 ? load_pair_at(at) : uint2{load_count(at)};
     }
     ring.release(M::SCALE_RUNS * span);
   }
 
   INLINE u32 scale_of(int row, int step, int part) const {
-    const uint2 parts = scales[row][step % SCALED_STEPS / HOLDERS];
-    const u32 scale = part ? parts.y : parts.x;
-    return HOLDERS == 1 ? scale : __shfl_sync(ALL_LANES, scale, step % HOLDERS, HOLDERS);
+    const int number = step % SCALED_STEPS * ROWS + row;
+    const u32 scale = part ? scales[number / HOLDERS].y : scales[number / HOLDERS].x;
+    return HOLDERS == 1 ? scale : __shfl_sync(ALL_LANES, scale, number % HOLDERS, HOLDERS);
   }
 
   // Neighbouring quads read at once, and their rows start in the same bank. So where a thread reads two pieces
@@ -87,11 +93,13 @@ template <class M, int GROUPS> class TileProduct {
     if (in_slab == 0) {
       if (slab || !M::SCALES) ring.await(2 * pairs * width);
 #pragma unroll
-      for (int row = 0; row < 2; ++row)
-        rows[row] = ring.address((M::GATED ? row * pairs + pair : 2 * pair + row) * width) + columns.mine * M::BITS / 8;
+      for (int row = 0; row < ROWS; ++row) {
+        const int in_tile = M::GATED ? row * pairs + pair : 2 * pair_of(row) + row % 2;
+        rows[row] = ring.address(in_tile * width) + columns.mine * M::BITS / 8;
+      }
     }
 #pragma unroll
-    for (int i = 0; i < 2 * READS; ++i) {
+    for (int i = 0; i < ROWS * READS; ++i) {
       uint4& piece = stored[i / READS][i % READS] = {};
       if (columns.has(step)) piece = read_piece(rows[i / READS] + in_slab * M::STEP_BYTES, i % READS);
     }
@@ -114,11 +122,12 @@ template <class M, int GROUPS> class TileProduct {
     return multiply_words(decoded, {twice, twice, twice, twice});
   }
 
-  INLINE void multiply(const Stored& stored, int step, const uint4* input, const Totals<M, GROUPS>& totals) {
+  INLINE void multiply(const Stored& stored, int tile, int step, const uint4* input, const Totals<M, GROUPS>& totals) {
+    auto& sums = all_sums[tile];
     float parts[M::PARTS][GROUPS][4] = {};
 #pragma unroll
     for (int item = 0; item < M::ITEMS; ++item) {
-      const uint4 a = weights(stored, 0, step, item), b = weights(stored, 1, step, item);
+      const uint4 a = weights(stored, 2 * tile, step, item), b = weights(stored, 2 * tile + 1, step, item);
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
         const uint4 x = input[item * GROUPS + group];
@@ -131,7 +140,7 @@ template <class M, int GROUPS> class TileProduct {
 #pragma unroll
       for (int i = 0; i < M::PARTS * 2; ++i) {
         const int part = i / 2, row = i % 2;
-        const u32 scale = scale_of(row, step, part);
+        const u32 scale = scale_of(2 * tile + row, step, part);
 #pragma unroll
         for (int j = 0; j < GROUPS * 2; ++j) {
           const int group = j / 2, at = row * 2 + j % 2;
@@ -147,7 +156,7 @@ template <class M, int GROUPS> class TileProduct {
   INLINE TileProduct(RingReader& ring, Columns<M> columns) : ring(ring), columns(columns) {}
 
   INLINE void open(Tile tile) {
-    pairs = tile.pairs, pair = min(columns.quad, pairs - 1);
+    pairs = tile.pairs, pair = min(columns.quad, pairs - 1) + 8 * M::share();
     if (M::SCALES) read_scales(tile);
 #pragma unroll
     for (int step = 0; step < EARLY_STEPS; ++step) read(early[step], step);
@@ -158,7 +167,7 @@ template <class M, int GROUPS> class TileProduct {
     constexpr int STEPS = smaller(Input::HELD, M::STEPS - START);
     if (START == 0)
 #pragma unroll
-      for (int i = 0; i < GROUPS * 8; ++i) sums[i / 8][i / 4 % 2][i % 4] = 0;
+      for (int i = 0; i < M::STACKED * GROUPS * 8; ++i) all_sums[i / 8 / GROUPS][i / 8 % GROUPS][i / 4 % 2][i % 4] = 0;
     Stored stored[Input::HELD];
     unrolled<STEPS>([&](auto index) {
       constexpr int I = decltype(index)::value, STEP = START + I, IN_SLAB = STEP % M::SLAB_STEPS;
@@ -169,11 +178,15 @@ template <class M, int GROUPS> class TileProduct {
         for (int i = 0; i < TOGETHER; ++i) read(stored[I + i], STEP + i);
       }
       const Stored& weights = STEP < EARLY_STEPS ? early[STEP % EARLY_STEPS] : stored[I];
-      if (columns.warp_has(STEP)) multiply(weights, STEP, input.items + I * M::ITEMS * GROUPS, input.totals[I]);
+      if (columns.warp_has(STEP))
+        unrolled<M::STACKED>([&](auto tile) {
+          multiply(weights, tile.value, STEP, input.items + I * M::ITEMS * GROUPS, input.totals[I]);
+        });
     });
   }
 
-  INLINE Sums<GROUPS> result() const {
+  INLINE Sums<GROUPS> result(int tile = 0) const {
+    const auto& sums = all_sums[tile];
     Sums<GROUPS> result;
 #pragma unroll
     for (int group = 0; group < GROUPS; ++group) {

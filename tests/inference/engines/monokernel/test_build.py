@@ -87,6 +87,20 @@ def test_passes_are_wider_than_16_only_where_registers_and_shared_memory_allow()
     assert {plan.max_width for plan in narrow} == {16}
 
 
+def test_blocks_pair_up_only_where_they_can_halve_a_small_models_narrow_matrix():
+    small, large = SHAPES["qwen2.5-1.5b"], SHAPES["qwen2.5-7b"]
+    paired = Plan(small, int4(small), H100)
+    assert paired.partners
+    assert PLANS["windows"].partners
+    unpaired = (
+        replace(paired, precision=BFLOAT16),
+        replace(paired, card=replace(H100, multiprocessors=131)),
+        replace(paired, precision=formats(Int4(64), Int4(256))),  # 35 groups
+        Plan(large, int4(large), H100),
+    )
+    assert not any(plan.partners for plan in unpaired)
+
+
 def test_every_supported_shape_fits():
     models = [*((sizes, BFLOAT16) for sizes in SHAPES.values()), *VARIANTS.values()]
     assert {unsupported_reason(*model[:2]) for model in models} == {None}

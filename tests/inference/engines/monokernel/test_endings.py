@@ -31,7 +31,8 @@ def test_a_block_that_never_answers_is_an_error_and_not_a_hang(engine, sampling,
     cache = poisoned_cache(engine, 64)
     with monkeypatch.context() as patch:
         patch.setattr(engine, "timeout_seconds", 0.05)
-        patch.setattr(engine.program, "blocks", engine.program.blocks - 1)
+        missing = 2 if engine.plan.partners else 1
+        patch.setattr(engine.program, "blocks", engine.program.blocks - missing)
         with pytest.raises(InferenceError, match="took more than"):
             next(engine.generate(job, cache))
     assert cache.tokens == []

@@ -7,6 +7,7 @@ import pytest
 
 from inference.engines.protocol import Drafting, Job
 from inference.engines.sampling import penalise, sample
+from inference.engines.token_set import NO_TOKENS, TokenSet
 from inference.request import Sampling
 from tests.inference.engines.jobs import (
     drafted_passes,
@@ -70,6 +71,18 @@ def test_drafts_never_change_the_tokens(engine, sampling):
     else:  # every place then matches in full, so the copy stays at the prediction's first change
         drafting = Drafting(engine.pass_costs, None, engine.branch_until)
         assert len(passes) == len(list(drafted_passes(drafted, plain, drafting))) < len(plain)
+
+
+@pytest.mark.parametrize("first_tokens", [NO_TOKENS, TokenSet.of([5, 700])], ids=["free", "masked"])
+def test_greedy_passes_that_keep_no_scores_choose_the_same_tokens(small_engine, first_tokens):
+    prompt = random_tokens(20, small_engine.model.sizes.vocab)
+    job = Job(prompt, 100, first_tokens=first_tokens, drafts=False)
+    plain = tokens_of(run(small_engine, job))
+    engine = copy(small_engine)
+    engine.keep_scores = False
+    passes = run(engine, replace(job, drafts=True, prediction=plain))
+    assert tokens_of(passes) == plain
+    assert max(len(step.tokens) for step in passes) > 8
 
 
 @pytest.mark.parametrize("with_prediction", [True, False])

@@ -51,6 +51,7 @@ SCALED = shape(
     embedding_scale=12.0,
     logit_scale=1 / 8,
 )
+PARTNERED = shape((320, 768, 3), (6, 2, 64), 1001, mlp_bias=True)
 FEW_EXPERTS = with_experts((256, 1184, 3), (4, 2, 64), 8, 2, False)
 MANY_EXPERTS = with_experts((512, 128, 3), (4, 1, 128), 160, 8)
 
@@ -64,6 +65,8 @@ SMALL = {
     "small-long-int4": (SCALED, formats(Int4(128), Int4(128), Int8()), 11),
     "small-halved-int4": (SCALED, formats(Int4(64), Int4(64), Int4(64)), 30),
     "small-fp8": (SCALED, kv8(formats(Fp8(), Fp8(128))), None),
+    "small-partners": (PARTNERED, INT8, 6),
+    "small-partners-int4": (PARTNERED, formats(Int4(64), Int4(32)), 8),
     "small-windowed": (WINDOWED, BFLOAT16, 6),
     "small-kv8": (NORMED, kv8(INT8), 9),
     "small-few-experts": (FEW_EXPERTS, BFLOAT16, 7),
