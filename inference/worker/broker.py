@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from redis import Redis
+from redis import Redis, RedisError
 
 from inference import limits
 from inference.errors import InferenceError
@@ -24,6 +24,7 @@ class WorkerIdentity:
     id: str = ""
     model: str = ""
     affinity_wait: float = 0  # seconds for which others leave it a request that it may have cached
+    alert: float = 0  # seconds after a keystroke for which it waits for the next without sleeping
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Broker:
         self._report = self._redis.register_script(scripts.REPORT)
         self._requeue = self._redis.register_script(scripts.REQUEUE)
         self._only_urgent_since: float | None = None
+        self._alert_until = 0.0
         self._model_first: set[str] = set()  # the kinds whose queue for our model has the next turn
         self.identity = identity or WorkerIdentity()
         self.claims: tuple[Claim, ...] = ()  # the last is at work, and the others are paused
@@ -112,9 +114,12 @@ class Broker:
         kinds = keys.QUEUES[::-1] if overdue else keys.QUEUES
         claim, kept = self._take(kinds, (), keys.own_queue(self.identity.id))
         self._only_urgent_since = since if claim and claim.urgent else None
-        if not claim:
-            wait = limits.AFFINITY_POLL if kept else limits.IDLE_WAIT
+        wait = limits.AFFINITY_POLL if kept else limits.IDLE_WAIT
+        if not claim and time.monotonic() < self._alert_until:
+            claim = self._await_keystroke(wait)
+        elif not claim:
             self._redis.blpop([keys.doorbell(self.identity.id)], wait)
+        if not claim:
             yield None
             return
         self.note_running(claim)
@@ -122,6 +127,8 @@ class Broker:
             yield claim
         finally:
             self.release(claim)
+        if claim.urgent:
+            self._alert_until = time.monotonic() + self.identity.alert
 
     def take(self, *, urgent: bool, not_of: Iterable[str] = ()) -> Claim | None:
         """Claims the next request of one kind that isn't from these owners, until `release`."""
@@ -139,18 +146,47 @@ class Broker:
     def _others(self, claim: Claim) -> tuple[Claim, ...]:
         return tuple(c for c in self.claims if (c.id, c.number) != (claim.id, claim.number))
 
+    def _await_keystroke(self, seconds: float) -> Claim | None:
+        """Waits for the doorbell, and has Redis claim an urgent request the moment that it rings.
+
+        It polls its own socket meanwhile, since a core that has slept runs slowly at first.
+        """
+        ringing = "BLPOP", keys.doorbell(self.identity.id), seconds
+        claiming = "EVALSHA", self._claim.sha, 0, *self._claim_arguments([keys.URGENT], ())
+        connection = self._redis.connection_pool.get_connection()
+        try:
+            connection.send_packed_command(connection.pack_commands([ringing, claiming]))
+            deadline = time.monotonic() + seconds
+            while not connection.can_read() and time.monotonic() < deadline:
+                pass
+            connection.read_response()
+            claim, _ = self._read_claim(connection.read_response())
+        except RedisError:
+            connection.disconnect()  # a reply may be left unread
+            raise
+        finally:
+            self._redis.connection_pool.release(connection)
+        if claim and (self.draining.is_set() or self.closing.is_set()):
+            claim.requeue()
+            return None
+        return claim
+
     def _take(
         self, kinds: Sequence[str], not_of: Iterable[str], *then: str
     ) -> tuple[Claim | None, bool]:
         """Returns a claim, or else whether some request is kept for another worker for now."""
+        return self._read_claim(self._claim(args=[*self._claim_arguments(kinds, not_of), *then]))
+
+    def _claim_arguments(self, kinds: Sequence[str], not_of: Iterable[str]) -> list[str | int]:
         identity, queues = self.identity, []
         for kind in kinds:
             named = keys.for_model(kind, identity.model)
             queues += [named, kind] if kind in self._model_first else [kind, named]
         wait_ms = round(identity.affinity_wait * 1000)
         skipped = json.dumps(dict.fromkeys(not_of, True))
-        arguments: list[Any] = [identity.id, identity.model, wait_ms, skipped, *queues, *then]
-        taken: Any = self._claim(args=arguments)
+        return [identity.id, identity.model, wait_ms, skipped, *queues]
+
+    def _read_claim(self, taken: Any) -> tuple[Claim | None, bool]:
         if isinstance(taken, int):
             return None, bool(taken)
         name, owner, payload, queue_ms, queue_name, number, entries = taken

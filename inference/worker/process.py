@@ -80,8 +80,10 @@ class Worker:
 
         runtime = start(self._options, self._info.id, self._announce)
         self._memory_bytes = runtime.memory_bytes
-        affinity_wait = limits.AFFINITY_WAIT[runtime.weights.device.type]
-        self._broker.identity = WorkerIdentity(self._info.id, runtime.info.model, affinity_wait)
+        device = runtime.weights.device.type
+        self._broker.identity = WorkerIdentity(
+            self._info.id, runtime.info.model, limits.AFFINITY_WAIT[device], limits.ALERT[device]
+        )
         log.info("Worker %s is ready.", self._info.id)
         self._announce(runtime.info)
         while not (self._broker.draining.is_set() or self._broker.closing.is_set()):

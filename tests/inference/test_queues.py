@@ -1,5 +1,7 @@
 """Which worker gets which request, on a real Redis. The test takes the workers' steps."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -42,8 +44,8 @@ def submit(client):
 
 @pytest.fixture
 def worker(own_redis):
-    def worker(name, model="m", affinity_wait=0):
-        broker = Broker(own_redis, WorkerIdentity(name, model, affinity_wait))
+    def worker(name, model="m", affinity_wait=0, alert=0):
+        broker = Broker(own_redis, WorkerIdentity(name, model, affinity_wait, alert))
         broker.announce(WorkerInfo(name, "ready", model))
         return broker
 
@@ -218,3 +220,36 @@ def test_a_request_for_one_worker_ends_with_it(submit, worker):
     _, stream = submit("a", worker="w")
     take(worker("w")).requeue()
     assert [event.code for event in stream] == ["worker_lost"]
+
+
+@pytest.fixture
+def alert_worker(submit, worker, server, monkeypatch):
+    """A worker that has just served a keystroke, and a way to act while it waits for the next."""
+    monkeypatch.setattr(limits, "IDLE_WAIT", limits.REDIS_TIMEOUT / 2)
+    broker = worker("w", alert=HOUR)
+    submit("a1")
+    assert take(broker).id == "a1"
+
+    def take_after(act):
+        server.delete(keys.doorbell("w"))
+        with ThreadPoolExecutor(1) as thread:
+            taken = thread.submit(take, broker)
+            while not (taken.done() or any(c["cmd"] == "blpop" for c in server.client_list())):
+                time.sleep(0.01)
+            act()
+        return taken.result()
+
+    return broker, take_after
+
+
+def test_an_alert_worker_has_the_next_keystroke_when_it_wakes(submit, alert_worker):
+    broker, take_after = alert_worker
+    assert take_after(lambda: submit("a2")).id == "a2"
+    assert take_after(lambda: submit("a3", CHAT)) is None
+    assert take(broker).id == "a3"
+
+
+def test_a_keystroke_that_wakes_a_draining_worker_is_left_to_another(submit, worker, alert_worker):
+    broker, take_after = alert_worker
+    assert take_after(lambda: (broker.draining.set(), submit("a2"))) is None
+    assert take(worker("other")).id == "a2"
