@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,8 @@ REPEATS = 11
 def measure_read_ceiling(device: torch.device) -> float:
     """Returns the median bytes a second of several plain reads. Call it before loading a model."""
     if device.type == "cpu":
-        data = torch.ones(CPU_BYTES // 4)
+        # numpy asks for huge pages, which are quicker to set up than torch's small ones.
+        data = torch.from_numpy(np.ones(CPU_BYTES // 4, np.float32))
         return data.nbytes / statistics.median(_cpu_seconds(data.sum) for _ in range(REPEATS))
     with torch.cuda.device(device):
         size = min(GPU_BYTES, torch.cuda.mem_get_info()[0] // 2) >> 20 << 20
