@@ -17,8 +17,11 @@ run: install
 	@exec $(BIN)/hotloop up $(ARGS)
 
 # Tests often wait for a process or a time-out, so one more runs at once than there are cores.
+# Only nproc knows which cores a container may use, and macOS lacks it.
+WORKERS = $$(($$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1))
+
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest --numprocesses=$$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses=5 \
+	$(BIN)/python -m pytest --numprocesses=$(WORKERS) --maxprocesses=5 \
 		--dist=loadgroup --no-loadscope-reorder $(ARGS)
 
 # Quick tests of every package. They start no web server, browser or sandbox.

@@ -6,19 +6,17 @@ Each worker makes its own session fixtures, so the files that need a costly one 
 from pathlib import Path
 
 TESTS = Path(__file__).parent
-# A group is a folder, or the files that use a fixture. A file joins the first that fits it, and
+# Each group has folders, or fixtures that its files use. A file joins the first that fits it, and
 # one that fits none is a group of its own. The long ones come first, so that none ends alone.
-GROUPS = (
-    "playground/page",
-    "inference/engines",
-    "victim",
-    "playground/api",
-    "playground/telemetry",
-    "playground/stored",
-    "stack",
-    "inference",
-    "agent/sandbox",
-)
+GROUPS = {
+    "page": {"playground/page"},
+    "engines": {"inference/engines"},
+    "faults": {"victim"},
+    "dashboard": {"playground/telemetry"},
+    "stack": {"playground/api", "stack", "steered"},
+    "inference": {"inference"},
+    "sandbox": {"agent/sandbox"},
+}
 
 
 def group_files(items):
@@ -28,7 +26,7 @@ def group_files(items):
         folders = map(Path.as_posix, item.path.relative_to(TESTS).parents)
         traits.setdefault(item.path, set()).update(folders, item.fixturenames)
     return {
-        path: next((name for name in GROUPS if name in own), str(path.relative_to(TESTS)))
+        path: next((name for name in GROUPS if GROUPS[name] & own), str(path.relative_to(TESTS)))
         for path, own in traits.items()
     }
 

@@ -17,4 +17,6 @@ os.environ.update(database_environment(_folder))
 
 from playground.settings import *  # noqa: E402, F403
 
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # stacks have the slow one
+
 del os.environ["DATABASE_URL"]  # each stack gets its own

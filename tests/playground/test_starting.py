@@ -9,6 +9,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from django.conf import settings
@@ -151,10 +152,13 @@ def test_with_a_public_url_it_says_that_keys_are_needed(tmp_path):
 
 
 def test_a_context_too_long_for_the_memory(tmp_path):
-    model = shutil.copytree(snapshot_download(MODEL, allow_patterns=CHECKPOINT), tmp_path / "model")
+    (model := tmp_path / "model").mkdir()
+    for file in Path(snapshot_download(MODEL, allow_patterns=CHECKPOINT)).iterdir():
+        (model / file.name).symlink_to(file)
     config = json.loads((model / "config.json").read_text())
+    (model / "config.json").unlink()
     (model / "config.json").write_text(json.dumps({**config, "max_position_embeddings": 10**9}))
-    message = refusal(tmp_path, f"--model={model}", f"--context={10**9}", "--only=inference")
+    message = refusal(tmp_path, f"--model={model}", f"--context={10**9}")
     assert "free" in message
     assert "--context" in message
 

@@ -5,6 +5,5 @@ from tests.playground.accounts.people import PASSWORD
 
 
 @pytest.fixture
-def ada(db, settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # a quick one
+def ada(db):
     return User.objects.create_user("ada", password=PASSWORD, is_staff=True)

@@ -3,8 +3,8 @@
 import json
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 
-import anthropic
 import openai
 
 import hotloop
@@ -32,6 +32,8 @@ def openai_sdk(server, key="none", **options):
 
 
 def anthropic_sdk(server, key="none", **options):
+    import anthropic  # which takes seconds, so only the worker that runs these tests imports it
+
     return anthropic.Anthropic(
         base_url=server.url, api_key=key, max_retries=0, timeout=PATIENCE, **options
     )
@@ -190,7 +192,7 @@ class Messages(Conversation):
                 whole = events.get_final_message()
         else:
             whole = self.client.messages.create(**fields)
-            anthropic.types.Message.model_validate(whole.to_dict())
+            import_module("anthropic.types").Message.model_validate(whole.to_dict())
         self.history.append(whole.to_param())
         calls = [block for block in whole.content if block.type == "tool_use"]
         self.call_ids = [call.id for call in calls]

@@ -3,7 +3,6 @@
 import re
 import time
 
-import anthropic
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -53,6 +52,8 @@ def test_a_route_needs_a_valid_key_and_takes_it_from_any_origin(steered, model, 
 
 
 def test_anthropics_clients_may_show_a_key_in_either_header(steered, key):
+    import anthropic
+
     asked = {"model": "any", "messages": said("Hello")}
     shown = [AFAR | {"x-api-key": key}, bearing(UNKNOWN) | {"x-api-key": key}]
     shown += [bearing(key) | {"x-api-key": UNKNOWN}, AFAR | {"x-api-key": UNKNOWN}]

@@ -3,7 +3,6 @@
 import json
 import re
 
-import anthropic
 import pytest
 
 from inference.errors import InferenceError
@@ -57,6 +56,8 @@ def test_a_last_message_from_the_assistant_is_continued(sdk, model):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_long_prompt_is_refused_in_the_words_that_claude_code_reads(sdk, stream):
+    import anthropic
+
     with pytest.raises(anthropic.BadRequestError) as refused:
         sdk.messages.create(**HELLO | {"messages": said("word " * CONTEXT)}, stream=stream)
     error = refused.value.body["error"]
@@ -66,6 +67,8 @@ def test_a_long_prompt_is_refused_in_the_words_that_claude_code_reads(sdk, strea
 
 
 def test_a_failure_in_mid_stream_is_an_error_event(sdk, model):
+    import anthropic
+
     model.says("Hi", then=InferenceError("engine_timeout", "The GPU stalled."))
     with pytest.raises(anthropic.APIStatusError, match="The GPU stalled") as failed:
         list(sdk.messages.create(**HELLO, stream=True))

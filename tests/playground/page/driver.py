@@ -24,6 +24,7 @@ class Person(Visitor):
         self.complaints = []
         context.set_default_timeout(PATIENCE * 1000)
         context.add_cookies([{"name": COOKIE, "value": self.token, "url": stack.url}])
+        self._idle_pages = context.pages[:1]
         self._sockets = {}
         self._listeners = {
             "weberror": lambda error: self.complaints.append(error.error),
@@ -38,7 +39,7 @@ class Person(Visitor):
         self._sockets[url] = handler
 
     def leave(self):
-        """Leaves nothing in the context but its cache of the page's files."""
+        """Leaves nothing in the context but its caches, and one idle page that keeps them warm."""
         context = self.context
         for event, listener in self._listeners.items():
             context.remove_listener(event, listener)
@@ -48,7 +49,8 @@ class Person(Visitor):
         for page in pages:  # a page stores things as it ends, and closing wouldn't wait for that
             page.goto(f"{self.stack.url}/health")
         for page in pages:
-            page.evaluate("localStorage.clear()")
+            page.evaluate("localStorage.clear(), sessionStorage.clear()")
+        for page in pages[1:]:
             page.close()
         context.clear_cookies()
         context.clear_permissions()
@@ -61,10 +63,18 @@ class Person(Visitor):
         if not request.url.removeprefix("blob:").startswith(self.stack.url):
             self.complaints.append(request.url)
 
+    def _new_page(self):
+        """The first tab shares an idle page's process, if one was left. The rest get their own."""
+        if not self._idle_pages:
+            return self.context.new_page()
+        with self.context.expect_page() as opened:
+            self._idle_pages.pop().evaluate("void window.open()")
+        return opened.value
+
     def open(self, files=None, *, workspace=None, suggestions=False):
         """A new tab: on these files, on that workspace, or wherever the page goes by itself."""
         workspace = self.workspace(files) if files else workspace
-        tab = Tab(self, self.context.new_page())
+        tab = Tab(self, self._new_page())
         tab.page.add_init_script(IMPORT_MODULE)
         for url, handler in self._sockets.items():
             tab.page.route_web_socket(url, handler)

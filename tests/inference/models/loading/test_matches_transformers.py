@@ -102,6 +102,13 @@ def test_config_as_transformers_4_wrote_it(tmp_path, family, scaling, type_key):
     assert_same_as(oracle, tmp_path)
 
 
+@pytest.fixture(scope="module")
+def smollms(smollm_folder):
+    """Theirs and ours."""
+    oracle = AutoModelForCausalLM.from_pretrained(smollm_folder, dtype=torch.float32)
+    return oracle, load(smollm_folder)
+
+
 @pytest.mark.parametrize(
     "prompt",
     [
@@ -110,7 +117,8 @@ def test_config_as_transformers_4_wrote_it(tmp_path, family, scaling, type_key):
     ],
     ids=["completion", "chat"],
 )
-def test_smollm(smollm_folder, prompt):
+def test_smollm(smollm_folder, smollms, prompt):
+    oracle, model = smollms
     tokenizer = AutoTokenizer.from_pretrained(smollm_folder)
     if isinstance(prompt, Chat):
         messages = [vars(message) for message in prompt.messages]
@@ -119,10 +127,8 @@ def test_smollm(smollm_folder, prompt):
         )
     else:
         inputs = tokenizer(prompt.content, return_tensors="pt")
-    oracle = AutoModelForCausalLM.from_pretrained(smollm_folder, dtype=torch.float32)
     expected = oracle.generate(**inputs, max_new_tokens=16, do_sample=False)[0].tolist()
 
-    model = load(smollm_folder)
     processor = InputProcessor(smollm_folder, model.sizes.vocab, model.context)
     job = processor.prepare(Request("id", "owner", prompt, seed=0, max_tokens=16)).job
     assert [*job.prompt, *write(model, job)] == expected
