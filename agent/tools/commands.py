@@ -6,10 +6,13 @@ from pathspec import GitIgnoreSpec
 
 from agent import limits
 from agent.errors import AgentError
+from agent.sandbox.limits import MIB, WRITTEN_BYTES, WRITTEN_FILES
 from agent.state import RunState
 from agent.tools import render
 from agent.workspace.source import Source, clip
 from agent.workspace.version import Version
+
+TOO_MUCH = f"A command may write {WRITTEN_FILES:,} files, and {WRITTEN_BYTES // MIB} MiB in all."
 
 
 def run(state: RunState, command: str) -> str:
@@ -22,6 +25,8 @@ def run(state: RunState, command: str) -> str:
     details = [line[: limits.FAILURE_CHARACTERS] for line in lines]
     state.events.step("run", f"Ran `{command}`. {ending}", details, ok=report.exit_code == 0)
     result = f"{ending}\n{clip(report.output)}"
+    if not report.written_complete:  # keeping a part could keep a move's deletion alone
+        return f"{result}\nWhat it wrote was thrown away. {TOO_MUCH}"
     before, after = state.version, _with_written(state.version, report.written)
     if not after.differences(before):
         return result

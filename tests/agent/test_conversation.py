@@ -55,6 +55,13 @@ def test_the_policy_is_read_from_the_users_words_alone():
     assert done.result.status == "unverified"
 
 
+def test_nothing_is_kept_of_a_command_that_writes_too_much():
+    command = "echo 1 >> prices.py; head -c 17M /dev/zero > zeros"
+    done = talk(FILES, "Add the data.", ("run", {"command": command}), ("answer", {"text": "No."}))
+    assert "thrown away. A command may write 2,000 files, and 16 MiB" in told(done)
+    assert done.result.diff == ""
+
+
 def test_a_question_is_answered_and_nothing_can_change():
     calls = (
         ("search", {"text": "rate"}),
