@@ -103,6 +103,9 @@ def normalise_options(fields: dict[str, Any]) -> dict[str, Any]:
             fields[name] = WHOLE_CONTEXT
     if "repeat_penalty" in fields:
         fields["repetition_penalty"] = fields.pop("repeat_penalty")
+    for name in ("min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"):
+        if fields.get(name) is (name == "repetition_penalty"):  # a boolean for its 0 or 1
+            del fields[name]
     if fields.get("top_k") == -1:
         fields["top_k"] = 0
     if type(seed := fields.get("seed")) is int:

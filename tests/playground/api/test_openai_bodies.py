@@ -83,7 +83,8 @@ def test_empty_values_that_the_first_release_passed_over_are_still_taken(steered
     for path, fields in [
         (CHAT, {"messages": [from_lua], "parallel_tool_calls": 0}),
         (TEXT, {"parallel_tool_calls": "false"}),
-        (INFILL, {"repeat_penalty": 0}),
+        (TEXT, {"min_p": False, "presence_penalty": False, "repeat_penalty": True}),
+        (INFILL, {"repeat_penalty": 0, "min_p": "0.05", "presence_penalty": 3}),
     ]:
         assert post(steered, path, GOOD[path] | fields)[0] == 200, path
 
