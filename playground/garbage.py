@@ -8,7 +8,10 @@ STARTING_THRESHOLD = 100_000  # new objects between two collections
 
 
 def collect_rarely() -> None:
-    """Call this before the large imports, which the collector would walk again and again."""
+    """Call this before the large imports, which the collector would walk again and again.
+
+    A command that never calls `collect_as_usual` still collects, at this higher threshold.
+    """
     gc.set_threshold(STARTING_THRESHOLD)
     atexit.register(gc.freeze)
 

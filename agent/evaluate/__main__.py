@@ -1,6 +1,6 @@
 """`python -m agent.evaluate TASKS`, which resumes when run again with the same options.
 
-Its results file has a line of JSON for each task.
+Its results file has a line of JSON for each task, and it sums those up.
 """
 
 import argparse

@@ -12,7 +12,10 @@ from agent.tools import render
 from agent.workspace.source import Source, clip
 from agent.workspace.version import Version
 
-TOO_MUCH = f"A command may write {WRITTEN_FILES:,} files, and {WRITTEN_BYTES // MIB} MiB in all."
+TOO_MUCH = (
+    f"A command may write {WRITTEN_FILES:,} files, and {WRITTEN_BYTES // MIB} MiB in all, "
+    "in folders that can be read back."
+)
 
 
 def run(state: RunState, command: str) -> str:

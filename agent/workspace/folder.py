@@ -1,4 +1,4 @@
-"""Reads a local folder: which files the tests get a copy of, and which of them may be edited."""
+"""Reads a local folder: the files that the tests get, those that may be edited, and its Python."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Holds the project's files at one point of a run. An edit makes a new, immutable version."""
+"""Holds the project's files at one point of a run, and diffs them. An edit makes a new version."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

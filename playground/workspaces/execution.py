@@ -1,4 +1,4 @@
-"""Runs a workspace's tests or one of its programs, and says how that went."""
+"""Serves the page's Run button: runs a workspace's tests or a program, and says how that went."""
 
 import asyncio
 import json

@@ -1,6 +1,6 @@
 """The draft table: what most often follows the last one to four tokens in public code.
 
-It is a hash table with no probing, so that the kernel (follow.cuh) reads every order at once.
+It is a hash table with no probing, so that the kernel (draft.cuh) reads every order at once.
 A slot holds its context's hash and then the likeliest followers, each a share above a token.
 """
 
