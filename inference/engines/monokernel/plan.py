@@ -139,12 +139,13 @@ class Plan:
     def partners(self) -> bool:
         """Whether blocks pair up to split the MLP's last matrix: see `SplitMatrix` in matrix.cuh.
 
-        It pays where weights are few and narrow, so that reading the input is the larger cost.
+        It pays where weights are few and narrow, so that reading the input is the larger cost. With
+        8 bits, the many short copies of half rows slow a plain pass.
         """
         down, columns = self.precision.down, self.sizes.intermediate
         groups = down.groups(columns)
         has_halves = columns % 256 == 0 and (groups == 1 or groups % 2 == 0)
-        is_small = self.max_width == WIDEST_PASS and down.bits <= 8
+        is_small = self.max_width == WIDEST_PASS and down.bits == 4
         return is_small and has_halves and self.blocks % 2 == 0
 
     @property

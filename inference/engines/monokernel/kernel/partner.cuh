@@ -1,8 +1,8 @@
 // How the two blocks of a cluster, which are partners, trade their halves of a SplitMatrix's sums. Each writes into
 // the other's shared memory, which is several times quicker than a mailbox in L2. A word is EMPTY until then.
 //
-// A finisher empties its word again as soon as it has read it. That can't overtake the partner's next write: the
-// finisher's sweep, with its fence, comes before its rows of the next `after_attention`, which that write needs.
+// A finisher empties its word once it has read it. Its sweep's fence then comes before its rows of the next
+// `after_attention`, which the partner's next write needs. That order is the hardware's: the partner has no acquire.
 #pragma once
 #include "mail.cuh"
 #include "matrix.cuh"

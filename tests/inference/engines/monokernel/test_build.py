@@ -17,6 +17,7 @@ from inference.models.formats.fp8 import Fp8
 from inference.models.formats.int4 import Int4
 from tests.inference.engines.monokernel.variants import (
     BFLOAT16,
+    INT8,
     VARIANTS,
     WINDOWED,
     formats,
@@ -93,7 +94,7 @@ def test_blocks_pair_up_only_where_they_can_halve_a_small_models_narrow_matrix()
     assert paired.partners
     assert PLANS["windows"].partners
     unpaired = (
-        replace(paired, precision=BFLOAT16),
+        replace(paired, precision=INT8),
         replace(paired, card=replace(H100, multiprocessors=131)),
         replace(paired, precision=formats(Int4(64), Int4(256))),  # 35 groups
         Plan(large, int4(large), H100),
