@@ -1,5 +1,6 @@
 """Runs a worker. One thread loads and serves; the main one sends heartbeats and takes signals."""
 
+import gc
 import logging
 import math
 import os
@@ -75,9 +76,12 @@ class Worker:
 
     def _load_and_serve(self) -> None:
         # Importing torch takes seconds, and by now the heartbeats have begun.
+        gc.disable()  # or the collector would walk torch again and again while it loads
         from inference.worker.scheduler import serve
         from inference.worker.startup import start
 
+        gc.freeze()
+        gc.enable()
         runtime = start(self._options, self._info.id, self._announce)
         self._memory_bytes = runtime.memory_bytes
         device = runtime.weights.device.type

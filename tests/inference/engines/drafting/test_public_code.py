@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -98,5 +99,6 @@ def test_the_builder_ends_when_its_starter_is_killed(tokenizer_file):
         while not (builders := psutil.Process(starter.pid).children()):
             assert starter.poll() is None
         starter.kill()
-    while builders[0].is_running() and builders[0].status() != psutil.STATUS_ZOMBIE:
-        assert sum(builders[0].cpu_times()[:2]) < 10
+    with suppress(psutil.NoSuchProcess):
+        while builders[0].status() != psutil.STATUS_ZOMBIE:
+            assert sum(builders[0].cpu_times()[:2]) < 10
