@@ -9,6 +9,13 @@ MAX_STOP_CHARACTERS = 1024
 MAX_TEMPERATURE = 100.0
 MAX_PENALTY = 2.0  # of presence and frequency, either way
 MAX_REPETITION_PENALTY = 100.0
+SAMPLING_RANGES = {
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repetition_penalty": (1 / MAX_REPETITION_PENALTY, MAX_REPETITION_PENALTY),
+    "presence_penalty": (-MAX_PENALTY, MAX_PENALTY),
+    "frequency_penalty": (-MAX_PENALTY, MAX_PENALTY),
+}
 MAX_TOOLS = 512
 MAX_TOOL_NAME_CHARACTERS = 256
 MAX_TOOL_CALLS = 16_384  # in all of a chat's messages

@@ -55,19 +55,10 @@ def _sampling_problems(request: Request) -> Iterator[str]:
         yield f"temperature must be from 0 to {limits.MAX_TEMPERATURE:g}."
     if request.top_k is not None and request.top_k < 0:
         yield "top_k must be 0, which keeps every token, or more."
-    if request.top_p is not None and not 0 <= request.top_p <= 1:
-        yield "top_p must be from 0 to 1."
-    if request.min_p is not None and not 0 <= request.min_p <= 1:
-        yield "min_p must be from 0 to 1."
-    most = limits.MAX_REPETITION_PENALTY
-    if (
-        request.repetition_penalty is not None
-        and not 1 / most <= request.repetition_penalty <= most
-    ):
-        yield f"repetition_penalty must be from {1 / most:g} to {most:g}, and 1 turns it off."
-    for name in ("presence_penalty", "frequency_penalty"):
-        if not abs(getattr(request, name) or 0) <= limits.MAX_PENALTY:
-            yield f"{name} must be from {-limits.MAX_PENALTY:g} to {limits.MAX_PENALTY:g}."
+    for name, (least, most) in limits.SAMPLING_RANGES.items():
+        if (value := getattr(request, name)) is not None and not least <= value <= most:
+            hint = ", and 1 turns it off" if name == "repetition_penalty" else ""
+            yield f"{name} must be from {least:g} to {most:g}{hint}."
 
 
 def _prompt_problems(prompt: Prompt) -> Iterator[str]:

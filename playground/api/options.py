@@ -20,6 +20,13 @@ from playground.parsing.strict import Items, Strict
 SEEDS = 2**63
 # This stands for a picture or a file in a tool's result. A refusal would end the agent's session.
 UNSEEN = "[This result has a part that is not text, which you cannot see.]"
+# Fields that had no effect in the first release, each with the boolean that it took for "off".
+ONCE_IGNORED = {
+    "min_p": False,
+    "presence_penalty": False,
+    "frequency_penalty": False,
+    "repetition_penalty": True,
+}
 
 
 def _as_list(stop: object) -> object:
@@ -103,8 +110,8 @@ def normalise_options(fields: dict[str, Any]) -> dict[str, Any]:
             fields[name] = WHOLE_CONTEXT
     if "repeat_penalty" in fields:
         fields["repetition_penalty"] = fields.pop("repeat_penalty")
-    for name in ("min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"):
-        if fields.get(name) is (name == "repetition_penalty"):  # a boolean for its 0 or 1
+    for name, off in ONCE_IGNORED.items():
+        if fields.get(name) is off:
             del fields[name]
     if fields.get("top_k") == -1:
         fields["top_k"] = 0

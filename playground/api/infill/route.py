@@ -6,21 +6,13 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from inference.events import Delta, Done
-from inference.limits import MAX_CONTEXT_FILES, MAX_PENALTY, MAX_REPETITION_PENALTY
+from inference.limits import MAX_CONTEXT_FILES, SAMPLING_RANGES
 from inference.request import Completion, SourceFile
 from playground import limits
 from playground.api.exchange import Exchange
-from playground.api.options import Body, normalise_options
+from playground.api.options import ONCE_IGNORED, Body, normalise_options
 from playground.parsing.reading import Responder, at_most, read_model
 from playground.parsing.strict import Items, Lenient
-
-# The first release ignored these, so a value outside its range is still ignored, and not refused.
-ONCE_IGNORED = {
-    "min_p": (0, 1),
-    "repetition_penalty": (1 / MAX_REPETITION_PENALTY, MAX_REPETITION_PENALTY),
-    "presence_penalty": (-MAX_PENALTY, MAX_PENALTY),
-    "frequency_penalty": (-MAX_PENALTY, MAX_PENALTY),
-}
 
 
 class Chunk(Lenient):
@@ -55,7 +47,8 @@ class InfillBody(Body):
 
 def infill(exchange: Exchange, fields: dict[str, Any]) -> Responder:
     fields = normalise_options(fields)
-    for name, (least, most) in ONCE_IGNORED.items():
+    for name in ONCE_IGNORED:  # this route ignored any value of these, so a bad one still is
+        least, most = SAMPLING_RANGES[name]
         value: Any = fields.get(name)
         if type(value) not in (int, float) or not least <= value <= most:
             fields.pop(name, None)
