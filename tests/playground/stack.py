@@ -198,3 +198,11 @@ def running_stack(folder, *flags, wrapper=(), command=HOTLOOP, **environment):
     finally:
         process.send_signal(signal.SIGINT)
         process.wait(PATIENCE)
+
+
+@contextmanager
+def stack_without_tracebacks(folder, *flags, **options):
+    """A `running_stack` that fails at its end if any of its processes printed a traceback."""
+    with running_stack(folder, *flags, **options) as running:
+        yield running
+    assert "Traceback" not in running.output, running.output

@@ -6,7 +6,7 @@ import pytest
 from tests.playground.chromium import chromium
 from tests.playground.page.driver import Person
 from tests.playground.page.scripted_agent import scripted_agent
-from tests.playground.stack import running_stack
+from tests.playground.stack import stack_without_tracebacks
 
 
 @pytest.fixture(scope="package")
@@ -51,9 +51,8 @@ def person(arriving, stack):
 @pytest.fixture(scope="package")
 def web_only(tmp_path_factory):
     """A stack with no model, whose runs wait for `agent`."""
-    with running_stack(tmp_path_factory.mktemp("web"), "--only=web") as running:
+    with stack_without_tracebacks(tmp_path_factory.mktemp("web"), "--only=web") as running:
         yield running
-    assert "Traceback" not in running.output, running.output
 
 
 @pytest.fixture(scope="package")

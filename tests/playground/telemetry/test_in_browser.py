@@ -13,7 +13,14 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from playground.telemetry.analysis.units import show
 from tests.playground.chromium import chromium, watched_page
 from tests.playground.projects import BROKEN, write
-from tests.playground.stack import ENDLESS, MODEL, PATIENCE, hotloop, running_stack, wait_for
+from tests.playground.stack import (
+    ENDLESS,
+    MODEL,
+    PATIENCE,
+    hotloop,
+    stack_without_tracebacks,
+    wait_for,
+)
 
 LIVE = "/ws/admin/live/"
 DRAWN = """name => Chart.getChart(document.querySelector(`#${name} canvas`)).data.datasets
@@ -32,9 +39,8 @@ CALLING = {
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("dashboard"), "--context=512") as running:
+    with stack_without_tracebacks(tmp_path_factory.mktemp("dashboard"), "--context=512") as running:
         yield running
-    assert "Traceback" not in running.output, running.output
 
 
 @pytest.fixture(scope="module")
